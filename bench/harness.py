@@ -1,0 +1,79 @@
+"""What the benchmarks share: the data folder, a clock, and the results that the docs show."""
+
+import datetime
+import gzip
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+RESULTS = Path(__file__).parent / "results"
+DATA = Path(os.environ.get("WINNOW_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+T = TypeVar("T")
+Row = Mapping[str, Any]
+
+
+def data_file(name: str) -> Path:
+    path = DATA / name
+    if not path.exists():
+        sys.exit(f"{path} is missing: set WINNOW_BENCH_DATA to the folder that holds {name}")
+    return path
+
+
+def read_rows(name: str) -> list[dict[str, Any]]:
+    path = data_file(name)
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    """Wall seconds and the result. GPU work must be finished when `work` returns."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    cpu = f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}"
+    if not shutil.which("nvidia-smi"):
+        return f"{cpu}, no GPU"
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    cards = subprocess.check_output(query, text=True).splitlines()
+    return f"{len(cards)} x {cards[0]}, {cpu}"
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [columns, ["---"] * len(columns), *([cell(r.get(c)) for c in columns] for r in rows)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def publish(name: str, title: str, method: str, *tables: Sequence[Row], note: str = "") -> None:
+    """Print the tables, and keep them as the current figures of `name`. See `tables.py`."""
+    result = {
+        "title": title,
+        "method": " ".join(method.split()),
+        "command": " ".join(["python", f"bench/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
+        "machine": machine(),
+        "date": datetime.date.today().isoformat(),
+        "tables": tables,
+        "note": " ".join(note.split()),
+    }
+    (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n")
+    print("\n\n".join([title, *map(markdown, tables), result["note"]]))

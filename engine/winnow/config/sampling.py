@@ -1,0 +1,67 @@
+"""Settings of the sample stage."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from winnow.config.base import Settings, setting
+from winnow.errors import InputError
+
+# What a local backend uses where the user set nothing. An API is sent only what the user set.
+DEFAULT_TEMPERATURE = 1.0
+DEFAULT_MAX_TOKENS = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding(Settings):
+    """How tokens are drawn. Nothing here is taken from a model's generation_config.json."""
+
+    temperature: float | None = setting(None, "0 is greedy. [default: 1]", least=0)
+    top_p: float | None = setting(None, "Keep this much of the probability.", above=0, most=1)
+    top_k: int | None = setting(None, "Keep this many of the likeliest tokens.", least=1)
+    min_p: float | None = setting(
+        None, "Drop tokens below this share of the top probability.", least=0, most=1
+    )
+    max_tokens: int | None = setting(None, "Most tokens in a sample. [default: 2048]", least=1)
+    stop: tuple[str, ...] = setting((), "End a sample at this text. May be repeated.")
+    stop_loops: bool = setting(False, "End samples that repeat themselves (finish reason: loop).")
+    logprobs: bool = setting(False, "Store each sample's token ids and their log-probabilities.")
+    reasoning_effort: str | None = setting(None, "Passed to an API model, such as low or high.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(isinstance(text, str) and text for text in self.stop):
+            raise InputError("--stop must be text, and not empty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig(Settings):
+    """Which model samples, and on what."""
+
+    model: str | None = setting(
+        None, "A Hugging Face name or folder, an API's model (--base-url), or module:Class."
+    )
+    backend: Literal["auto", "vllm", "native", "transformers", "openai"] = setting(
+        "auto", "What runs the model: auto takes the fastest that supports it."
+    )
+    chat_template_kwargs: dict[str, Any] = setting(
+        {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
+    )
+    max_model_len: int | None = setting(None, "Most tokens of prompt and sample together.", least=2)
+    tensor_parallel_size: int = setting(1, "Cards for each replica of the model.", least=1)
+    replicas_per_gpu: int | None = setting(
+        None, "vLLM replicas on each card. [default: by the model's size]", least=1
+    )
+    gpu_memory_utilization: float = setting(
+        0.9, "Share of each card's memory that the job may use.", above=0, most=1
+    )
+    max_num_seqs: int | None = setting(None, "Samples in flight on each replica.", least=1)
+    engine_args: dict[str, Any] = setting({}, "JSON of further vLLM engine arguments.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig(Settings):
+    search: Literal["sample", "beam"] = setting(
+        "sample", "beam grows solutions a step at a time, guided by a steps scorer."
+    )
+    beam_width: int = setting(4, "Next steps tried from each partial solution kept.", least=1)
+    max_steps: int = setting(40, "Most steps of a beam.", least=1)

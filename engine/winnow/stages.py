@@ -1,0 +1,69 @@
+"""What each stage promises. Stages are plain classes, used from one thread, and need no Ray."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from winnow.config.sampling import Decoding
+from winnow.records import Candidate, Check, Failure, Group, Judgment, Key, Message, Problem, Score
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    index: int
+    seed: int  # 0 <= seed < 2**63
+    length: int | None = None  # benchmarks only: draw exactly so many tokens, whatever they are
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Several samples of one prompt. A problem may be asked again later, for other indices."""
+
+    problem_id: str
+    prompt: tuple[Message, ...] | str  # a conversation, or raw text to continue with no template
+    draws: Sequence[Draw]
+    decoding: Decoding
+    prefix: str = ""  # the start of the reply, already written; not repeated in the candidate
+    stream: bool = False  # keep the text so far available; slower
+
+
+@dataclass(frozen=True, slots=True)
+class SamplerInfo:
+    backend: str
+    slots: int  # samples that it can work on at once
+    used: Mapping[str, Any] = field(default_factory=dict)  # settings as resolved, for the manifest
+
+
+class Sampler(Protocol):
+    """Each draw submitted comes back from `collect` exactly once, as a candidate or a failure."""
+
+    @property
+    def info(self) -> SamplerInfo: ...
+
+    def submit(self, requests: Sequence[Request]) -> None:
+        """Queue the requests, in order, and return at once."""
+
+    def collect(self, timeout: float) -> list[Candidate | Failure]:
+        """Work for about `timeout` seconds, or until nothing is left; return what has finished.
+
+        At least one step is made, even with a timeout of 0.
+        """
+
+    def cancel(self, keys: Collection[Key]) -> None:
+        """Stop these draws: they come back as "cancelled". Unknown keys are ignored."""
+
+    def close(self) -> None: ...
+
+
+class Checker(Protocol):
+    def check(self, groups: Sequence[Group]) -> Sequence[Sequence[Check | Failure]]:
+        """One result a response, in order."""
+
+
+class Scorer(Protocol):
+    def score_groups(self, groups: Sequence[Group]) -> Sequence[Sequence[Score | Failure]]:
+        """One result a response, in order. One bad response never fails another."""
+
+
+class Judge(Protocol):
+    async def judge(self, problem: Problem, response: str) -> Judgment | Failure: ...

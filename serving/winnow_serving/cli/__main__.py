@@ -1,0 +1,4 @@
+from winnow_serving.cli.main import main
+
+if __name__ == "__main__":
+    main()

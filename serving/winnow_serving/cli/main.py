@@ -1,0 +1,89 @@
+"""The entry point: finds the subcommand, and turns errors into one line and an exit code."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from winnow import __version__
+from winnow.errors import InputError, WinnowError
+
+# Listed here so that `winnow --help` imports none of them.
+_COMMANDS = {
+    "run": "Sample, check and score solutions. Resumes.",
+    "export": "Write a run's best solutions as training data.",
+    "score": "Score a run, or a file of candidates.",
+    "check": "Check a file's responses against its references.",
+    "judge": "Grade candidates with an API judge or a local model.",
+    "report": "Figures and plots for one or more runs.",
+    "view": "Browse runs in a local web page.",
+    "status": "Show how far a run is, also while it runs.",
+    "merge": "Join the runs of a job's shards.",
+    "eval": "Run a benchmark, or measure a critic.",
+    "train": "Fine-tune a critic, or a model by SFT or DPO.",
+    "improve": "The self-critique loop: critic, RFT, DPO.",
+    "generate": "Make fresh problems with worked solutions.",
+    "serve": "Serve a critic to OpenAI clients and RL trainers.",
+    "doctor": "Show devices, versions and the path each op takes.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"winnow_serving.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    name="winnow",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__)
+def cli() -> None:
+    """Sample many solutions to maths problems, check and score them, and keep the best."""
+
+
+class _Notices(logging.Handler):
+    """Writes to the stderr of the moment, which a live progress bar replaces."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        lead = "warning: " if record.levelno >= logging.WARNING else ""
+        print(lead + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    log = logging.getLogger("winnow")
+    log.addHandler(_Notices())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        sys.exit(cli.main(prog_name="winnow", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        _fail(error.format_message(), 2)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except WinnowError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"error: {message}", err=True)
+    sys.exit(code)

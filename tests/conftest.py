@@ -1,0 +1,70 @@
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+        pytest.skip("needs an NVIDIA card")
+    if item.get_closest_marker("vllm") and not importlib.util.find_spec("vllm"):
+        pytest.skip("needs vLLM")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a real small chat model."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            allow_patterns=["*.json", "*.safetensors", "*.txt"],
+        )
+    except OSError as error:
+        pytest.skip(f"SmolLM2 cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model("qwen3", num_hidden_layers=1) is the folder of a tiny random checkpoint."""
+    from tiny import save_checkpoint
+
+    @functools.cache
+    def make(family="llama", **config):
+        return str(save_checkpoint(tmp_path_factory.mktemp(family), family, **config))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """cli("run", ...) runs the real command, and checks its exit code unless `code` is None."""
+
+    def run(*arguments, code=0, **keywords):
+        command = [sys.executable, "-m", "winnow_serving.cli", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, **keywords)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, done.stderr
+        return done
+
+    return run
