@@ -11,3 +11,7 @@ class InputError(WinnowError, ValueError):
 
 class EngineDied(WinnowError):
     """A stage's engine is gone though its process lives. A fresh worker can redo the work."""
+
+
+class BudgetSpent(WinnowError):
+    """The user's limit on money or tokens is reached. With a higher one, the job resumes."""
