@@ -1,0 +1,1 @@
+"""Figures from a run, and the forms that they are given in."""

@@ -1,0 +1,98 @@
+"""Line charts in one style, as SVG for pages or as image files."""
+
+import io
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#0891b2", "#65a30d", "#dc2626")
+_INK = "#7b8494"  # reads on a light page and on a dark one
+_STYLE = {
+    "font.size": 10,
+    "font.family": "sans-serif",
+    "text.parse_math": False,  # labels are users' text
+    "text.color": _INK,
+    "axes.labelcolor": _INK,
+    "axes.edgecolor": _INK,
+    "xtick.color": _INK,
+    "ytick.color": _INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.fonttype": "none",  # the browser has fonts for any script
+    "svg.hashsalt": "winnow",
+}
+_DRAWING = threading.Lock()  # matplotlib's settings are global
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    low: Sequence[float] | None = None  # with `high`, a band around the line
+    high: Sequence[float] | None = None
+    dashed: bool = False  # a ceiling or a baseline, drawn in grey
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    log_x: bool = False
+    percent: bool = False  # y is a share, shown as a percentage
+
+
+def svg(chart: Chart) -> bytes:
+    """The chart for a page, which gives it its title and background."""
+    content = io.BytesIO()
+    _draw(chart, content, "", format="svg", transparent=True, metadata={"Date": None})
+    return content.getvalue()
+
+
+def save_chart(chart: Chart, path: Path | str) -> None:
+    """Write the chart in the format of the suffix: .png, .svg or .pdf."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    _draw(chart, path, chart.title, dpi=130)
+
+
+def _draw(chart: Chart, target: Any, title: str, **saving: Any) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(6.0, 4.0), layout="constrained")
+        axes = figure.subplots()
+        colours = iter(_COLOURS * len(chart.lines))
+        drawn = [_line(axes, one, _INK if one.dashed else next(colours)) for one in chart.lines]
+        axes.set(title=title, xlabel=chart.x_label, ylabel=chart.y_label)
+        _scales(axes, chart)
+        if drawn:
+            labels = [one.label for one in chart.lines]
+            columns = 2 if max(map(len, labels)) <= 36 else 1
+            figure.legend(drawn, labels, loc="outside lower center", ncols=columns, frameon=False)
+        figure.savefig(target, **saving)
+
+
+def _line(axes: Any, line: Line, colour: str) -> Any:
+    if line.low is not None and line.high is not None:
+        axes.fill_between(line.x, line.low, line.high, color=colour, alpha=0.08, linewidth=0)
+    marker = "o" if len(line.x) == 1 or (len(line.x) <= 24 and not line.dashed) else ""
+    style = "--" if line.dashed else "-"
+    return axes.plot(line.x, line.y, color=colour, linestyle=style, marker=marker, markersize=4)[0]
+
+
+def _scales(axes: Any, chart: Chart) -> None:
+    from matplotlib import ticker
+
+    axes.grid(axis="y", color=_INK, alpha=0.2, linewidth=0.6)
+    if chart.log_x:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.0f}" if x >= 1 else f"{x:g}")
+    if chart.percent:
+        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1.0))

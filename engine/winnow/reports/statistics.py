@@ -1,0 +1,186 @@
+"""Intervals, calibration and correlations. A figure that the data cannot give is None."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+RESAMPLES = 2000
+_Z = 1.959963984540054  # every interval is a 95% one
+# From this many rows on, the bootstrap of a mean is normal, and is taken in closed form.
+_NORMAL_FROM = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    score: float  # the mean score of its members
+    accuracy: float
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    bins: tuple[Bin, ...]
+    # The next two are None unless the scores lie in [0, 1], and so can be read as probabilities.
+    error: float | None  # expected calibration error
+    brier: float | None
+
+
+def wilson(successes: int, trials: int) -> Interval | None:
+    """The interval of a share of independent trials. It stays honest at 0 and at 1."""
+    if trials == 0:
+        return None
+    share, pull = successes / trials, _Z**2 / trials
+    centre = (share + pull / 2) / (1 + pull)
+    half = _Z * math.sqrt((share * (1 - share) + pull / 4) / trials) / (1 + pull)
+    return Interval(share, min(share, max(0, centre - half)), max(share, min(1, centre + half)))
+
+
+def bootstrap_mean(values: ArrayLike) -> Interval | None:
+    """The mean of one value a problem. For a paired comparison, pass the differences."""
+    return bootstrap_means(np.asarray(values, dtype=float)[:, None])[0]
+
+
+def bootstrap_means(values: Floats) -> list[Interval | None]:
+    """The mean of each column of [problems, figures], with a seeded percentile interval.
+
+    NaN marks a problem that has no value in that column.
+    """
+    known = ~np.isnan(values)
+    filled, counts = np.where(known, values, 0.0), known.sum(axis=0)
+    means = filled.sum(axis=0) / np.maximum(counts, 1)
+    bounds = np.zeros((2, len(means)))
+    many = counts >= _NORMAL_FROM
+    if many.any():
+        spread = np.nanstd(values[:, many], axis=0) / np.sqrt(counts[many])
+        bounds[:, many] = means[many] + np.outer([-_Z, _Z], spread)
+    few = ~many & (counts > 0)
+    for count in np.unique(counts[few]):
+        columns = np.flatnonzero(counts == count)
+        dense = np.stack([values[known[:, column], column] for column in columns], axis=1)
+        resampled = np.concatenate([weights @ dense for weights in _weights(count)]) / count
+        bounds[:, columns] = np.quantile(resampled, [0.025, 0.975], axis=0)
+    return [
+        Interval(float(mean), float(min(low, mean)), float(max(high, mean))) if count else None
+        for mean, low, high, count in zip(means, *bounds, counts, strict=True)
+    ]
+
+
+def _weights(rows: int) -> Iterator[Floats]:
+    """How often each row is drawn, [resamples, rows], a few resamples at a time."""
+    random, step = np.random.default_rng(0), 250
+    for _ in range(RESAMPLES // step):
+        drawn = random.integers(rows, size=(step, rows)) + rows * np.arange(step)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=step * rows).reshape(step, rows).astype(float)
+
+
+def bootstrap(statistic: Callable[[Ints], float | None], groups: ArrayLike) -> Interval | None:
+    """The interval of any `statistic(row numbers)`. Rows of one group are drawn together."""
+    _, group, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    value = statistic(np.arange(len(group)))
+    if value is None:
+        return None
+    order, starts = np.argsort(group, kind="stable"), np.cumsum(sizes) - sizes
+    random, found = np.random.default_rng(0), []
+    for _ in range(RESAMPLES // 2):
+        drawn = random.integers(len(sizes), size=len(sizes))
+        lengths = sizes[drawn]
+        offsets = np.repeat(starts[drawn] - (np.cumsum(lengths) - lengths), lengths)
+        found.append(statistic(order[offsets + np.arange(len(offsets))]))
+    low, high = np.quantile([one for one in found if one is not None], [0.025, 0.975])
+    return Interval(value, float(min(low, value)), float(max(high, value)))
+
+
+def auroc(scores: ArrayLike, correct: ArrayLike) -> float | None:
+    """The chance that a correct candidate outscores an incorrect one. A tie counts half."""
+    positive = np.asarray(correct, dtype=bool)
+    right, wrong = int(positive.sum()), int((~positive).sum())
+    if not right or not wrong:
+        return None
+    return float(_ranks(scores)[positive].sum() - right * (right + 1) / 2) / (right * wrong)
+
+
+def calibration(scores: ArrayLike, correct: ArrayLike, bins: int = 10) -> Calibration:
+    """Accuracy by score: in bins of equal width for probabilities, else of about equal count."""
+    values, truth = np.asarray(scores, dtype=float), np.asarray(correct, dtype=float)
+    if not len(values):
+        return Calibration((), None, None)
+    probabilities = values.min() >= 0 and values.max() <= 1
+    edges = np.arange(1, bins) / bins
+    member = np.searchsorted(edges if probabilities else np.quantile(values, edges), values)
+    counts, score_sums, hits = (np.bincount(member, weights) for weights in (None, values, truth))
+    found = tuple(
+        Bin(float(total / count), float(right / count), int(count))
+        for count, total, right in zip(counts, score_sums, hits, strict=True)
+        if count
+    )
+    if not probabilities:
+        return Calibration(found, None, None)
+    error = float(np.abs(score_sums - hits).sum() / len(values))
+    return Calibration(found, error, float(np.mean((values - truth) ** 2)))
+
+
+def pearson(first: ArrayLike, second: ArrayLike) -> float | None:
+    x, y = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
+    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return None
+    return float(np.corrcoef(x, y)[0, 1])
+
+
+def spearman(first: ArrayLike, second: ArrayLike) -> float | None:
+    return pearson(_ranks(first), _ranks(second))
+
+
+def kendall(first: ArrayLike, second: ArrayLike) -> float | None:
+    """Kendall's tau-b, which allows for ties, in O(n log n)."""
+    x, y = (np.unique(np.asarray(one), return_inverse=True)[1] for one in (first, second))
+    pairs = len(x) * (len(x) - 1) // 2
+    tied_x, tied_y = _tied_pairs(x), _tied_pairs(y)
+    if pairs in (tied_x, tied_y):
+        return None
+    if y.max() > x.max():
+        x, y = y, x  # inversions cost one pass for each bit of y
+    both = np.sort(x * len(x) + y)
+    untied = pairs - tied_x - tied_y + _tied_pairs(both)
+    return (untied - 2 * _inversions(both % len(x))) / math.sqrt(
+        (pairs - tied_x) * (pairs - tied_y)
+    )
+
+
+def _ranks(values: ArrayLike) -> Floats:
+    """Ranks from 1. Ties share their mean rank."""
+    _, level, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
+    ranks: Floats = (np.cumsum(counts) - (counts - 1) / 2)[level]
+    return ranks
+
+
+def _tied_pairs(values: Ints) -> int:
+    counts = np.unique(values, return_counts=True)[1]
+    return int((counts * (counts - 1) // 2).sum())
+
+
+def _inversions(values: Ints) -> int:
+    """Pairs that stand in falling order, each counted at the highest bit in which it differs."""
+    total = 0
+    for bit in reversed(range(int(values.max()).bit_length())):
+        # Values with the same higher bits are adjacent here, in their original order.
+        ones, higher = (values >> bit) & 1, values >> (bit + 1)
+        before = np.cumsum(ones) - ones
+        first = np.r_[True, higher[1:] != higher[:-1]]
+        before -= np.maximum.accumulate(np.where(first, before, 0))
+        total += int(before[ones == 0].sum())
+        values = np.concatenate([values[ones == 0], values[ones == 1]])
+    return total
