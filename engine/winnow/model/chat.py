@@ -1,0 +1,173 @@
+"""Text to token ids and back, as the model's own template and tokenizer would have it.
+
+Text from outside goes through `escape`, which marks whatever spells a control token. `encode`
+reads marked text as ordinary characters, so that a problem or a response cannot forge a turn.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from winnow.errors import InputError
+from winnow.records import Message
+
+THINK, END_THINK = "<think>", "</think>"
+_MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PROBE = (Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
+
+
+def load_tokenizer(folder: Path | str) -> Any:
+    """The transformers tokenizer in a local folder. Code in the folder is never run."""
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, local_files_only=True
+        )
+    except Exception as error:  # tokenizers raises bare Exceptions
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{folder}: the tokenizer cannot be loaded: {cause}") from None
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InputError(f"{folder}: the model needs a tokenizer.json")
+    return tokenizer
+
+
+class Chat:
+    """A model's tokenizer and chat template."""
+
+    def __init__(self, folder: Path | str, template_kwargs: Mapping[str, Any] | None = None):
+        self.tokenizer = load_tokenizer(folder)
+        self.has_template = bool(self.tokenizer.chat_template)
+        self._template_kwargs = dict(template_kwargs or {})
+        self._fast = self.tokenizer.backend_tokenizer
+        self._fast.no_truncation()
+        self._fast.no_padding()
+        self._controls = self._control_tokens()
+        spellings = sorted((t.content for t in self._controls.values()), key=len, reverse=True)
+        control = "|".join(map(re.escape, spellings)) or "(?!)"
+        self._control = re.compile(control)
+        self._control_start = re.compile(f"(?={control})")
+        self._marked_or_control = re.compile(f"{_MARK}(.?)|{control}", re.DOTALL)
+        # Decoded alone, a SentencePiece continuation would lose its first space.
+        self._anchor: list[int] = self.encode(["a"])[0]
+        self._anchor_length = len(self._fast.decode(self._anchor, skip_special_tokens=False))
+
+    def escape(self, text: str) -> str:
+        """Make text from outside safe to put between control tokens. Twice is as once."""
+        if not text.isascii():
+            text = _SURROGATE.sub("\ufffd", text.replace(_MARK, ""))
+        return self._control_start.sub(_MARK, text) if self._control.search(text) else text
+
+    def render(
+        self, messages: Sequence[Message], *, open_reply: bool = True, escaped: bool = False
+    ) -> str:
+        """The conversation as text for `encode`, with any BOS in it.
+
+        `open_reply` adds the start of the assistant's turn. `escaped` says that the caller has
+        escaped the contents, and that the control tokens left in them are meant. A model with
+        no template gets the contents as paragraphs.
+        """
+        if not escaped:
+            messages = [Message(self.escape(m.role), self.escape(m.content)) for m in messages]
+        if self.has_template:
+            return self._templated(messages, open_reply)
+        return self.raw("\n\n".join(m.content for m in messages) + "\n\n" * open_reply)
+
+    def raw(self, text: str) -> str:
+        """Text with no template, for `encode`: it gets the tokenizer's BOS, once."""
+        text = _SURROGATE.sub("\ufffd", text)
+        return text if text.startswith(self._bos) else self._bos + text
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of rendered texts, tokenised whole and in parallel. Nothing is added."""
+        encodings = self._fast.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [
+            self._encode_marked(text)[0] if _MARK in text else encoding.ids
+            for text, encoding in zip(texts, encodings, strict=True)
+        ]
+
+    def encode_with_ends(self, texts: Sequence[str]) -> list[tuple[list[int], list[int]]]:
+        """As `encode`, with the offset in its text at which each token ends. Slower."""
+        encodings = self._fast.encode_batch(list(texts), add_special_tokens=False)
+        return [
+            self._encode_marked(text) if _MARK in text else (e.ids, [end for _, end in e.offsets])
+            for text, e in zip(texts, encodings, strict=True)
+        ]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text that generated ids add to a prompt, without control tokens."""
+        shown = self._anchor + [token for token in ids if token not in self._controls]
+        text: str = self._fast.decode(shown, skip_special_tokens=False)
+        return text[self._anchor_length :]
+
+    def _templated(self, messages: Sequence[Message], open_reply: bool) -> str:
+        turns = [{"role": m.role, "content": m.content} for m in messages]
+        keywords = self._template_kwargs | {"tokenize": False, "add_generation_prompt": open_reply}
+        try:
+            text: str = self.tokenizer.apply_chat_template(turns, **keywords)
+        except Exception as error:  # a template is a program: it may raise anything
+            raise InputError(f"the chat template refuses this conversation: {error}") from None
+        return text
+
+    def _control_tokens(self) -> dict[int, Any]:
+        """Special tokens, and role markers not flagged as special, such as DeepSeek's."""
+        try:
+            frame = self._templated(_PROBE, True) if self.has_template else ""
+        except InputError:
+            frame = ""
+        return {
+            index: token
+            for index, token in self._fast.get_added_tokens_decoder().items()
+            if token.content not in (THINK, END_THINK)
+            and (token.special or (token.content.strip() and token.content in frame))
+        }
+
+    @cached_property
+    def _bos(self) -> str:
+        """The BOS text, if the tokenizer adds one."""
+        added = self._fast.encode("a").ids[:1] == [self.tokenizer.bos_token_id]
+        return str(self.tokenizer.bos_token) if added else ""
+
+    @cached_property
+    def _literal(self) -> tuple[Any, dict[str, str], dict[int, int]]:
+        """A copy of the tokenizer that knows the control tokens only by aliases.
+
+        Also each token's alias, and each alias's true id. Tokenising the pieces between control
+        tokens apart would be simpler, but gives other ids where a first space is added.
+        """
+        spec = json.loads(self._fast.to_str())
+        for token in spec["added_tokens"]:
+            token["special"] = token["id"] in self._controls
+        copy = Tokenizer.from_str(json.dumps(spec))
+        copy.encode_special_tokens = True
+        aliases = {t.content: f"{_MARK}{index};" for index, t in self._controls.items()}
+        copy.add_tokens(
+            [
+                AddedToken(
+                    aliases[t.content], lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized
+                )
+                for t in self._controls.values()
+            ]
+        )
+        ids = {copy.token_to_id(aliases[t.content]): i for i, t in self._controls.items()}
+        return copy, aliases, ids
+
+    def _encode_marked(self, text: str) -> tuple[list[int], list[int]]:
+        copy, aliases, true_ids = self._literal
+        pieces, done = [], 0
+        origins = [0]  # for each offset in the rewritten text, the offset in `text`
+        for match in self._marked_or_control.finditer(text):
+            piece = aliases[match[0]] if match[1] is None else match[1]
+            pieces += [text[done : match.start()], piece]
+            origins += [*range(done + 1, match.start() + 1), *[match.end()] * len(piece)]
+            done = match.end()
+        origins += range(done + 1, len(text) + 1)
+        encoding = copy.encode("".join(pieces) + text[done:], add_special_tokens=False)
+        ids = [true_ids.get(token, token) for token in encoding.ids]
+        return ids, [origins[end] for _, end in encoding.offsets]

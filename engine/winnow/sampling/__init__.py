@@ -1,0 +1,1 @@
+"""The sample stage: one backend a file, all written to `stages.Sampler`."""

@@ -1,0 +1,219 @@
+"""What every local backend shares: a request's prompt, and where and how each reply ends.
+
+A backend only draws tokens. `Reply` decides which of them count, so a sample is the same on any
+backend, and however seldom the backend looks at it.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Decoding, EngineConfig
+from winnow.errors import InputError
+from winnow.model.chat import Chat
+from winnow.records import Candidate, Failure, FinishReason, Key
+from winnow.sampling.loops import first_loop
+from winnow.sampling.reasoning import is_thinking, settled, split_reasoning, without_partial
+from winnow.stages import Draw, Request
+
+STEP_END = "\n\n"
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """A sampler that honours `Request.stream`."""
+
+    def so_far(self) -> list[Candidate]:
+        """`Reply.so_far()` of each unfinished draw whose request asked for a stream."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepRequest(Request):
+    """Asks for one paragraph. Its text is left whole, and ends in `STEP_END` if more may follow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    """A `Decoding` with its defaults filled in. The order is temperature, min-p, top-k, top-p."""
+
+    temperature: float  # 0 is greedy
+    top_p: float  # 1 is off
+    top_k: int  # 0 is off
+    min_p: float  # 0 is off
+    max_tokens: int
+
+
+def resolve(decoding: Decoding) -> Resolved:
+    return Resolved(
+        DEFAULT_TEMPERATURE if decoding.temperature is None else decoding.temperature,
+        decoding.top_p or 1.0,
+        decoding.top_k or 0,
+        decoding.min_p or 0.0,
+        decoding.max_tokens or DEFAULT_MAX_TOKENS,
+    )
+
+
+def read_config(folder: Path, name: str = "config.json") -> Mapping[str, Any]:
+    """One of a checkpoint's JSON files, with a multimodal model's text settings on top."""
+    path = folder / name
+    try:
+        config = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise InputError(f"{path}: not JSON: {error}") from None
+    return {**config, **(config.get("text_config") or {})}
+
+
+def context_length(folder: Path, max_model_len: int | None) -> int:
+    """The most tokens of prompt and reply together."""
+    config = read_config(folder)
+    names = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len")
+    trained = next((int(config[name]) for name in names if config.get(name)), None)
+    stretched = config.get("rope_scaling") or (config.get("rope_parameters") or {}).get("factor")
+    if trained and max_model_len and max_model_len > trained and not stretched:
+        raise InputError(f"--max-model-len is {max_model_len}, but the model takes only {trained}")
+    return max_model_len or trained or 4 * DEFAULT_MAX_TOKENS
+
+
+class Prompts:
+    """Makes one model's prompts."""
+
+    def __init__(self, folder: Path, engine: EngineConfig) -> None:
+        self.chat = Chat(folder, engine.chat_template_kwargs)
+        self.context = context_length(folder, engine.max_model_len)
+        ends = [self.chat.tokenizer.eos_token_id]
+        for name in ("config.json", "generation_config.json"):
+            listed = read_config(folder, name).get("eos_token_id")
+            ends += listed if isinstance(listed, list) else [listed]
+        self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
+
+    def prepare(self, request: Request) -> "Prompt | list[Failure]":
+        """The request's prompt, or a failure for each of its draws."""
+        chat, prompt = self.chat, request.prompt
+        try:
+            text = chat.raw(prompt) if isinstance(prompt, str) else chat.render(prompt)
+        except InputError as error:
+            return failures(request, "refused", str(error))
+        ids = chat.encode([text + chat.escape(request.prefix)])[0]
+        if not ids:
+            return failures(request, "refused", "the prompt is empty")
+        if len(ids) >= self.context:
+            message = f"the prompt has {len(ids)} tokens, and the model's context {self.context}"
+            return failures(request, "too_long", message)
+        thinking = is_thinking(text, request.prefix)
+        return Prompt(request, ids, resolve(request.decoding), thinking, self)
+
+
+def failures(request: Request, kind: str, message: str) -> list[Failure]:
+    return [Failure(kind, message, request.problem_id, draw.index) for draw in request.draws]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prompt:
+    request: Request
+    ids: list[int]
+    sampling: Resolved
+    thinking: bool  # it ends inside a think block
+    maker: Prompts
+
+    @property
+    def watched(self) -> bool:
+        """Whether its replies need their tokens as they come, and not only at the end."""
+        request = self.request
+        early = request.decoding.stop or request.decoding.stop_loops
+        return bool(early or request.stream or isinstance(request, StepRequest))
+
+    def limit(self, draw: Draw) -> int:
+        """The most tokens of this draw."""
+        return min(draw.length or self.sampling.max_tokens, self.maker.context - len(self.ids))
+
+
+class Reply:
+    """One draw's tokens. Log-probabilities are the model's own, before temperature and filters."""
+
+    def __init__(self, prompt: Prompt, draw: Draw) -> None:
+        self.prompt, self.draw = prompt, draw
+        self.key: Key = (prompt.request.problem_id, draw.index)
+        self.ids: list[int] = []  # with the end-of-text token, if one came
+        self.logprobs: list[float] = []
+        self.finish_reason: FinishReason | None = None
+        self._limit = prompt.limit(draw)
+        self._stops = () if draw.length else prompt.request.decoding.stop
+        self._one_step = isinstance(prompt.request, StepRequest)
+
+    def extend(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> bool:
+        """Add new tokens; True once the reply has ended. Tokens past its end are dropped."""
+        if self.finish_reason:
+            return True
+        seen = len(self.ids)
+        self.ids += ids
+        self.logprobs += logprobs
+        if len(self.ids) >= self._limit:
+            self._end(self._limit, "stop" if self.draw.length else "length")
+        if self.draw.length:
+            return self.finish_reason is not None
+        # Each rule sees only what the one before has left, so the earliest end wins.
+        if self.prompt.request.decoding.stop_loops and (at := first_loop(self.ids, seen)):
+            self._end(at, "loop")
+        if ends := self.prompt.maker.end_tokens.intersection(self.ids[seen:]):
+            self._end(min(self.ids.index(end, seen) for end in ends) + 1, "stop")
+        if (self._stops or self._one_step) and (at := self._first_stop(seen)):
+            self._end(at, "stop")
+        return self.finish_reason is not None
+
+    def candidate(self) -> Candidate:
+        """The finished sample; "cancelled" if it has not ended."""
+        text = self._text(0, len(self.ids))
+        return self._candidate(text[: self._cut(text)], self.finish_reason or "cancelled")
+
+    def so_far(self) -> Candidate:
+        """The unfinished sample. Later text and reasoning will begin with these."""
+        text = without_partial(self._text(0, len(self.ids)).rstrip("\ufffd"), self._stops)
+        return self._candidate(settled(text, self.prompt.thinking), "cancelled")
+
+    def _candidate(self, text: str, reason: FinishReason) -> Candidate:
+        reasoning = None
+        if not self._one_step:
+            text, reasoning = split_reasoning(text, self.prompt.thinking)
+        kept = self.prompt.request.decoding.logprobs
+        return Candidate(
+            *self.key,
+            text,
+            reason,
+            tokens=len(self.ids),
+            reasoning=reasoning,
+            prompt_tokens=len(self.prompt.ids),
+            token_ids=tuple(self.ids) if kept else None,
+            logprobs=tuple(self.logprobs) if kept else None,
+        )
+
+    def _end(self, length: int, reason: FinishReason) -> None:
+        del self.ids[length:], self.logprobs[length:]
+        self.finish_reason = reason
+
+    def _text(self, start: int, end: int) -> str:
+        ends = self.prompt.maker.end_tokens
+        return self.prompt.maker.chat.decode(t for t in self.ids[start:end] if t not in ends)
+
+    def _cut(self, text: str) -> int | None:
+        """Where a stop string, or the end of the step, cuts the text."""
+        cuts = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        if self._one_step and (at := text.find(STEP_END, len(text) - len(text.lstrip()))) >= 0:
+            cuts.append(at + len(STEP_END))
+        return min(cuts, default=None)
+
+    def _first_stop(self, seen: int) -> int | None:
+        """The fewest tokens whose text is cut, given that the first `seen` are not."""
+        stops, end = (*self._stops, *[STEP_END] * self._one_step), len(self.ids)
+        # A token is at least a byte, so a new stop string lies within this tail.
+        tail = self._text(max(0, seen - max(len(stop.encode()) for stop in stops)), end)
+        if not tail.startswith("\ufffd") and not any(stop in tail for stop in stops):
+            return None
+        if self._cut(self._text(0, end)) is None:
+            return None
+        while end - seen > 1:
+            middle = (seen + end) // 2
+            cut = self._cut(self._text(0, middle)) is not None
+            seen, end = (seen, middle) if cut else (middle, end)
+        return end
