@@ -1,0 +1,1 @@
+"""Our forward pass, and the text that goes into it."""

@@ -1,0 +1,57 @@
+"""A checkpoint's tensors, read one at a time onto a device."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from winnow.config.models import Precision
+from winnow.errors import InputError
+from winnow.model.checkpoint import plain_name, weight_files
+
+
+def default_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def resolve_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    if precision.dtype != "auto":
+        dtype: torch.dtype = getattr(torch, precision.dtype)
+        return dtype
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+
+class Weights:
+    """The files are mapped, not read, so the host never holds a second copy of the model."""
+
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+        self._folder, self._device, self._dtype = folder, device, dtype
+        self._readers: dict[str, Callable[[], torch.Tensor]] = {}
+        for file in weight_files(folder):
+            if file.suffix == ".safetensors":
+                opened = safe_open(file, framework="pt")
+                names, read = opened.keys(), opened.get_tensor
+            else:
+                tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+                names, read = tensors.keys(), tensors.__getitem__
+            self._readers |= {plain_name(name): partial(read, name) for name in names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._readers
+
+    def read(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """The tensor of that `plain_name`, which must have `shape` if one is given."""
+        if name not in self._readers:
+            raise InputError(f"{self._folder}: the weights have no {name}")
+        tensor = self._readers[name]()
+        if shape and tensor.shape != shape:
+            found = tuple(tensor.shape)
+            raise InputError(f"{self._folder}: {name} is {found}, but config.json says {shape}")
+        # A copy even on a CPU: the file may be overwritten, by training say, while we run.
+        return tensor.detach().to(self._device, dtype or self._dtype, copy=True)
