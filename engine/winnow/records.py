@@ -9,11 +9,12 @@ Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 # Only "stop" is a whole solution. A "cancelled" sample reports its tokens and is never stored.
 FinishReason = Literal["stop", "length", "loop", "cancelled"]
 Key = tuple[str, int]  # (problem id, sample index)
+Subject = tuple[str, int, str]  # what a label is about: (problem id, sample index, text hash)
 
 
 def digest(*parts: str) -> str:
     """A 64-bit hash as hex. It is stored in run folders, so it must never change."""
-    return blake2b("\x1f".join(parts).encode(errors="surrogatepass"), digest_size=8).hexdigest()
+    return blake2b("\x1f".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,20 @@ class Candidate:
     def text_hash(self) -> str:
         """What a label names, so that a redrawn sample never inherits one."""
         return digest(self.text, self.reasoning or "")
+
+    @property
+    def subject(self) -> Subject:
+        return self.problem_id, self.index, self.text_hash
+
+    @property
+    def solution_hash(self) -> str:
+        """Equal for candidates that differ only in white space."""
+        text = (self.reasoning or "") + self.text
+        if text.isascii():  # a tenth of the time of split()
+            bare = text.encode().translate(None, b" \t\n\r\f\v\x1c\x1d\x1e\x1f")
+        else:
+            bare = "".join(text.split()).encode(errors="replace")
+        return blake2b(bare, digest_size=8).hexdigest()
 
     @property
     def full_text(self) -> str:

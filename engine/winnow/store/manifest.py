@@ -1,0 +1,73 @@
+"""manifest.json: what made a run."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from winnow import __version__
+from winnow.errors import InputError
+from winnow.store.files import replacing
+
+FORMAT = 1
+NAME = "manifest.json"
+
+Identity = dict[str, Any]  # JSON: everything about a maker that changes its results
+
+
+@dataclass
+class Manifest:
+    format: int = FORMAT
+    winnow_version: str = __version__
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    sources: list[Identity] = field(default_factory=list)  # the data files read
+    # The model (its identity under "model"), prompt, decoding and seed. None in an imported run.
+    sampling: Identity | None = None
+    # What the latest job was asked for: n, the stopping rule, token_budget, score_only, search.
+    job: dict[str, Any] = field(default_factory=dict)
+    checker: str | None = None  # the one whose verdicts count
+    scorers: dict[str, Identity] = field(default_factory=dict)  # the default one is last
+    judges: dict[str, Identity] = field(default_factory=dict)
+    sessions: list[dict[str, Any]] = field(default_factory=list)  # each job's backend and times
+    notes: dict[str, Any] = field(default_factory=dict)  # kept by benchmarks and judges
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / NAME) as draft:
+            draft.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        if not is_run(folder):
+            cause = f"it has no {NAME}" if folder.exists() else "no such folder"
+            raise InputError(f"{folder} is not a run: {cause}")
+        try:
+            values = json.loads((folder / NAME).read_text(encoding="utf-8"))
+            if values["format"] <= FORMAT:
+                return cls(**values)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{folder / NAME} is damaged, or not winnow's: {error}") from None
+        raise InputError(f"{folder} has run format {values['format']}: it needs a newer winnow")
+
+
+def is_run(path: str | Path) -> bool:
+    return (Path(path) / NAME).is_file()
+
+
+def differences(old: Identity, new: Identity, lead: str = "") -> list[str]:
+    """One line for each value that changed. A key that is missing counts as unset."""
+    lines = []
+    for key in dict.fromkeys([*old, *new]):
+        was, now = old.get(key), new.get(key)
+        if key == "model" and isinstance(was, dict) and isinstance(now, dict):
+            # The same weights may be reached by another path.
+            if was.get("fingerprint", was) != now.get("fingerprint", now):
+                lines += differences(was, now, "model ")
+        elif was != now and not (_unset(was) and _unset(now)):
+            lines.append(f"{lead}{key}: {was!r} in the run, {now!r} now")
+    return lines
+
+
+def _unset(value: Any) -> bool:
+    return value is None or value is False or value in ([], {})

@@ -1,0 +1,129 @@
+"""A table's files: N.arrow while it is appended to, N.parquet once it is sealed.
+
+Arrow streams have no checksums, so .N.crc lists the length and CRC-32 of each message. With it a
+damaged batch is told from a good one, and the batches after it are still found.
+"""
+
+import os
+import struct
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from winnow.store.files import replacing
+from winnow.store.schemas import SCHEMAS, conform
+
+_ENTRY = struct.Struct("<QI")
+_GROUP_BYTES = 2 << 20  # what a look-up of one row has to read
+_REPETITIVE = ["problem_id", "finish_reason", "checker", "verdict", "reason", "scorer", "judge"]
+
+
+def parts(folder: Path) -> list[Path]:
+    """The table's files in the order written. Sealed ones stand for their segments."""
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    named = [f for f in files if f.suffix in (".arrow", ".parquet") and f.name[0] != "."]
+    return list({file.stem: file for file in named}.values())
+
+
+def next_part(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    last = max((int(part.stem) for part in parts(folder) if part.stem.isdigit()), default=0)
+    return folder / f"{last + 1:08d}.arrow"
+
+
+def _checksums(segment: Path) -> Path:
+    return segment.with_name(f".{segment.stem}.crc")
+
+
+class SegmentWriter:
+    """Unbuffered, so that a batch survives its process from the moment `append` returns."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = next_part(folder)
+        self.size = 0
+        self._sums = _checksums(self.path).open("wb", buffering=0)
+        self._data = self.path.open("xb", buffering=0)
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        if not self.size:
+            self._write(batch.schema.serialize())
+        self._write(batch.serialize())
+
+    def _write(self, message: pa.Buffer) -> None:
+        entry = _ENTRY.pack(len(message), zlib.crc32(message))
+        for file, data in (self._sums, memoryview(entry)), (self._data, memoryview(message)):
+            while data:  # a full disk first writes short, then raises
+                data = data[file.write(data) :]
+        self.size += len(message)
+
+    def sync(self) -> None:
+        os.fsync(self._sums.fileno())
+        os.fsync(self._data.fileno())
+
+    def close(self) -> None:
+        self._sums.close()
+        self._data.close()
+
+
+@dataclass(frozen=True)
+class Segment:
+    rows: pa.Table
+    damaged: int  # whole batches that failed their checksum; a torn tail was never written
+
+
+def read_segment(path: Path) -> Segment:
+    table = path.parent.name
+    # Checksums are written first and read last, so each whole message has its entry.
+    data = pa.py_buffer(path.read_bytes())
+    sums = _checksums(path).read_bytes() if _checksums(path).exists() else b""
+    schema, batches, damaged, start = SCHEMAS[table], [], 0, 0
+    for size, crc in _ENTRY.iter_unpack(sums[: len(sums) - len(sums) % _ENTRY.size]):
+        if not 0 < size <= len(data) - start:
+            break
+        message = data.slice(start, size)
+        if zlib.crc32(message) != crc:
+            damaged += 1
+        elif start:
+            batches.append(pa.ipc.read_record_batch(message, schema))
+        else:
+            schema = pa.ipc.read_schema(message)
+        start += size
+    if not sums:  # copied without its hidden file
+        batches = _unchecked_batches(data)
+    rows = pa.Table.from_batches(batches, None if batches else schema)
+    return Segment(conform(rows, table, SCHEMAS[table].names).combine_chunks(), damaged)
+
+
+def _unchecked_batches(data: pa.Buffer) -> list[pa.RecordBatch]:
+    batches = []
+    try:
+        for batch in pa.ipc.open_stream(data):
+            batch.validate(full=True)
+            batches.append(batch)
+    except (OSError, pa.ArrowException):
+        pass  # the torn tail
+    return batches
+
+
+def seal(segment: Path, rows: pa.Table) -> None:
+    """Replace a segment by a Parquet file of `rows`."""
+    if rows.num_rows:
+        with replacing(segment.with_suffix(".parquet")) as draft:
+            pq.write_table(
+                rows,
+                draft,
+                row_group_size=max(1, rows.num_rows * _GROUP_BYTES // rows.nbytes),
+                compression="zstd",
+                use_dictionary=_REPETITIVE,
+                write_statistics=False,
+                write_page_checksum=True,
+            )
+    discard(segment)
+
+
+def discard(segment: Path) -> None:
+    segment.unlink(missing_ok=True)
+    _checksums(segment).unlink(missing_ok=True)
