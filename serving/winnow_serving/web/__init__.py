@@ -1,0 +1,1 @@
+"""The pages: the viewer of runs, and the endpoint's playground."""

@@ -1,0 +1,96 @@
+"""A model's text as markup: maths as MathML, and everything else escaped.
+
+The converter's own output is not safe to show, since it passes text and links through. So its
+tree is written out here, from a list of allowed tags and attributes.
+"""
+
+import re
+from functools import lru_cache
+from xml.etree.ElementTree import Element
+
+from latex2mathml.converter import convert_to_element
+from markupsafe import Markup, escape
+
+_LONGEST_FORMULA = 4000
+_TOKEN = re.compile(
+    r"(?P<code>```.*?```|\[asy\].*?\[/asy\])"
+    r"|\\(?P<dollar>\$)"
+    r"|\n?[ \t]{0,8}(?:\$\$(?P<dollars>.{1,4000}?)\$\$|\\\[(?P<brackets>.{1,4000}?)\\\]"
+    r"|(?P<environment>\\begin\{(?P<name>[a-zA-Z]+\*?)\}.{1,4000}?\\end\{(?P=name)\}))[ \t]*\n?"
+    r"|\\\((?P<parentheses>.{1,2000}?)\\\)"
+    # Pandoc's rule keeps "$5 and $6" as money. Spaces inside are taken where maths is plain.
+    r"|\$(?P<inline>(?!\s)(?:\\.|[^$\\\n]){1,2000}+(?<!\s)| (?=[^$\n]*[\\^_=])[^$\n]{1,2000} )\$(?!\d)"
+    r"|(?P<box>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})"
+    r"|(?<![\w)*])\*\*(?P<bold>[^\s*][^\n*]{0,300})\*\*(?!\w)"
+    r"|^\#{1,3} (?P<heading>[^\n]+)",
+    re.DOTALL | re.MULTILINE,
+)
+# A macro may expand without end.
+_MACRO = re.compile(r"\\(def|(re)?new(command|environment)|DeclareMathOperator)(?![a-zA-Z])")
+_REFERENCE = re.compile(r"&#x([0-9A-Fa-f]{1,5});")
+_TAGS = {
+    *("mi", "mn", "mo", "mtext", "mspace", "mrow", "mstyle", "mphantom", "menclose"),
+    *("mfrac", "msqrt", "mroot", "msub", "msup", "msubsup", "munder", "mover", "munderover"),
+    *("mtable", "mtr", "mtd"),
+}
+_ATTRIBUTES = {
+    *("accent", "columnalign", "displaystyle", "fence", "form", "largeop", "linethickness"),
+    *("lspace", "mathvariant", "maxsize", "minsize", "movablelimits", "notation", "rspace"),
+    *("scriptlevel", "stretchy", "width"),
+}
+_VALUE = re.compile(r"[a-z-]+|\d(\.\d+)?(em|ex|pt)?")
+_BRACKETS = set("()[]{}|")
+
+
+def typeset(text: str) -> Markup:
+    """Markup to show with `white-space: pre-wrap`. Maths that cannot be read stays as written."""
+    pieces, end = [], 0
+    for found in _TOKEN.finditer(text):
+        pieces += [escape(text[end : found.start()]), _piece(found)]
+        end = found.end()
+    return Markup("").join([*pieces, text[end:]])
+
+
+def _piece(found: re.Match[str]) -> Markup | str:
+    kind = str(found.lastgroup)
+    content = found[kind]
+    if kind == "dollar":
+        return content
+    if kind == "code":
+        return Markup("<code>{}</code>").format(content)
+    if kind in ("bold", "heading"):
+        return Markup("<strong>{}</strong>").format(typeset(content.lstrip("# ")))
+    return formula(content, block=kind in ("dollars", "brackets", "environment")) or found[0]
+
+
+@lru_cache(maxsize=4096)
+def formula(latex: str, block: bool = False) -> Markup | None:
+    if len(latex) > _LONGEST_FORMULA or _MACRO.search(latex):
+        return None
+    # The converter knows alignment only as align*.
+    latex = re.sub(r"\{(align|aligned|eqnarray\*?|gather\*?|gathered)\}", "{align*}", latex)
+    latex = re.sub(r"\\(begin|end)\{equation\*?\}", "", latex)
+    display = "block" if block else "inline"
+    try:
+        body = "".join(map(_written, convert_to_element(latex, display=display)))
+    except Exception:  # it has no base class for its errors, and raises built-in ones too
+        return None
+    return Markup(f'<span class="{display}"><math display="{display}">{body}</math></span>')
+
+
+def _written(element: Element) -> str:
+    tag = element.tag if element.tag in _TAGS else "mrow"
+    text = _REFERENCE.sub(_character, element.text or "")
+    attributes = dict(element.attrib)
+    if tag == "mo" and text in _BRACKETS and not attributes:
+        attributes["stretchy"] = "false"  # only \left and \right grow
+    allowed = "".join(
+        f' {name}="{value}"'
+        for name, value in attributes.items()
+        if name in _ATTRIBUTES and _VALUE.fullmatch(value)
+    )
+    return f"<{tag}{allowed}>{escape(text)}{''.join(map(_written, element))}</{tag}>"
+
+
+def _character(reference: re.Match[str]) -> str:
+    return chr(int(reference[1], 16)).encode(errors="replace").decode()
