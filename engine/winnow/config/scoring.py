@@ -5,14 +5,43 @@ from typing import Literal
 
 from winnow.config.base import Settings, setting
 
+Readout = Literal["critic", "outcome", "steps", "logprob"]
+Combine = Literal["min", "product", "mean", "last"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringConfig(Settings):
     critic: str | None = setting(None, "The critic or reward model: a Hugging Face name or folder.")
-    readout: Literal["critic", "outcome", "steps", "logprob"] | None = setting(
-        None, "What is read from the model. [default: by its config]"
+    readout: Readout | None = setting(None, "What is read from the model. [default: by its config]")
+    preset: str | None = setting(
+        None, "A public reward model's input format, or none. [default: by its name and config]"
     )
+    rubric: str | None = setting(
+        None,
+        "The critic's whole prompt, as text or @file, with {problem}, {reference} and {response}.",
+        from_file=True,
+    )
+    hide_reference: bool = setting(False, "Grade without showing the critic the reference.")
     critique: Literal["one-pass", "written", "cascade"] = setting(
         "one-pass", "written analyses, then grades; cascade writes only where the choice is close."
     )
-    hide_reference: bool = setting(False, "Grade without showing the critic the reference.")
+    critique_tokens: int = setting(1024, "Most tokens in a written critique.", least=1)
+    cascade_margin: float = setting(
+        1.0, "The cascade writes for candidates within this of a problem's best grade.", least=0
+    )
+    cascade_top: int = setting(4, "Most critiques that the cascade writes a problem.", least=2)
+    combine_steps: Combine | None = setting(
+        None, "How step scores make one score. [default: the preset's, or min]"
+    )
+    step_marker: str | None = setting(
+        None, "The text that ends each step, where a steps model is read. [default: the preset's]"
+    )
+    critic_max_len: int | None = setting(
+        None, "Most tokens in a scored input. [default: the model's limit]", least=2
+    )
+    truncate: Literal["start", "middle", "end"] | None = setting(
+        None, "Drop this part of an over-long response. [default: record a failure]"
+    )
+    batch_tokens: int | None = setting(
+        None, "Tokens in a scoring batch. [default: by the free memory]", least=1
+    )
