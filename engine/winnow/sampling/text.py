@@ -13,6 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.chat import Chat
+from winnow.model.checkpoint import read_config
 from winnow.records import Candidate, Failure, FinishReason, Key
 from winnow.sampling.loops import first_loop
 from winnow.sampling.reasoning import is_thinking, settled, split_reasoning, without_partial
@@ -31,7 +32,12 @@ class Streaming(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class StepRequest(Request):
-    """Asks for one paragraph. Its text is left whole, and ends in `STEP_END` if more may follow."""
+    """Asks for one paragraph, which keeps its `STEP_END`.
+
+    Thinking stays in the text; `reasoning` is "" if the step began inside a think block.
+    """
+
+    to_end: bool = False  # all the remaining paragraphs instead
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,25 +61,29 @@ def resolve(decoding: Decoding) -> Resolved:
     )
 
 
-def read_config(folder: Path, name: str = "config.json") -> Mapping[str, Any]:
-    """One of a checkpoint's JSON files, with a multimodal model's text settings on top."""
-    path = folder / name
-    try:
-        config = json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{path}: not JSON: {error}") from None
-    return {**config, **(config.get("text_config") or {})}
+def text_config(folder: Path) -> Mapping[str, Any]:
+    """The checkpoint's config, with a multimodal model's text settings on top."""
+    config = read_config(folder)
+    return config | (config.get("text_config") or {})
 
 
 def context_length(folder: Path, max_model_len: int | None) -> int:
     """The most tokens of prompt and reply together."""
-    config = read_config(folder)
+    config = text_config(folder)
     names = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len")
     trained = next((int(config[name]) for name in names if config.get(name)), None)
     stretched = config.get("rope_scaling") or (config.get("rope_parameters") or {}).get("factor")
     if trained and max_model_len and max_model_len > trained and not stretched:
         raise InputError(f"--max-model-len is {max_model_len}, but the model takes only {trained}")
     return max_model_len or trained or 4 * DEFAULT_MAX_TOKENS
+
+
+def _generation_config(folder: Path) -> Mapping[str, Any]:
+    path = folder / "generation_config.json"
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: not a JSON object: {error}") from None
 
 
 class Prompts:
@@ -83,8 +93,8 @@ class Prompts:
         self.chat = Chat(folder, engine.chat_template_kwargs)
         self.context = context_length(folder, engine.max_model_len)
         ends = [self.chat.tokenizer.eos_token_id]
-        for name in ("config.json", "generation_config.json"):
-            listed = read_config(folder, name).get("eos_token_id")
+        for config in (text_config(folder), _generation_config(folder)):
+            listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
 
@@ -140,7 +150,7 @@ class Reply:
         self.finish_reason: FinishReason | None = None
         self._limit = prompt.limit(draw)
         self._stops = () if draw.length else prompt.request.decoding.stop
-        self._one_step = isinstance(prompt.request, StepRequest)
+        self._one_step = isinstance(prompt.request, StepRequest) and not prompt.request.to_end
 
     def extend(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> bool:
         """Add new tokens; True once the reply has ended. Tokens past its end are dropped."""
@@ -173,8 +183,8 @@ class Reply:
         return self._candidate(settled(text, self.prompt.thinking), "cancelled")
 
     def _candidate(self, text: str, reason: FinishReason) -> Candidate:
-        reasoning = None
-        if not self._one_step:
+        reasoning = "" if self.prompt.thinking else None
+        if not isinstance(self.prompt.request, StepRequest):
             text, reasoning = split_reasoning(text, self.prompt.thinking)
         kept = self.prompt.request.decoding.logprobs
         return Candidate(
