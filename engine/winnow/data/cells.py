@@ -1,0 +1,63 @@
+"""What a cell's value means, whichever format it came from."""
+
+import ast
+import base64
+import datetime
+import json
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+_OPENS_STRUCTURE = re.compile(r"""\[\s*(["'{\[\]\d-]|null|None|[Tt]rue|[Ff]alse)|\{\s*["']""")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def as_text(value: Any) -> str | None:
+    """Text as it is, and a number in plain digits: 27.0 is "27". None for anything else."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float | Decimal):
+        digits = format(Decimal(str(value)), "f")
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return None
+
+
+def structured(value: Any) -> Any:
+    """A list or object that a spreadsheet holds as text, in JSON or as pandas writes it."""
+    if not isinstance(value, str) or not _OPENS_STRUCTURE.match(value):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        literal = ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+    # NumPy prints lists without commas, and Python would join their items into one.
+    return literal if repr(literal) == value else value
+
+
+def as_json(value: Any) -> Any:
+    """The value as any JSON library can hold it; what JSON has no type for becomes text."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else str(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,50 @@
+"""Parquet and Arrow files."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from winnow.data.row import Row
+from winnow.errors import InputError
+
+MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+
+
+def read(stream: IO[bytes], name: str, start: bytes) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        if start.startswith(b"PAR1"):
+            batches = pq.ParquetFile(stream, pre_buffer=False).iter_batches(256, use_threads=False)
+        elif start.startswith(b"ARROW1"):
+            file = pa.ipc.open_file(stream)
+            batches = map(file.get_batch, range(file.num_record_batches))
+        else:
+            batches = pa.ipc.open_stream(stream)
+        yield from batch_rows(batches, name)
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise InputError(f"{name}: damaged or cut short ({error})") from None
+
+
+def batch_rows(batches: Iterable[Any], name: str) -> Iterator[Row]:
+    number = 0
+    for batch in batches:
+        names = batch.schema.names
+        if len(set(names)) < len(names):
+            raise InputError(f"{name}: two columns are named {max(names, key=names.count)!r}")
+        for cells in zip(*map(_values, batch.columns), strict=True):
+            number += 1
+            yield Row(dict(zip(names, cells, strict=True)), f"{name}, row {number}")
+
+
+def _values(column: Any) -> Any:
+    import pyarrow as pa
+
+    if pa.types.is_float32(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
+    elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        try:
+            column = column.cast(pa.large_string())  # older writers store text so
+        except pa.ArrowInvalid:
+            return column.to_pylist()
+    return column.to_pylist(maps_as_pydicts="strict")

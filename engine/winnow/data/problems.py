@@ -1,0 +1,210 @@
+"""Rows as problems."""
+
+import datetime
+import logging
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from winnow.config.data import DataConfig
+from winnow.data import columns
+from winnow.data.cells import as_json, as_text, is_blank
+from winnow.data.columns import Column, cell, find, folded, label
+from winnow.data.messages import read_conversation
+from winnow.data.row import Row
+from winnow.data.sources import read_rows
+from winnow.errors import InputError
+from winnow.records import Problem, digest
+
+log = logging.getLogger(__name__)
+
+_NO_VALUE = frozenset({"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N", "<NA>"})
+_SHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
+_COMMA_NUMBER = re.compile(r"[-+−]?(\d+|\d{1,3}(\.\d{3})+),\d+\s?%?")
+_PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
+# What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
+_EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
+
+
+@dataclass(frozen=True, slots=True)
+class ProblemColumns:
+    id: Column | None
+    problem: Column
+    reference: Column | None
+
+    @classmethod
+    def of(
+        cls,
+        row: Row,
+        config: DataConfig,
+        taken: Collection[Column | None] = (),
+        ids: Sequence[str] = columns.ID,
+    ) -> "ProblemColumns":
+        def choose(setting: str, usual: Sequence[str], *others: Column | None) -> Column | None:
+            name = getattr(config, setting)
+            return columns.named(row, name, setting) if name else find(row, usual, others)
+
+        problem = choose("problem_column", columns.PROBLEM, *taken)
+        if problem is None:
+            raise row.error(
+                "no column of problems (problem, question, prompt or messages); "
+                f"{columns.listing(row)}. Name one with --problem-column"
+            )
+        reference = choose("reference_column", columns.REFERENCE, problem, *taken)
+        return cls(choose("id_column", ids), problem, reference)
+
+    def __str__(self) -> str:
+        ids = label(self.id) if self.id else "a hash"
+        return f"problem: {label(self.problem)}, reference: {label(self.reference)}, id: {ids}"
+
+
+def read_problems(source: str, config: DataConfig | None = None) -> Iterator[Problem]:
+    """Stream a source's problems. The first bad row raises InputError."""
+    config = config or DataConfig()
+    layouts: dict[tuple[str, ...], ProblemColumns] = {}
+    seen: dict[str, str] = {}  # id -> where; no location is kept for a hash, which cannot clash
+    repeats, unreferenced, garbled = Tally(), Tally(), Tally()
+    for row in read_rows(source):
+        if (keys := tuple(row.values)) not in layouts:
+            layout = ProblemColumns.of(row, config)
+            if layout not in layouts.values():
+                log.info("%s: taking %s", row.where if layouts else source, layout)
+            layouts[keys] = layout
+        layout = layouts[keys]
+        problem = to_problem(row, layout, config)
+        has_id = not is_blank(cell(row, layout.id))
+        if problem.id in seen:
+            if has_id:
+                raise row.error(
+                    f"the id {problem.id!r} is repeated (first at {seen[problem.id]}). "
+                    "Name another column with --id-column, or use --id-column none"
+                )
+            repeats.add(row)
+            continue
+        seen[problem.id] = row.where if has_id else ""
+        if problem.reference is None:
+            unreferenced.add(row)
+        if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
+            garbled.add(row)
+        yield problem
+        if len(seen) == config.limit:
+            break
+    if not seen:
+        raise InputError(f"{source}: no problems")
+    repeats.tell(logging.INFO, "exact repeats merged")
+    garbled.tell(logging.WARNING, r"problems whose LaTeX lost a backslash (JSON needs \\frac)")
+    if any(layout.reference for layout in layouts.values()):
+        unreferenced.tell(logging.WARNING, "problems with no reference, which get no verdicts")
+
+
+class Tally:
+    """Rows of one sort, for a single notice at the end."""
+
+    def __init__(self) -> None:
+        self._count, self._first = 0, ""
+
+    def add(self, row: Row) -> None:
+        self._count += 1
+        self._first = self._first or row.where
+
+    def tell(self, level: int, what: str) -> None:
+        if self._count:
+            log.log(level, "%s: %d (first at %s)", what, self._count, self._first)
+
+
+def to_problem(
+    row: Row,
+    layout: ProblemColumns,
+    config: DataConfig,
+    used: Collection[Column | None] = (),
+    *,
+    reply_is_solution: bool = True,
+) -> Problem:
+    """`used` are further columns that are not to be carried along."""
+    value = cell(row, layout.problem)
+    chat = read_conversation(row, value)
+    text = chat.problem if chat else _text(row, layout.problem, value)
+    if text is None or not text.strip():
+        raise row.error(f"the problem ({label(layout.problem)}) is empty")
+    history = chat.history if chat else ()
+    reply = chat.reply if chat and reply_is_solution else None
+
+    written = _reference(row, layout.reference, config)
+    if layout.reference is None and config.reference_column is None:
+        written = (reply or "").strip() or None
+    reference = written and (_final_answer(written) or written)
+
+    dropped = {layout.id, layout.problem, *used}
+    if layout.reference and written == reference and folded(layout.reference[0]) != "solution":
+        dropped.add(layout.reference)  # a worked solution stays, for hints and for training
+    extra = {key: as_json(item) for key, item in row.values.items() if (key,) not in dropped}
+    if reply:
+        extra.setdefault("solution", reply)
+
+    given = (_text(row, layout.id, cell(row, layout.id)) or "").strip()
+    problem = Problem(given, text, reference, extra, history)
+    return problem if given else Problem(content_id(problem), text, reference, extra, history)
+
+
+def content_id(problem: Problem) -> str:
+    """The id of a problem that has none. Runs resume by it, so it must never change."""
+    reference = problem.reference or ""
+    if padded := _PADDED_NUMBER.fullmatch(reference):
+        reference = padded[1] + padded[2]  # so that 025, 25.0 and 25 are one problem
+    turns = (part for turn in problem.history for part in (turn.role, turn.content))
+    return digest(problem.text.replace("\r\n", "\n").strip(), reference, *turns)
+
+
+def worked_solution(problem: Problem) -> str | None:
+    """The reference's whole working, if the problem came with it."""
+    row = Row(dict(problem.extra), problem.id)
+    if isinstance(solution := cell(row, find(row, ["solution"])), str) and solution.strip():
+        return solution
+    texts = (cell(row, find(row, [name])) for name in columns.REFERENCE)
+    return next((t for t in texts if isinstance(t, str) and _final_answer(t)), None)
+
+
+def _final_answer(solution: str) -> str | None:
+    from winnow.answers import final_answer
+
+    return final_answer(solution)
+
+
+def _text(row: Row, column: Column | None, value: Any) -> str | None:
+    if is_blank(value):
+        return None
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        raise row.error(
+            f"{label(column)} holds a date or time ({value}), as spreadsheets make of 3/4 or "
+            "1:2. Format the column as text and enter it again"
+        )
+    text = as_text(value)
+    if text is None:
+        inside = f"; name a part of it, as in {'.'.join([*(column or ()), 'KEY'])}"
+        kind = f"an object{inside}" if isinstance(value, dict) else f"a {type(value).__name__}"
+        raise row.error(f"{label(column)} must be text or a number, not {kind}")
+    if _SHEET_ERROR.fullmatch(text):
+        raise row.error(f"{label(column)} holds the spreadsheet error {text}")
+    return text
+
+
+def _reference(row: Row, column: Column | None, config: DataConfig) -> str | None:
+    value = cell(row, column)
+    if isinstance(value, list):
+        if len(value) > 1:
+            raise row.error(
+                f"{label(column)} lists {len(value)} references, which may be alternatives or "
+                "parts of one answer. Write one reference, or name another --reference-column"
+            )
+        value = value[0] if value else None
+    text = (_text(row, column, value) or "").strip()
+    if _COMMA_NUMBER.fullmatch(text):
+        if config.decimal_comma:
+            return text.replace(".", "").replace(",", ".")
+        if config.decimal_comma is None and row.semicolons:
+            raise row.error(
+                f"in a file with semicolons, the comma in {text!r} may be a decimal point. "
+                "Say which with --decimal-comma or --no-decimal-comma"
+            )
+    return text if text and text not in _NO_VALUE else None

@@ -1,0 +1,28 @@
+"""One row of any table, and the limits on what a row may hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from winnow.errors import InputError
+
+MAX_ROW_CHARACTERS = 64_000_000
+MAX_NESTING = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    values: dict[str, Any]
+    where: str  # "file, line 3"
+    # From a file split by semicolons, as spreadsheets write where 0,5 is a half.
+    semicolons: bool = False
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.where}: {cause}")
+
+
+def too_long(where: str) -> InputError:
+    return InputError(f"{where}: a line or row may hold {MAX_ROW_CHARACTERS:,} characters at most")
+
+
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where}: values may be nested {MAX_NESTING} deep at most")
