@@ -1,10 +1,69 @@
 """Settings for calls to an API."""
 
 from dataclasses import dataclass
+from urllib.parse import parse_qs, urlsplit
 
 from winnow.config.base import Settings, setting
+from winnow.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteConfig(Settings):
     base_url: str | None = setting(None, "An OpenAI-compatible server, such as http://host/v1.")
+    api_key: str | None = setting(
+        None, "The API's key, for a config file. [default: $OPENAI_API_KEY]", secret=True
+    )
+    rpm: float | None = setting(
+        None, "Requests per minute. [default: learnt from the server]", above=0
+    )
+    tpm: float | None = setting(
+        None, "Tokens per minute. [default: learnt from the server]", above=0
+    )
+    concurrency: int | None = setting(
+        None, "Most calls in flight. [default: 256, or 1024 under a quota]", least=1
+    )
+    max_retries: int = setting(5, "Times that a failed call is sent again.", least=0)
+    request_timeout: float = setting(600.0, "Seconds to wait for a reply.", above=0)
+    input_price: float | None = setting(None, "Price of a million prompt tokens.", least=0)
+    output_price: float | None = setting(None, "Price of a million reply tokens.", least=0)
+    max_cost: float | None = setting(
+        None, "Spend no more than this, over all restarts. Needs both prices.", least=0
+    )
+    max_total_tokens: int | None = setting(
+        None, "Buy no more tokens than this, over all restarts.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base_url is not None:
+            check_url(self.base_url)
+        if (self.input_price is None) != (self.output_price is None):
+            raise InputError("give both --input-price and --output-price, or neither")
+        if self.max_cost is not None and self.input_price is None:
+            raise InputError("--max-cost needs --input-price and --output-price")
+
+    @property
+    def limited(self) -> bool:
+        return self.max_cost is not None or self.max_total_tokens is not None
+
+    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
+        """None where the prices are unknown."""
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
+
+
+def check_url(url: str) -> None:
+    """The address is stored and printed, so it may hold no key. The errors do not quote it."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable():
+        raise InputError("the base URL must look like http://host:8000/v1 or https://host/v1")
+    if "@" in parts.netloc or set(parse_qs(parts.query, keep_blank_values=True)) - {"api-version"}:
+        raise InputError(
+            "the base URL may hold no password, and no query but api-version; "
+            "put a key in OPENAI_API_KEY or a config file"
+        )

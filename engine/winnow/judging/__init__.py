@@ -1,0 +1,1 @@
+"""Rubrics, and reading the grade from a judge's reply."""

@@ -1,0 +1,70 @@
+"""A rubric: the text that a judge is sent, and what its grade means."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from winnow.config.files import read_text
+from winnow.errors import InputError
+from winnow.judging.grades import OVERALL, Grade, read_grade, read_ruling
+from winnow.records import Problem, digest
+
+BUILT_IN = ("mathusereval", "critique", "equivalence")
+PASS_GRADE = 7
+
+_SLOT = re.compile(r"\{(problem|reference|response)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Rubric:
+    kind: str  # one of BUILT_IN
+    text: str
+
+    @classmethod
+    def load(cls, name: str) -> "Rubric":
+        """A built-in rubric, or a file. A file's kind is told by the reply that it asks for."""
+        if name in BUILT_IN:
+            file = files("winnow.judging") / "rubrics" / f"{name}.txt"
+            return cls(name, file.read_text(encoding="utf-8").removesuffix("\n"))
+        path = name.removeprefix("@")
+        if not Path(path).expanduser().exists():
+            raise InputError(f"--rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
+        text = read_text(f"@{path}")
+        if "{response}" not in text:
+            raise InputError(f"{path}: a rubric needs {{response}}, where the candidate goes")
+        if "[[yes]]" in text.lower():
+            return cls("equivalence", text)
+        return cls("mathusereval" if OVERALL in text else "critique", text)
+
+    @property
+    def settles(self) -> bool:
+        """Whether it rules on undecided answers, instead of grading."""
+        return self.kind == "equivalence"
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "rubric": self.kind,
+            "rubric_hash": digest(self.text),
+            "scale": [0, 1] if self.settles else [1, 10],
+            "threshold": 1 if self.settles else PASS_GRADE,
+        }
+
+    def prompt(self, problem: Problem, response: str) -> str:
+        """Filled in one pass, so a slot's name inside a value stays text."""
+        values = _values(problem, response)
+        return _SLOT.sub(lambda slot: values[slot[1]], self.text)
+
+    def read(self, reply: str, problem: Problem, response: str) -> Grade | None:
+        shown = "\n".join(_values(problem, response).values())
+        return (read_ruling if self.settles else read_grade)(reply, shown)
+
+
+def _values(problem: Problem, response: str) -> dict[str, str]:
+    earlier = [f"{turn.role}: {turn.content}" for turn in problem.history]
+    return {
+        "problem": "\n\n".join([*earlier, problem.text]),
+        "reference": "(none)" if problem.reference is None else problem.reference,
+        "response": response,
+    }

@@ -1,0 +1,86 @@
+"""What an API's error means: stop the job, fail this call, or try it again."""
+
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+_LONGEST_WAIT = 600  # a server that asks for more has run out of a daily quota
+_EMPTY_ACCOUNT = re.compile(r"insufficient[_ ](quota|balance|credit)|billing_(hard_limit|not_act)")
+_BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key")
+_NO_MODEL = re.compile(
+    r"model_not_found|(unknown|invalid) model|model\b.{0,80}(not exist|not found)"
+)
+_BAD_SETTING = re.compile(
+    r"unsupported_(parameter|value)|unknown_parameter|unrecognized request arg"
+)
+_TOO_LONG = re.compile(r"context.(length|window|size)|too (long|large)|maximum model length")
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    action: Literal["stop", "fail", "retry"]
+    message: str
+    kind: str = "error"  # of the Failure, if it comes to one
+    sign: Literal["quota", "load"] | None = None  # why the pool should slow down
+    wait: float | None = None  # seconds, as the server asked
+    billable: bool = False  # the model may have run, though no reply came
+    unreachable: bool = False
+
+
+def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
+    """`body` is the response's `error` object, or else whatever it held."""
+    error = body if isinstance(body, Mapping) else {}
+    said = " ".join(str(error.get("message") or error.get("detail") or body or "").split())
+    clues = f"{error.get('code')} {error.get('type')} {said}".lower()
+    detail = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    if status == 402 or _EMPTY_ACCOUNT.search(clues):
+        return Fault("stop", f"the account has no credit left ({detail})")
+    if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
+        # Not the server's words: they quote part of the key.
+        advice = "set OPENAI_API_KEY, or api_key in a config file"
+        return Fault("stop", f"the API key is missing or was refused (HTTP {status}); {advice}")
+    if status == 403:
+        return Fault("stop", f"the API key has no access to this model ({detail})")
+    if status in (404, 405) or status < 400 or (status == 400 and _NO_MODEL.search(clues)):
+        return Fault("stop", f"unknown model, or wrong base URL ({detail})")
+    if status in (400, 422) and _BAD_SETTING.search(clues):
+        return Fault("stop", f"the model does not take one of the settings ({detail})")
+    if status == 413 or (status in (400, 422, 429) and _TOO_LONG.search(clues)):
+        return Fault("fail", detail, "too_long")
+    if status not in (408, 409, 429) and status < 500:
+        return Fault("fail", detail, "filtered" if _FILTERED.search(clues) else "error")
+    wait = retry_after(headers)
+    if wait is not None and wait > _LONGEST_WAIT:
+        return Fault("stop", f"asked to wait {wait / 60:.0f} minutes; run again then ({detail})")
+    if status == 429:
+        return Fault("retry", detail, sign="quota", wait=wait)
+    # A gateway that gives up has not stopped the model behind it.
+    sign: Literal["load"] | None = "load" if status in (503, 529) else None
+    return Fault("retry", detail, sign=sign, wait=wait, billable=status in (504, 524))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds from retry-after-ms, or from Retry-After, which may be a date."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
+        text = headers.get(name, "")
+        try:
+            seconds = float(text) * unit
+        except ValueError:
+            try:
+                seconds = parsedate_to_datetime(text).timestamp() - time.time()
+            except (ValueError, OverflowError):
+                continue
+        if math.isfinite(seconds):
+            return max(0.0, seconds)
+    return None
+
+
+def backoff(attempt: int, fault: Fault) -> float:
+    """Seconds before the next attempt, with jitter so that calls do not return together."""
+    return (fault.wait or 0.0) + random.uniform(0.5, 1) * min(30.0, 0.5 * 2.0 ** min(attempt, 8))

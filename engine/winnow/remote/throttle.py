@@ -1,0 +1,117 @@
+"""When the next call may go. The caller passes the time, so this can be tested without waiting."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from winnow.config.remote import RemoteConfig
+from winnow.remote.calls import Call, Reply
+
+_FULL_SHARE = 0.99  # of the quota: the server's clock and count are not quite ours
+_LEAST_SHARE = 0.5  # below this, fewer calls in flight do the slowing
+_CATCH_UP = 0.05  # seconds of lateness that the next calls may make good
+_OPENING_GAP = 0.4
+_FIRST_WINDOW = 16
+
+
+def most_in_flight(config: RemoteConfig, *, learnt: bool = False) -> int:
+    return config.concurrency or (1024 if learnt or config.rpm or config.tpm else 256)
+
+
+class Throttle:
+    """Spaces calls evenly under both quotas, and finds how many the server takes at once.
+
+    Servers enforce a minute's quota over windows of about a second, so there are no bursts.
+    """
+
+    def __init__(self, config: RemoteConfig) -> None:
+        self._config = config
+        self.rpm, self.tpm = config.rpm, config.tpm
+        self.in_flight = 0
+        self._share = _FULL_SHARE
+        self._window = math.inf
+        self._doubling = True  # until the first sign of overload
+        self._heard = False
+        self._sent = 0
+        self._due = {"requests": -math.inf, "tokens": -math.inf, "opening": -math.inf}
+        self._paused_until = self._slowed_at = -math.inf
+        # Recent sums, from the usage in replies.
+        self._guessed = self._counted = self._written = self._replies = 0.0
+
+    @property
+    def _paced(self) -> bool:
+        return bool(self.rpm or self.tpm)
+
+    def delay(self, now: float) -> float:
+        """Seconds until a call may go; infinite while it must wait for another to end."""
+        if self.in_flight + 1 > min(self._window, most_in_flight(self._config, learnt=self._paced)):
+            return math.inf
+        return max(self._paused_until, *self._due.values()) - now
+
+    def start(self, call: Call, now: float) -> None:
+        self.in_flight += 1
+        self._sent += 1
+        if self.rpm:
+            self._book("requests", 60 / (self.rpm * self._share), now)
+        if self.tpm:
+            self._book("tokens", 60 * self._tokens(call) / (self.tpm * self._share), now)
+        if not (self._paced or self._heard):
+            # Nothing is known of the server. The rate grows smoothly, twelvefold a second, so
+            # that slow replies do not hold up the start and a low quota costs one refusal.
+            self._book("opening", _OPENING_GAP / self._sent, now)
+
+    def finish(self) -> None:
+        self.in_flight -= 1
+
+    def learn(self, headers: Mapping[str, str]) -> None:
+        """Take each limit that the user did not give from a response's headers."""
+        self.rpm = self._config.rpm or _limit(headers, "requests") or self.rpm
+        self.tpm = self._config.tpm or _limit(headers, "tokens") or self.tpm
+        if self._paced:
+            self._due["opening"] = -math.inf
+
+    def answered(self, call: Call, reply: Reply) -> None:
+        if not self._heard:
+            self._heard, self._due["opening"] = True, -math.inf
+            if not self._paced and self._doubling:
+                self._window = max(_FIRST_WINDOW, self.in_flight)
+        self._share = min(_FULL_SHARE, self._share + 0.0003)
+        if self._window < 2 * self.in_flight + _FIRST_WINDOW:  # only a window in use grows
+            self._window += 1 if self._doubling else max(0.5 / self._window, 0.02)
+        if reply.input_tokens is not None and reply.output_tokens is not None:
+            self._guessed = 0.998 * self._guessed + call.input_guess
+            self._counted = 0.998 * self._counted + reply.input_tokens
+            self._written = 0.998 * self._written + reply.output_tokens
+            self._replies = 0.998 * self._replies + 1
+
+    def slow_down(self, sign: Literal["quota", "load"], sent_at: float, now: float) -> None:
+        if sent_at < self._slowed_at:  # sent at a pace that has been cut already
+            return
+        self._slowed_at = now
+        if sign == "quota" and self._paced and self._share > _LEAST_SHARE:
+            self._share *= 0.96
+        else:
+            self._window = max(1.0, 0.75 * min(self._window, self.in_flight))
+            self._doubling = False
+
+    def pause(self, until: float) -> None:
+        self._paused_until = max(self._paused_until, until)
+
+    def _tokens(self, call: Call) -> float:
+        """A call counts with its prompt and its maximum output, or lacking one, a usual output."""
+        if not self._replies:
+            return call.input_guess + (call.output_bound or 512)
+        output = call.output_bound or self._written / self._replies
+        return call.input_guess * self._counted / self._guessed + output
+
+    def _book(self, quota: str, seconds: float, now: float) -> None:
+        due = self._due[quota]
+        self._due[quota] = (now if due == -math.inf else max(due, now - _CATCH_UP)) + seconds
+
+
+def _limit(headers: Mapping[str, str], quota: str) -> float | None:
+    try:
+        limit = float(headers.get(f"x-ratelimit-limit-{quota}", ""))
+    except ValueError:
+        return None
+    return limit if 0 < limit < math.inf else None
