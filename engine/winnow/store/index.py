@@ -37,7 +37,7 @@ class Index:
     def label_rows(self, table: str, maker: str | None) -> Ints:
         """For each candidate, its row in a table of labels by this maker, or -1."""
         labels = self._view(table).read([*_SUBJECT, MAKER_COLUMN[table]])
-        candidates = self._subjects(labels)
+        candidates = self.subjects(labels)
         by_maker = _flags(pc.equal(labels[MAKER_COLUMN[table]], pa.scalar(maker, pa.string())))
         labelled, rows = _first_of_each(candidates, by_maker & (candidates >= 0))
         found = np.full(len(self.slots), -1, dtype=np.int64)
@@ -58,14 +58,14 @@ class Index:
     def _open_failures(self) -> Ints:
         """The latest failure of each item that still has no result."""
         failures = self._view("failures").read([*_SUBJECT, "stage", "maker"])
-        slots, subjects = self.slots_of(failures), self._subjects(failures)
+        slots, subjects = self.slots_of(failures), self.subjects(failures)
         found = [self.rows[:0]]
         for group in failures.group_by(["stage", "maker"]).aggregate([]).to_pylist():
             stage, maker = group["stage"], group["maker"]
             chosen = _flags(pc.equal(failures["stage"], stage))
             chosen &= _flags(pc.equal(failures["maker"], maker))
             if stage == "sample":
-                chosen &= (slots >= 0) & (self._find(slots) < 0)
+                chosen &= (slots >= 0) & (self.find(slots) < 0)
             else:
                 # The 0 appended is what a subject of -1 looks up.
                 chosen &= np.append(self.label_rows(LABELS[stage][0], maker), 0)[subjects] < 0
@@ -73,13 +73,14 @@ class Index:
         rows = np.sort(np.concatenate(found))
         return rows[np.argsort(slots[rows], kind="stable")]
 
-    def _find(self, slots: Ints) -> Ints:
+    def find(self, slots: Ints) -> Ints:
+        """For each slot, its candidate's place in this index, or -1."""
         at = np.searchsorted(self.slots, slots)
         return np.where(np.append(self.slots, -1)[at] == np.maximum(slots, -2), at, -1)
 
-    def _subjects(self, labels: pa.Table) -> Ints:
+    def subjects(self, labels: pa.Table) -> Ints:
         """For each label, the candidate whose very text it was made for, or -1."""
-        found = self._find(self.slots_of(labels))
+        found = self.find(self.slots_of(labels))
         same = _flags(pc.equal(self.hashes.take(or_null(found)), labels["text_hash"]))
         return np.where(same, found, -1)
 

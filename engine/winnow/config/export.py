@@ -1,0 +1,33 @@
+"""Settings of an export."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from winnow.config.base import Settings, setting
+
+DEFAULT_KEEP = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(Settings):
+    format: Literal["sft", "dpo", "best", "critic", "pass-rates"] = setting(
+        "sft", "What to write: see the manual's page on rejection sampling."
+    )
+    keep: int | None = setting(
+        None, "Most solutions or pairs a problem. [default: 4 solutions, 1 pair]", least=1
+    )
+    scorer: str | None = setting(None, "Whose scores to use. [default: the latest scorer]")
+    min_score: float | None = setting(
+        None, "The least score of a kept solution. [default: 7 for a critic, else none]"
+    )
+    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    dedupe: Literal["text", "equations"] = setting(
+        "text", "Duplicates have the same text but for white space, or the same equations."
+    )
+    favour_hard: bool = setting(
+        False, "Keep fewer from a problem the more often it is solved.", aliases=("--favor-hard",)
+    )
+    exclude: tuple[str, ...] = setting(
+        (), "Leave out problems that overlap this test set. May be repeated."
+    )
+    carry: tuple[str, ...] = setting((), "Add this column of the problems. May be repeated.")

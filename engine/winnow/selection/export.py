@@ -1,0 +1,185 @@
+"""Training data from a run, streamed a problem at a time."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from winnow.config.data import DataConfig
+from winnow.config.export import DEFAULT_KEEP, ExportConfig
+from winnow.config.job import PromptConfig
+from winnow.data import read_problems, write_rows
+from winnow.errors import InputError
+from winnow.records import Problem
+from winnow.selection.keeping import (
+    Bar,
+    Outcome,
+    default_threshold,
+    flaw_before_scoring,
+    vote_winner,
+)
+from winnow.selection.outcomes import by_problem, counted, stopping_of
+from winnow.selection.prompts import prompt_for, reply_prefix
+from winnow.selection.similarity import TestSet, equation_chain
+from winnow.store import Run
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+# TRL tells a data set's format by these columns, so a problem's own must not take their names.
+_FORMAT_COLUMNS = {"messages", "prompt", "completion", "chosen", "rejected", "label"}
+
+
+@dataclass
+class Exported:
+    rows: int = 0
+    problems: int = 0  # that gave a row
+    excluded: int = 0  # problems that overlap a test set
+    min_score: float | None = None
+    left_out: Counter[str] = field(default_factory=Counter)  # candidates, by their flaw
+
+
+def export(run: Run | str | Path, out: str | Path, config: ExportConfig) -> Exported:
+    run = run if isinstance(run, Run) else Run(run)
+    exporter = _Exporter(run, config)
+    status = run.status()
+    if status and status.state in ("running", "interrupted"):
+        log.warning("%s is not finished (%s): exporting what it holds", run.path, status.state)
+    write_rows(Path(out), exporter.rows())
+    return exporter.result
+
+
+def default_keep(run: Run) -> int:
+    return int(run.manifest.job.get("until_correct") or DEFAULT_KEEP)
+
+
+class _Exporter:
+    def __init__(self, run: Run, config: ExportConfig) -> None:
+        self._run, self._config = run, config
+        self._scorer = run.scorer(config.scorer)
+        self._check()
+        threshold = config.min_score
+        if threshold is None and config.format != "best":
+            threshold = default_threshold(run.manifest, self._scorer)
+        self._bar = Bar(threshold, config.min_gap)
+        self._keep = config.keep or (1 if config.format == "dpo" else default_keep(run))
+        self._prompt = PromptConfig.pick(run.manifest.sampling or {})
+        tests = (read_problems(source, DataConfig()) for source in config.exclude)
+        self._tests = TestSet(problem.text for test in tests for problem in test)
+        self.result = Exported(min_score=threshold)
+
+    def _check(self) -> None:
+        config, run = self._config, self._run
+        if self._scorer is None and (config.min_score is not None or config.min_gap):
+            raise InputError(f"{run.path} has no scores for --min-score or --min-gap to act on")
+        if config.format == "pass-rates" and stopping_of(run.manifest).config.adaptive:
+            raise InputError(
+                f"{run.path} stopped each problem by its results, which biases its pass rate: "
+                "repeat the run's command without the rule or budget to draw the rest"
+            )
+        missing = set(config.carry)
+        for problem in run.problems() if missing else ():
+            if not (missing := missing - {*problem.extra, "problem", "reference"}):
+                break
+        if missing:
+            raise InputError(f"--carry: no problem of {run.path} has a column {min(missing)!r}")
+        if clashes := _FORMAT_COLUMNS.intersection(config.carry):
+            raise InputError(f"--carry {min(clashes)} would change the format that TRL sees")
+
+    def rows(self) -> Iterator[Row]:
+        make = {"sft": self._sft, "dpo": self._dpo, "best": self._best, "pass-rates": self._rate}
+        table = counted(self._run, self._scorer)
+        problems = self._run.problems(table["problem"].unique().to_numpy())
+        for problem, (_, outcomes) in zip(problems, by_problem(self._run, table), strict=True):
+            if self._tests.overlaps(problem.text):
+                self.result.excluded += 1
+                continue
+            self.result.left_out.update(filter(None, map(self._bar.flaw, outcomes)))
+            rows = list(make[self._config.format](problem, outcomes))
+            self.result.rows += len(rows)
+            self.result.problems += bool(rows)
+            own = {**problem.extra, "problem": problem.text, "reference": problem.reference}
+            carried = {name: own.get(name) for name in self._config.carry}
+            yield from (_joined({**row, "problem_id": problem.id}, carried) for row in rows)
+
+    def _sft(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
+        for outcome, text in self._kept(problem, outcomes):
+            yield self._example(problem, text) | self._facts(outcome)
+
+    def _dpo(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
+        """The best with the worst, the second best with the second worst, and so on."""
+        halves = zip(self._kept(problem, outcomes), self._bar.worst(outcomes), strict=False)
+        for (chosen, text), rejected in halves:
+            if self._bar.apart(chosen, rejected):
+                yield {
+                    "prompt": self._asked(problem),
+                    "chosen": self._reply(text),
+                    "rejected": self._reply(self._text(problem, rejected)),
+                    **self._facts(chosen, "chosen_"),
+                    **self._facts(rejected, "rejected_"),
+                }
+
+    def _best(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
+        best = next(iter(self._bar.best(outcomes)), None)
+        if self._scorer is None and problem.reference is None:
+            best = vote_winner(o for o in outcomes if not flaw_before_scoring(o))
+        if best:
+            text = self._text(problem, best)
+            row = {"problem": problem.text, "reference": problem.reference, "response": text}
+            yield _joined(row | self._example(problem, text) | self._facts(best), problem.extra)
+
+    def _rate(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
+        if problem.reference is not None:
+            correct = sum(outcome.verdict == "correct" for outcome in outcomes)
+            row = {"problem": problem.text, "reference": problem.reference, "correct": correct}
+            row |= {"samples": len(outcomes), "pass_rate": correct / len(outcomes)}
+            yield _joined(row, problem.extra)
+
+    def _kept(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[tuple[Outcome, str]]:
+        room = self._keep
+        if self._config.favour_hard:
+            passed = sum(
+                o.verdict == "correct" if o.verdict else self._bar.keeps(o) for o in outcomes
+            )
+            room = max(1, math.ceil(room * (len(outcomes) - passed) / len(outcomes)))
+        chains = set()
+        for outcome in self._bar.best(outcomes):
+            text = self._text(problem, outcome)
+            chain = equation_chain(text) if self._config.dedupe == "equations" else ()
+            if not chain or chain not in chains:
+                chains.add(chain)
+                yield outcome, text
+                if not (room := room - 1):
+                    return
+
+    def _text(self, problem: Problem, outcome: Outcome) -> str:
+        return reply_prefix(problem) + self._run.candidates([outcome.row])[0].full_text
+
+    def _asked(self, problem: Problem) -> list[Row] | str:
+        prompt = prompt_for(problem, self._prompt)
+        if isinstance(prompt, str):
+            return prompt
+        return [{"role": turn.role, "content": turn.content} for turn in prompt]
+
+    def _reply(self, text: str) -> list[Row] | str:
+        return text if self._prompt.raw_prompt else [{"role": "assistant", "content": text}]
+
+    def _example(self, problem: Problem, text: str) -> Row:
+        asked = self._asked(problem)
+        if isinstance(asked, str):  # a base model's run has no turns
+            return {"prompt": asked, "completion": text}
+        return {"messages": [*asked, *self._reply(text)]}
+
+    def _facts(self, outcome: Outcome, lead: str = "") -> Row:
+        scored = {f"{lead}score": outcome.score} if self._scorer else {}
+        return {f"{lead}index": outcome.index, **scored}
+
+
+def _joined(row: Row, columns: Any) -> Row:
+    """`row`, then those of a problem's columns whose names are free."""
+    free = (name for name in columns if name not in row and name not in _FORMAT_COLUMNS)
+    return row | {name: columns[name] for name in free}

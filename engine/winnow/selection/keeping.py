@@ -1,0 +1,121 @@
+"""What makes a solution good or bad. Exports and stopping rules both ask here, so they agree."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from winnow.records import Candidate, FinishReason, Verdict
+from winnow.store import Manifest
+
+CRITIC_THRESHOLD = 7.0
+
+_BLANK = Candidate("", 0, "").solution_hash
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What is known of a candidate, without its text."""
+
+    index: int
+    finish_reason: FinishReason
+    tokens: int | None
+    solution_hash: str
+    # None only where the problem has no reference. A missing check counts as undecided.
+    verdict: Verdict | None = None
+    answer_key: str | None = None
+    score: float | None = None
+    row: int = -1  # in the run's candidates
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a solution must clear."""
+
+    min_score: float | None = None
+    min_gap: float = 0.0
+
+    def flaw(self, outcome: Outcome) -> str | None:
+        """Why it is not kept, if it is not."""
+        if flaw := flaw_before_scoring(outcome):
+            return flaw
+        if outcome.score is not None:
+            too_low = self.min_score is not None and outcome.score < self.min_score
+            return "scored too low" if too_low else None
+        if self.min_score is not None:
+            return "not scored"
+        return None if outcome.verdict else "with neither reference nor score"
+
+    def keeps(self, outcome: Outcome) -> bool:
+        return self.flaw(outcome) is None
+
+    def rejects(self, outcome: Outcome) -> bool:
+        """Whether it can be a pair's bad half. One that ran out of tokens may have been right."""
+        if outcome.finish_reason == "length" or outcome.solution_hash == _BLANK:
+            return False
+        if outcome.verdict is not None:
+            return outcome.verdict in ("incorrect", "no_answer")
+        least = math.inf if self.min_score is None else self.min_score
+        return outcome.score is not None and outcome.score < least
+
+    def apart(self, chosen: Outcome, rejected: Outcome) -> bool:
+        """Whether a kept and a rejected solution make a pair."""
+        if chosen.solution_hash == rejected.solution_hash:
+            return False
+        if chosen.score is None or rejected.score is None:
+            return self.min_gap == 0
+        gap = chosen.score - rejected.score
+        if chosen.verdict is None:  # the scores are the only evidence
+            return gap > 0 and gap >= self.min_gap
+        return self.min_gap == 0 or gap >= self.min_gap
+
+    def best(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
+        """The distinct kept solutions: highest score first, then in the order drawn."""
+        kept = sorted(filter(self.keeps, outcomes), key=lambda o: -_or(o.score, -math.inf))
+        return list(_distinct(kept))
+
+    def worst(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
+        rejected = sorted(filter(self.rejects, outcomes), key=lambda o: _or(o.score, math.inf))
+        return list(_distinct(rejected))
+
+
+def flaw_before_scoring(outcome: Outcome) -> str | None:
+    """Why no score, however high, would get it kept."""
+    if outcome.finish_reason != "stop":
+        return "cut off"
+    if outcome.verdict == "undecided":
+        return "undecided"
+    if outcome.verdict not in (None, "correct"):
+        return "wrong"
+    return "blank" if outcome.solution_hash == _BLANK else None
+
+
+def default_threshold(manifest: Manifest, scorer: str | None) -> float | None:
+    """The job's own --min-score, else 7 for a critic, a judge's pass mark, or none."""
+    if scorer is None:
+        return None
+    asked: float | None = manifest.job.get("min_score")
+    if asked is not None and scorer == manifest.job.get("scorer"):
+        return asked
+    if scorer in manifest.judges:
+        return manifest.judges[scorer].get("threshold")
+    return CRITIC_THRESHOLD if manifest.scorers[scorer].get("readout") == "critic" else None
+
+
+def vote_winner(outcomes: Iterable[Outcome]) -> Outcome | None:
+    """The first candidate with the commonest answer. A tie goes to the answer drawn first."""
+    voters = [outcome for outcome in outcomes if outcome.answer_key is not None]
+    votes = Counter(outcome.answer_key for outcome in voters)
+    return max(voters, key=lambda outcome: votes[outcome.answer_key], default=None)
+
+
+def _or(score: float | None, missing: float) -> float:
+    return missing if score is None else score
+
+
+def _distinct(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    seen = set()
+    for outcome in outcomes:
+        if outcome.solution_hash not in seen:
+            seen.add(outcome.solution_hash)
+            yield outcome

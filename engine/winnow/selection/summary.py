@@ -1,0 +1,83 @@
+"""A run's headline figures, for the end of a job. `winnow report` has the full account."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from winnow.selection.export import default_keep
+from winnow.selection.keeping import Bar, Outcome, default_threshold, vote_winner
+from winnow.selection.outcomes import by_problem, counted, stopping_of
+from winnow.store import Run
+
+# Failures that would only come again. Any other leaves a run incomplete.
+LASTING_FAILURES = ("too_long",)
+
+
+@dataclass
+class Summary:
+    run: str
+    problems: int
+    candidates: int
+    n: int = 0  # the most candidates of a problem
+    # Shares of the problems with a reference. None where there is nothing unbiased to give.
+    pass_at_1: float | None = None
+    vote: float | None = None
+    best_of_n: float | None = None
+    pass_at_n: float | None = None
+    why_missing: str | None = None
+    kept: int = 0  # by a default SFT export
+    covered: int = 0  # problems with a kept solution
+    min_score: float | None = None
+    cut_off: int = 0
+    failures: dict[str, int] = field(default_factory=dict)  # by "stage: kind"
+    complete: bool = True
+    seconds: dict[str, float] = field(default_factory=dict)  # this job's: in all, and by stage
+
+
+def summarise(run: Run) -> Summary:
+    scorer, job = run.scorer(), run.manifest.job
+    bar, keep = Bar(default_threshold(run.manifest, scorer)), default_keep(run)
+    summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
+    summary.min_score = bar.min_score
+    shares: list[tuple[float, ...]] = []
+    for _, outcomes in by_problem(run, counted(run)):
+        kept = min(keep, len(bar.best(outcomes)))
+        summary.n = max(summary.n, len(outcomes))
+        summary.kept += kept
+        summary.covered += kept > 0
+        summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
+        if outcomes[0].verdict is not None:
+            shares.append(_shares(outcomes))
+
+    if not shares:
+        summary.why_missing = "no candidate has a reference to be checked against"
+    else:
+        first, mean, vote, best, any_right = map(fmean, zip(*shares, strict=True))
+        if stopping_of(run.manifest).config.adaptive:
+            summary.pass_at_1 = first
+            summary.why_missing = "stopping biases the rest; pass@1 is of each first sample"
+        elif job.get("search") == "beam":
+            summary.vote, summary.best_of_n = vote, best
+            summary.why_missing = "beams are not independent samples, so there is no pass@k"
+        else:
+            summary.pass_at_1, summary.vote, summary.pass_at_n = mean, vote, any_right
+            if job.get("score_only") == "correct":
+                summary.why_missing = "best-of-N needs the scores of wrong candidates too"
+            elif scorer:
+                summary.best_of_n = best
+
+    failures = run.table("failures", ["stage", "maker", "kind"]).to_pylist()
+    current = [f for f in failures if f["maker"] in ("", run.manifest.checker, scorer)]
+    summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
+    summary.complete = all(f["kind"] in LASTING_FAILURES for f in current) and not (
+        current and not summary.candidates
+    )
+    return summary
+
+
+def _shares(outcomes: list[Outcome]) -> tuple[float, ...]:
+    right = [outcome.verdict == "correct" for outcome in outcomes]
+    scored = (outcome for outcome in outcomes if outcome.score is not None)
+    picks = vote_winner(outcomes), max(scored, key=lambda o: o.score or 0.0, default=None)
+    vote, best = (pick is not None and pick.verdict == "correct" for pick in picks)
+    return right[0], fmean(right), vote, best, any(right)
