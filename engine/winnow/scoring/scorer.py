@@ -1,0 +1,205 @@
+"""The scorer that users and the job hold: it finds the distinct work, and hands it on."""
+
+import gc
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Self
+
+from winnow.config.files import refuse_unknown
+from winnow.config.models import Precision
+from winnow.config.scoring import Readout, ScoringConfig
+from winnow.errors import InputError, WinnowError
+from winnow.records import Failure, Group, Problem, Score
+from winnow.scoring.plan import Plan, make_plan
+from winnow.stages import Sampler
+
+if TYPE_CHECKING:
+    from winnow.scoring.encoder import Encoder
+    from winnow.scoring.formats import Item
+    from winnow.scoring.one_pass import OnePass
+    from winnow.scoring.written import Written
+
+_log = logging.getLogger(__name__)
+
+LOW_GRADE_MASS = 0.5
+
+
+class Scorer:
+    """A critic or reward model, ready to score.
+
+    `settings` are the scoring flags with underscores, such as `readout`, `truncate` and `dtype`.
+    `memory` is the share of a card that it may use. Written critiques need a `sampler` that runs
+    the same model, which stays the caller's to close.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        memory: float = 0.9,
+        sampler: Sampler | None = None,
+        **settings: Any,
+    ) -> None:
+        known = (ScoringConfig().stored().keys() | Precision().stored().keys()) - {"critic"}
+        refuse_unknown(settings, known, "unknown setting")
+        if not 0 < memory <= 1:
+            raise InputError(f"memory must be a share above 0 and at most 1, not {memory}")
+        self._config = config = ScoringConfig.pick(settings | {"critic": model})
+        precision = Precision.pick(settings)
+        plan = make_plan(config, precision)
+        if config.critique != "one-pass" and sampler is None:
+            raise InputError(f"{config.critique} critiques need a sampler, as `winnow score` gives")
+        self.readout: Readout = plan.readout
+        self._warned_of_mass = False
+        self._one_pass: OnePass | None = None
+        self._written: Written | None = None
+
+        from winnow.scoring import encoder, written
+
+        encoding = encoder.Encoder(plan, config.truncate)
+        if config.critique != "written":
+            self._one_pass = _load(plan, config, precision, encoding, memory)
+        if config.critique != "one-pass" and sampler is not None:
+            self._written = written.Written(plan, config, encoding, sampler)
+
+    def score(
+        self, problem: str, responses: Iterable[str], reference: str | float | None = None
+    ) -> list[Score | Failure]:
+        """One score a response, in order, or the failure that stands in its place."""
+        if not isinstance(problem, str) or isinstance(responses, str):
+            raise InputError("score takes a problem's text and a list of responses")
+        asked = Problem("", problem, None if reference is None else str(reference))
+        return self.score_groups([Group(asked, list(responses))])[0]
+
+    def score_groups(self, groups: Sequence[Group]) -> list[list[Score | Failure]]:
+        """Score many problems' responses together, which fills the batches."""
+        items, places = self._distinct(groups)
+        if self._one_pass is not None:
+            results = self._one_pass.score(items)
+            self._check_grade_mass(results)
+        elif self._written is not None:
+            results = self._written.score(items)
+        else:
+            raise WinnowError("this scorer is closed")
+        scored = [[_NOT_TEXT if p is None else results[p] for p in group] for group in places]
+        if self._config.critique == "cascade":
+            self._write_where_close(items, places, scored)
+        return scored
+
+    def close(self) -> None:
+        """Free the model's memory, on the card too."""
+        loaded, self._one_pass, self._written = self._one_pass is not None, None, None
+        if loaded:
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _distinct(self, groups: Sequence[Group]) -> tuple[list["Item"], list[list[int | None]]]:
+        """Each distinct input once, those that share a prefix together; and each response's."""
+        from winnow.scoring.formats import Item
+
+        shown = self.readout == "critic" and not self._config.hide_reference
+        keys = [
+            (g.problem.text, g.problem.reference if shown else None, tuple(g.problem.history))
+            for g in groups
+        ]
+        asked: dict[tuple[Any, ...], dict[str, int]] = {key: {} for key in keys}
+        for key, group in zip(keys, groups, strict=True):
+            asked[key].update((text, 0) for text in group.responses if isinstance(text, str))
+        items: list[Item] = []
+        for (text, reference, history), responses in asked.items():
+            problem = Problem("", text, reference, history=history)
+            for response in sorted(responses):
+                responses[response] = len(items)
+                items.append(Item(problem, response))
+        return items, [
+            [asked[key][text] if isinstance(text, str) else None for text in group.responses]
+            for key, group in zip(keys, groups, strict=True)
+        ]
+
+    def _write_where_close(
+        self,
+        items: Sequence["Item"],
+        places: Sequence[Sequence[int | None]],
+        scored: list[list[Score | Failure]],
+    ) -> None:
+        """The cascade. Where a critique fails, the one-pass score stands."""
+        from winnow.scoring.written import contenders
+
+        assert self._written is not None
+        margin, most, close = self._config.cascade_margin, self._config.cascade_top, []
+        for group, scores in zip(places, scored, strict=True):
+            pairs = zip(group, scores, strict=True)
+            values = {p: s.value for p, s in pairs if p is not None and s.value is not None}
+            close.append(contenders(values, margin, most))
+        wanted = sorted({place for chosen in close for place in chosen})
+        written = dict(zip(wanted, self._written.score([items[p] for p in wanted]), strict=True))
+        for group, scores, chosen in zip(places, scored, close, strict=True):
+            for index, place in enumerate(group):
+                if place is not None and place in chosen and isinstance(written[place], Score):
+                    scores[index] = written[place]
+        if failed := [one for one in written.values() if isinstance(one, Failure)]:
+            _log.warning(
+                "%d of %d critiques failed, so their one-pass grades stand: %s",
+                *(len(failed), len(written), failed[0].message),
+            )
+
+    def _check_grade_mass(self, results: Sequence[Score | Failure]) -> None:
+        masses = [
+            r.grade_mass for r in results if isinstance(r, Score) and r.grade_mass is not None
+        ]
+        if masses and not self._warned_of_mass and sum(masses) < LOW_GRADE_MASS * len(masses):
+            self._warned_of_mass = True
+            _log.warning(
+                "%s puts only %.0f%% of its probability on a grade, so its scores say little: "
+                "use a stronger critic, or train one with `winnow train critic`",
+                *(self._config.critic, 100 * sum(masses) / len(masses)),
+            )
+
+
+_NOT_TEXT = Failure("error", "the response is not text")
+
+
+def make_scorer(
+    config: ScoringConfig,
+    precision: Precision,
+    *,
+    memory: float = 0.9,
+    sampler: Sampler | None = None,
+) -> Scorer:
+    settings = asdict(config) | asdict(precision)
+    return Scorer(settings.pop("critic"), memory=memory, sampler=sampler, **settings)
+
+
+def _load(
+    plan: Plan, config: ScoringConfig, precision: Precision, encoder: "Encoder", memory: float
+) -> "OnePass":
+    import torch
+
+    from winnow.model.weights import default_device
+    from winnow.scoring.base import Model
+    from winnow.scoring.fallback import TransformersModel
+    from winnow.scoring.one_pass import OnePass
+    from winnow.scoring.packed import PackedModel
+
+    if plan.fallback:
+        _log.warning("%s runs on transformers, which is slower: %s", config.critic, plan.fallback)
+    if plan.head == "lm" and plan.readout == "steps" and plan.preset.name == "none":
+        _log.info("%s has no reward head: its steps are read from + against -", config.critic)
+    try:
+        model: Model = (TransformersModel if plan.fallback else PackedModel)(
+            plan, precision, default_device()
+        )
+    except torch.OutOfMemoryError:
+        raise WinnowError(f"{config.critic} does not fit in the card's free memory") from None
+    tokens = model.batch_tokens(memory)
+    return OnePass(plan, encoder, model, tokens if plan.fallback else config.batch_tokens or tokens)

@@ -1,0 +1,90 @@
+"""Written critiques: the critic analyses a solution on a sampler, and then grades it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from winnow.config.sampling import Decoding
+from winnow.config.scoring import ScoringConfig
+from winnow.errors import InputError
+from winnow.records import Candidate, Failure, Score
+from winnow.scoring.encoder import Encoder, too_long
+from winnow.scoring.formats import Item
+from winnow.scoring.plan import Plan
+from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
+from winnow.stages import Draw, Request, Sampler
+
+_SUBMITTED_AT_ONCE = 256
+
+
+class Written:
+    def __init__(
+        self, plan: Plan, config: ScoringConfig, encoder: Encoder, sampler: Sampler
+    ) -> None:
+        self._encoder, self._sampler = encoder, sampler
+        self._rubric, self._truncate = plan.rubric, config.truncate
+        self._decoding = Decoding(temperature=0, max_tokens=config.critique_tokens)
+        self._limit = plan.max_len
+        # A response is cut far enough to leave the critique its room, or half of the context.
+        self._cut_to = plan.max_len - min(config.critique_tokens, plan.max_len // 2)
+
+    def score(self, items: Sequence[Item]) -> list[Score | Failure]:
+        results: dict[int, Score | Failure] = {}
+        waiting: dict[str, tuple[int, bool]] = {}  # by request: its place, and whether it was cut
+        submitted = 0
+        try:
+            while submitted < len(items) or waiting:
+                if submitted < len(items) and len(waiting) < 2 * self._sampler.info.slots:
+                    requests = []
+                    for item in items[submitted : submitted + _SUBMITTED_AT_ONCE]:
+                        if isinstance(fitted := self._fitted(item), Failure):
+                            results[submitted] = fitted
+                        else:
+                            requests.append(self._request(f"critique {submitted}", fitted))
+                            waiting[requests[-1].problem_id] = submitted, fitted is not item
+                        submitted += 1
+                    self._sampler.submit(requests)
+                for done in self._sampler.collect(0.2):
+                    place, truncated = waiting.pop(done.problem_id)
+                    results[place] = _graded(done, truncated)
+        except KeyboardInterrupt:
+            self._abandon(list(waiting))
+            raise
+        return [results[place] for place in range(len(items))]
+
+    def _fitted(self, item: Item) -> Item | Failure:
+        try:
+            tokens = len(self._encoder.format.encode([item])[0].ids)
+        except InputError as error:
+            return Failure("refused", str(error))
+        if self._truncate and tokens > self._cut_to:
+            short = self._encoder.shortened(item, self._cut_to)
+            return short or too_long(tokens, self._cut_to, self._truncate)
+        return item if tokens < self._limit else too_long(tokens, self._limit, self._truncate)
+
+    def _request(self, name: str, item: Item) -> Request:
+        prompt = critic_messages(item.problem, item.response, item.problem.reference, self._rubric)
+        return Request(name, prompt, [Draw(0, 0)], self._decoding, prefix=ANALYSIS_CUE)
+
+    def _abandon(self, names: list[str]) -> None:
+        """Leave the sampler empty, so that the next call cannot collect this one's critiques."""
+        self._sampler.cancel([(name, 0) for name in names])
+        while self._sampler.collect(0.2):
+            pass
+
+
+def _graded(done: Candidate | Failure, truncated: bool) -> Score | Failure:
+    if isinstance(done, Failure):
+        return replace(done, problem_id="", index=0)
+    critique = f"{ANALYSIS_CUE} {done.text.strip()}"
+    if done.finish_reason != "stop":  # a grade in it may be a quotation, or a first thought
+        return Failure("cut_off", "the critique did not end: see --critique-tokens", reply=critique)
+    if (grade := read_grade(critique)) is None:
+        return Failure("unreadable", "the critique has no grade from 1 to 10", reply=critique)
+    return Score(grade, critique=critique, tokens=done.prompt_tokens, truncated=truncated)
+
+
+def contenders(scores: dict[int, float], margin: float, most: int) -> list[int]:
+    """The best few within `margin` of the top, if there are two or more to choose between."""
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:most]
+    close = [place for place in ranked if scores[ranked[0]] - scores[place] <= margin]
+    return close if len(close) > 1 else []
