@@ -12,7 +12,7 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model import checkpoint
 from winnow.sampling import vllm_tuning
-from winnow.sampling.custom import CustomSampler, is_custom
+from winnow.sampling.custom import CustomSampler, is_custom, load_class
 from winnow.sampling.text import context_length
 from winnow.stages import Sampler
 
@@ -38,9 +38,13 @@ def choose(
     if not model:
         raise InputError("name the model to sample from, with --model")
     if engine.backend == "openai" or (engine.backend == "auto" and remote.base_url):
+        from winnow.remote.endpoint import Endpoint
+
+        Endpoint(remote)
         why = "as asked" if engine.backend == "openai" else "--base-url names a server"
         return Choice("openai", why, 1, {"name": model})
     if engine.backend == "auto" and is_custom(model):
+        load_class(model)
         return Choice("custom", "--model names a Python class", 1, {"name": model})
     if decoding.reasoning_effort:
         raise InputError(

@@ -1,31 +1,31 @@
-"""Finding a sample that has begun to repeat itself exactly."""
+"""Finding a sample that has begun to repeat itself.
+
+Real loops are seldom exact: a step's number goes up, or a word changes. So a sample loops when
+nearly all of its latest phrases are ones that it keeps using.
+"""
 
 from collections.abc import Sequence
 
-_EVERY = 32  # lengths at which a sample is tested; fixed, so that it ends the same anywhere
-_REPEATS = 4
-_SPAN = 256  # shorter repeats are common in good work: zeros in a matrix, a decimal's digits
-_LONGEST_PERIOD = 1024
+import numpy as np
+
+_EVERY = 64  # lengths at which a sample is tested; fixed, so that it ends the same anywhere
+_PHRASE = 8  # tokens
+_LATEST = 512
+_MEMORY = 2048
+_USES = 3  # twice is no loop: a final answer often copies from the thinking before it
+_STALE_SHARE = 0.7
 
 
 def first_loop(ids: Sequence[int], seen: int = 0) -> int | None:
-    """The first tested length above `seen` at which the sample ends in a loop."""
-    lengths = range(max(_SPAN, (seen // _EVERY + 1) * _EVERY), len(ids) + 1, _EVERY)
-    if not lengths:
-        return None
-    start = max(0, lengths[0] - _REPEATS * _LONGEST_PERIOD)
-    tokens = "".join(map(chr, ids[start:]))  # a character a token, to search at the speed of C
-    return next((n for n in lengths if _ends_in_loop(tokens, n - start)), None)
+    """The first tested length above `seen` at which the sample is in a loop."""
+    lengths = range(max(_LATEST, (seen // _EVERY + 1) * _EVERY), len(ids) + 1, _EVERY)
+    return next((n for n in lengths if _stale(ids[max(0, n - _MEMORY) : n]) >= _STALE_SHARE), None)
 
 
-def _ends_in_loop(tokens: str, end: int) -> bool:
-    probe = tokens[end - _SPAN // 2 : end]
-    last = end - len(probe)
-    earliest = max(0, last - min(_LONGEST_PERIOD, end // _REPEATS))
-    at = last
-    while (at := tokens.rfind(probe, earliest, at + len(probe) - 1)) >= 0:
-        period = last - at
-        start = end - max(_SPAN, _REPEATS * period)
-        if tokens[start : end - period] == tokens[start + period : end]:
-            return True
-    return False
+def _stale(ids: Sequence[int]) -> float:
+    tokens = np.array(ids, dtype=np.uint64)
+    phrases = np.zeros(len(tokens) - _PHRASE + 1, dtype=np.uint64)  # a hash of each
+    for offset in range(_PHRASE):
+        phrases = phrases * np.uint64(1_000_003) + tokens[offset : offset + len(phrases)]
+    _, which, uses = np.unique(phrases, return_inverse=True, return_counts=True)
+    return float((uses[which[-_LATEST:]] >= _USES).mean())

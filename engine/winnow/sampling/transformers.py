@@ -40,7 +40,8 @@ class TransformersSampler:
         self._model = _load(folder, precision)
         self._device = self._model.device
         self._arguments = set(inspect.signature(self._model.forward).parameters)
-        if "past_key_values" not in self._arguments:
+        self._cache_name = "cache" if "cache" in self._arguments else "past_key_values"  # renamed
+        if self._cache_name not in self._arguments:
             raise InputError(f"{engine.model} keeps no attention cache: it needs --backend vllm")
         slots = engine.max_num_seqs or (32 if self._device.type == "cpu" else 128)
         dtype = str(self._model.dtype).removeprefix("torch.")
@@ -149,15 +150,14 @@ class TransformersSampler:
         self, ids: torch.Tensor, mask: torch.Tensor, cache: Any
     ) -> tuple[torch.Tensor, Any]:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": 1}
+        optional = {"position_ids": positions, "logits_to_keep": 1, self._cache_name: cache}
         output = self._model(
             input_ids=ids,
             attention_mask=mask,
-            past_key_values=cache,
             use_cache=True,
             **{name: value for name, value in optional.items() if name in self._arguments},
         )
-        return output.logits[:, -1].float(), output.past_key_values
+        return output.logits[:, -1].float(), output[self._cache_name]
 
     def _tensor(self, values: Sequence[Any]) -> torch.Tensor:
         return torch.tensor(values, device=self._device)
