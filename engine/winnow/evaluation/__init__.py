@@ -1,0 +1,1 @@
+"""Benchmarks: a job with one sample a problem, and a report beside the published figures."""
