@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
+import aiohttp
 import httpx2
 import openai
 
@@ -12,6 +13,11 @@ from winnow.config.remote import RemoteConfig, check_url
 from winnow.errors import InputError, WinnowError
 from winnow.remote.faults import Fault, read_fault
 
+_NOT_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 _AZURE_PATH = re.compile(r"(?P<root>.*?)(/openai(/deployments/(?P<deployment>[^/]+))?)?")
 
 
@@ -60,12 +66,12 @@ class Endpoint:
 
     def fault(self, error: Exception) -> Fault:
         """What an exception of the client means. Its message never holds the key."""
-        cause = error.__cause__ or error
+        cause = _transport_error(error)
         if isinstance(error, openai.APIStatusError):
             fault = read_fault(error.status_code, error.body, error.response.headers)
-        elif isinstance(cause, httpx2.ConnectError | httpx2.ProxyError):
+        elif isinstance(cause, _NOT_CONNECTED):
             fault = Fault("retry", f"cannot connect: {cause}", unreachable=True)
-        elif isinstance(cause, TimeoutError | httpx2.ReadTimeout):
+        elif isinstance(cause, TimeoutError):
             fault = Fault("retry", f"no reply in {self._timeout:g} s", sign="load", billable=True)
         else:
             fault = Fault("retry", f"the connection was lost: {cause}", billable=True)
@@ -78,6 +84,13 @@ class Endpoint:
 
     def error(self, message: str) -> WinnowError:
         return WinnowError(f"{self.url}: {message}")
+
+
+def _transport_error(error: BaseException) -> BaseException:
+    """The client's own classes do not tell a failed connection from a lost one."""
+    while isinstance(error, openai.APIError | httpx2.HTTPError) and error.__cause__:
+        error = error.__cause__
+    return error
 
 
 def _key(config: RemoteConfig, *, azure: bool) -> str:

@@ -100,7 +100,7 @@ class Pool:
         sent_at = time.monotonic()
         result = await self._post(call)
         if isinstance(result, Reply):
-            self._throttle.answered(call, result)
+            self._throttle.answered(call, result, time.monotonic() - sent_at)
             if result.input_tokens is not None and result.output_tokens is not None:
                 self.ledger.settle(hold, result.input_tokens, result.output_tokens)
         else:

@@ -33,8 +33,9 @@ class Throttle:
         self._doubling = True  # until the first sign of overload
         self._heard = False
         self._sent = 0
-        self._due = {"requests": -math.inf, "tokens": -math.inf, "opening": -math.inf}
+        self._due = dict.fromkeys(["requests", "tokens", "opening", "window"], -math.inf)
         self._paused_until = self._slowed_at = -math.inf
+        self._latency = 0.0
         # Recent sums, from the usage in replies.
         self._guessed = self._counted = self._written = self._replies = 0.0
 
@@ -59,6 +60,8 @@ class Throttle:
             # Nothing is known of the server. The rate grows smoothly, twelvefold a second, so
             # that slow replies do not hold up the start and a low quota costs one refusal.
             self._book("opening", _OPENING_GAP / self._sent, now)
+        if not self._doubling:  # a full window is spread over the time that a call takes
+            self._book("window", self._latency / self._window, now)
 
     def finish(self) -> None:
         self.in_flight -= 1
@@ -70,12 +73,13 @@ class Throttle:
         if self._paced:
             self._due["opening"] = -math.inf
 
-    def answered(self, call: Call, reply: Reply) -> None:
+    def answered(self, call: Call, reply: Reply, seconds: float) -> None:
+        self._latency += (seconds - self._latency) * (0.02 if self._heard else 1)
         if not self._heard:
             self._heard, self._due["opening"] = True, -math.inf
             if not self._paced and self._doubling:
                 self._window = max(_FIRST_WINDOW, self.in_flight)
-        self._share = min(_FULL_SHARE, self._share + 0.0003)
+        self._share = min(_FULL_SHARE, self._share + 0.00015)
         if self._window < 2 * self.in_flight + _FIRST_WINDOW:  # only a window in use grows
             self._window += 1 if self._doubling else max(0.5 / self._window, 0.02)
         if reply.input_tokens is not None and reply.output_tokens is not None:
@@ -89,9 +93,9 @@ class Throttle:
             return
         self._slowed_at = now
         if sign == "quota" and self._paced and self._share > _LEAST_SHARE:
-            self._share *= 0.96
+            self._share *= 0.975
         else:
-            self._window = max(1.0, 0.75 * min(self._window, self.in_flight))
+            self._window = max(1.0, 0.8 * min(self._window, self.in_flight))
             self._doubling = False
 
     def pause(self, until: float) -> None:
