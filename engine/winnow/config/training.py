@@ -1,0 +1,120 @@
+"""Settings for training, and for the self-critique loop."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from winnow.config.base import Settings, setting
+from winnow.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settings):
+    """All that decides the trained weights, beside the model and the data."""
+
+    learning_rate: float | None = setting(
+        None, "[default: 1e-5, for DPO 1e-6; ten times that with LoRA]", above=0, aliases=("--lr",)
+    )
+    epochs: float = setting(1.0, "Passes over the data.", above=0)
+    max_steps: int | None = setting(None, "Train for so many steps instead of --epochs.", least=1)
+    batch_size: int = setting(64, "Examples in a step, over all cards.", least=1)
+    lr_schedule: Literal["cosine", "linear", "constant"] = setting(
+        "cosine", "The learning rate's course after the warm-up."
+    )
+    warmup: float = setting(0.03, "Share of the steps that warm up.", least=0, most=0.99)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
+    lora_rank: int | None = setting(
+        None, "Train a LoRA adapter of this rank, then merge it. [default: all weights]", least=1
+    )
+    max_length: int = setting(4096, "Leave out examples of more tokens than this.", least=2)
+    chat_template_kwargs: dict[str, Any] = setting(
+        {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
+    )
+    seed: int = setting(0, "Seeds the order of the examples and the adapter.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchConfig(Settings):
+    """Where and how training runs. These may change when it resumes."""
+
+    micro_batch_size: int | None = setting(
+        None, "Most examples on a card at once. [default: 4]", least=1
+    )
+    num_processes: int | None = setting(None, "Training processes. [default: one a card]", least=1)
+    accelerate_config: str | None = setting(None, "An accelerate YAML file, for FSDP or DeepSpeed.")
+    save_steps: int = setting(
+        100, "Steps between the checkpoints that training resumes from.", least=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SftConfig(Settings):
+    answer_only: float = setting(
+        0.5,
+        "Share of problems trained on the answer alone. Chats stay as they are.",
+        least=0,
+        most=1,
+    )
+    raw_prompt: bool = setting(False, "Put problems as plain text, with no chat template.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DpoConfig(Settings):
+    beta: float = setting(0.5, "How tightly DPO holds to the starting model.", above=0)
+    sft_weight: float = setting(
+        1.0, "Weight of the cross-entropy on the chosen solution; 0 is plain DPO.", least=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticConfig(Settings):
+    """Each labelled solution is trained on once in every combination of these."""
+
+    critic_forms: Literal["both", "one-pass", "written"] = setting(
+        "both", "The replies that the critic learns."
+    )
+    critic_references: Literal["both", "shown", "hidden"] = setting(
+        "both", "Whether the critic learns to grade with the reference, or without."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticDataConfig(Settings):
+    labels: str | None = setting(
+        None,
+        "critic: grades, verdicts, or a file of your own. [default: a judge's grades, else verdicts]",
+    )
+    test_share: float = setting(0.1, "critic: share of the problems held out.", least=0, most=0.9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImproveConfig(Settings):
+    rounds: int = setting(1, "Times through the loop. May be raised later.", least=1)
+    n: int = setting(8, "Samples a problem.", least=2, most=2**20)
+    select: Literal["critic", "checker", "random"] = setting(
+        "critic", "What chooses the solutions to train on; random is the control."
+    )
+    critic_problems: str | None = setting(
+        None, "Problems with references to train the critic on. [default: PROBLEMS]"
+    )
+    keep: int = setting(4, "Most solutions a problem for RFT.", least=1)
+    min_score: float | None = setting(
+        None, "The least score of a kept solution. [default: 7 for a critic, else none]"
+    )
+    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    max_kept: int | None = setting(None, "Most solutions for RFT, taken at random.", least=1)
+    max_pairs: int | None = setting(None, "Most pairs for DPO, widest gap first.", least=1)
+    critic_lr: float | None = setting(None, "The critic's learning rate.", above=0)
+    rft_lr: float | None = setting(None, "RFT's learning rate.", above=0)
+    dpo_lr: float | None = setting(None, "DPO's learning rate.", above=0)
+    critic_epochs: float = setting(1.0, "Passes over the critic's data.", above=0)
+    rft_epochs: float = setting(1.0, "Passes over the kept solutions.", above=0)
+    dpo_epochs: float = setting(1.0, "Passes over the pairs.", above=0)
+    test_n: int = setting(1, "Samples a held-out problem.", least=1, most=2**20)
+    test_temperature: float = setting(0.0, "Temperature on the held-out problems.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.select != "critic" and (
+            self.critic_problems or self.min_gap or self.min_score is not None
+        ):
+            raise InputError("--critic-problems, --min-score and --min-gap need --select critic")

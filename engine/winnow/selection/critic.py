@@ -1,0 +1,225 @@
+"""A critic's training data: graded solutions, split by problem.
+
+The training split has as many right solutions as wrong ones. The test split has every labelled
+candidate of its problems, repeats too, so that a vote on it is the run's own.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from winnow.config.training import CriticDataConfig
+from winnow.data import Row, read_rows
+from winnow.data.cells import as_text, is_blank
+from winnow.errors import InputError
+from winnow.records import Problem, digest
+from winnow.scoring.rubric import with_history
+from winnow.selection.outcomes import counted
+from winnow.selection.prompts import reply_prefix
+from winnow.store import Run
+
+log = logging.getLogger(__name__)
+
+LEAST_RIGHT_GRADE = 6  # the rubric's grades from here up mean a right result
+# A verdict says nothing of the method, so it gets the milder grade of the rubric's outer bands.
+_RIGHT_GRADE, _WRONG_GRADE = 9, 2
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    grade: int
+    critique: str | None = None
+
+    @property
+    def correct(self) -> bool:
+        return self.grade >= LEAST_RIGHT_GRADE
+
+
+@dataclass(frozen=True, slots=True)
+class _Graded:
+    problem: int  # its position in the run
+    index: int
+    row: int
+    check_row: int | None
+    score_row: int | None  # where a judge's or critic's words lie, if they are the critique
+    solution_hash: str
+    label: Label
+
+
+def chance(*parts: object) -> float:
+    """A number in [0, 1) that depends on `parts` alone."""
+    return (int(digest(*map(str, parts)), 16) >> 11) / 2**53
+
+
+def read_label(row: Row) -> Label:
+    """From a `grade` of 1 to 10, else from `correct`; with the `critique`, if there is one."""
+    critique = row.values.get("critique")
+    critique = None if is_blank(critique) else as_text(critique)
+    grade, correct = (
+        None if is_blank(value := row.values.get(name)) else str(as_text(value)).strip().lower()
+        for name in ("grade", "correct")
+    )
+    if correct is not None and correct not in _TRUTHS:
+        raise row.error(f"correct must be true or false, not {row.values['correct']!r}")
+    if grade is None:
+        if correct is None:
+            raise row.error("a label needs a grade from 1 to 10, or correct as true or false")
+        return Label(_RIGHT_GRADE if _TRUTHS[correct] else _WRONG_GRADE, critique)
+    if grade.removesuffix(".0") not in map(str, range(1, 11)):
+        raise row.error(f"grade must be a whole number from 1 to 10, not {row.values['grade']!r}")
+    label = Label(int(float(grade)), critique)
+    if correct is not None and _TRUTHS[correct] != label.correct:
+        raise row.error(
+            f"grade {label.grade} contradicts correct: {correct}. "
+            f"Grades from {LEAST_RIGHT_GRADE} up mean a right result"
+        )
+    return label
+
+
+def critic_rows(
+    run: Run, config: CriticDataConfig, scorer: str | None = None
+) -> Iterator[dict[str, Any]]:
+    """The export's rows, in problem order. `scorer` names the judge or critic whose grades count."""
+    grader = _grader(run, config.labels, scorer)
+    ids = run.index.problem_ids.to_pylist()
+    held_out = {p for p, name in enumerate(ids) if chance("test", name) < config.test_share}
+    graded = list(_graded(run, config.labels, grader))
+    train = _balanced([one for one in graded if one.problem not in held_out])
+    if not train:
+        right = sum(one.label.correct for one in graded)
+        raise InputError(
+            f"{run.path}: a critic needs right and wrong solutions among its training problems, "
+            f"and the run has {right} labelled right and {len(graded) - right} wrong in all"
+        )
+    test = [one for one in graded if one.problem in held_out]
+    log.info("critic data: %d to train on, half of them right; %d held out", len(train), len(test))
+    chosen = sorted(train + test, key=lambda one: (one.problem, one.index))
+    problems = run.problems(sorted({one.problem for one in chosen}))
+    groups = groupby(chosen, lambda one: one.problem)
+    for problem, (position, group) in zip(problems, groups, strict=True):
+        split = "test" if position in held_out else "train"
+        yield from (_row(run, problem, one, grader) | {"split": split} for one in group)
+
+
+def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
+    """The judge or critic whose grades are the labels, if any."""
+    if labels not in (None, "grades"):
+        if scorer:
+            raise InputError(f"--scorer has no part in --labels {labels}")
+        return None
+    judges = run.manifest.judges
+    grading = [name for name, about in judges.items() if about.get("rubric") != "equivalence"]
+    if scorer is None and (grading or labels is None):
+        return grading[-1] if grading else None
+    name = run.scorer(scorer)
+    if name is None:
+        raise InputError(f"{run.path} has no grades: run `winnow judge`, or use --labels verdicts")
+    if name not in judges and run.manifest.scorers[name].get("readout") != "critic":
+        raise InputError(f"{name} gives no grades from 1 to 10: use --labels verdicts")
+    return name
+
+
+def _graded(run: Run, labels: str | None, grader: str | None) -> Iterator[_Graded]:
+    own = None if labels in (None, "grades", "verdicts") else _read_labels(run, str(labels))
+    log.info("critic data: labels from %s", grader or labels or "verdicts")
+    left_out: Counter[str] = Counter()
+    for batch in counted(run, grader).to_batches(8192):
+        for facts in batch.to_pylist():
+            if own is None:
+                label = _label_from_run(facts, grader)
+            elif (given := own.get(facts["row"])) is not None:
+                label = given
+            else:
+                continue
+            if isinstance(label, str):
+                left_out[label] += 1
+                continue
+            place = facts["problem"], facts["index"], facts["row"], facts["check_row"]
+            score_row = facts["score_row"] if grader else None
+            yield _Graded(*place, score_row, facts["solution_hash"], label)
+    for why, count in left_out.items():
+        log.info("critic data: left out %d %s", count, why)
+
+
+def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
+    """A candidate's label, or why it has none."""
+    right = {"correct": True, "incorrect": False, "no_answer": False}.get(facts["verdict"])
+    if facts["finish_reason"] != "stop":
+        return "cut off"
+    if grader is None:
+        if right is None:
+            return "with no verdict"
+        return Label(_RIGHT_GRADE if right else _WRONG_GRADE)
+    if facts["score"] is None:
+        return "with no grade"
+    if not 1 <= round(facts["score"], 3) <= 10:
+        raise InputError(f"{grader} gave {facts['score']:g}, which is no grade from 1 to 10")
+    label = Label(int(facts["score"] + 0.5))
+    return label if right in (None, label.correct) else "whose grade contradicts their verdict"
+
+
+def _read_labels(run: Run, source: str) -> dict[int, Label]:
+    """The user's labels, by the candidate's row."""
+    columns = run.outcomes().select(["problem_id", "index", "row", "text_hash"]).to_pydict()
+    known = {(p, str(i)): (row, text) for p, i, row, text in zip(*columns.values(), strict=True)}
+    labels: dict[int, Label] = {}
+    for row in read_rows(source):
+        name, index = (as_text(row.values.get(column)) for column in ("problem_id", "index"))
+        if name is None or index is None:
+            raise row.error("a label needs the problem_id and index of its candidate")
+        if (name, index) not in known:
+            raise row.error(f"{run.path} has no candidate {index} of problem {name!r}")
+        place, text_hash = known[name, index]
+        if not is_blank(named := row.values.get("text_hash")) and named != text_hash:
+            raise row.error("this label was made for another text than the run holds")
+        if labels.setdefault(place, label := read_label(row)) != label:
+            raise row.error(f"candidate {index} of problem {name!r} has another label already")
+    return labels
+
+
+def _balanced(graded: list[_Graded]) -> list[_Graded]:
+    """Distinct solutions, half of them right.
+
+    They are matched within each problem first, so that its difficulty does not give the grade away.
+    """
+
+    def shuffled(some: list[_Graded]) -> list[_Graded]:
+        return sorted(some, key=lambda one: chance(one.problem, one.index))
+
+    chosen: list[_Graded] = []
+    spare_right: list[_Graded] = []
+    spare_wrong: list[_Graded] = []
+    for _, group in groupby(graded, lambda one: one.problem):
+        distinct = {one.solution_hash: one for one in shuffled(list(group))}.values()
+        right = [one for one in distinct if one.label.correct]
+        wrong = [one for one in distinct if not one.label.correct]
+        pairs = min(len(right), len(wrong))
+        chosen += right[:pairs] + wrong[:pairs]
+        spare_right += right[pairs:]
+        spare_wrong += wrong[pairs:]
+    pairs = min(len(spare_right), len(spare_wrong))
+    return chosen + shuffled(spare_right)[:pairs] + shuffled(spare_wrong)[:pairs]
+
+
+def _row(run: Run, problem: Problem, one: _Graded, grader: str | None) -> dict[str, Any]:
+    def stored(table: str, row: int | None, column: str) -> Any:
+        return None if row is None else run.view(table).take([row], [column])[column][0].as_py()
+
+    table, column = (
+        ("judgments", "reply") if grader in run.manifest.judges else ("scores", "critique")
+    )
+    return {
+        "problem_id": problem.id,
+        "index": one.index,
+        "problem": with_history(problem),
+        "reference": problem.reference,
+        "response": reply_prefix(problem) + stored("candidates", one.row, "text"),
+        "extracted": stored("checks", one.check_row, "answer"),
+        "grade": one.label.grade,
+        "correct": one.label.correct,
+        "critique": one.label.critique or stored(table, one.score_row, column),
+    }

@@ -1,0 +1,106 @@
+"""What a round of the loop trains on, chosen by the critic, by the checker or at random."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from winnow.config.job import PromptConfig
+from winnow.config.training import ImproveConfig
+from winnow.data import write_rows
+from winnow.selection.critic import chance
+from winnow.selection.keeping import Bar, Outcome, default_threshold
+from winnow.selection.outcomes import by_problem
+from winnow.selection.prompts import prompt_for, reply_prefix
+from winnow.store import Run
+
+
+@dataclass(frozen=True)
+class Chosen:
+    count: int
+    # The shares that the checker finds correct, whoever chose. None without references.
+    correct: float | None
+    rejected_correct: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Pick:
+    problem: int
+    outcomes: tuple[Outcome, ...]  # one solution, or the chosen and the rejected
+    order: tuple[float, ...]  # under a cap, the lowest stay
+
+
+class Chooser:
+    """Applies an export's rules to as much of each outcome as the selector may see."""
+
+    def __init__(self, run: Run, config: ImproveConfig, *, hide_reference: bool) -> None:
+        self._run, self._config, self._hidden = run, config, hide_reference
+        self._prompt = PromptConfig.pick(run.manifest.sampling or {})
+        self._bar = Bar()
+        if config.select == "critic":
+            usual = default_threshold(run.manifest, run.scorer())
+            self._bar = Bar(usual if config.min_score is None else config.min_score, config.min_gap)
+
+    def write_solutions(self, out: Path) -> Chosen:
+        picks = [
+            _Pick(problem, (known[seen.index],), (self._lot("cap", problem, seen.index),))
+            for problem, known, visible in self._problems()
+            for seen in self._bar.best(visible)[: self._config.keep]
+        ]
+        return self._write(out, picks, self._config.max_kept, ("completion",))
+
+    def write_pairs(self, out: Path) -> Chosen:
+        """A problem's best solution with its worst."""
+        picks = []
+        for problem, known, visible in self._problems():
+            best, worst = self._bar.best(visible), self._bar.worst(visible)
+            if best and worst and self._bar.apart(best[0], worst[0]):
+                scores = best[0].score, worst[0].score
+                gap = 0.0 if scores[0] is None or scores[1] is None else scores[0] - scores[1]
+                pair = known[best[0].index], known[worst[0].index]
+                picks.append(_Pick(problem, pair, (-gap, self._lot("cap", problem))))
+        return self._write(out, picks, self._config.max_pairs, ("chosen", "rejected"))
+
+    def _problems(self) -> Iterator[tuple[int, dict[int, Outcome], list[Outcome]]]:
+        for problem, outcomes in by_problem(self._run, self._run.outcomes()):
+            yield (
+                problem,
+                {o.index: o for o in outcomes},
+                [self._seen(problem, o) for o in outcomes],
+            )
+
+    def _seen(self, problem: int, outcome: Outcome) -> Outcome:
+        if self._config.select == "checker":
+            return replace(outcome, score=None)
+        if self._config.select == "random":
+            return replace(outcome, verdict=None, score=self._lot(problem, outcome.index))
+        return replace(outcome, verdict=None) if self._hidden else outcome
+
+    def _lot(self, *parts: object) -> float:
+        return chance(self._prompt.seed, *parts)
+
+    def _write(
+        self, out: Path, picks: list[_Pick], most: int | None, names: tuple[str, ...]
+    ) -> Chosen:
+        picks = sorted(sorted(picks, key=lambda p: p.order)[:most], key=lambda p: p.problem)
+        write_rows(out, self._rows(picks, names))
+        checked = [pick.outcomes for pick in picks if pick.outcomes[0].verdict is not None]
+        shares = [
+            fmean(o.verdict == "correct" for o in side) for side in zip(*checked, strict=True)
+        ]
+        return Chosen(len(picks), *shares) if shares else Chosen(len(picks), None)
+
+    def _rows(self, picks: list[_Pick], names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+        """In TRL's formats, as `winnow export` writes them."""
+        problems = self._run.problems([pick.problem for pick in picks])
+        for pick, problem in zip(picks, problems, strict=True):
+            prompt = prompt_for(problem, self._prompt)
+            row: dict[str, Any] = {"problem_id": problem.id, "prompt": prompt}
+            candidates = self._run.candidates([outcome.row for outcome in pick.outcomes])
+            for name, candidate in zip(names, candidates, strict=True):
+                row[name] = reply_prefix(problem) + candidate.full_text
+            if not isinstance(prompt, str):
+                row["prompt"] = [{"role": turn.role, "content": turn.content} for turn in prompt]
+                row |= {name: [{"role": "assistant", "content": row[name]}] for name in names}
+            yield row

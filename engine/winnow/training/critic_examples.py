@@ -1,0 +1,77 @@
+"""Graded solutions as a critic's examples, with the very prompt that the scorer will send."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from winnow.config.training import CriticConfig
+from winnow.data import Row, read_rows
+from winnow.data.cells import as_text
+from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, one_pass_reply, written_reply
+from winnow.selection.critic import Label, read_label
+from winnow.training.tokens import Example
+
+_CITES_REFERENCE = re.compile(r"reference|参考答案|标准答案", re.IGNORECASE)
+_GRADE = re.compile(
+    r"[*#]*((final |overall )?(grade|score|rating)|评分|得分)?[:：* ]*\[\[[^\]\n]*\]\][.。*]*", re.I
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Graded:
+    """A row of `winnow export --format critic`, or of the user's own making."""
+
+    problem: str
+    reference: str | None
+    response: str
+    extracted: str | None  # the response's final answer
+    label: Label
+    held_out: bool
+
+    @classmethod
+    def of(cls, row: Row) -> "Graded":
+        names = "problem", "reference", "response", "extracted", "split"
+        problem, reference, response, extracted, split = (as_text(row.values.get(n)) for n in names)
+        if not problem or response is None:
+            raise row.error("a critic's row needs a problem and a response, as text")
+        if split not in (None, "", "train", "test"):
+            raise row.error(f"split must be train or test, not {split!r}")
+        return cls(
+            problem, reference or None, response, extracted, read_label(row), split == "test"
+        )
+
+
+def critic_examples(
+    sources: Sequence[str], config: CriticConfig, rubric: str | None
+) -> Iterator[Example]:
+    for row in (row for source in sources for row in read_rows(source)):
+        graded = Graded.of(row)
+        if graded.held_out:
+            continue
+        views = {"both": (graded.reference, None), "shown": (graded.reference,), "hidden": (None,)}
+        for reference in dict.fromkeys(views[config.critic_references]):
+            prompt = critic_messages(graded.problem, graded.response, reference, rubric)
+            if config.critic_forms != "written":
+                yield Example(prompt, (one_pass_reply(graded.label.grade),), row.where)
+            if config.critic_forms != "one-pass":
+                analysis = _analysis(graded, shown=reference is not None)
+                yield Example(prompt, (written_reply(analysis, graded.label.grade),), row.where)
+
+
+def _analysis(graded: Graded, *, shown: bool) -> str:
+    """The label's own words, unless they would teach citing a reference that is not there."""
+    words = _GRADE.sub("", graded.label.critique or "").strip().removeprefix(ANALYSIS_CUE)
+    if words.strip() and (shown or not _CITES_REFERENCE.search(words)):
+        return words
+    say = _sentences()
+    results = ("answer", graded.extracted), ("shown" if shown else "hidden", graded.reference)
+    found = [say[name].replace("{}", result) for name, result in results if result]
+    return " ".join([*found, say["right" if graded.label.correct else "wrong"]])
+
+
+@cache
+def _sentences() -> dict[str, str]:
+    return tomllib.loads(files("winnow.training").joinpath("analyses.toml").read_text("utf-8"))

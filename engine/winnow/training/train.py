@@ -1,0 +1,148 @@
+"""Training a critic, by SFT or by DPO: read, tokenise, fit, and write the model. Resumes."""
+
+import gc
+import json
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from winnow.config.data import DataConfig
+from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
+from winnow.data import source_identity
+from winnow.errors import InputError
+from winnow.model import checkpoint
+from winnow.scoring.rubric import check_rubric
+from winnow.training import launch
+from winnow.training.critic_examples import critic_examples
+from winnow.training.examples import dpo_examples, sft_examples
+from winnow.training.folder import claimed
+from winnow.training.plan import EXAMPLES, LOSSES, TRAINED, Plan, last_checkpoint
+from winnow.training.tokens import Encoder, Example
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is trained, how, and where it goes."""
+
+    model: str
+    out: Path
+    config: TrainConfig = field(default_factory=TrainConfig)
+    launch: LaunchConfig = field(default_factory=LaunchConfig)
+    in_process: bool = True  # where one device is enough
+
+
+@dataclass(frozen=True)
+class Trained:
+    examples: int
+    too_long: int  # examples left out
+    steps: int
+    losses: list[list[float]]  # a step, and the mean loss since the entry before
+
+
+def train_sft(
+    training: Training,
+    sources: Sequence[tuple[str, float]],
+    config: SftConfig,
+    data: DataConfig | None = None,
+) -> Trained:
+    """Each source comes with its weight: how often each of its rows occurs in an epoch."""
+    data = data or DataConfig()
+    examples = sft_examples(sources, config, data, training.config.seed)
+    settings = {"kind": "sft", "weights": [weight for _, weight in sources]}
+    settings_of_rows = config.stored() | data.stored()
+    return _train(training, [name for name, _ in sources], examples, settings | settings_of_rows)
+
+
+def train_dpo(training: Training, sources: Sequence[str], config: DpoConfig) -> Trained:
+    settings = {"kind": "dpo", **config.stored()}
+    return _train(training, sources, dpo_examples(sources), settings, config)
+
+
+def train_critic(
+    training: Training, sources: Sequence[str], config: CriticConfig, rubric: str | None = None
+) -> Trained:
+    if rubric is not None:
+        check_rubric(rubric)
+    as_scored = replace(training.config, chat_template_kwargs={"enable_thinking": False})
+    settings = {"kind": "critic", "rubric": rubric, **config.stored()}
+    examples = critic_examples(sources, config, rubric)
+    return _train(replace(training, config=as_scored), sources, examples, settings)
+
+
+def _train(
+    training: Training,
+    sources: Sequence[str],
+    examples: Iterable[Example],
+    settings: dict[str, Any],
+    dpo: DpoConfig | None = None,
+) -> Trained:
+    launch.check_setup()
+    config, out = training.config, training.out.expanduser().absolute()
+    data = [(identity := source_identity(s))["fingerprint"] or identity["name"] for s in sources]
+    base, work = checkpoint.locate(training.model), out / ".work"
+    _check_trainable(base)
+    settings = {**settings, "model": checkpoint.identity(training.model), "data": data}
+    processes = launch.count_processes(training.launch)
+    batch = launch.split_batch(config.batch_size, processes, training.launch)
+    plan = Plan(str(base), str(work), config, dpo, *batch, training.launch.save_steps)
+
+    with claimed(out / "training.json") as record:
+        started = "losses" in record.results or last_checkpoint(work) is not None
+        record.begin(settings | config.stored(), started=started)
+        if "losses" in record.results:
+            log.info("%s is trained already", training.out)
+            return Trained(**record.results)
+        if not started:
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
+            record.results = _tokenise(examples, plan)
+            record.save()
+        if not (work / LOSSES).exists():
+            launch.launch(plan, training.launch, in_process=training.in_process)
+            _free_memory()
+
+        from winnow.training.finish import write_model
+
+        write_model(base, work / TRAINED, out)
+        losses = json.loads((work / LOSSES).read_text())
+        trained = Trained(**record.results, steps=losses[-1][0], losses=losses)
+        record.results = asdict(trained)
+        record.save()
+        shutil.rmtree(work)
+    return trained
+
+
+def _check_trainable(base: Path) -> None:
+    config = checkpoint.read_config(base)
+    if "quantization_config" in config:
+        raise InputError(f"{base} is quantised: train the model's 16-bit checkpoint")
+    classes = config.get("architectures") or ["CausalLM"]
+    if not any(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in classes):
+        raise InputError(f"{base} is a {classes[0]}, not a language model that writes text")
+
+
+def _tokenise(examples: Iterable[Example], plan: Plan) -> dict[str, Any]:
+    encoder = Encoder(Path(plan.model), plan.train)
+    count = encoder.write(examples, Path(plan.work) / EXAMPLES, replies=2 if plan.dpo else 1)
+    long = f"longer than {encoder.limit} tokens (--max-length, or the model's context)"
+    if not count:
+        raise InputError(
+            f"every example is {long}" if encoder.too_long else "no example to train on"
+        )
+    if encoder.too_long:
+        first = encoder.too_long[0]
+        log.warning("left out %d examples %s, first at %s", len(encoder.too_long), long, first)
+    log.info("training on %d examples", count)
+    return {"examples": count, "too_long": len(encoder.too_long)}
+
+
+def _free_memory() -> None:
+    import torch
+
+    gc.collect()  # a trainer is full of cycles
+    torch.cuda.empty_cache()
