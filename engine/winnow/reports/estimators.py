@@ -52,6 +52,16 @@ def best_of_k(drawn: Ints, correct: Bools, scores: Floats, ks: Sequence[int]) ->
     return np.stack(columns, axis=1)
 
 
+def best_of_all(drawn: Ints, correct: Bools, scores: Floats) -> Floats:
+    """Whether each problem's top score is a correct candidate's, however many it has."""
+    problem = np.repeat(np.arange(len(drawn)), drawn)
+    scores, top = np.where(np.isnan(scores), -np.inf, scores), np.full(len(drawn), -np.inf)
+    np.maximum.at(top, problem, scores)
+    tied = scores == top[problem]
+    hits, ties = (np.bincount(problem, some, len(drawn)) for some in (tied & correct, tied))
+    return np.where(drawn > 0, hits / np.maximum(ties, 1), np.nan)
+
+
 def vote_at_k(
     drawn: Ints, correct: Bools, answers: Ints, weights: Sequence[Floats], ks: Sequence[int]
 ) -> list[Floats]:

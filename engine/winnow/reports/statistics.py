@@ -34,7 +34,7 @@ class Bin:
 @dataclass(frozen=True, slots=True)
 class Calibration:
     bins: tuple[Bin, ...]
-    # The next two are None unless the scores lie in [0, 1], and so can be read as probabilities.
+    # The next two are None unless the scores can be read as probabilities.
     error: float | None  # expected calibration error
     brier: float | None
 
@@ -113,24 +113,30 @@ def auroc(scores: ArrayLike, correct: ArrayLike) -> float | None:
     return float(_ranks(scores)[positive].sum() - right * (right + 1) / 2) / (right * wrong)
 
 
-def calibration(scores: ArrayLike, correct: ArrayLike, bins: int = 10) -> Calibration:
-    """Accuracy by score: in bins of equal width for probabilities, else of about equal count."""
+def calibration(
+    scores: ArrayLike, correct: ArrayLike, bins: int = 10, scale: tuple[float, float] = (0, 1)
+) -> Calibration:
+    """Accuracy by score. The two ends of `scale` stand for the probabilities 0 and 1.
+
+    Bins are of equal width on the scale, or of about equal count if any score lies outside it.
+    """
     values, truth = np.asarray(scores, dtype=float), np.asarray(correct, dtype=float)
     if not len(values):
         return Calibration((), None, None)
-    probabilities = values.min() >= 0 and values.max() <= 1
+    chances = (values - scale[0]) / (scale[1] - scale[0])
+    on_scale = chances.min() > -1e-6 and chances.max() < 1 + 1e-6
     edges = np.arange(1, bins) / bins
-    member = np.searchsorted(edges if probabilities else np.quantile(values, edges), values)
-    counts, score_sums, hits = (np.bincount(member, weights) for weights in (None, values, truth))
+    member = np.searchsorted(edges if on_scale else np.quantile(chances, edges), chances)
+    counts, totals, hits = (np.bincount(member, weights) for weights in (None, values, truth))
     found = tuple(
         Bin(float(total / count), float(right / count), int(count))
-        for count, total, right in zip(counts, score_sums, hits, strict=True)
+        for count, total, right in zip(counts, totals, hits, strict=True)
         if count
     )
-    if not probabilities:
+    if not on_scale:
         return Calibration(found, None, None)
-    error = float(np.abs(score_sums - hits).sum() / len(values))
-    return Calibration(found, error, float(np.mean((values - truth) ** 2)))
+    error = float(np.abs(np.bincount(member, chances) - hits).sum() / len(values))
+    return Calibration(found, error, float(np.mean((chances - truth) ** 2)))
 
 
 def pearson(first: ArrayLike, second: ArrayLike) -> float | None:

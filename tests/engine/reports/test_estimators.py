@@ -60,6 +60,8 @@ def test_best_of_k(problems):
     drawn, correct, _, scores = columns(problems)
     found = estimators.best_of_k(drawn, correct, scores, KS)
     np.testing.assert_allclose(found, brute_force(problems, best), atol=1e-12)
+    whole = estimators.best_of_all(drawn, correct, scores)
+    np.testing.assert_allclose(whole, [best(pool) if pool else np.nan for pool in problems])
 
 
 @given(pools)

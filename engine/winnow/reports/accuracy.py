@@ -1,0 +1,136 @@
+"""Each method's accuracy on each problem, and from that the means and their intervals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from winnow.reports import estimators
+from winnow.reports.bias import Scope
+from winnow.reports.figures import Method, Point
+from winnow.reports.pool import Pool
+from winnow.reports.statistics import Bools, Floats, Ints, bootstrap_means
+
+PASS, VOTE = Method("pass"), Method("vote")
+
+Setting = tuple[Method, int | None]  # a method at some N, as in `Point`
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One value a problem, NaN where the problem gives none."""
+
+    accuracy: dict[Setting, Floats]
+    tokens: dict[int | None, Floats]
+
+    def points(self, problems: Ints | None = None) -> list[Point]:
+        rows = slice(None) if problems is None else problems
+        tokens = {n: spent[rows] for n, spent in self.tokens.items()}
+        return summarise({key: values[rows] for key, values in self.accuracy.items()}, tokens)
+
+
+def summarise(
+    values: Mapping[Setting, Floats], tokens: Mapping[int | None, Floats] | None = None
+) -> list[Point]:
+    if not values:
+        return []
+    points, intervals = [], bootstrap_means(np.stack(list(values.values()), axis=1))
+    for ((method, n), column), interval in zip(values.items(), intervals, strict=True):
+        if interval:
+            known = ~np.isnan(column)
+            spent = tokens[n][known].mean() if tokens and n in tokens else np.nan
+            spent = None if np.isnan(spent) else float(spent)
+            points.append(Point(method, n, interval, int(known.sum()), spent))
+    return points
+
+
+def largest_n(pool: Pool) -> int:
+    """The most samples that at least half of the problems have."""
+    drawn = np.sort(pool.count(pool.graded))
+    drawn = drawn[drawn > 0]
+    return int(drawn[len(drawn) // 2]) if len(drawn) else 0
+
+
+def _grid(top: int, also: Sequence[int]) -> list[int]:
+    return sorted(
+        {n for n in (*(2**i for i in range(top.bit_length())), *also, top) if 0 < n <= top}
+    )
+
+
+def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
+    """At N = 1, 2, 4, ... and `also`. With `as_run`, also over all that each problem drew."""
+    pool = scope.fair.where(scope.fair.graded)
+    drawn, ks = pool.count(), _grid(largest_n(pool), also)
+    with np.errstate(invalid="ignore"):
+        length = np.bincount(pool.problem, pool.tokens, pool.problems) / drawn
+    measured = Measured({}, {k: k * length for k in ks})
+    if ks:
+        for method, columns in _curves(pool, ks, scope.partial).items():
+            measured.accuracy.update({(method, k): columns[:, i] for i, k in enumerate(ks)})
+    whole = scope.drawn.where(scope.drawn.graded)
+    for k in _grid(scope.pass_up_to, also):
+        if k not in ks:
+            measured.accuracy[PASS, k] = _any_correct(whole, whole.index < k)
+    if as_run:
+        measured.accuracy.update(_as_run(whole, scope))
+        measured.tokens[None] = np.bincount(whole.problem, whole.tokens, whole.problems)
+    return measured
+
+
+def _curves(pool: Pool, ks: list[int], partial: frozenset[str]) -> dict[Method, Floats]:
+    drawn, right = pool.count(), pool.count(pool.correct)
+    curves = {PASS: np.stack([estimators.pass_at_k(drawn, right, k) for k in ks], axis=1)}
+    scored = _scored_problems(pool, partial)
+    if (pool.answer >= 0).any():
+        methods = [VOTE, *(Method("weighted_vote", name) for name in scored)]
+        weights = [np.ones(len(pool.index)), *(_weights(pool, name) for name in scored)]
+        votes = estimators.vote_at_k(drawn, pool.correct, pool.answer, weights, ks)
+        curves |= zip(methods, votes, strict=True)
+    for name in scored:
+        best = estimators.best_of_k(drawn, pool.correct, pool.scores[name].values, ks)
+        curves[Method("best_of_n", name)] = best
+    for method, columns in curves.items():
+        if method.scorer:
+            columns[~scored[method.scorer]] = np.nan
+    return curves
+
+
+def _as_run(pool: Pool, scope: Scope) -> dict[Setting, Floats]:
+    drawn, everyone = pool.count(), np.ones(len(pool.index))
+    found = {PASS: _any_correct(pool, everyone > 0)}
+    if not scope.saw_verdicts:
+        has_answers = (pool.answer >= 0).any()
+        if has_answers:
+            found[VOTE] = estimators.vote_of_all(drawn, pool.correct, pool.answer, everyone)
+        for name, scored in _scored_problems(pool, scope.partial).items():
+            if has_answers:
+                won = estimators.vote_of_all(drawn, pool.correct, pool.answer, _weights(pool, name))
+                found[Method("weighted_vote", name)] = np.where(scored, won, np.nan)
+            best = estimators.best_of_all(drawn, pool.correct, pool.scores[name].values)
+            found[Method("best_of_n", name)] = np.where(scored, best, np.nan)
+    return {(method, None): values for method, values in found.items()}
+
+
+def _any_correct(pool: Pool, among: Bools) -> Floats:
+    return np.where(pool.count(among) > 0, pool.count(among & pool.correct) > 0, np.nan)
+
+
+def _scored_problems(pool: Pool, partial: frozenset[str]) -> dict[str, Bools]:
+    """For each scorer, the problems on which it has tried every candidate, and scored some."""
+    return {
+        name: (pool.count(~(scores.known | scores.failed)) == 0) & (pool.count(scores.known) > 0)
+        for name, scores in pool.scores.items()
+        if name not in partial and scores.known.any()
+    }
+
+
+def _weights(pool: Pool, scorer: str) -> Floats:
+    """A ballot weighs its score, or the logistic of it where the scorer gives negative ones."""
+    scores = pool.scores[scorer]
+    values = np.where(scores.known, scores.values, -np.inf)
+    if values[scores.known].min() >= 0:
+        return np.maximum(values, 0)
+    logs, top = -np.logaddexp(0, -values), np.full(pool.problems, np.finfo(float).min)
+    np.maximum.at(top, pool.problem, logs)  # so that long log-probabilities do not underflow
+    weights: Floats = np.exp(logs - top[pool.problem])
+    return weights

@@ -1,0 +1,122 @@
+"""From run folders to a report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from winnow.config.reports import ReportConfig
+from winnow.reports import findings, problems, scorers, usage
+from winnow.reports.accuracy import Measured, largest_n, measure
+from winnow.reports.bias import Scope, scope_of
+from winnow.reports.figures import Counts, Failures, Report, RunReport, Split
+from winnow.reports.pool import Pool, load_pool
+from winnow.store import Run
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A run as it stood at one moment, without its text."""
+
+    name: str
+    run: Run
+    pool: Pool
+    failures: list[Failures]
+
+
+def load(name: str, run: Run) -> Loaded:
+    failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind", "message"])
+    return Loaded(name, run, load_pool(run, failures), usage.failures(failures))
+
+
+def run_names(paths: Sequence[str | Path]) -> list[str]:
+    """The folders' names, or their paths as given where two names are the same."""
+    names = [Path(path).resolve().name for path in paths]
+    return names if len(set(names)) == len(names) else [str(path) for path in paths]
+
+
+def build_report(paths: Sequence[str | Path], config: ReportConfig) -> Report:
+    """Each run's figures, and each later run against the first."""
+    runs = [Run(path) for path in paths]
+    return report_on(list(map(load, run_names(paths), runs)), config)
+
+
+def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
+    held = dict.fromkeys(name for one in runs for name in one.pool.scores)
+    thresholds = scorers.read_thresholds(config.threshold, held)
+    scopes = [scope_of(one.run, one.pool) for one in runs]
+    sizes = [largest_n(scope.fair) for scope in scopes]
+    as_run = any(scope.adaptive for scope in scopes)
+    measured = [measure(scope, sizes, as_run) for scope in scopes]
+    return Report(
+        runs=[
+            _run_report(*parts, config.by, thresholds)
+            for parts in zip(runs, scopes, measured, strict=True)
+        ],
+        comparisons=[
+            findings.compare(
+                (runs[0].name, other.name),
+                (measured[0], figures),
+                problems.in_common(runs[0].run, other.run),
+            )
+            for other, figures in zip(runs[1:], measured[1:], strict=True)
+        ],
+    )
+
+
+def _run_report(
+    loaded: Loaded, scope: Scope, measured: Measured, by: Sequence[str], given: Mapping[str, float]
+) -> RunReport:
+    run, pool = loaded.run, loaded.pool
+    counts = usage.counts(pool, loaded.failures)
+    thresholds = scorers.thresholds_for(run, pool, given)
+    about = {name: scorers.identity(run, name) for name in pool.scores if name not in scope.partial}
+    found = [
+        findings.against_the_vote(name, measured, scorers.saw_reference(identity))
+        for name, identity in about.items()
+    ]
+    qualities = [
+        scorers.quality(scope.fair, name, thresholds[name], scorers.scale(identity))
+        for name, identity in about.items()
+    ]
+    return RunReport(
+        run=loaded.name,
+        model=usage.model_name(run),
+        notes=[*scope.notes, *_left_out(scope, counts)],
+        findings=list(filter(None, found)),
+        accuracy=measured.points(),
+        splits=[
+            Split(column, value, len(members), measured.points(members))
+            for column in by
+            for value, members in problems.split(run, column).items()
+        ],
+        scorers=list(filter(None, qualities)),
+        agreement=scorers.agreement(scope.fair, thresholds),
+        counts=counts,
+        lengths=usage.lengths(scope.fair if len(scope.fair.index) else scope.drawn),
+        failures=loaded.failures,
+        cost=usage.cost(run),
+    )
+
+
+def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:
+    graded = scope.fair.where(scope.fair.graded)
+    drawn, top = graded.count(), largest_n(graded)
+    if counts.no_reference:
+        yield f"Candidates with no reference ({counts.no_reference:,}) are left out of accuracy."
+    if counts.unchecked:
+        yield f"Candidates with no check ({counts.unchecked:,}) are left out of accuracy."
+    if top and (fewer := int((drawn < top).sum())):
+        yield (
+            f"A figure at N leaves out the problems with fewer than N checked candidates: "
+            f"{fewer:,} of {counts.problems:,} at N={top}."
+        )
+    if drawn.max(initial=0) > top:
+        yield f"Some problems have up to {drawn.max()} candidates, but most have {top} at most."
+    if top and not (graded.answer >= 0).any():
+        yield "The checks name no answers, so there is no vote."
+    for name, scores in graded.scores.items():
+        waiting = int((graded.count(~(scores.known | scores.failed)) > 0).sum())
+        if waiting and name not in scope.partial:
+            yield f"Problems that {name} has not finished ({waiting:,}) are left out of its curves."
+        if failed := int(scores.failed.sum()):
+            yield f"Candidates that {name} failed to score ({failed:,}) are never its choice."

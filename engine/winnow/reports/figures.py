@@ -1,0 +1,170 @@
+"""What a report holds. `dataclasses.asdict` of it is the output of `--json`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from winnow.reports.statistics import Calibration, Interval
+
+Rule = Literal["pass", "vote", "weighted_vote", "best_of_n"]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to take one answer from N candidates. "pass" takes a correct one if there is one."""
+
+    rule: Rule
+    scorer: str | None = None
+
+    @property
+    def label(self) -> str:
+        names = {"pass": "pass@N", "weighted_vote": "weighted vote", "best_of_n": "best-of-N"}
+        return names.get(self.rule, self.rule) + (f" ({self.scorer})" if self.scorer else "")
+
+
+@dataclass(frozen=True)
+class Point:
+    method: Method
+    n: int | None  # None: all that the job drew for each problem, however many
+    accuracy: Interval  # in a comparison, the difference in accuracy
+    problems: int
+    tokens: float | None = None  # generated for each problem
+
+
+@dataclass(frozen=True)
+class Split:
+    column: str
+    value: str | None
+    problems: int
+    accuracy: list[Point]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Whether a scorer beats the plain vote."""
+
+    scorer: str
+    sentence: str
+    beats_vote_from: int | None
+    gains: list[Point]  # over the vote, paired by problem
+
+
+@dataclass(frozen=True)
+class ScorerQuality:
+    """A scorer or judge against the checker's verdicts."""
+
+    scorer: str
+    candidates: int
+    mean: float
+    threshold: float
+    passing: float  # the share at or above the threshold
+    accuracy: float | None  # the share on the side of the threshold that their verdict is on
+    auroc: float | None
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
+class Agreement:
+    scorers: tuple[str, str]
+    thresholds: tuple[float, float]
+    candidates: int  # scored by both
+    pearson: float | None
+    spearman: float | None
+    kendall: float | None
+    accuracy: float  # the share that both pass or both fail
+
+
+@dataclass(frozen=True)
+class Counts:
+    """All that the run holds, whatever the other figures leave out."""
+
+    problems: int
+    candidates: int
+    correct: int
+    incorrect: int
+    no_answer: int
+    undecided: int
+    no_reference: int
+    unchecked: int
+    failed_to_draw: int
+    cut_off: int
+    looped: int
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Generated tokens of one kind of candidate."""
+
+    candidates: str
+    count: int
+    mean: float
+    median: float
+    p95: float
+    longest: int
+
+
+@dataclass(frozen=True)
+class Failures:
+    stage: str
+    maker: str
+    kind: str
+    count: int
+    example: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one model read and wrote for the results in the run. None is unknown."""
+
+    stage: str
+    maker: str
+    results: int
+    input_tokens: int | None
+    output_tokens: int | None
+
+
+@dataclass(frozen=True)
+class ApiSpend:
+    maker: str  # "sampling", or a judge
+    calls: int
+    cost: float | None  # in the currency of the user's prices; None without them
+    unconfirmed_calls: int  # sent, with no reply to say what they cost
+
+
+@dataclass(frozen=True)
+class Cost:
+    usage: list[Usage]
+    seconds: float | None
+    gpu_hours: float | None
+    api: list[ApiSpend]
+
+
+@dataclass(frozen=True)
+class RunReport:
+    run: str
+    model: str | None
+    notes: list[str]  # which figures are missing or partial, and why
+    findings: list[Finding]
+    accuracy: list[Point]
+    splits: list[Split]
+    scorers: list[ScorerQuality]
+    agreement: list[Agreement]
+    counts: Counts
+    lengths: list[Lengths]
+    failures: list[Failures]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A run less the baseline, paired over the problems that both hold."""
+
+    run: str
+    baseline: str
+    sentence: str
+    differences: list[Point]
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: list[RunReport]
+    comparisons: list[Comparison]

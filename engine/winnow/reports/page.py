@@ -1,0 +1,43 @@
+"""A report as HTML: a page that stands alone, and the part of it that the viewer shows."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from winnow.reports import charts, tables
+from winnow.reports.figures import Report
+from winnow.reports.plots import Chart, svg
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("winnow.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def stylesheet() -> str:
+    return (files("winnow.reports") / "templates" / "report.css").read_text(encoding="utf-8")
+
+
+def sections(report: Report) -> Markup:
+    template = _TEMPLATES.get_template("sections.html")
+    return Markup(template.render(report=report, tables=tables, charts=charts, image=_image))
+
+
+def page(report: Report) -> str:
+    style = stylesheet()
+    return _TEMPLATES.get_template("report.html").render(
+        title=", ".join(run.run for run in report.runs),
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        sections=sections(report),
+    )
+
+
+def _image(chart: Chart) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg(chart)).decode()

@@ -1,0 +1,146 @@
+"""A run's candidates as arrays with no text: what every figure is computed from."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.records import Verdict
+from winnow.reports.statistics import Bools, Floats, Ints
+from winnow.selection.outcomes import counted, has_reference, stopping_of
+from winnow.store import Run
+from winnow.store.index import or_null
+
+VERDICTS = (*get_args(Verdict), "no_reference", "unchecked")
+CORRECT, INCORRECT, NO_ANSWER, UNDECIDED, NO_REFERENCE, UNCHECKED = range(len(VERDICTS))
+
+
+@dataclass(frozen=True)
+class Scores:
+    values: Floats  # NaN where there is none
+    failed: Bools  # the scorer tried, and gave none
+    rows: Ints  # in the view of the scorer's table, or -1
+
+    @property
+    def known(self) -> Bools:
+        return ~np.isnan(self.values)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One entry a candidate, in problem and index order."""
+
+    problems: int  # in the run, with candidates or without
+    scores: dict[str, Scores]  # by scorer or judge
+    problem: Ints
+    index: Ints
+    row: Ints  # in the view of the candidates table
+    check_row: Ints  # in that of the checks table, or -1
+    verdict: Ints  # a place in VERDICTS
+    answer: Ints  # equal answers have equal numbers; -1 is none
+    tokens: Floats  # NaN where unknown
+    cut_off: Bools
+    looped: Bools
+    counted: Bools  # not past the point at which its problem stopped
+    in_order: Bools  # every earlier sample of its problem is in, or has failed
+
+    def where(self, chosen: Bools) -> Self:
+        if chosen.all():
+            return self
+        arrays = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[2:]}
+        scores = {
+            name: Scores(one.values[chosen], one.failed[chosen], one.rows[chosen])
+            for name, one in self.scores.items()
+        }
+        return replace(self, scores=scores, **arrays)
+
+    @property
+    def correct(self) -> Bools:
+        return np.equal(self.verdict, CORRECT)
+
+    @property
+    def graded(self) -> Bools:
+        return self.verdict < NO_REFERENCE
+
+    def count(self, chosen: Bools | None = None) -> Ints:
+        """For each problem, how many of its candidates are among those chosen, or how many it has."""
+        problem = self.problem if chosen is None else self.problem[chosen]
+        return np.bincount(problem, minlength=self.problems)
+
+
+def load_pool(run: Run, failures: pa.Table) -> Pool:
+    """`failures` holds the key, stage and maker of the run's open failures."""
+    outcomes, slots = run.outcomes(), run.index.slots
+    failed_slots = run.index.slots_of(failures)
+
+    def failed(column: str, value: str) -> Ints:
+        return failed_slots[flags(pc.equal(failures[column], value))]
+
+    problem, index = slots >> 32, slots & 0xFFFFFFFF
+    accounted = np.sort(np.concatenate([slots, failed("stage", "sample")]))
+    earlier = np.searchsorted(accounted, slots) - np.searchsorted(accounted, slots - index)
+    verdict = _verdicts(run, outcomes, problem)
+    return Pool(
+        problems=len(run.index.problem_ids),
+        scores={
+            name: _scores(run, name, np.isin(slots, failed("maker", name)))
+            for name in _scorers(run)
+        },
+        problem=problem,
+        index=index,
+        row=run.index.rows,
+        check_row=np.asarray(outcomes["check_row"].fill_null(-1)),
+        verdict=verdict,
+        answer=_answers(outcomes["answer_key"], verdict),
+        tokens=floats(outcomes["tokens"]),
+        cut_off=flags(pc.equal(outcomes["finish_reason"], "length")),
+        looped=flags(pc.equal(outcomes["finish_reason"], "loop")),
+        counted=_counted(run),
+        in_order=earlier == index,
+    )
+
+
+def _scorers(run: Run) -> list[str]:
+    """An equivalence judge is not among them: its rulings are in the verdicts."""
+    judges = [n for n, about in run.manifest.judges.items() if about.get("rubric") != "equivalence"]
+    return [*run.manifest.scorers, *judges]
+
+
+def _verdicts(run: Run, outcomes: pa.Table, problem: Ints) -> Ints:
+    codes = pc.index_in(outcomes["verdict"], pa.array(VERDICTS)).fill_null(NO_REFERENCE)
+    codes = np.where(flags(outcomes["checked"]), np.asarray(codes, dtype=np.int64), UNCHECKED)
+    # Without a reference, "no answer" is the only verdict: it would make an accuracy of 0.
+    decided = np.bincount(problem, codes <= INCORRECT, len(run.index.problem_ids)) > 0
+    return np.where((has_reference(run) | decided)[problem], codes, NO_REFERENCE)
+
+
+def _answers(keys: pa.ChunkedArray, verdict: Ints) -> Ints:
+    codes = np.array(keys.combine_chunks().dictionary_encode().indices.fill_null(-1), np.int64)
+    if (codes >= 0).any():
+        # A user's checker may accept a response without naming its answer. That still is a ballot.
+        unnamed = np.flatnonzero((codes < 0) & (verdict == CORRECT))
+        codes[unnamed] = len(codes) + unnamed
+    return codes
+
+
+def _scores(run: Run, maker: str, failed: Bools) -> Scores:
+    table = "judgments" if maker in run.manifest.judges else "scores"
+    rows = run.index.label_rows(table, maker)
+    values = floats(run.view(table).read(["score"])[0].take(or_null(rows)))
+    return Scores(np.where(np.isfinite(values), values, np.nan), failed, rows)
+
+
+def _counted(run: Run) -> Bools:
+    if not stopping_of(run.manifest).config.adaptive:
+        return np.ones(len(run.index.rows), dtype=bool)
+    return np.isin(run.index.rows, np.asarray(counted(run, None)["row"]))
+
+
+def flags(values: Any) -> Bools:
+    return np.asarray(values.fill_null(False), dtype=np.bool_)
+
+
+def floats(values: Any) -> Floats:
+    return np.asarray(values.cast(pa.float64()).fill_null(np.nan), dtype=np.float64)

@@ -1,0 +1,191 @@
+"""A report laid out for reading, the same in a terminal and on a page."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+from winnow.reports.accuracy import PASS
+from winnow.reports.figures import Comparison, Method, Point, RunReport, Split
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+    labels: int = 1  # how many columns on the left are words, not figures
+
+
+_GAP = Cell("–")
+_INTERVALS = "with a 95% bootstrap interval over problems"
+_AS_RUN = " “As run” is the job's own outcome, from however many samples each problem drew."
+
+
+def run_tables(report: RunReport) -> list[Table]:
+    tables = [
+        _against_n("Accuracy", report.accuracy, _percent, f"Percent correct, {_INTERVALS}."),
+        *(
+            _split(column, list(splits), report.accuracy)
+            for column, splits in groupby(report.splits, lambda split: split.column)
+        ),
+        *_scorers(report),
+        *_usage(report),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    caption = f"Points of {comparison.run} less {comparison.baseline}, paired, {_INTERVALS}."
+    table = _against_n("Difference", comparison.differences, _signed, caption)
+    return [table] if table.rows else []
+
+
+def methods_of(points: Sequence[Point]) -> list[Method]:
+    return list(dict.fromkeys(point.method for point in points))
+
+
+def _against_n(
+    title: str, points: Sequence[Point], show: Callable[[Point | None], Cell], caption: str
+) -> Table:
+    methods, at = methods_of(points), {(point.method, point.n): point for point in points}
+    sizes = sorted({point.n for point in points}, key=lambda n: (n is None, n))
+    tokens = any(point.tokens is not None for point in points)
+    rows = []
+    for n in sizes:
+        widest = max((point for point in points if point.n == n), key=lambda point: point.problems)
+        facts = [_number(widest.problems), *([_number(widest.tokens)] if tokens else [])]
+        rows.append([Cell(str(n or "as run")), *facts, *(show(at.get((m, n))) for m in methods)])
+    header = ["N", "problems", *(["tokens each"] if tokens else []), *(m.label for m in methods)]
+    return Table(title, header, rows, caption + (_AS_RUN if None in sizes else ""))
+
+
+def _split(column: str, splits: list[Split], overall: list[Point]) -> Table:
+    # pass@1, and each method's last point.
+    last = {point.method: point.n for point in overall}
+    settings = [(p.method, p.n) for p in overall if (p.method, p.n) == (PASS, 1)]
+    settings += [(method, n) for method, n in last.items() if n != 1]
+    rows = []
+    for split in splits:
+        at = {(point.method, point.n): point for point in split.accuracy}
+        name = Cell("(none)" if split.value is None else split.value)
+        rows.append([name, _number(split.problems), *(_percent(at.get(key)) for key in settings)])
+    return Table(f"By {column}", [column, "problems", *(_at(*key) for key in settings)], rows)
+
+
+def _at(method: Method, n: int | None) -> str:
+    if n is None:
+        return f"{method.label} as run"
+    return f"pass@{n}" if method == PASS else f"{method.label} at {n}"
+
+
+def _scorers(report: RunReport) -> Iterator[Table]:
+    yield Table(
+        "Scorers against the checker",
+        ["scorer", "scored", "mean", "threshold", "passing", "accuracy", "AUROC", "ECE"],
+        [
+            [
+                *(Cell(one.scorer), _number(one.candidates), _number(one.mean, ".2f")),
+                *(_number(one.threshold, "g"), _number(one.passing, ".1%")),
+                *(_number(one.accuracy, ".1%"), _number(one.auroc, ".3f")),
+                _number(one.calibration.error, ".3f"),
+            ]
+            for one in report.scorers
+        ],
+        "Accuracy is at the threshold. ECE, the expected calibration error, needs a bounded score.",
+    )
+    yield Table(
+        "Agreement of scorers",
+        ["scorer", "with", "both scored", "Pearson", "Spearman", "Kendall", "accuracy", "at"],
+        [
+            [
+                *map(Cell, one.scorers),
+                _number(one.candidates),
+                *(_number(value, ".3f") for value in (one.pearson, one.spearman, one.kendall)),
+                _number(one.accuracy, ".1%"),
+                Cell("{:g} / {:g}".format(*one.thresholds)),
+            ]
+            for one in report.agreement
+        ],
+        "Accuracy is the share of candidates that both pass or both fail, each at its threshold.",
+        labels=2,
+    )
+
+
+def _usage(report: RunReport) -> Iterator[Table]:
+    rare = ("no_reference", "unchecked", "looped")
+    counts = {k: v for k, v in asdict(report.counts).items() if v or k not in rare}
+    yield Table(
+        "Candidates",
+        [name.replace("_", " ") for name in counts],
+        [[_number(count) for count in counts.values()]],
+        "No answer and undecided count as not correct. A sample that failed to be drawn is left out.",
+        labels=0,
+    )
+    yield Table(
+        "Length in tokens",
+        ["candidates", "count", "mean", "median", "95th percentile", "longest"],
+        [
+            [Cell(one.candidates), *map(_number, list(asdict(one).values())[1:])]
+            for one in report.lengths
+        ],
+    )
+    yield Table(
+        "Failures",
+        ["stage", "kind", "for example", "count"],
+        [
+            [Cell(f"{f.stage} {f.maker}"), Cell(f.kind), Cell(f.example[:200]), _number(f.count)]
+            for f in report.failures
+        ],
+        labels=3,
+    )
+    yield Table(
+        "Cost",
+        ["stage", "model", "results", "tokens read", "tokens written"],
+        [
+            [
+                *(Cell(one.stage), Cell(one.maker)),
+                *map(_number, (one.results, one.input_tokens, one.output_tokens)),
+            ]
+            for one in report.cost.usage
+        ],
+        _cost_caption(report),
+        labels=2,
+    )
+
+
+def _cost_caption(report: RunReport) -> str:
+    cost, parts = report.cost, []
+    if cost.seconds is not None:
+        parts.append(f"Jobs ran for {cost.seconds:,.0f} s.")
+    if cost.gpu_hours is not None:
+        parts.append(f"GPU-hours: {cost.gpu_hours:.3g}.")
+    for spend in cost.api:
+        price = "an unknown price" if spend.cost is None else f"a cost of {spend.cost:,.4f}"
+        lost = f", and {spend.unconfirmed_calls:,} that may have been billed"
+        parts.append(
+            f"API calls for {spend.maker}: {spend.calls:,} at {price}"
+            f"{lost if spend.unconfirmed_calls else ''}."
+        )
+    return " ".join(parts)
+
+
+def _number(value: float | None, style: str = ",.0f") -> Cell:
+    return _GAP if value is None else Cell(format(value, style))
+
+
+def _percent(point: Point | None, style: str = ".1f", between: str = "–") -> Cell:
+    if point is None:
+        return _GAP
+    value, low, high = (format(100 * x, style) for x in asdict(point.accuracy).values())
+    return Cell(value, f"{low}{between}{high}")
+
+
+def _signed(point: Point | None) -> Cell:
+    return _percent(point, "+z.1f", "…")

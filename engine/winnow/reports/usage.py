@@ -1,0 +1,85 @@
+"""What a run holds and what it took: counts, lengths, failures and cost."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from winnow.remote.ledger import read_spend
+from winnow.reports.figures import ApiSpend, Cost, Counts, Failures, Lengths, Usage
+from winnow.reports.pool import VERDICTS, Pool, floats
+from winnow.store import Run
+
+
+def counts(pool: Pool, failed: list[Failures]) -> Counts:
+    by_verdict = np.bincount(pool.verdict, minlength=len(VERDICTS)).tolist()
+    return Counts(
+        problems=pool.problems,
+        candidates=len(pool.index),
+        **dict(zip(VERDICTS, by_verdict, strict=True)),
+        failed_to_draw=sum(one.count for one in failed if one.stage == "sample"),
+        cut_off=int(pool.cut_off.sum()),
+        looped=int(pool.looped.sum()),
+    )
+
+
+def lengths(pool: Pool) -> list[Lengths]:
+    known, found = ~np.isnan(pool.tokens), []
+    kinds = {"all": known, "correct": pool.correct, "not correct": pool.graded & ~pool.correct}
+    for kind, chosen in kinds.items():
+        if len(tokens := pool.tokens[known & chosen]):
+            median, p95 = np.quantile(tokens, [0.5, 0.95]).tolist()
+            mean, longest = float(tokens.mean()), int(tokens.max())
+            found.append(Lengths(kind, len(tokens), mean, median, p95, longest))
+    return found
+
+
+def failures(rows: pa.Table) -> list[Failures]:
+    groups = rows.group_by(["stage", "maker", "kind"], use_threads=False).aggregate(
+        [([], "count_all"), ("message", "first")]
+    )
+    return [
+        Failures(one["stage"], one["maker"], one["kind"], one["count_all"], one["message_first"])
+        for one in groups.sort_by([("count_all", "descending")]).to_pylist()
+    ]
+
+
+def model_name(run: Run) -> str | None:
+    name: str | None = (run.manifest.sampling or {}).get("model", {}).get("name")
+    return name
+
+
+def cost(run: Run) -> Cost:
+    sessions = [one for one in run.manifest.sessions if one.get("seconds") is not None]
+    gpu_seconds = sum(one["seconds"] * one.get("gpus", 0) for one in sessions)
+    return Cost(
+        usage=list(_usage(run)),
+        seconds=sum(one["seconds"] for one in sessions) if sessions else None,
+        gpu_hours=gpu_seconds / 3600 if gpu_seconds else None,
+        api=[
+            ApiSpend(name, spend.calls, spend.cost, spend.unconfirmed_calls)
+            for name, spend in read_spend(run.path).items()
+        ],
+    )
+
+
+def _usage(run: Run) -> Iterator[Usage]:
+    drawn = run.view("candidates").read(["prompt_tokens", "tokens"]).take(run.index.rows)
+    yield Usage(
+        "sample", model_name(run) or "imported", drawn.num_rows, *map(_total, drawn.columns)
+    )
+    for name in run.manifest.scorers:
+        scores = _labels(run, "scores", name, ["tokens"])
+        yield Usage("score", name, scores.num_rows, _total(scores[0]), None)
+    for name in run.manifest.judges:
+        calls = _labels(run, "judgments", name, ["prompt_tokens", "completion_tokens"])
+        yield Usage("judge", name, calls.num_rows, _total(calls[0]), _total(calls[1]))
+
+
+def _labels(run: Run, table: str, maker: str, columns: list[str]) -> pa.Table:
+    rows = run.index.label_rows(table, maker)
+    return run.view(table).read(columns).take(rows[rows >= 0])
+
+
+def _total(column: pa.ChunkedArray) -> int | None:
+    return None if column.null_count else int(floats(column).sum())
