@@ -1,0 +1,165 @@
+"""Answers with no parts: a quantity, a choice letter, a time, a numeral in some base, words."""
+
+import re
+from fractions import Fraction
+
+from winnow.answers import expressions as ex
+from winnow.answers.formula import read_formula
+from winnow.answers.limits import Budget, Unreadable
+from winnow.answers.numberwords import CARDINALS, chinese_number, english_number
+from winnow.answers.regions import EMPTY, REALS
+from winnow.answers.tokens import Token, Tokens, spelled, split
+from winnow.answers.units import CHANGES_VALUE, LETTER_UNITS, SCALES, is_unit_word, read_unit
+from winnow.answers.values import Choice, Clock, Numeral, Ratio, Scalar, Text, Value
+
+_CURRENCIES = ("$", "€", "£", "¥", "₹")
+_UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *_CURRENCIES)
+_CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m|(o'clock))?", re.I)
+_NUMERAL = re.compile(
+    r"(-?)\(?([0-9A-Fa-f]+(?:\.[0-9A-F]+)?)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
+)
+_PREFIXED = re.compile(r"0(?:b([01]+)|x([0-9A-Fa-f]+))")
+_CHOICE = re.compile(r"(?:option|choice|选项?)?(?:\(([A-Za-z])\)|\[([A-Z])\]|([A-Z])\)?)")
+_REALS = re.compile(r"mathbbR|(?:the)?(?:setof)?(?:all|any|every)?real(?:s|numbers?)|全体实数")
+_EMPTY = re.compile(
+    r"emptyset|(?:the)?emptyset|(?:thereare|thereis)?no(?:real)?solutions?|无解|空集"
+)
+_SAME_WORDS = {"dne": "does not exist", "grey": "gray", "anticlockwise": "counterclockwise"}
+
+
+def read_special(tokens: Tokens) -> Value | None:
+    """The forms that are known by their spelling."""
+    if len(tokens) > 12:
+        return None
+    text = spelled(tokens, "")
+    if match := _CHOICE.fullmatch(text):
+        return Choice((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None
+    if (match := _CLOCK.fullmatch(text)) and match[4] and 1 <= int(match[1]) <= 12:
+        hours = int(match[1]) % 12 + (12 if match[4] in "pP" else 0)
+        return Clock(hours * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0))
+    if match := _PREFIXED.fullmatch(text):
+        return Numeral((match[1] or match[2]).upper().lstrip("0"), 2 if match[1] else 16)
+    if (match := _NUMERAL.fullmatch(text)) and re.search(r"\d|[A-F]{2}", match[2]):
+        base = int(match[3]) if match[3].isdecimal() else CARDINALS.get(match[3], 0)
+        if base > 1 and (match[2][0].isdecimal() or base > 10) and not match[2][-1].islower():
+            return Numeral(match[1] + match[2].upper().lstrip("0"), base)
+    if text in ("noon", "midnight"):
+        return Clock(12 * 3600 if text == "noon" else 0)
+    if _REALS.fullmatch(text):
+        return REALS
+    return EMPTY if _EMPTY.fullmatch(text) else None
+
+
+def read_ratio(tokens: Tokens, budget: Budget) -> Ratio | None:
+    parts, _ = split(tokens, ":")
+    if len(parts) == 1:
+        return None
+    terms = tuple(read_formula(part, budget) for part in parts)
+    match = _CLOCK.fullmatch(spelled(tokens, ""))
+    if not match or int(match[1]) > 24:
+        return Ratio(terms)
+    return Ratio(terms, int(match[1]) * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0))
+
+
+def read_words(tokens: Tokens, budget: Budget) -> Value | None:
+    """An answer with no digits or formula in it."""
+    kept = [token for token in tokens if token.text not in ("-", ".", "!", "'")]
+    if not kept or any(token.kind not in ("word", "letters") for token in kept):
+        return None
+    words = [token.text.lower() for token in kept]
+    negative = words[0] in ("negative", "minus") or tokens[0].text == "-"
+    if number := english_number(words[words[0] in ("negative", "minus") :]):
+        used = number[1] + (words[0] in ("negative", "minus"))
+        rest = [Token("word", word) for word in words[used:]]
+        if not any(word in CARDINALS or word in ("and", "point") for word in words[used:]):
+            return _with_unit(-number[0] if negative else number[0], rest, budget)
+    if (value := chinese_number("".join(words))) is not None:
+        return Scalar(value)
+    if len(kept) == 1 == len(tokens) and kept[0].text.isupper() and len(words[0]) > 1:
+        return Text(_SAME_WORDS.get(words[0], words[0]))
+    if tokens[0].text == "-" or all(token.kind == "letters" for token in kept):
+        return None
+    if len(kept) == 1 and len(words[0]) == 1 and words[0].isascii():
+        return Scalar(kept[0].text)
+    if len(words) > 1 and words[0] in ("a", "an", "the"):
+        words = words[1:]
+    return Text(" ".join(_SAME_WORDS.get(word, word) for word in words))
+
+
+def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
+    """A formula, and the unit or label around it."""
+    money = [token for token in tokens[:2] if token.text in _CURRENCIES]
+    if money:
+        tokens = [token for token in tokens if token is not money[0]]
+    start = next((i for i in range(1, len(tokens)) if _starts_unit(tokens, i)), len(tokens))
+    formula, tail = tokens[:start], tokens[start:]
+    # In \sin 30°, the degree sign belongs to the argument.
+    if tail and tail[0].text == "°" and any(t.kind == "sign" and t.text[2:] for t in formula):
+        try:
+            return Scalar(read_formula(tokens, budget))
+        except Unreadable:
+            pass
+    scalar = _with_unit(read_formula(formula, budget), tail, budget)
+    return Scalar(scalar.expr, money[0].text.replace("£", "lb")) if money else scalar
+
+
+def _starts_unit(tokens: Tokens, at: int) -> bool:
+    token, before = tokens[at], tokens[at - 1]
+    if before.kind == "sign" and before.text not in ("pi", "!"):
+        return False
+    if token.text == "sec":
+        return at + 1 == len(tokens)
+    if token.kind == "word":
+        return token.text != "over"
+    if token.kind == "group":  # 5 (cm)
+        return bool(token.items) and _is_unit(token.items[0]) and len(token.items[0].text) > 1
+    if token.kind == "letters":
+        if any(earlier.kind == "letters" for earlier in tokens[:at]):
+            return False
+        per = spelled(tokens[at : at + 3], "") in ("m/s", "g/cm", "g/mL")
+        alone = token.spaced and token.text in LETTER_UNITS
+        if not (per or alone or (len(token.text) > 1 and _is_unit(token))):
+            return False
+        return not any(later.text in ("+", "-", "()") for later in tokens[at:])
+    return token.text in _UNIT_SIGNS
+
+
+def _is_unit(token: Token) -> bool:
+    return token.kind == "word" or (token.kind == "letters" and is_unit_word(token.text))
+
+
+def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
+    words = _unit_words(tail)
+    while words and (scale := SCALES.get(words[0].lower().removesuffix("s"))):
+        expr, words = ex.multiply((expr, Fraction(scale)), budget), words[1:]
+    if words[:2] == ["per", "cent"]:
+        words = ["%", *words[2:]]
+    unit = read_unit(words)
+    for at, word in enumerate(words):
+        if CHANGES_VALUE.fullmatch(word.lower()) and not (at and word in ("squared", "cubed")):
+            raise Unreadable
+    # A lone letter that is no unit is a variable in upright type: 2\mathrm{x} is not 2.
+    lone = [word for word in words if len(word) == 1 and word.isascii() and word.isalpha()]
+    if lone and not unit and lone != ["a"] * (len(words) > 1):
+        raise Unreadable
+    return Scalar(expr, unit)
+
+
+def _unit_words(tail: Tokens) -> list[str]:
+    """Any number here but a unit's exponent makes the answer more than one quantity."""
+    words: list[str] = []
+    for at, token in enumerate(tail):
+        if at and tail[at - 1].text == "^":
+            exponent = spelled([token], "").strip("{}")
+            if exponent not in ("2", "3", "-1", "-2") or words[-1:] in ([], ["%"], ["°"]):
+                raise Unreadable
+            if exponent[0] == "-":
+                words.insert(-1, "/")
+            words += [exponent[-1]] if exponent != "-1" else []
+        elif token.kind == "group":
+            words += _unit_words(token.items)
+        elif token.kind in ("word", "letters") or token.text in (*_UNIT_SIGNS, "/"):
+            words.append(token.text)
+        elif token.text not in ("^", ".", "-", "*", "'"):
+            raise Unreadable
+    return words

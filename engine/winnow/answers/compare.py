@@ -1,0 +1,328 @@
+"""Whether two parsed answers are the same answer."""
+
+import time
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from winnow.answers import expressions as ex
+from winnow.answers.expressions import Call, Expr
+from winnow.answers.limits import Budget, TooLarge
+from winnow.answers.numeric import Undefined, approximate, dwarfs, same
+from winnow.answers.pool import Pool, WorkerError
+from winnow.answers.regions import REALS, as_region
+from winnow.answers.relations import restates
+from winnow.answers.units import units_agree
+from winnow.answers.values import (
+    Bracketed,
+    Choice,
+    Clock,
+    Forms,
+    Listed,
+    Matrix,
+    Named,
+    Numeral,
+    Ratio,
+    Region,
+    Relation,
+    Scalar,
+    Text,
+    Value,
+)
+from winnow.config.checking import CheckConfig
+
+_algebra = Pool("winnow.answers.symbolic:same")
+_HALF_DAY = 12 * 3600
+
+T = TypeVar("T")
+
+
+class Comparison:
+    """One reference against one answer. TooLarge means that it could not be decided in time."""
+
+    def __init__(self, config: CheckConfig, deadline: float) -> None:
+        self._config, self._deadline = config, deadline
+        self._budget = Budget(30_000)
+
+    def equal(self, reference: Value, answer: Value) -> bool:
+        if reference == answer:
+            return True
+        self._budget.spend(1)
+        match reference, answer:
+            case Forms(forms), _:
+                return any(self.equal(form, answer) for form in forms)
+            case _, Forms(forms):
+                return any(self.equal(reference, form) for form in forms)
+            case Scalar(), Scalar():
+                return self._quantities(reference, answer)
+            case Choice(), Choice():
+                return reference.letter == answer.letter
+            case (Choice(_, value), _) if value is not None:
+                return self.equal(value, answer)
+            case (_, Choice(_, value)) if value is not None:
+                return self.equal(reference, value)
+            case (Region(), _) | (_, Region()):
+                return self._regions(reference, answer)
+            case (Listed(), _) | (_, Listed()):
+                return self._lists(reference, answer)
+            case (Named() | Relation(), _) | (_, Named() | Relation()):
+                return self._statements(reference, answer)
+            case (Bracketed() | Matrix(), Bracketed() | Matrix()):
+                return self._arrays(reference, answer)
+        return self._either_way(reference, answer) or self._either_way(answer, reference)
+
+    def _same(self, first: Expr, second: Expr) -> bool:
+        if first == second:
+            return True
+        tolerance = self._config.tolerance
+        if isinstance(first, Fraction) and isinstance(second, Fraction):
+            return bool(tolerance) and abs(first - second) <= Fraction(tolerance) * abs(first)
+        if time.monotonic() > self._deadline:
+            raise TooLarge
+        try:
+            return same(first, second, tolerance, self._budget)
+        except TooLarge:
+            if dwarfs(first, second) or dwarfs(second, first):
+                return False
+        try:
+            verdict = _algebra.call((first, second), self._deadline - time.monotonic())
+        except WorkerError:
+            raise TooLarge from None
+        if verdict is None:
+            raise TooLarge
+        return bool(verdict)
+
+    def _quantities(self, reference: Scalar, answer: Scalar) -> bool:
+        config, units = self._config, (reference.unit, answer.unit)
+        if units in (("%", None), (None, "%")):
+            return self._percentage(reference, answer)
+        if reference.unit and answer.unit:
+            agree = config.units == "ignored" or units_agree(reference.unit, answer.unit)
+            return agree and self._same(reference.expr, answer.expr)
+        if unit := reference.unit or answer.unit:
+            measured, bare = (reference, answer) if reference.unit else (answer, reference)
+            letter, _, exponent = unit.partition(" ")
+            if ex.variables(bare.expr) == {letter} and exponent in ("", "2", "3"):  # 5m is 5 m
+                factor = ex.power(letter, Fraction(exponent or 1), self._budget)
+                return self._same(Call("*", (measured.expr, factor)), bare.expr)
+            if reference.unit and config.units == "required":
+                return False
+        return self._same(reference.expr, answer.expr)
+
+    def _percentage(self, reference: Scalar, answer: Scalar) -> bool:
+        rule = self._config.percent
+        percent, bare = (reference, answer) if reference.unit else (answer, reference)
+        fraction = ex.multiply((percent.expr, Fraction(1, 100)), self._budget)
+        if rule != "number" and self._same(fraction, bare.expr):
+            return True
+        # A bare reference of 0.25 is a proportion, so 0.25% is a hundred times too small.
+        proportion = bare is reference and isinstance(bare.expr, Fraction) and abs(bare.expr) < 1
+        if rule == "fraction" or (rule == "either" and proportion):
+            return False
+        return self._same(reference.expr, answer.expr)
+
+    def _either_way(self, first: Value, second: Value) -> bool:
+        match first, second:
+            case Numeral(digits), Scalar(Fraction() as number):
+                return (
+                    digits.lstrip("-").replace(".", "").isdecimal() and Fraction(digits) == number
+                )
+            case Clock(seconds), Ratio(_, int(clock)):
+                return clock == seconds or (
+                    0 < clock // 3600 <= 12 and not (clock - seconds) % _HALF_DAY
+                )
+            case Clock(seconds), Scalar(Fraction() as hour, None):
+                return hour * 3600 == (seconds % _HALF_DAY or _HALF_DAY)
+            case Ratio(terms, clock), Ratio(others, other_clock) if len(terms) == len(others):
+                if clock is not None and other_clock is not None:
+                    return clock == other_clock
+                return any(terms) and any(others) and self._in_proportion(terms, others)
+            case Ratio((top, bottom), None), Scalar(quotient, None) if bottom != 1:
+                return self._in_proportion((top, bottom), (quotient, ex.ONE))
+            case Choice(letter), Scalar(str(name), None):
+                return name == letter or (letter <= "E" and name == letter.lower())
+            case Text(text), Scalar(str(name), None):
+                return len(name) > 1 and text == name.lower()
+        return False
+
+    def _in_proportion(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+        return all(
+            self._same(*(ex.multiply(pair, self._budget) for pair in crossed))
+            for i in range(len(first))
+            for j in range(i)
+            for crossed in [((first[i], second[j]), (first[j], second[i]))]
+        )
+
+    def _regions(self, reference: Value, answer: Value) -> bool:
+        first, second = (
+            REALS if value == Choice("R") else as_region(_unnamed_set(value), self._budget)
+            for value in (reference, answer)
+        )
+        if first is None or second is None:
+            return False
+        if first.variable and second.variable and first.variable != second.variable:
+            return False
+        return _matched(
+            first.intervals,
+            second.intervals,
+            lambda a, b: (
+                (a.low_closed, a.high_closed) == (b.low_closed, b.high_closed)
+                and self._same(a.low, b.low)
+                and self._same(a.high, b.high)
+            ),
+        )
+
+    def _lists(self, reference: Value, answer: Value) -> bool:
+        if isinstance(reference, Listed) and isinstance(answer, Listed):
+            return self._two_lists(reference, answer)
+        if isinstance(reference, Named) and isinstance(reference.value, Listed | Bracketed):
+            return self.equal(reference.value, answer)
+        if isinstance(answer, Named) and isinstance(answer.value, Listed | Bracketed):
+            return self.equal(reference, answer.value)
+        if isinstance(reference, Listed):
+            if isinstance(answer, Bracketed) and (point := _coordinates(reference)):
+                return self.equal(Bracketed(point), answer)
+            return _letters_run_together(reference, answer) or all(
+                self.equal(item, answer) for item in reference.items
+            )
+        assert isinstance(answer, Listed)
+        if isinstance(reference, Bracketed | Matrix) and not answer.is_set:
+            point = _coordinates(answer)
+            bare = not any(isinstance(item, Named) for item in answer.items)
+            if (point or bare) and self.equal(reference, Bracketed(point or answer.items)):
+                return True
+        if len(_coordinates(answer)) > 1:
+            return False
+        hits = [item for item in answer.items if self.equal(reference, item)]
+        return _letters_run_together(answer, reference) or all(
+            item in hits or any(restates(hit, item) or restates(item, hit) for hit in hits)
+            for item in answer.items
+        )
+
+    def _two_lists(self, reference: Listed, answer: Listed) -> bool:
+        first, second = reference.items, answer.items
+        if reference.is_set or answer.is_set:
+            return all(any(self.equal(a, b) for b in second) for a in first) and all(
+                any(self.equal(a, b) for a in first) for b in second
+            )
+        both_named = _coordinates(reference) and _coordinates(answer)
+        if (self._config.ordered_lists or _coordinates(reference)) and not both_named:
+            return self._in_order(first, second)
+        return _matched(first, second, self.equal)
+
+    def _in_order(self, first: Sequence[Value], second: Sequence[Value]) -> bool:
+        return len(first) == len(second) and all(map(self.equal, first, second))
+
+    def _arrays(self, reference: Bracketed | Matrix, answer: Bracketed | Matrix) -> bool:
+        if isinstance(reference, Bracketed) and isinstance(answer, Bracketed):
+            brackets = {reference.brackets, answer.brackets}
+            pair = len(reference.items) == 2 and not _nested(reference)
+            if pair and len(brackets) > 1 and brackets != {"()", "<>"}:
+                return self._regions(reference, answer)
+            return self._in_order(reference.items, answer.items)
+        if isinstance(reference, Matrix) and isinstance(answer, Matrix):
+            return self.equal(_rows(reference), _rows(answer))
+        matrix, other = (
+            (reference, answer) if isinstance(reference, Matrix) else (answer, reference)
+        )
+        assert isinstance(matrix, Matrix) and isinstance(other, Bracketed)
+        if _nested(other):
+            rows = [row.items for row in other.items if isinstance(row, Bracketed)]
+            return self.equal(_rows(matrix), Bracketed(tuple(map(Bracketed, rows)), "[]"))
+        vector = 1 in (len(matrix.rows), len(matrix.rows[0])) and other.brackets not in ("(]", "[)")
+        return vector and self._in_order([Scalar(x) for r in matrix.rows for x in r], other.items)
+
+    def _statements(self, reference: Value, answer: Value) -> bool:
+        if isinstance(reference, Named) and isinstance(answer, Named):
+            if _same_name(reference, answer):
+                return self.equal(reference.value, answer.value)
+        elif isinstance(reference, Named) and not isinstance(answer, Relation):
+            return self.equal(reference.value, answer)
+        elif isinstance(answer, Named) and not isinstance(reference, Relation):
+            return self.equal(reference, answer.value)
+        first, second = _relation(reference), _relation(answer)
+        if first is None or second is None or first.signs != second.signs:
+            return False
+        if len(first.sides) > 2:
+            return all(map(self._same, first.sides, second.sides))
+        solved = isinstance(reference, Named) and not ex.variables(first.sides[1])
+        if solved and not isinstance(answer, Named) and second.sides[1] != 0:
+            return False  # 2x = 18 is x = 9 not yet solved
+        return self._multiples(first, second)
+
+    def _multiples(self, first: Relation, second: Relation) -> bool:
+        """f = 0 and g = 0 are one equation if f(p) g(q) = f(q) g(p) at any two points."""
+        f, g = (
+            ex.add((left, ex.multiply((ex.MINUS_ONE, right), self._budget)), self._budget)
+            for left, right in (first.sides, second.sides)
+        )
+        if not ex.variables(f) or self._same(f, ex.ZERO) or self._same(g, ex.ZERO):
+            return False
+        other = {name: name + "*" for name in ex.variables(f) | ex.variables(g)}
+        if not self._same(
+            Call("*", (f, ex.renamed(g, other))), Call("*", (g, ex.renamed(f, other)))
+        ):
+            return False
+        try:
+            return first.signs[0] in ("=", "!=") or approximate(Call("*", (f, g)))[0] > 0
+        except Undefined:
+            return False
+
+
+def _matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bool]) -> bool:
+    """Whether the items pair off, in any order."""
+    if len(first) != len(second):
+        return False
+    left, wanted = list(second), []
+    for item in first:  # identical items first: it is cheap, and they cannot be mispaired
+        left.remove(item) if item in left else wanted.append(item)
+    for item in wanted:
+        found = next((i for i, other in enumerate(left) if equal(item, other)), None)
+        if found is None:
+            return False
+        del left[found]
+    return True
+
+
+def _coordinates(listed: Listed) -> tuple[Value, ...]:
+    """The point that "y = 2, x = 1" gives. Roots such as x_1 and x_2 give none."""
+    named = [item for item in listed.items if isinstance(item, Named)]
+    if len({item.name.split("_")[0] for item in named}) != len(listed.items):
+        return ()
+    if all(len(item.name) == 1 for item in named):
+        named.sort(key=lambda item: item.name)
+    return tuple(item.value for item in named)
+
+
+def _letters_run_together(listed: Listed, other: Value) -> bool:
+    letters = sorted(item.letter if isinstance(item, Choice) else "?" for item in listed.items)
+    return other == Text("".join(letters).lower())
+
+
+def _same_name(first: Named, second: Named) -> bool:
+    """Different names matter only where both are plain variables: x = 3 is not y = 3."""
+    if first.name == second.name or (first.expr == second.expr):
+        return True
+    if not (isinstance(first.expr, str) and isinstance(second.expr, str)):
+        return {first.name, second.name} == {"y", "f(x)"} or None in (first.expr, second.expr)
+    return "_" in first.name + second.name and first.name[0] == second.name[0]
+
+
+def _unnamed_set(value: Value) -> Value:
+    return (
+        value.value if isinstance(value, Named) and not isinstance(value.value, Scalar) else value
+    )
+
+
+def _relation(value: Value) -> Relation | None:
+    if isinstance(value, Named) and value.expr is not None and isinstance(value.value, Scalar):
+        return Relation((value.expr, value.value.expr), ("=",))
+    return value if isinstance(value, Relation) else None
+
+
+def _nested(array: Bracketed) -> bool:
+    return all(isinstance(item, Bracketed) for item in array.items)
+
+
+def _rows(matrix: Matrix) -> Bracketed:
+    return Bracketed(tuple(Bracketed(tuple(map(Scalar, row))) for row in matrix.rows), "[]")

@@ -1,0 +1,265 @@
+"""From an answer's text to a typed value: lists, relations, sets, tuples and matrices."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import product
+
+from winnow.answers import expressions as ex
+from winnow.answers import regions
+from winnow.answers.atoms import read_quantity, read_ratio, read_special, read_words
+from winnow.answers.formula import read_formula
+from winnow.answers.limits import Budget, TooLarge, Unreadable
+from winnow.answers.relations import RELATIONS, read_relation
+from winnow.answers.tokens import Token, Tokens, spelled, split
+from winnow.answers.values import (
+    Bracketed,
+    Choice,
+    Listed,
+    Matrix,
+    Named,
+    Region,
+    Scalar,
+    Text,
+    Value,
+)
+
+_SEPARATORS = (",", ";", "and", "or", "\\\\")
+_MATRICES = ("pmatrix", "bmatrix", "matrix", "smallmatrix", "Bmatrix", "array")
+_LAYOUTS = ("{}", "aligned", "align", "cases", "gathered", "equation")
+_TUPLES = {"()": "()", "[]": "[]", "(]": "(]", "[)": "[)", "langlerangle": "<>"}
+_FILLER = re.compile(r"approx|approximately|about|exactly|either|only|both|约为?|[.=:]")
+_LETTER = re.compile(r"\(([A-J])\)[.:]?|([A-J])[).:]")
+
+
+def parse(tokens: Tokens) -> Value:
+    """Never a part of the answer: what does not parse as a whole is Text."""
+    return _Reader().value(tokens)
+
+
+def _trimmed(tokens: Tokens) -> Tokens:
+    while True:
+        if tokens and tokens[-1].text in (".", ",", ";", "only", "respectively", "\\\\"):
+            tokens = tokens[:-1]
+        elif len(tokens) > 1 and _FILLER.fullmatch(tokens[0].text):
+            tokens = tokens[1:]
+        elif len(tokens) == 1 and tokens[0].text in _LAYOUTS:
+            tokens = [token for token in tokens[0].items if token.text != "&"]
+        else:
+            return tokens
+
+
+def _sign_choices(tokens: Tokens) -> Iterator[Tokens]:
+    """The readings of ±. Each is free, unless a ∓ ties them together."""
+    signs = re.findall(r"\x00(pm|mp)", _marked(tokens))
+    if not signs:
+        yield tokens
+    elif len(signs) > 3:
+        raise Unreadable
+    elif "mp" in signs:
+        for pair in ("+-", "-+"):
+            yield _signed(tokens, iter([pair[sign == "mp"] for sign in signs]))
+    else:
+        yield from (_signed(tokens, iter(picks)) for picks in product("+-", repeat=len(signs)))
+
+
+def _marked(tokens: Tokens) -> str:
+    return "".join(
+        _marked(t.items) if t.items else "\x00" + t.text
+        for t in tokens
+        if t.kind in ("sign", "group") and t.text != "\\{\\}"
+    )
+
+
+def _signed(tokens: Tokens, picks: Iterator[str]) -> tuple[Token, ...]:
+    def resolved(token: Token) -> Token:
+        if token.kind == "sign" and token.text in ("pm", "mp"):
+            return token._replace(text=next(picks))
+        if token.items and token.text != "\\{\\}":
+            return token._replace(items=_signed(token.items, picks))
+        return token
+
+    return tuple(map(resolved, tokens))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._budget = Budget()
+
+    def value(self, tokens: Tokens) -> Value:
+        tokens = _trimmed(tokens)
+        try:
+            return self._choice(tokens) or self._listed(tokens)
+        except Unreadable:
+            return Text(spelled(tokens))
+
+    def _choice(self, tokens: Tokens) -> Choice | None:
+        """A letter and its option's content: (B) 28."""
+        for size in (2, 1):
+            match = _LETTER.fullmatch(spelled(tokens[:size], "").strip("{}"))
+            rest = tokens[size:]
+            if not match or not rest or rest[0].text in (*_SEPARATORS, *RELATIONS, "+", "*", "/"):
+                continue
+            others = re.search(r"\([A-J]\)|\b(or|and) [A-J]\b|\b[A-J] [).]", spelled(rest))
+            if not others and spelled(rest) not in tuple("ABCDE"):
+                return Choice(match[1] or match[2], self.value(rest))
+        return None
+
+    def _listed(self, tokens: Tokens, is_set: bool = False) -> Value:
+        if words := self._phrase(tokens):
+            return words
+        parts, joints = split(tokens, _SEPARATORS)
+        items: list[Value] = []
+        for part in filter(None, parts):
+            for choice in _sign_choices(part):
+                if "!=" in spelled(part) and choice is not part:
+                    joints.append("and")  # x ≠ ±1 rules out both
+                items.append(self._item(choice))
+        if is_set:
+            return Listed(tuple(items), True) if items else regions.EMPTY
+        if not items:
+            raise Unreadable
+        if len(items) == 1:
+            return items[0]
+        return self._region_of(items, joints) or Listed(tuple(items))
+
+    def _phrase(self, tokens: Tokens) -> Value | None:
+        """Words whose "and" or "or" is no separator: one hundred and five."""
+        texts = {token.text for token in tokens}
+        if "and" in texts and texts & {"hundred", "thousand"}:
+            return read_words(tokens, self._budget)
+        return None
+
+    def _region_of(self, items: Sequence[Value], joints: Sequence[str]) -> Region | None:
+        """Inequalities or intervals in a list are one set: x < 1 or x > 4."""
+        if not any(map(_surely_region, items)):
+            return None
+        first = items[0]
+        if isinstance(first, Region) and all(isinstance(item, Scalar) for item in items[1:]):
+            gaps = regions.complement(first, self._budget).intervals
+            if len(gaps) == 1 and gaps[0].low == gaps[0].high:  # x ≠ 1, 2
+                return self._without(first, Listed(tuple(items[1:]), True))
+        found = [region for item in items if (region := regions.as_region(item, self._budget))]
+        if len(found) < len(items) or len({one.variable for one in found} - {None}) > 1:
+            return None
+        if "or" not in joints and all(one.variable for one in found):
+            common = regions.intersection(found, self._budget)
+            if common.intervals:  # otherwise "x < 1 and x > 4" can only mean both parts
+                return common
+        return regions.union(found, self._budget)
+
+    def _item(self, tokens: Tokens) -> Value:
+        self._budget.spend(2 + len(tokens) // 8)
+        tokens = _trimmed(tokens)
+        if not tokens:
+            raise Unreadable
+        if len(tokens) == 1 and tokens[0].kind == "number":
+            return Scalar(read_formula(tokens, self._budget))
+        if special := read_special(tokens):
+            return special
+        if len(tokens) == 1 and tokens[0].kind == "group":
+            return self._bracketed(tokens[0])
+        if any(token.text in RELATIONS and token.kind == "sign" for token in tokens):
+            return read_relation(tokens, self._item, self._budget)
+        return (
+            self._set_operation(tokens)
+            or self._matrix_multiple(tokens)
+            or read_words(tokens, self._budget)
+            or self._labelled(tokens)
+            or read_ratio(tokens, self._budget)
+            or read_quantity(tokens, self._budget)
+        )
+
+    def _labelled(self, tokens: Tokens) -> Value | None:
+        """Area: 12, or the point P(2, 9)."""
+        parts, _ = split(tokens, ":")
+        if len(parts) == 2 and parts[0] and all(token.kind == "word" for token in parts[0]):
+            return Named(spelled(parts[0]), self._item(parts[1]))
+        name, last = tokens[0].text, tokens[-1]
+        if len(tokens) == 2 and name in tuple("ABDMPQ") and len(split(last.items, ",")[0]) > 1:
+            return Named(name, self._bracketed(last), name)
+        return None
+
+    def _bracketed(self, group: Token) -> Value:
+        if group.text in _MATRICES:
+            rows = [split(row, "&")[0] for row in split(group.items, ["\\\\"])[0] if row]
+            if len({len(row) for row in rows}) != 1:
+                raise Unreadable
+            cells = (tuple(read_formula(cell, self._budget) for cell in row) for row in rows)
+            return Matrix(tuple(cells))
+        if group.text == "\\{\\}":
+            parts, _ = split(group.items, ("|", ":"))
+            if len(parts) == 2 and isinstance(region := self._listed(parts[1]), Region):
+                head = spelled(parts[0], "").removesuffix("inmathbbR")
+                if head == region.variable:  # {x | x > 1}
+                    return region
+            return self._listed(group.items, is_set=True)
+        parts, joints = split(group.items, (",", ";"))
+        if group.text in _TUPLES and len(parts) > 1:
+            if len(set(joints)) == 2:  # [1, 2; 3, 4]
+                rows = [split(row, ",")[0] for row in split(group.items, ";")[0]]
+                lines = (Bracketed(tuple(map(self._item, row)), "[]") for row in rows)
+                return Bracketed(tuple(lines), "[]")
+            return Bracketed(tuple(map(self._item, parts)), _TUPLES[group.text])
+        if group.text in ("()", "[]"):
+            return self._item(group.items)
+        return Scalar(read_formula([group], self._budget))
+
+    def _matrix_multiple(self, tokens: Tokens) -> Matrix | None:
+        """A number times a matrix, or a tuple transposed."""
+        if spelled(tokens[1:], "") in ("^T", "^top") and tokens[0].kind == "group":
+            row = self._bracketed(tokens[0])
+            if isinstance(row, Matrix):
+                return Matrix(tuple(zip(*row.rows, strict=True)))
+            cells = split(tokens[0].items, ",")[0]
+            return Matrix(tuple((read_formula(cell, self._budget),) for cell in cells))
+        last = tokens[-1]
+        if last.text not in _MATRICES and not (last.items and last.items[0].text in _MATRICES):
+            return None
+        before = [*tokens[:-1]] if tokens[-2].text != "*" else [*tokens[:-2]]
+        if any(token.text in ("+", "-") for token in before[1:]):
+            raise Unreadable
+        factor = Fraction(-1) if spelled(before) == "-" else read_formula(before, self._budget)
+        if not isinstance(matrix := self._bracketed(last), Matrix):
+            raise Unreadable
+        rows = (tuple(ex.multiply((factor, x), self._budget) for x in r) for r in matrix.rows)
+        return Matrix(tuple(rows))
+
+    def _set_operation(self, tokens: Tokens) -> Region | None:
+        names = {"cup", "cap", "setminus"}
+        if any(token.text in _TUPLES and len(split(token.items, ",")[0]) == 2 for token in tokens):
+            tokens = [Token("sign", "cup") if t.text in ("U", "u") else t for t in tokens]
+        if tokens[-1].text == "\\{\\}" and len(tokens) > 2 and tokens[-2].text == "-":
+            names.add("-")
+        parts, ops = split(tokens, names)
+        if not ops:
+            return None
+        result = self._region(self._item(parts[0]))
+        for op, part in zip(ops, parts[1:], strict=True):
+            other = self._region(self._item(part))
+            if op in ("cup", "cap"):
+                join = regions.union if op == "cup" else regions.intersection
+                result = join([result, other], self._budget)
+            else:
+                result = self._without(result, other)
+            self._budget.spend(len(result.intervals))
+        return result
+
+    def _without(self, region: Region, removed: Value) -> Region:
+        rest = regions.complement(self._region(removed), self._budget)
+        return regions.intersection([region, rest], self._budget)
+
+    def _region(self, value: Value) -> Region:
+        region = regions.REALS if value == Choice("R") else regions.as_region(value, self._budget)
+        if region is None:
+            raise Unreadable
+        if len(region.intervals) > 100:
+            raise TooLarge
+        return region
+
+
+def _surely_region(value: Value) -> bool:
+    if isinstance(value, Bracketed) and len(value.items) == 2:
+        endless = {Scalar(ex.INFINITY), Scalar(ex.MINUS_INFINITY)} & set(value.items)
+        return value.brackets not in ("()", "<>") or bool(endless)
+    return isinstance(value, Region)

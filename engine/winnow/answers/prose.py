@@ -1,0 +1,157 @@
+"""The values that a sentence states, each with the words that belong to it."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from winnow.answers.numberwords import CARDINALS
+from winnow.answers.sentences import Piece
+from winnow.answers.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
+
+
+class Stated(NamedTuple):
+    start: int
+    end: int
+    before: str  # the prose since the value before it, in lower case
+    bold: bool
+    hedged: bool = False  # it joins several values with "maybe" or the like
+
+
+DOUBT = (
+    r"maybe|perhaps|possibly|(?:could|might|may) (?:also |well |just as well |equally )?be"
+    r"|可能|也许|或许"
+)
+_JOINT = re.compile(r"[,;，、]?\s*(?:and|or|和|或者?|与|且)?")
+_HEDGE = re.compile(
+    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:or(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
+    rf"(?:it |that |the answer )?(?:{DOUBT})).{{0,20}}"
+)
+# Words that tie two numbers into one expression, range or mixed quantity.
+_OPERATOR = re.compile(
+    r"times|plus|minus|over|(?:divided|multiplied) by|out of|to|through|choose|mod(?:ulo)?|base"
+    r"|in base|(?:raised )?to the(?: power(?: of)?)?|(?:more|less|fewer) than|(?:with a )?remainder"
+    r"(?: of)?|point|root|in|又|分之|比|到|至|余|乘以?|除以|加|减|倍?根号|点|时|分"
+)
+_PREFIX = re.compile(
+    r"(?:\b(?:negative|minus|plus or minus|(?:square |cube )?root(?: of)?|(?:half|third|quarter"
+    r"|reciprocal|inverse|square|cube|factorial|opposite|multiple|log|logarithm) of|twice|double"
+    r"|(?:more|less|greater|fewer|smaller|larger|bigger|other) than(?: or equal to)?|between"
+    r"|above|below|under|over)|负|根号|[大小]于(?:等于)?|百分之)$"
+)
+_SUFFIX = re.compile(
+    r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|or (?:more|less|so|fewer|greater|higher|lower)|(?:more|less) than)\b"
+)
+_LABEL = re.compile(
+    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example)|第|步骤)$"
+)
+_CLAUSE_WORDS = ("or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over")
+_TIMES = ("am", "pm", "a.m.", "p.m.", "a.m", "p.m")
+_COMPASS = ("north", "south", "east", "west")
+
+
+def stated_values(text: str, pieces: Sequence[Piece], start: int = 0) -> list[Stated]:
+    """`pieces` are one sentence of `text`, which starts at `start`."""
+    values: list[Stated] = []
+    for at, piece in enumerate(pieces):
+        last = values[-1] if values else None
+        if last and piece.end <= last.end:
+            continue
+        if piece.kind == "aside":
+            if last and re.match(rf"[(（](?:or\b|或|{DOUBT}).*\d", piece.text):
+                values[-1] = last._replace(end=piece.end, hedged=True)
+            continue
+        if piece.kind != "maths":
+            continue
+        since = last.end if last else start
+        gap = text[since : piece.start]
+        before = " ".join(re.sub(r"[*_\"“”`]", "", gap).lower().split())
+        end = _with_units(text, piece, pieces[at + 1 :])
+        if _LABEL.search(before) and piece.text.strip("()").isdecimal():
+            start = start if last else end
+            continue
+        value = Stated(piece.start, end, before, piece.bold)
+        if prefix := _PREFIX.search(before):
+            value = value._replace(start=since + max(0, gap.lower().rfind(prefix[0].split()[0])))
+        if last and (joined := _joined(text, last, value, pieces[at + 1 :])):
+            values[-1] = joined
+        else:
+            values.append(value)
+    return values
+
+
+def _joined(text: str, first: Stated, second: Stated, rest: Sequence[Piece]) -> Stated | None:
+    gap = second.before
+    both = first._replace(end=second.end)
+    if _OPERATOR.fullmatch(gap) and (gap != "in" or not [p for p in rest if p.kind == "word"]):
+        return both
+    if _JOINT.fullmatch(gap):
+        # In "11, and 3 is too small", the second number starts a clause of its own.
+        following = next((piece.text for piece in rest if piece.start >= second.end), "")
+        own_clause = following in ("is", "are", "was", "of", "does", "would", "gives", "has")
+        return None if own_clause and "or" not in gap else both
+    if _HEDGE.fullmatch(gap):
+        return both._replace(hedged=True)
+    if text[second.start] in "+-*/×÷=≈" and not text[second.start + 1 : second.end][:1].isdigit():
+        return second._replace(before=first.before)  # 3 apples + 4 apples = 7
+    return None
+
+
+def _with_units(text: str, value: Piece, rest: Sequence[Piece]) -> int:
+    """Where the value ends, with its unit and any word that changes it, such as "million"."""
+    end = value.end
+    for at, piece in enumerate(rest):
+        word = piece.text.lower()
+        if suffix := _SUFFIX.match(text, end):
+            return suffix.end()
+        if piece.kind == "aside" and re.fullmatch(r"\((?:in )?base \w+\)", word):
+            return piece.end
+        if piece.kind == "maths" and re.fullmatch(r"[a-z]{1,2}(?:\^?[23²³])?", word) and at:
+            if not is_unit_word(word.rstrip("^23²³")):
+                break
+        elif piece.kind != "word":
+            break
+        elif not word.isascii():
+            return end if piece.start - end > 1 else piece.start + _chinese_units(word)
+        elif word == "in" and rest[at + 1 :]:
+            break
+        elif not (word in _TIMES or _belongs(word)):
+            break
+        end = piece.end
+    return end
+
+
+def _belongs(word: str) -> bool:
+    first = re.split("[/-]", word)[0]
+    if is_unit_word(first) or word.removesuffix("s") in SCALES:
+        return True
+    return bool(CHANGES_VALUE.fullmatch(word)) and word not in _CLAUSE_WORDS
+
+
+def _chinese_units(run: str) -> int:
+    length = 0
+    for word in split_chinese(run):
+        if word == "时" or not (
+            is_unit_word(word) or word in (*SCALES, "以上", "以下", "多", "半")
+        ):
+            break
+        length += len(word)
+    return length
+
+
+_VERB = r"\b(?:is|are|be|was|were|has|have|had|equals|faces|facing)"
+_COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
+_SPELLED = re.compile(
+    rf"{_VERB} (?:exactly |only )?((?:negative )?(?:(?:{_COUNT})\b[ -]?)+"
+    r"(?:half|thirds?|quarters?|\w+ths?)?)(?! ?(?:of|or|and|more|less)\b)(?: ?[a-z]+){0,3}$"
+)
+_NAMED = re.compile(
+    rf"{_VERB} (?:an? )?(even|odd|neither|true|false|undefined|{'|'.join(_COMPASS)}|\w+day"
+    r"|circle|ellipse|parabola|hyperbola|no (?:real )?solutions?)$"
+)
+
+
+def worded_value(sentence: str) -> str | None:
+    """The value that a sentence with no digits ends on: "there are four", "it is even"."""
+    lower = sentence.lower().replace("*", "")
+    match = _NAMED.search(lower) or _SPELLED.search(lower)
+    return match[1].strip() if match else None

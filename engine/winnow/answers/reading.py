@@ -1,0 +1,62 @@
+"""An answer's text, parsed once: the samples of a problem repeat a few answers many times."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from winnow.answers.extract import extract, final_answer
+from winnow.answers.keys import answer_key, shortened
+from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.marks import sole_value
+from winnow.answers.parse import parse
+from winnow.answers.tokens import spelled, tokenize
+from winnow.answers.values import Text, Value
+
+_LONGEST = 20_000
+
+
+class Reading(NamedTuple):
+    value: Value | None  # None if it is too large to parse
+    key: str
+    spelling: str  # its tokens, whatever they mean
+    as_list: Value | None = None  # the other reading of 100,200
+
+
+def read_answer(text: str) -> Reading:
+    return _read(text) if len(text) <= _LONGEST else _too_large(text)
+
+
+def read_reference(text: str) -> Reading:
+    """A reference may also be a worked solution with a marked answer."""
+    return _reference(text) if len(text) <= _LONGEST else read_answer(final_answer(text) or text)
+
+
+@lru_cache(maxsize=4096)
+def _reference(text: str) -> Reading:
+    reading = _read(final_answer(text) or text)
+    if isinstance(reading.value, Text) and (marked := extract(text, strict=True).answer):
+        return _read(marked)
+    return reading
+
+
+@lru_cache(maxsize=8192)
+def _read(text: str) -> Reading:
+    try:
+        tokens = tokenize(text)
+        value = parse(tokens)
+        if isinstance(value, Text) and (inner := sole_value(text)):
+            value = parse(tokenize(inner))
+        as_list = (
+            parse(tokenize(text, thousands=False)) if re.search(r"\d,[1-9]\d\d", text) else None
+        )
+        return Reading(value, answer_key(value), spelled(tokens), as_list)
+    except Unreadable:
+        squeezed = " ".join(text.split())
+        return Reading(Text(squeezed), shortened(squeezed), squeezed)
+    except (TooLarge, RecursionError):
+        return _too_large(text)
+
+
+def _too_large(text: str) -> Reading:
+    squeezed = text.replace(" ", "")
+    return Reading(None, shortened(squeezed), squeezed)

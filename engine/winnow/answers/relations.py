@@ -1,0 +1,141 @@
+"""Answers with =, ≈, <, ≠ or ∈ in them: a named value, an equation, or a set of numbers."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+from winnow.answers import expressions as ex
+from winnow.answers import regions
+from winnow.answers.atoms import read_quantity
+from winnow.answers.expressions import Call, Expr
+from winnow.answers.formula import read_formula
+from winnow.answers.limits import Budget, Unreadable
+from winnow.answers.numeric import Undefined, approximate
+from winnow.answers.tokens import Tokens, spelled, split
+from winnow.answers.values import Forms, Named, Region, Relation, Scalar, Text, Value
+
+RELATIONS = ("=", "approx", "<", ">", "<=", ">=", "!=", "in")
+_TURNED = {">": "<", ">=": "<="}
+# A left side that starts like this names a quantity, though it does not parse.
+_OPERATORS = ("lim", "sum", "prod", "int", "det", "max", "min", "gcd", "lcm", "Pr", "mathbb")
+
+ReadItem = Callable[[Tokens], Value]
+
+
+def read_relation(tokens: Tokens, read_item: ReadItem, budget: Budget) -> Value:
+    # The word "in" is an inch or a preposition; only the sign is membership.
+    tokens = [t._replace(text="inch") if t[:2] == ("word", "in") else t for t in tokens]
+    parts, signs = split(tokens, RELATIONS)
+    if not all(parts):
+        raise Unreadable
+    if signs == ["in"]:
+        return _member(read_formula(parts[0], budget), read_item(parts[1]), budget)
+    if set(signs) <= {"=", "approx"}:
+        return _equality(parts, read_item, budget)
+    sides = [read_quantity(part, budget).expr for part in parts]
+    if set(signs) <= set(_TURNED):
+        sides, signs = sides[::-1], [_TURNED[sign] for sign in reversed(signs)]
+    if not set(signs) <= {"<", "<=", "!=", "="}:
+        raise Unreadable
+    return regions.solved(sides, signs, budget) or Relation(tuple(sides), tuple(signs))
+
+
+def _member(variable: Expr, value: Value, budget: Budget) -> Value:
+    if getattr(value, "is_set", False):
+        return value
+    if (region := regions.as_region(value, budget)) is None:
+        raise Unreadable
+    return Region(region.intervals, variable)
+
+
+def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> Value:
+    left = _side(parts[0], read_item)
+    if _is_constant(left):
+        last = _side(parts[-1], read_item)
+        if len(parts) == 2 and isinstance(last, Scalar) and ex.variables(last.expr):
+            return _equality(parts[::-1], read_item, budget)  # 9 = x
+        return _forms([_side(part, read_item) for part in parts[:-1]] + [read_item(parts[-1])])
+    if len(parts) == 3 and all(len(part) == 1 and part[0].kind == "letters" for part in parts[:2]):
+        raise Unreadable  # x = y = 2 gives two values
+    value = _forms([_side(part, read_item) for part in parts[1:-1]] + [read_item(parts[-1])])
+    name = spelled(parts[0], "")
+    try:
+        expr = read_formula(parts[0], budget)
+    except Unreadable:
+        if isinstance(left, Text) and not _is_label(parts[0]):
+            raise
+        return Named(name, value)
+    if len(parts) == 2 and not isinstance(value, Scalar) and len(parts[1]) == 1:
+        value = Scalar(read_formula(parts[1], budget)) if parts[1][0].kind == "letters" else value
+    right = value.expr if isinstance(value, Scalar) else None
+    circular = isinstance(expr, str) and right is not None and expr in ex.variables(right)
+    if right is None or (_is_name(expr) and not circular):
+        return Named(name, value, expr)
+    return Relation((expr, right), ("=",))
+
+
+def _side(tokens: Tokens, read_item: ReadItem) -> Value:
+    try:
+        return read_item(tokens)
+    except Unreadable:
+        return Text(spelled(tokens))
+
+
+def _is_constant(value: Value) -> bool:
+    if not isinstance(value, Scalar) or value.expr in (ex.E, ex.IMAGINARY):
+        return False
+    unknown = any(op.startswith("apply ") for op in ex.operators(value.expr))
+    return not unknown and not ex.variables(value.expr)
+
+
+def _is_label(tokens: Tokens) -> bool:
+    if tokens[0].text in _OPERATORS or all(t.kind in ("word", "letters") for t in tokens):
+        return True
+    named = tokens[0].kind in ("word", "letters") and tokens[-1].text in ("()", "[]")
+    return named and not any(token.text in ("+", "-") for token in tokens)
+
+
+def _is_name(expr: Expr) -> bool:
+    """x, f(2), a + b and sin θ name what was asked for. 3x - y = 4 is an equation in its own right."""
+    if isinstance(expr, str) or expr in (ex.E, ex.IMAGINARY):
+        return True
+    if not isinstance(expr, Call):
+        return False
+    if expr.op not in ("+", "*", "^"):
+        return expr.op.startswith("apply ") or isinstance(expr.args[0], str)
+    if ex.variables(expr) == {"d", "x", "y"}:  # dy/dx
+        return True
+    plain = all(node == -1 for node in ex.walk(expr) if isinstance(node, Fraction))
+    return plain and "x" not in ex.variables(expr)
+
+
+def _forms(chain: Sequence[Value]) -> Value:
+    """The end of a chain of equals, and the steps before it that it truly restates."""
+    kept = [chain[-1]]
+    for earlier in reversed(chain[:-1]):
+        if not restates(earlier, kept[0]):
+            break
+        kept.insert(0, earlier)
+    return Forms(tuple(kept)) if kept[1:] else kept[0]
+
+
+def restates(exact: Value, later: Value) -> bool:
+    """Whether `later` is the same number, perhaps rounded to decimals or as a percentage."""
+    if not (isinstance(exact, Scalar) and isinstance(later, Scalar)):
+        return False
+    if not (_is_constant(exact) and _is_constant(later)):
+        return False
+    try:
+        (a, imaginary), (b, other) = approximate(exact.expr), approximate(later.expr)
+    except Undefined:
+        return False
+    if (exact.unit == "%") != (later.unit == "%"):
+        a = a * 100 if later.unit == "%" else a / 100
+    slack = abs(a) / 10**40
+    if isinstance(later.expr, Fraction):
+        b = later.expr
+        places = next((n for n in range(30) if 10**n % b.denominator == 0), 0)
+        # 2.5 does not restate 2.45, which is a decimal too: that would be two tries.
+        decimal = isinstance(exact.expr, Fraction) and 10**6 % exact.expr.denominator == 0
+        if places and (not decimal or places > 1):
+            slack = Fraction(1, 10**places) * Fraction(99, 100)
+    return abs(a - b) <= slack and abs(imaginary - other) <= abs(other) / 10**40

@@ -1,0 +1,236 @@
+"""An answer's text as tokens, nested by its brackets. What only affects the look is dropped."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.spelling import respell
+from winnow.answers.units import split_chinese
+
+_MOST_DEPTH = 40
+_MOST_TOKENS = 5_000
+
+
+class Token(NamedTuple):
+    # "letters" are variables side by side; a "word" is prose; a "sign" is anything else.
+    kind: Literal["number", "letters", "word", "sign", "group"]
+    text: str  # of a group: its two brackets, or its environment's name
+    spaced: bool = False
+    items: tuple["Token", ...] = ()
+
+
+Tokens = Sequence[Token]
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+TRIGONOMETRIC = _names("sin cos tan cot sec csc")
+FUNCTIONS = (
+    {f"{a}{name}{h}" for name in TRIGONOMETRIC for a in ("", "a") for h in ("", "h")}
+    | _names("ln log lg exp abs floor ceil cbrt")
+)  # fmt: skip
+GREEK = _names(
+    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi"
+    " omega ell Gamma Delta Theta Lambda Sigma Phi Psi Omega"
+)
+_SPELLED_OUT = FUNCTIONS | _names("sqrt pi infty theta alpha beta lambda omega phi")
+_SHORT_WORDS = _names(
+    "a an am as at be by do he if in is it no of on or pm so to up us we all and any are ago age"
+    " ant egg end eye ice odd off old one out own she the two use who why yes try sum"
+)
+_TEXT = _names("text textbf textit textrm textnormal textsf texttt textup mbox hbox emph mathrm")
+_STYLES = _names("mathbf boldsymbol bm mathit mathsf operatorname boxed fbox underline mathtt")
+_DROPPED = _names(
+    "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle displaystyle textstyle"
+    " limits bf rm it large Large small hline checkmark ( ) [ ] !"
+)
+_SPACES = _names("quad qquad , ; : > enspace thinspace space") | {" ", "\n"}
+_SYNONYMS = {
+    "frac": "dfrac tfrac cfrac nicefrac sfrac", "binom": "dbinom tbinom", "*": "cdot times ast",
+    "/": "div", "<=": "le leq leqslant =<", ">=": "ge geq geqslant", "!=": "ne neq", "<": "lt",
+    ">": "gt", "^": "**", "pm": "+/- +-", "°": "circ degree textdegree", "|": "mid vert lvert rvert",
+    "\\{": "lbrace", "\\}": "rbrace", "[": "lbrack", "]": "rbrack", ":": "colon", "cup": "bigcup",
+    "emptyset": "varnothing empty", "setminus": "backslash", "...": "dots ldots cdots",
+    "infty": "inf infinity oo Infinity", "phi": "varphi", "epsilon": "varepsilon", "sqrt": "surd",
+    "approx": "simeq ~=", "$": "textdollar", "€": "euro", "£": "pounds", "overline": "bar",
+    "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
+}  # fmt: skip
+_ALIASES = {old: new for new, olds in _SYNONYMS.items() for old in olds.split()} | {
+    f"{arc}{name}{h}": f"a{name}{h}"
+    for name in TRIGONOMETRIC
+    for arc, h in (("arc", ""), ("arc", "h"), ("ar", "h"))
+}
+_ENGLISH_TOO = _names("times degree empty dots pounds euro bar land wedge mid")
+_CLOSERS = {
+    "(": (")", "]"), "[": (")", "]"), "{": ("}",), "\\{": ("\\}",), "langle": ("rangle",),
+    "lfloor": ("rfloor",), "lceil": ("rceil",),
+}  # fmt: skip
+_ALL_CLOSERS = {closer for closers in _CLOSERS.values() for closer in closers}
+
+_REPEATING = r"\\(?:overline|bar)\s*(?:\{\d+\}|\d)|\(\d+\)|(?:\\dot\s*\{?\d\}?\d*){1,2}"
+_TOKEN = re.compile(
+    rf"""(?P<space>[\s~]+(?!=)|\s+)
+    |(?P<number>\d*\.\d*(?:{_REPEATING})|\d*\.\d+(?:\s*(?:\.\.\.|\\[lc]?dots))
+        |(?:\d*\.\d+|1)[eE][-+]?\d+|\d+(?:E[-+]?\d+|e\d+|e[-+](?:\d\d+|[3-9]))|\d*\.\d+|\d+)
+    |\\(?P<edge>begin|end)\s*\{{(?P<environment>[a-zA-Z]+)\*?\}}(?:(?<=array\}})\s*\{{[lcr| ]*\}})?
+    |(?P<unseen>\\(?:[hv]?phantom|hspace|(?:text)?color)\s*(?:\{{[^{{}}]*\}}|.)|\\(?:left|right)\.)
+    |(?P<row>\\\\(?:\[[\d.]+[a-z]{{2}}\])?)
+    |\\(?P<command>[a-zA-Z]+|.)
+    |(?P<letters>[a-zA-Z]+)|(?P<chinese>[\u4e00-\u9fff]+)|(?P<foreign>[^\W\d_]+)
+    |(?P<sign>\*\*|<=|>=|=<|~=|(?<![\d)])!=|\+/-|(?<![\w)}}])\+-|\.\.\.|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SURE_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)\s*(?=\d{3}(?!\d))")
+_THOUSANDS = re.compile(
+    r"(?<![\d.^_])(?<!\d,)(?<!frac )[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\\? \d{3})+)(?!,?\d|/\d)"
+)
+_DEGREE = re.compile(r"(?:\{\})?\^\s*(?:\{\s*(?:\\circ|°|o)\s*\}|\\circ|°|o\b)")
+_ORDINAL = re.compile(r"(?<=\d)(?:\^\{?(?:\\text\{)?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)")
+
+
+def tokenize(text: str, *, thousands: bool = True) -> Tokens:
+    """With `thousands` off, 100,200 is two numbers."""
+    text = _ORDINAL.sub("", _DEGREE.sub("°", respell(text)))
+    text = _SURE_THOUSANDS.sub("", text).replace("{,}", ".")
+    if thousands:
+        text = _THOUSANDS.sub(_join_thousands, text)
+    return _nest(_scan(text))
+
+
+def _join_thousands(match: re.Match[str]) -> str:
+    """Inside brackets, (1,200) is a pair, unless a zero or a spaced comma says otherwise."""
+    before = match.string[: match.start()]
+    inside = sum(map(before.count, ("(", "[", "\\{"))) > sum(map(before.count, (")", "]", "\\}")))
+    if inside and ",0" not in match[0] and ", " not in match.string:
+        return match[0]
+    return re.sub(r"\D", "", match[0])
+
+
+def _scan(text: str) -> Iterator[Token]:
+    braces: list[str] = []  # what each open brace belongs to: "text", "style" or ""
+    pending, spaced = "", False
+    for match in _TOKEN.finditer(text):
+        kind, word = match.lastgroup, match[0]
+        if kind == "command":
+            word = word if word in ("\\{", "\\}") else word[1:]
+            if word in _TEXT or word in _STYLES:
+                pending = "text" if word in _TEXT else "style"
+                continue
+            if word in _DROPPED:
+                continue
+        if kind in ("space", "unseen") or (kind == "command" and word in _SPACES):
+            spaced = True
+            continue
+        owner, pending = pending, ""
+        if word == "{":
+            braces.append(owner)
+        elif word == "}" and braces:
+            owner = braces.pop()
+        if word in "{}" and owner:
+            if owner == "style" and word == "{":
+                yield Token("sign", "{", spaced)
+            elif owner == "style":
+                yield Token("sign", "}")
+            continue
+        if kind == "letters":
+            yield from _letters(word, spaced, "text" in braces)
+        elif kind == "chinese":
+            yield from (Token("word", _ALIASES.get(w, w)) for w in split_chinese(word))
+        elif kind == "number" or kind == "foreign":
+            yield Token("number" if kind == "number" else "word", word, spaced)
+        elif kind == "environment":
+            yield Token("sign", f"{match['edge']} {match['environment']}", spaced)
+        elif (kind, word) not in (("sign", "$"), ("sign", '"'), ("sign", "`")):
+            word = "\\\\" if kind == "row" else _ALIASES.get(word, word)
+            yield Token("word" if word in ("and", "or") else "sign", word, spaced)
+        spaced = False
+
+
+def _letters(run: str, spaced: bool, in_text: bool) -> Iterator[Token]:
+    name = run if run in _ENGLISH_TOO else _ALIASES.get(run, run)
+    if name in _SPELLED_OUT or run == "Pi":
+        yield Token("sign", name.lower(), spaced)
+    elif in_text:
+        yield Token("letters" if run in ("e", "i") and not spaced else "word", run, spaced)
+    elif (run[:-1] in _SPELLED_OUT and run[-1] in "xy") or run in ("pir", "pii"):
+        yield from (Token("sign", run[:-1], spaced), Token("letters", run[-1]))
+    else:
+        yield Token("word" if is_word(run) else "letters", run, spaced)
+
+
+def is_word(run: str) -> bool:
+    """Whether ASCII letters are English, as "red" is, and not variables, as "xyz" is."""
+    lower = run.lower()
+    if len(run) == 1 or (run.isupper() and len(run) < 4 and lower not in ("or", "and", "yes")):
+        return False
+    if lower in _SHORT_WORDS:
+        return True
+    if len(run) == 3:
+        return lower[1] in "aeiou" or run.istitle()
+    return len(run) > 3 and not set(lower) <= set("abcdmnpqrxyzw") - {"a" if "y" in lower else ""}
+
+
+def _nest(tokens: Iterable[Token]) -> Tokens:
+    stack: list[tuple[Token, list[Token]]] = []
+    items: list[Token] = []
+    for count, token in enumerate(tokens):
+        if count > _MOST_TOKENS:
+            raise TooLarge
+        text = token.text if token.kind == "sign" else ""
+        if text in _CLOSERS or text.startswith("begin "):
+            stack.append((token, items))
+            items = []
+        elif stack and (text in _ALL_CLOSERS or text.startswith("end ")):
+            inner, (opener, items) = items, stack.pop()
+            items.append(_group(opener, text, inner))
+        else:
+            items.append(token)
+    if stack:
+        raise Unreadable
+    _check_depth(items)
+    return items
+
+
+def _group(opener: Token, closer: str, items: list[Token]) -> Token:
+    if opener.text.startswith("begin ") and closer == "end" + opener.text[5:]:
+        name = opener.text[6:]
+    elif closer in _CLOSERS.get(opener.text, ()):
+        name = opener.text + closer
+    else:
+        raise Unreadable
+    if name in ("()", "{}") and len(items) == 1 and items[0].text == name:
+        return items[0]._replace(spaced=opener.spaced)
+    return Token("group", name, opener.spaced, tuple(items))
+
+
+def _check_depth(level: Tokens) -> None:
+    for _ in range(_MOST_DEPTH):
+        if not (level := [inner for token in level for inner in token.items]):
+            return
+    raise TooLarge
+
+
+def split(tokens: Tokens, separators: Iterable[str]) -> tuple[list[Tokens], list[str]]:
+    """The parts between separators outside all brackets, and the separators met."""
+    cuts = [i for i, t in enumerate(tokens) if t.text in separators and t.kind != "letters"]
+    edges = zip([-1, *cuts], [*cuts, len(tokens)], strict=True)
+    return [tokens[a + 1 : b] for a, b in edges], [tokens[i].text for i in cuts]
+
+
+def spelled(tokens: Tokens, gap: str = " ") -> str:
+    """The tokens as text again, the same for answers that differ only in their look."""
+    return gap.join(_spelled(token, gap) for token in tokens)
+
+
+def _spelled(token: Token, gap: str) -> str:
+    if token.kind != "group":
+        return token.text.lower() if token.kind == "word" and token.text[1:] else token.text
+    inner = spelled(token.items, gap)
+    if token.text == "{}" and len(token.items) == 1:
+        return inner
+    if len(token.text) == 2:
+        return token.text[0] + inner + token.text[1]
+    return f"{token.text}<{inner}>"

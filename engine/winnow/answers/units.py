@@ -1,0 +1,94 @@
+"""Units and the other words that may follow a number."""
+
+import re
+from collections.abc import Sequence
+
+# The first spelling of each stands for the rest. A plural in -s needs no entry.
+_TABLE = """
+    mm millimeter millimetre 毫米 | cm centimeter centimetre 厘米 | dm decimeter 分米
+    m meter metre 米 | km kilometer kilometre 千米 公里 | nm nanometer | in inch inches 英寸
+    ft foot feet 英尺 | yd yard | mi mile 英里 | acre 英亩 | hectare ha 公顷 | 亩
+    mg milligram 毫克 | g gm gram 克 | kg kilogram kilo 千克 公斤 | ton tonne 吨 | 斤
+    lb pound £ gbp 磅 | oz ounce | ml milliliter millilitre 毫升 | l liter litre 升
+    gal gallon | qt quart | pint | cup | tsp teaspoon | tbsp tablespoon
+    ms millisecond | s sec second 秒 秒钟 | min minute 分钟 | h hr hour 小时 时 | day 天
+    week wk 周 | month 个月 | year yr 年 岁 | decade | century centuries
+    $ dollar usd buck 美元 | cent ¢ 美分 | € euro eur 欧元 | ¥ yuan rmb yen 元 | ₹ rupee | 角
+    ° degree deg 度 | rad radian 弧度 | celsius centigrade 摄氏度 | fahrenheit 华氏度 | kelvin
+    % percent pct | n newton 牛 | j joule 焦 | kj | w watt 瓦 | kw | kwh | v volt 伏 | hz hertz
+    ohm | pa pascal | kpa | mol mole | cal calorie | kcal | kb | mb | gb | mph | kph kmph kmh
+    north | south | east | west | clockwise | counterclockwise anticlockwise
+"""
+_UNITS = {
+    spelling: group.split()[0] for group in re.split(r"[|\n]", _TABLE) for spelling in group.split()
+} | {"mph": "mi / h", "kph": "km / h", "kmph": "km / h", "kmh": "km / h", "cc": "cm 3"}
+_POWERS_BEFORE = {"square": "2", "sq": "2", "平方": "2", "cubic": "3", "cu": "3", "立方": "3"}
+_POWERS_AFTER = {"squared": "2", "cubed": "3", "2": "2", "3": "3"}
+_PER = {"/", "per", "每"}
+_HEAT = {"c": "celsius", "f": "fahrenheit"}
+SCALES = {
+    "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6,
+    "crore": 10**7, "billion": 10**9, "trillion": 10**12,
+    "百": 100, "千": 10**3, "万": 10**4, "百万": 10**6, "千万": 10**7, "亿": 10**8,
+}  # fmt: skip
+# After a number these change its value or take it back, so they cannot be dropped as a label.
+CHANGES_VALUE = re.compile(
+    r"plus|minus|divided|multiplied|over|squared|cubed|factorial|root|power|raised|halved|doubled"
+    r"|half|halves|thirds?|(four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths?|than|below"
+    r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
+    r"|recurring|tens|k|bn|以上|以下|多|半|分之|次方|或|不|倒数|相反数"
+)
+# Single letters that are units, not variables, when a space sets them off from a number.
+LETTER_UNITS = frozenset("mgshLNJWV")
+_CHINESE = re.compile(
+    "|".join(
+        sorted(
+            (w for w in [*_UNITS, *_POWERS_BEFORE, *_PER, *SCALES] if not w.isascii()),
+            key=len,
+            reverse=True,
+        )
+    )
+    + "|以上|以下|分之|次方|倒数|相反数|或者|."
+)
+
+
+def unit_named(word: str) -> str | None:
+    word = word.lower()
+    return _UNITS.get(word) or (_UNITS.get(word[:-1]) if word[2:].endswith("s") else None)
+
+
+def is_unit_word(word: str) -> bool:
+    return unit_named(word) is not None or word.lower() in _POWERS_BEFORE or word in _PER
+
+
+def split_chinese(run: str) -> list[str]:
+    return _CHINESE.findall(run)
+
+
+def read_unit(words: Sequence[str]) -> str | None:
+    """One spelling for the unit that the words start with, or None for a label such as "ways"."""
+    parts: list[str] = []
+    power: list[str] = []
+    for word in (word.lower() for word in words):
+        if parts == ["°"] and (word in _HEAT or unit_named(word) in _HEAT.values()):
+            parts = [_HEAT.get(word) or str(unit_named(word))]
+        elif word in _POWERS_BEFORE:
+            power = [_POWERS_BEFORE[word]]
+        elif word in _POWERS_AFTER and parts:
+            parts.append(_POWERS_AFTER[word])
+        elif word in _PER and parts:
+            parts.append("/")
+        elif (name := unit_named(word)) and (not parts or parts[-1] == "/" or len(name) > 3):
+            parts += [name, *power] if parts[-1:] != [name] else []
+            power = []
+        else:
+            break
+    return " ".join(parts).removesuffix(" /") or None
+
+
+def units_agree(first: str, second: str) -> bool:
+    """True also when one says less than the other: degrees, and degrees Celsius."""
+    short, long = sorted((first, second), key=len)
+    if short == "°" and long in _HEAT.values():
+        return True
+    return short == long or (long.startswith(short + " ") and not long[len(short) + 1].isdigit())

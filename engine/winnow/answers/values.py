@@ -1,0 +1,106 @@
+"""What an answer can be, once parsed."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from winnow.answers.expressions import Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    expr: Expr
+    unit: str | None = None  # also "%" and "°"
+
+
+@dataclass(frozen=True, slots=True)
+class Numeral:
+    digits: str
+    base: int
+
+
+@dataclass(frozen=True, slots=True)
+class Clock:
+    seconds: int  # since midnight; a time with no am or pm is a Ratio until it meets a Clock
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    terms: tuple[Expr, ...]
+    clock: int | None = None  # its seconds, if it may be a time such as 3:45
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Words, or a formula that does not parse. It equals only the same text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    letter: str
+    value: "Value | None" = None  # the option's content, as in "(B) 28"
+
+
+@dataclass(frozen=True, slots=True)
+class Bracketed:
+    """A tuple or an interval: (1, 2) is either, until it is compared."""
+
+    items: tuple["Value", ...]
+    brackets: str = "()"
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    items: tuple["Value", ...]
+    is_set: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    low: Expr
+    high: Expr
+    low_closed: bool
+    high_closed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A union of intervals: disjoint and in order, if their ends are numbers."""
+
+    intervals: tuple[Interval, ...]
+    variable: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    rows: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Relation:
+    """A chain such as a < b <= c. Signs are =, !=, < and <=: the others are turned round."""
+
+    sides: tuple[Expr, ...]
+    signs: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """x = 9, or Area = 9."""
+
+    name: str
+    value: "Value"
+    expr: Expr | None = None  # the name as a formula, if it is one
+
+
+@dataclass(frozen=True, slots=True)
+class Forms:
+    """One value written several ways, the exact one first: 1/3 ≈ 0.33."""
+
+    forms: tuple["Value", ...]
+
+
+Value: TypeAlias = (
+    Scalar | Numeral | Clock | Ratio | Text | Choice | Bracketed | Listed | Region | Matrix
+) | (Relation | Named | Forms)

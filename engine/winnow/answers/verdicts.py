@@ -1,0 +1,114 @@
+"""The verdict on one response."""
+
+import time
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+
+from winnow.answers.compare import Comparison
+from winnow.answers.extract import extract
+from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.reading import Reading, read_answer, read_reference
+from winnow.answers.values import Listed, Numeral, Text
+from winnow.config.checking import CheckConfig, Percent, Units
+from winnow.errors import InputError
+from winnow.records import Check
+
+Reference = str | int | float | Fraction | Decimal | None
+
+_LONGEST_SHOWN = 2_000
+_config = lru_cache(maxsize=64)(CheckConfig)
+
+
+def verify(
+    reference: Reference,
+    response: str,
+    *,
+    strict: bool = False,
+    cut_off: bool = False,
+    timeout: float = 1.0,
+    tolerance: float = 0.0,
+    units: Units = "optional",
+    percent: Percent = "either",
+    ordered_lists: bool = False,
+) -> Check:
+    """Find the response's final answer and hold it against the reference.
+
+    With no reference it only finds the answer. `cut_off` says that the response hit a length
+    limit, and `timeout` is in seconds. The other options are those of `winnow check`.
+    """
+    if not isinstance(response, str):
+        raise InputError(f"the response must be text, not {type(response).__name__}")
+    config = _config(
+        strict=strict,
+        check_timeout=timeout,
+        tolerance=tolerance,
+        units=units,
+        percent=percent,
+        ordered_lists=ordered_lists,
+    )
+    return check_response(reference_text(reference), response, config, cut_off)
+
+
+def reference_text(reference: object) -> str | None:
+    if reference is None or isinstance(reference, str):
+        return reference
+    if isinstance(reference, float | Decimal) or type(reference) is int:
+        # Through Decimal: str() refuses a long integer, and 1e-07 is not how answers are written.
+        number = Decimal(str(reference) if isinstance(reference, float) else reference)
+        return "" if number.is_nan() else format(number, "f")
+    if isinstance(reference, list | set):
+        return ", ".join(str(reference_text(item)) for item in reference)
+    return str(reference)
+
+
+def check_response(
+    reference: str | None, response: str, config: CheckConfig, cut_off: bool = False
+) -> Check:
+    deadline = time.monotonic() + config.check_timeout
+    found = extract(response, strict=config.strict, cut_off=cut_off)
+    if not found.answer:
+        return Check("no_answer", None, found.why_not or "no final answer")
+    answer, shown = read_answer(found.answer), found.answer[:_LONGEST_SHOWN]
+    if found.hedged and (answer.key.startswith(("{", "#")) or isinstance(answer.value, Text)):
+        return Check("no_answer", None, "it hedges between answers")
+    if not answer.spelling:
+        return Check("no_answer", None, "the answer is empty")
+    if reference is None:
+        return Check(None, shown, "no reference", answer.key)
+    expected = read_reference(reference)
+    if not expected.spelling:
+        return Check("undecided", shown, "the reference is empty", answer.key)
+    if expected.spelling == answer.spelling:
+        return Check("correct", shown, "same text", answer.key)
+    try:
+        if _equal(expected, answer, Comparison(config, deadline)):
+            return Check("correct", shown, "same value", answer.key)
+    except (TooLarge, RecursionError):
+        return Check("undecided", shown, "too large to compare in time", answer.key)
+    except Unreadable:
+        pass
+    return Check("incorrect", shown, _difference(expected, answer), answer.key)
+
+
+def _equal(expected: Reading, answer: Reading, comparison: Comparison) -> bool:
+    if expected.value is None or answer.value is None:
+        raise TooLarge
+    for one, other in ((expected, answer), (answer, expected)):
+        # 1A is a product, until it meets 1A in base 16.
+        if isinstance(one.value, Numeral) and not isinstance(other.value, Numeral):
+            if one.value.digits == other.spelling.replace(" ", "").upper():
+                return True
+    first = expected.as_list if isinstance(answer.value, Listed) else None
+    second = answer.as_list if isinstance(expected.value, Listed) else None
+    return comparison.equal(expected.value, answer.value) or (
+        bool(first or second) and comparison.equal(first or expected.value, second or answer.value)
+    )
+
+
+def _difference(expected: Reading, answer: Reading) -> str:
+    if isinstance(expected.value, Text) or isinstance(answer.value, Text):
+        return "different text"
+    if isinstance(answer.value, Listed) and not isinstance(expected.value, Listed):
+        return "several values for one"
+    return "different unit or form" if expected.key == answer.key else "different value"
