@@ -24,15 +24,16 @@ def cascade_attention(q: Tensor, k: Tensor, v: Tensor, layout: TreeLayout) -> Te
     out = q.new_empty(q.shape, dtype=torch.float32)
     totals = out.new_empty(q.shape[:2])
     for asking, before, own in runs:
-        out[asking], totals[asking] = _attend(q[asking], k[own], v[own], causal=True)
+        out[asking], totals[asking] = attend(q[asking], k[own], v[own], causal=True)
         if before.start < before.stop:
-            _merge(out, totals, asking, *_attend(q[asking], k[before], v[before]))
+            _merge(out, totals, asking, *attend(q[asking], k[before], v[before]))
     for below, keys in shared:
-        _merge(out, totals, below, *_attend(q[below], k[keys], v[keys]))
+        _merge(out, totals, below, *attend(q[below], k[keys], v[keys]))
     return out.to(q.dtype)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> tuple[Tensor, Tensor]:
+def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> tuple[Tensor, Tensor]:
+    """[queries, heads, D], and the log-sum-exp of the scores [queries, heads]."""
     out, total = _flash(*(x.transpose(0, 1)[None] for x in (q, k, v)), is_causal=causal)
     return out[0].transpose(0, 1), total[0].T
 

@@ -1,27 +1,31 @@
 """Triton where it is installed, and enough of a stand-in that the twins import without it."""
 
+import importlib.util
+from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
-try:
-    import triton.language as tl
-    from triton import jit
+_INSTALLED = importlib.util.find_spec("triton") is not None
+tl: Any = importlib.import_module("triton.language") if _INSTALLED else None
 
-    INSTALLED = True
-except ImportError:
-    INSTALLED = False
-    tl = None
 
-    def jit(function: Any) -> Any:
+def jit(function: Any) -> Any:
+    """`triton.jit`. An argument called `rows` changes with every batch, so it never recompiles."""
+    if not _INSTALLED:
         return function
+    return importlib.import_module("triton").jit(function, do_not_specialize=["rows"])
 
 
-__all__ = ["INSTALLED", "cdiv", "jit", "power_of_two", "runs_kernels", "tl"]
+@cache
+def has_kernels(device: torch.device) -> bool:
+    """Triton needs a card from Ampere on. Older ones run the twins."""
+    return _INSTALLED and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def runs_kernels(tensor: Tensor) -> bool:
-    return INSTALLED and tensor.is_cuda
+    return tensor.is_cuda and has_kernels(tensor.device) and tensor.numel() > 0
 
 
 def cdiv(size: int, block: int) -> int:

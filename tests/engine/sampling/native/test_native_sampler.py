@@ -1,0 +1,316 @@
+import functools
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from scipy.stats import chisquare
+from tiny import FAMILIES
+
+from winnow.config.models import Precision
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow.errors import InputError
+from winnow.model.weights import default_device
+from winnow.records import Failure, Message
+from winnow.sampling.native import NativeSampler, unsupported
+from winnow.sampling.native.capacity import Capacity
+from winnow.sampling.native.runner import Runner
+from winnow.stages import Draw, Request
+from winnow_kernels.fp8 import supports_fp8
+
+# One token; then, for a tokenizer that splits digits, either side of a page's end; then several.
+PROMPTS = [
+    "7",
+    "1" * 16,
+    "2" * 17,
+    "3" * 18,
+    "what is the sum of 31415926535 and 2718281828459?" * 2,
+]
+# As on a card: several steps a look, and batches padded with idle rows.
+ROOMY = Capacity(slots=32, pages=400, steps=4, prefill_tokens=2048, batch_sizes=(8, 32))
+CAPACITIES = {
+    "alone": Capacity(slots=1, pages=400, steps=1, prefill_tokens=2048, batch_sizes=()),
+    "full batch": ROOMY,
+    "refills": Capacity(slots=3, pages=400, steps=3, prefill_tokens=20, batch_sizes=(2, 3)),
+    "pauses": Capacity(slots=8, pages=17, steps=8, prefill_tokens=64, batch_sizes=(4, 8)),
+}
+VARIANTS = {family: (family, {}) for family in FAMILIES} | {
+    "sliding window": ("mistral", {"sliding_window": 20})
+}
+
+
+def native(model, capacity=ROOMY, precision=None, **engine):
+    precision = precision or Precision(dtype="float32")
+    return NativeSampler(EngineConfig(model=model, **engine), precision, capacity=capacity)
+
+
+def request(name, prompt, count=1, seed=0, stream=False, **decoding):
+    draws = [Draw(index, seed + index) for index in range(count)]
+    return Request(name, prompt, draws, Decoding(logprobs=True, **decoding), stream=stream)
+
+
+def drain(sampler, requests=()):
+    sampler.submit(requests)
+    results = sampler.collect(600)
+    by_key = {(result.problem_id, result.index): result for result in results}
+    assert len(by_key) == len(results)
+    assert sampler._scheduler.pages.free == sampler._scheduler.pages.count
+    return by_key
+
+
+@functools.cache
+def reference(folder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@functools.cache
+def greedy(folder, prompt, tokens):
+    model, tokenizer = reference(folder)
+    ids = torch.tensor([tokenizer(prompt)["input_ids"]])
+    mask = torch.ones_like(ids)
+    out = model.generate(ids, attention_mask=mask, do_sample=False, max_new_tokens=tokens)
+    return tuple(out[0, ids.shape[1] :].tolist())
+
+
+def log_softmax_after(folder, prompt, tokens=()):
+    """[len(tokens) + 1, vocabulary]"""
+    model, tokenizer = reference(folder)
+    logits = model(torch.tensor([[*tokenizer(prompt)["input_ids"], *tokens]])).logits[0]
+    return logits[-len(tokens) - 1 :].log_softmax(-1)
+
+
+@pytest.mark.parametrize("capacity", CAPACITIES)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_greedy_output_is_transformers(tiny_model, variant, capacity):
+    family, config = VARIANTS[variant]
+    folder = tiny_model(family, **config)
+    sampler = native(folder, CAPACITIES[capacity])
+    count = 1 if capacity == "alone" else 4
+    found = drain(sampler, [request(p, p, count, temperature=0, max_tokens=70) for p in PROMPTS])
+    assert len(found) == count * len(PROMPTS)
+    for (prompt, _), candidate in found.items():
+        assert candidate.token_ids == greedy(folder, prompt, 70)
+    assert (sampler._scheduler.pauses > 0) == (capacity == "pauses")
+
+
+def test_greedy_output_is_transformers_on_a_real_model(smollm):
+    prompts = [
+        "Question: Tom has 3 apples and buys 4 more. How many has he now?\nAnswer: Let's see. Tom",
+        "The first twenty primes are 2, 3, 5, 7,",
+    ]
+    sampler = native(smollm, Capacity(8, 100, 4, 2048, ()), max_model_len=128)
+    whole = sampler._scheduler
+    for slots, pages, count in [(1, 100, 1), (8, 100, 4), (3, 100, 2), (8, 7, 2)]:
+        sampler._scheduler = type(whole)(slots, pages, 4, 2048)  # the weights load only once
+        tokens = 38 if pages == 7 else 8
+        asked = [request(p, p, count, temperature=0, max_tokens=tokens) for p in prompts]
+        found = drain(sampler, asked)
+        assert len(found) == 2 * count
+        for (prompt, _), candidate in found.items():
+            assert candidate.token_ids == greedy(smollm, prompt, 38)[:tokens]
+    assert sampler._scheduler.pauses
+    reference.cache_clear()
+
+
+def test_a_sample_depends_only_on_its_seed(tiny_model):
+    options = [{}, {"top_k": 30}, {"top_p": 0.8}, {"min_p": 0.1}, {"temperature": 0.5}]
+    asked = [
+        request(p, p, 4, seed=2**63 - 4, max_tokens=60, **option)
+        for p, option in zip(PROMPTS, options, strict=True)
+    ]
+    runs = [
+        drain(native(tiny_model(), capacity), asked[:: (-1) ** turn])
+        for turn, capacity in enumerate(CAPACITIES.values())
+    ]
+    texts = [{key: (c.text, c.token_ids) for key, c in run.items()} for run in runs]
+    assert all(text == texts[0] for text in texts)
+    assert len(set(texts[0].values())) == 20
+    for (prompt, _), paused in runs[-1].items():
+        exact = log_softmax_after(tiny_model(), prompt, paused.token_ids[:-1])
+        exact = exact.gather(1, torch.tensor(paused.token_ids)[:, None])[:, 0]
+        assert paused.logprobs == pytest.approx(exact.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"temperature": 0.4},
+        {"top_k": 7},
+        {"top_p": 0.3},
+        {"min_p": 0.3},
+        {"temperature": 0.6, "min_p": 0.05, "top_k": 12, "top_p": 0.7},
+    ],
+    ids=str,
+)
+def test_each_option_draws_from_its_distribution(tiny_model, options):
+    scores = log_softmax_after(tiny_model(), "2 + 2") / options.get("temperature", 1.0)
+    scores = transformers.MinPLogitsWarper(options.get("min_p", 0))(None, scores)
+    scores = transformers.TopKLogitsWarper(options.get("top_k", 10**6))(None, scores)
+    scores = transformers.TopPLogitsWarper(options.get("top_p", 1))(None, scores)
+    expected = scores[0].double().softmax(-1) * 3000
+
+    sampler = native(tiny_model(), Capacity(1000, 2000, 1, 2048, ()))
+    found = drain(sampler, [request("p", "2 + 2", 3000, max_tokens=1, **options)])
+    counts = Counter(candidate.token_ids[0] for candidate in found.values())
+    seen = torch.tensor([counts[token] for token in range(len(expected))]).double()
+    assert seen[expected == 0].sum() == 0
+    common, rare = expected >= 5, (expected > 0) & (expected < 5)
+    pooled = ([*x[common].tolist(), *[x[rare].sum()] * bool(rare.any())] for x in (seen, expected))
+    assert chisquare(*pooled).pvalue > 1e-3
+
+
+def test_a_prompt_is_computed_once(tiny_model, monkeypatch):
+    computed, prefill = [], Runner.prefill
+    monkeypatch.setattr(Runner, "prefill", lambda r, w: (computed.extend(w.ids), prefill(r, w)))
+    sampler = native(tiny_model(), CAPACITIES["refills"])
+    found = drain(sampler, [request(name, PROMPTS[-1], 5, max_tokens=4) for name in "ab"])
+    assert len(computed) == found["b", 4].prompt_tokens - 1
+
+
+def test_every_end_token_ends_a_sample_unless_its_length_is_given(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    tokens = greedy(tiny_model(), "7", 70)
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, tokens[5]]}))
+    replayed = Request("replayed", "7", [Draw(0, 0, length=21)], Decoding(temperature=0))
+    found = drain(native(str(folder)), [request("p", "7", temperature=0), replayed])
+    assert found["p", 0].token_ids == tokens[: tokens.index(tokens[5]) + 1]
+    assert found["p", 0].finish_reason == "stop"
+    assert found["replayed", 0].tokens == 21
+
+
+@pytest.mark.parametrize("capacity", CAPACITIES)
+def test_stop_strings_cut_the_text_and_free_the_slot(tiny_model, capacity):
+    sampler = native(tiny_model(), CAPACITIES[capacity])
+    stopped = drain(sampler, [request("p", "7", 8, stop=("er", "so"), max_tokens=200)])
+    assert sampler._scheduler.slots.state["drawn"].min() < 200
+    for key, whole in drain(native(tiny_model()), [request("p", "7", 8, max_tokens=200)]).items():
+        assert stopped[key].text == whole.text.split("er")[0].split("so")[0]
+    assert sum(candidate.finish_reason == "stop" for candidate in stopped.values()) >= 6
+
+
+def test_cancelling_returns_running_and_waiting_draws_and_spares_the_rest(tiny_model):
+    asked = [request("p", PROMPTS[-1], 5, max_tokens=30)]
+    sampler = native(tiny_model(), CAPACITIES["refills"])
+    whole = drain(sampler, asked)
+    sampler.submit(asked)
+    assert sampler.collect(0) == []
+    sampler.cancel([("p", 1), ("p", 4), ("unknown", 0)])
+    found = drain(sampler)
+    assert [(found["p", i].finish_reason, found["p", i].tokens) for i in (1, 4)] == [
+        ("cancelled", 3),
+        ("cancelled", 0),
+    ]
+    assert all(found["p", i].token_ids == whole["p", i].token_ids for i in (0, 2, 3))
+
+
+def test_a_stream_grows_into_its_sample(tiny_model):
+    sampler = native(tiny_model())
+    chat = (Message("user", "what is the sum?"),)
+    sampler.submit([request("told", chat, stream=True, max_tokens=40), request("quiet", chat)])
+    parts = []
+    while not (done := [c for c in sampler.collect(0) if c.problem_id == "told"]):
+        parts += sampler.so_far()
+    assert {part.problem_id for part in parts} == {"told"}
+    assert len({part.text for part in parts}) > 5
+    assert all(done[0].text.startswith(part.text) for part in parts)
+
+
+def test_a_prefix_continues_the_prompt(tiny_model):
+    decoding = Decoding(temperature=0, max_tokens=9, logprobs=True)
+    found = drain(native(tiny_model()), [Request("p", "1" * 9, [Draw(0, 0)], decoding, "1" * 7)])
+    assert found["p", 0].token_ids == greedy(tiny_model(), "1" * 16, 70)[:9]
+
+
+def test_what_cannot_fit_fails_alone_and_is_never_cut_short(tiny_model):
+    sampler = native(tiny_model(), Capacity(4, 6, 4, 64, ()), max_model_len=200)
+    endless = Request("outgrows", "7", [Draw(0, 0, length=150)], Decoding())
+    asked = [request("context", "1" * 200), request("cache", "1" * 120), endless]
+    found = drain(sampler, [*asked, request("fits", "7", 3, temperature=0, max_tokens=70)])
+    assert [found[name, 0].kind for name in ("context", "cache", "outgrows")] == ["too_long"] * 3
+    assert {found["fits", i].token_ids for i in range(3)} == {greedy(tiny_model(), "7", 70)}
+
+
+def test_a_sample_ends_with_the_context(tiny_model):
+    sampler = native(tiny_model(), max_model_len=32)
+    found = drain(sampler, [request(p, p, temperature=0) for p in ("1" * 31, "1" * 16)])
+    assert [(c.tokens, c.finish_reason) for c in found.values()] == [(1, "length"), (16, "length")]
+
+
+def test_a_prefill_out_of_memory_fails_only_its_samples(tiny_model, monkeypatch):
+    prefill = Runner.prefill
+
+    def small_card(runner, work):
+        if len(work.ids) > 100:
+            raise torch.OutOfMemoryError
+        prefill(runner, work)
+
+    monkeypatch.setattr(Runner, "prefill", small_card)
+    asked = [request(p, p, 4, temperature=0, max_tokens=70) for p in ("1" * 16, "5" * 150, "7")]
+    for (prompt, _), result in drain(native(tiny_model(), CAPACITIES["refills"]), asked).items():
+        if len(prompt) == 150:
+            assert result.kind == "too_long"
+        else:
+            assert result.token_ids == greedy(tiny_model(), prompt, 70)
+
+
+@pytest.mark.parametrize("options", [{}, {"top_p": 0.9, "top_k": 5, "min_p": 0.1}], ids=str)
+def test_nan_logits_are_a_failure_and_not_a_sample(tiny_model, tmp_path, options):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    weights["model.norm.weight"] = torch.full_like(weights["model.norm.weight"], torch.nan)
+    save_file(weights, tmp_path / "broken")
+    (tmp_path / "broken").replace(folder / "model.safetensors")
+    result = drain(native(str(folder)), [request("p", "7", **options)])["p", 0]
+    assert isinstance(result, Failure)
+    assert "NaN" in result.message
+
+
+@pytest.mark.parametrize(
+    ("precision", "error"),
+    [(Precision(dtype="bfloat16"), 0.03), (Precision(quantization="fp8"), 0.15)],
+    ids=["bfloat16", "fp8"],
+)
+def test_lower_precisions_stay_near_the_model(tiny_model, precision, error):
+    """With the capacity that the device's memory gives: on a card, FlashAttention in graphs."""
+    if precision.quantization and not supports_fp8(default_device()):
+        pytest.skip("this card has no FP8")
+    folder, prompt = tiny_model("qwen3", head_dim=64), PROMPTS[-1]
+    sampler = native(folder, None, precision, max_num_seqs=16)
+    for candidate in drain(sampler, [request("p", prompt, 5, max_tokens=40)]).values():
+        exact = log_softmax_after(folder, prompt, candidate.token_ids[:-1])
+        exact = exact.gather(1, torch.tensor(candidate.token_ids)[:, None])[:, 0]
+        assert 1e-4 < (torch.tensor(candidate.logprobs) - exact).abs().mean() < error
+    sampler.close()
+
+
+@pytest.mark.gpu
+def test_a_step_on_a_card_is_one_graph(tiny_model):
+    sampler = native(tiny_model())
+    assert set(sampler._runner._graphs) == {(8, False), (32, False)}
+    drain(sampler, [request("p", "7", 4, top_k=5, max_tokens=20)])
+    assert (8, True) in sampler._runner._graphs
+
+
+def test_it_says_why_it_cannot_run_a_model(tiny_model):
+    def why(model, **engine):
+        return unsupported(EngineConfig(model=model, **engine), Precision())
+
+    assert why(tiny_model()) is None
+    assert "one card" in why(tiny_model(), tensor_parallel_size=2)
+    assert "vLLM" in why(tiny_model(), engine_args={"enforce_eager": True})
+    assert "gemma" in why(tiny_model("gemma"))
+    reward_model = tiny_model(auto_class="AutoModelForSequenceClassification")
+    with pytest.raises(InputError, match="not a plain language model"):
+        native(reward_model)
+
+
+def test_asking_whether_it_can_run_loads_no_torch():
+    code = "import sys, winnow.sampling.native; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
