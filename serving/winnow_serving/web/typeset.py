@@ -51,6 +51,12 @@ def typeset(text: str) -> Markup:
     return Markup("").join([*pieces, text[end:]])
 
 
+def typeset_answer(text: str) -> Markup:
+    """A final answer, which is maths with no signs around it, or else words."""
+    bare_maths = not re.search(r"\$|\\[(\[]", text) and re.search(r"[\\^_]", text)
+    return (_formula(text) if bare_maths else None) or typeset(text)
+
+
 def _piece(found: re.Match[str]) -> Markup | str:
     kind = str(found.lastgroup)
     content = found[kind]
@@ -60,11 +66,11 @@ def _piece(found: re.Match[str]) -> Markup | str:
         return Markup("<code>{}</code>").format(content)
     if kind in ("bold", "heading"):
         return Markup("<strong>{}</strong>").format(typeset(content.lstrip("# ")))
-    return formula(content, block=kind in ("dollars", "brackets", "environment")) or found[0]
+    return _formula(content, block=kind in ("dollars", "brackets", "environment")) or found[0]
 
 
 @lru_cache(maxsize=4096)
-def formula(latex: str, block: bool = False) -> Markup | None:
+def _formula(latex: str, block: bool = False) -> Markup | None:
     if len(latex) > _LONGEST_FORMULA or _MACRO.search(latex):
         return None
     # The converter knows alignment only as align*.

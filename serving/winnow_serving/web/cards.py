@@ -1,0 +1,58 @@
+"""A candidate as both pages show it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+# The ways in which the step scorers divide a response. The one that gives the right count is taken.
+_SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    score: float
+
+    @property
+    def tone(self) -> int:
+        """From 0, surely wrong, to 4, surely right."""
+        chance = self.score if 0 <= self.score <= 1 else (1 + math.tanh(self.score / 2)) / 2
+        return min(4, int(5 * chance)) if math.isfinite(chance) else 2
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What one scorer or judge made of a candidate."""
+
+    maker: str
+    score: float
+    text: str | None = None  # a critique, or a judge's reply
+    distribution: Sequence[float] | None = None
+    ratings: Mapping[str, float] = field(default_factory=dict)
+    steps: Sequence[float] | None = None
+    disagrees: bool = False  # with the checker
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    text: str
+    reasoning: str | None = None
+    verdict: str | None = None
+    answer: str | None = None
+    reason: str | None = None  # for the verdict
+    facts: Sequence[str] = ()
+    opinions: Sequence[Opinion] = ()
+    failures: Sequence[str] = ()
+
+    @property
+    def steps(self) -> list[Step]:
+        """By the first opinion that has steps. They have no text if the response divides otherwise."""
+        scores = next((opinion.steps for opinion in self.opinions if opinion.steps), ())
+        for separator in _SEPARATORS:
+            pieces = [piece.strip() for piece in re.split(separator, self.text)]
+            for texts in pieces, [piece for piece in pieces if piece], [self.text]:
+                if len(texts) == len(scores):
+                    return list(map(Step, texts, scores))
+        return [Step("", score) for score in scores]

@@ -1,0 +1,55 @@
+"""Templates and static files, served with the headers of `guard`."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from winnow_serving.web.guard import PAGE_HEADERS
+from winnow_serving.web.typeset import typeset, typeset_answer
+
+STATIC = {
+    "pages.css": "text/css",
+    "viewer.js": "text/javascript",
+    "playground.js": "text/javascript",
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("winnow_serving.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    typeset=typeset,
+    answer=typeset_answer,
+    commas=lambda number: f"{number:,.0f}",
+    score=lambda number: f"{number:.2f}",
+)
+
+
+def render(template: str, status: int = 200, **values: Any) -> Response:
+    return html(_TEMPLATES.get_template(template).render(values), status)
+
+
+def html(markup: str, status: int = 200) -> Response:
+    return HTMLResponse(markup.encode(errors="replace"), status, PAGE_HEADERS)
+
+
+def static(request: Request) -> Response:
+    name = request.path_params["name"]
+    if name not in STATIC:
+        raise HTTPException(404)
+    return Response(_content(name), headers=PAGE_HEADERS, media_type=STATIC[name])
+
+
+@cache
+def _content(name: str) -> bytes:
+    own = (files("winnow_serving.web") / "static" / name).read_bytes()
+    base = files("winnow.reports") / "templates" / "report.css"
+    return base.read_bytes() + own if name.endswith(".css") else own
