@@ -15,7 +15,7 @@ from winnow_serving.web.viewer import make_viewer
 PROBLEMS = [
     Problem(
         "roots-17",
-        r"Let $r$ and $s$ be the roots of $2x^2 - 6x + 3 = 0$. Find $\frac{1}{r^2} + \frac{1}{s^2}$.",
+        r"If $r$, $s$ are the roots of $2x^2 - 6x + 3 = 0$, find $\frac{1}{r^2} + \frac{1}{s^2}$.",
         r"\frac{8}{3}",
         {"subject": "algebra", "level": 3},
     ),

@@ -64,7 +64,7 @@ def test_the_list_is_filtered_and_searched(page, address):
 
 def test_a_problem_shows_its_candidates_side_by_side(page, address):
     page.goto(f"{address}/runs/0")
-    page.get_by_role("link", name="be the roots of").click()
+    page.get_by_role("link", name="are the roots of").click()
     cards = page.locator("article")
     expect(cards.locator("h3")).to_have_text(["#0", "#1", "#2"])
     assert len({card.bounding_box()["y"] for card in cards.all()}) == 1

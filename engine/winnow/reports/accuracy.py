@@ -62,7 +62,7 @@ def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
     pool = scope.fair.where(scope.fair.graded)
     drawn, ks = pool.count(), _grid(largest_n(pool), also)
     with np.errstate(invalid="ignore"):
-        length = np.bincount(pool.problem, pool.tokens, pool.problems) / drawn
+        length = _tokens(pool) / drawn
     measured = Measured({}, {k: k * length for k in ks})
     if ks:
         for method, columns in _curves(pool, ks, scope.partial).items():
@@ -73,8 +73,12 @@ def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
             measured.accuracy[PASS, k] = _any_correct(whole, whole.index < k)
     if as_run:
         measured.accuracy.update(_as_run(whole, scope))
-        measured.tokens[None] = np.bincount(whole.problem, whole.tokens, whole.problems)
+        measured.tokens[None] = _tokens(whole)
     return measured
+
+
+def _tokens(pool: Pool) -> Floats:
+    return np.bincount(pool.problem, pool.tokens, pool.problems).astype(float)
 
 
 def _curves(pool: Pool, ks: list[int], partial: frozenset[str]) -> dict[Method, Floats]:

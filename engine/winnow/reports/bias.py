@@ -112,13 +112,13 @@ def _skipped_incorrect(name: str, pool: Pool, run: Run) -> bool:
     if run.manifest.job.get("score_only") == "correct" and name in run.manifest.scorers:
         return bool((wrong & ~tried).any())
     # The setting is only that of the latest job. An earlier one's shows in what it left.
-    return bool(wrong.any() and not tried[wrong].any() and tried[pool.correct].all())
+    return bool(wrong.any() and not tried[wrong].any())
 
 
 def _why_partial(name: str, pool: Pool, run: Run) -> str:
     scored = f"{pool.scores[name].known.sum():,} of {len(pool.index):,} candidates"
     if _skipped_incorrect(name, pool, run):
-        cause = f"{name} scored only correct candidates (--score-only correct), {scored}."
+        cause = f"{name} scored only correct candidates (as --score-only correct does): {scored}."
         remedy = " `winnow score` with --score-only all scores the rest."
     else:
         cause = f"{name} scored only some candidates of each problem, {scored}."

@@ -1,16 +1,18 @@
 """The plots of a report."""
 
 from collections.abc import Sequence
+from dataclasses import astuple, replace
 
 from winnow.reports.accuracy import PASS
-from winnow.reports.figures import Comparison, Point, RunReport, ScorerQuality
+from winnow.reports.figures import Comparison, Method, Point, RunReport, ScorerQuality
 from winnow.reports.plots import Chart, Line
 from winnow.reports.tables import methods_of
 
 
 def run_charts(report: RunReport) -> list[Chart]:
-    by_n, by_tokens = _lines(report.accuracy), _lines(report.accuracy, by_tokens=True)
-    gains = _lines([gain for finding in report.findings for gain in finding.gains])
+    methods = methods_of(report.accuracy)
+    by_n, by_tokens = (_lines(report.accuracy, methods, tokens) for tokens in (False, True))
+    gains = _lines([gain for finding in report.findings for gain in finding.gains], methods)
     tokens = "tokens generated for each problem"
     charts = [
         Chart("Accuracy against N", "N", "correct", by_n, log_x=True, percent=True),
@@ -22,8 +24,9 @@ def run_charts(report: RunReport) -> list[Chart]:
 
 
 def comparison_charts(comparison: Comparison) -> list[Chart]:
-    title = f"{comparison.run} less {comparison.baseline}"
-    chart = _differences(title, _lines(comparison.differences, ceiling=False))
+    lines = _lines(comparison.differences, methods_of(comparison.differences))
+    solid = [replace(line, dashed=False, colour=None) for line in lines]
+    chart = _differences(f"{comparison.run} less {comparison.baseline}", solid)
     return [chart] if _has_a_curve(chart) else []
 
 
@@ -31,16 +34,14 @@ def _has_a_curve(chart: Chart) -> bool:
     return any(len(line.x) > 1 for line in chart.lines)
 
 
-def _lines(points: Sequence[Point], by_tokens: bool = False, ceiling: bool = True) -> list[Line]:
+def _lines(points: Sequence[Point], methods: dict[Method, str], tokens: bool = False) -> list[Line]:
     lines = []
-    for method in methods_of(points):
-        own = [p for p in points if p.method == method and p.n and (p.tokens or not by_tokens)]
+    for place, (method, label) in enumerate(methods.items()):
+        own = [p for p in points if p.method == method and p.n and (p.tokens or not tokens)]
         if own:
-            x = [(p.tokens if by_tokens else p.n) or 0 for p in own]
-            y, low, high = (
-                [getattr(p.accuracy, end) for p in own] for end in ("value", "low", "high")
-            )
-            lines.append(Line(method.label, x, y, low, high, dashed=ceiling and method == PASS))
+            x = [(p.tokens if tokens else p.n) or 0 for p in own]
+            y, low, high = zip(*(astuple(p.accuracy) for p in own), strict=True)
+            lines.append(Line(label, x, y, low, high, dashed=method == PASS, colour=place - 1))
     return lines
 
 
@@ -52,5 +53,7 @@ def _differences(title: str, lines: list[Line]) -> Chart:
 
 def _calibration(quality: ScorerQuality) -> Chart:
     bins = quality.calibration.bins
-    line = Line(quality.scorer, [one.score for one in bins], [one.accuracy for one in bins])
-    return Chart(f"Calibration of {quality.scorer}", "score", "correct", [line], percent=True)
+    lines = [Line("observed", [one.score for one in bins], [one.accuracy for one in bins])]
+    if quality.calibration.scale and len(bins) > 1:
+        lines.append(Line("calibrated", quality.calibration.scale, [0, 1], dashed=True))
+    return Chart(f"Calibration of {quality.scorer}", "score", "correct", lines, percent=True)

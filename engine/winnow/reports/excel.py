@@ -33,7 +33,7 @@ _HEADERS = {
     "Lengths": _names(figures.Lengths),
     "Failures": _names(figures.Failures),
     "Tokens": _names(figures.Usage),
-    "Time": ["seconds", "gpu_hours"],
+    "Jobs": ["seconds", "gpu_hours", "cancelled_tokens"],
     "API": _names(figures.ApiSpend),
 }
 
@@ -68,7 +68,7 @@ def _rows(run: RunReport) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield from (("Tokens", astuple(one)) for one in run.cost.usage)
     yield from (("API", astuple(one)) for one in run.cost.api)
     if run.cost.seconds is not None:
-        yield "Time", (run.cost.seconds, run.cost.gpu_hours)
+        yield "Jobs", (run.cost.seconds, run.cost.gpu_hours, run.cost.cancelled_tokens)
 
 
 def _point(point: Point) -> tuple[Any, ...]:

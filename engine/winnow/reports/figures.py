@@ -133,6 +133,7 @@ class ApiSpend:
 @dataclass(frozen=True)
 class Cost:
     usage: list[Usage]
+    cancelled_tokens: int  # generated for samples that were stopped, and never stored
     seconds: float | None
     gpu_hours: float | None
     api: list[ApiSpend]

@@ -28,6 +28,8 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
         answer = f"{_problems(last[0].problems)} cannot show whether {scorer} beats a plain vote"
     elif starts:
         ways = [f"from N={n} by {_name(method)}" for method, n in starts.items()]
+        if len(ways) > 1 and len(set(starts.values())) == 1:
+            ways = [f"from N={min(starts.values())}"]
         answer = f"{scorer} beats a plain vote {' and '.join(ways)}"
     elif all(_behind(gain) for gain in last):
         answer = f"{scorer} does worse than a plain vote at N={last[0].n}"

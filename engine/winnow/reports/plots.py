@@ -1,9 +1,10 @@
 """Line charts in one style, as SVG for pages or as image files."""
 
 import io
+import itertools
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class Line:
     low: Sequence[float] | None = None  # with `high`, a band around the line
     high: Sequence[float] | None = None
     dashed: bool = False  # a ceiling or a baseline, drawn in grey
+    colour: int | None = None  # a place in the palette, to match another chart's line
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ def _draw(chart: Chart, target: Any, title: str, **saving: Any) -> None:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(6.0, 4.0), layout="constrained")
         axes = figure.subplots()
-        colours = iter(_COLOURS * len(chart.lines))
-        drawn = [_line(axes, one, _INK if one.dashed else next(colours)) for one in chart.lines]
+        places = itertools.count()
+        drawn = [_line(axes, one, _colour(one, places)) for one in chart.lines]
         axes.set(title=title, xlabel=chart.x_label, ylabel=chart.y_label)
         _scales(axes, chart)
         if drawn:
@@ -77,6 +79,12 @@ def _draw(chart: Chart, target: Any, title: str, **saving: Any) -> None:
             columns = 2 if max(map(len, labels)) <= 36 else 1
             figure.legend(drawn, labels, loc="outside lower center", ncols=columns, frameon=False)
         figure.savefig(target, **saving)
+
+
+def _colour(line: Line, places: Iterator[int]) -> str:
+    if line.dashed:
+        return _INK
+    return _COLOURS[(next(places) if line.colour is None else line.colour) % len(_COLOURS)]
 
 
 def _line(axes: Any, line: Line, colour: str) -> Any:

@@ -65,7 +65,7 @@ class Pool:
         return self.verdict < NO_REFERENCE
 
     def count(self, chosen: Bools | None = None) -> Ints:
-        """For each problem, how many of its candidates are among those chosen, or how many it has."""
+        """For each problem, how many candidates it has, or how many of those chosen."""
         problem = self.problem if chosen is None else self.problem[chosen]
         return np.bincount(problem, minlength=self.problems)
 

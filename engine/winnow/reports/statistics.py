@@ -34,9 +34,10 @@ class Bin:
 @dataclass(frozen=True, slots=True)
 class Calibration:
     bins: tuple[Bin, ...]
-    # The next two are None unless the scores can be read as probabilities.
-    error: float | None  # expected calibration error
-    brier: float | None
+    # The rest are None unless the scores can be read as probabilities.
+    error: float | None = None  # expected calibration error
+    brier: float | None = None
+    scale: tuple[float, float] | None = None
 
 
 def wilson(successes: int, trials: int) -> Interval | None:
@@ -122,7 +123,7 @@ def calibration(
     """
     values, truth = np.asarray(scores, dtype=float), np.asarray(correct, dtype=float)
     if not len(values):
-        return Calibration((), None, None)
+        return Calibration(())
     chances = (values - scale[0]) / (scale[1] - scale[0])
     on_scale = chances.min() > -1e-6 and chances.max() < 1 + 1e-6
     edges = np.arange(1, bins) / bins
@@ -134,9 +135,9 @@ def calibration(
         if count
     )
     if not on_scale:
-        return Calibration(found, None, None)
+        return Calibration(found)
     error = float(np.abs(np.bincount(member, chances) - hits).sum() / len(values))
-    return Calibration(found, error, float(np.mean((chances - truth) ** 2)))
+    return Calibration(found, error, float(np.mean((chances - truth) ** 2)), scale)
 
 
 def pearson(first: ArrayLike, second: ArrayLike) -> float | None:

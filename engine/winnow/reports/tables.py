@@ -1,7 +1,7 @@
 """A report laid out for reading, the same in a terminal and on a page."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from winnow.reports.accuracy import PASS
@@ -47,8 +47,11 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     return [table] if table.rows else []
 
 
-def methods_of(points: Sequence[Point]) -> list[Method]:
-    return list(dict.fromkeys(point.method for point in points))
+def methods_of(points: Sequence[Point]) -> dict[Method, str]:
+    """Each method's label. A scorer goes by its last name, where that tells it from the others."""
+    methods = dict.fromkeys(point.method for point in points)
+    short = {m: replace(m, scorer=m.scorer and m.scorer.rpartition("/")[2]).label for m in methods}
+    return short if len(set(short.values())) == len(short) else {m: m.label for m in methods}
 
 
 def _against_n(
@@ -62,7 +65,7 @@ def _against_n(
         widest = max((point for point in points if point.n == n), key=lambda point: point.problems)
         facts = [_number(widest.problems), *([_number(widest.tokens)] if tokens else [])]
         rows.append([Cell(str(n or "as run")), *facts, *(show(at.get((m, n))) for m in methods)])
-    header = ["N", "problems", *(["tokens each"] if tokens else []), *(m.label for m in methods)]
+    header = ["N", "problems", *(["tokens each"] if tokens else []), *methods.values()]
     return Table(title, header, rows, caption + (_AS_RUN if None in sizes else ""))
 
 
@@ -76,13 +79,15 @@ def _split(column: str, splits: list[Split], overall: list[Point]) -> Table:
         at = {(point.method, point.n): point for point in split.accuracy}
         name = Cell("(none)" if split.value is None else split.value)
         rows.append([name, _number(split.problems), *(_percent(at.get(key)) for key in settings)])
-    return Table(f"By {column}", [column, "problems", *(_at(*key) for key in settings)], rows)
+    labels = methods_of(overall)
+    header = [column, "problems", *(_at(labels[method], n) for method, n in settings)]
+    return Table(f"By {column}", header, rows)
 
 
-def _at(method: Method, n: int | None) -> str:
+def _at(label: str, n: int | None) -> str:
     if n is None:
-        return f"{method.label} as run"
-    return f"pass@{n}" if method == PASS else f"{method.label} at {n}"
+        return f"{label} as run"
+    return f"pass@{n}" if label == PASS.label else f"{label} at {n}"
 
 
 def _scorers(report: RunReport) -> Iterator[Table]:
@@ -125,7 +130,7 @@ def _usage(report: RunReport) -> Iterator[Table]:
         "Candidates",
         [name.replace("_", " ") for name in counts],
         [[_number(count) for count in counts.values()]],
-        "No answer and undecided count as not correct. A sample that failed to be drawn is left out.",
+        "No answer and undecided count as not correct. Failed draws are left out.",
         labels=0,
     )
     yield Table(
@@ -162,6 +167,8 @@ def _usage(report: RunReport) -> Iterator[Table]:
 
 def _cost_caption(report: RunReport) -> str:
     cost, parts = report.cost, []
+    if cost.cancelled_tokens:
+        parts.append(f"Cancelled samples took {cost.cancelled_tokens:,} tokens more.")
     if cost.seconds is not None:
         parts.append(f"Jobs ran for {cost.seconds:,.0f} s.")
     if cost.gpu_hours is not None:

@@ -1,7 +1,7 @@
 """A report in the terminal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -9,9 +9,11 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from winnow.reports.figures import Report
-from winnow.reports.tables import Table, comparison_tables, run_tables
+from winnow.reports.tables import Cell, Table, comparison_tables, run_tables
 
 _PIPE_WIDTH = 250  # so that a row stays on its line
+_WIDEST = 28  # a column, where there is too little room
+_GAP = 2
 
 
 def print_report(report: Report) -> None:
@@ -39,24 +41,45 @@ def _section(
         console.print(line, end="\n\n", soft_wrap=not console.is_terminal)
     for table in tables:
         console.print(_text(table.title, "bold"))
-        console.print(_grid(table))
+        console.print(*_grids(table, console.width))
         console.print(_text(table.caption, "dim"), end="\n\n" if table.caption else "\n")
 
 
-def _grid(table: Table) -> Grid:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for place, name in enumerate(table.header):
-        grid.add_column(
-            _text(name), justify="left" if place < table.labels else "right", overflow="fold"
-        )
-    for row in table.rows:
-        grid.add_row(
-            *(
-                _text(cell.text) + _text(cell.interval and f" ({cell.interval})", "dim")
-                for cell in row
+def _grids(table: Table, width: int) -> Iterator[Grid]:
+    """A table too wide for the terminal goes on below, with its first column again."""
+    columns = list(zip(table.header, *table.rows, strict=True))
+    roomy = sum(_least_width(*column, stacked=False) + _GAP for column in columns) <= width
+    least = [_least_width(*column, stacked=not roomy) for column in columns]
+    lead, parts = [0] if table.labels else [], list[list[int]]()
+    for place in range(len(lead), len(columns)):
+        if not parts or sum(least[p] + _GAP for p in [*parts[-1], place]) - _GAP > width:
+            parts.append([*lead])
+        parts[-1].append(place)
+    for part in parts:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place in part:
+            grid.add_column(
+                _text(table.header[place]),
+                justify="left" if place < table.labels else "right",
+                overflow="fold",
+                width=least[place],
             )
-        )
-    return grid
+        for row in table.rows:
+            grid.add_row(*(_cell(row[place], stacked=not roomy) for place in part))
+        yield grid
+
+
+def _least_width(name: str, *cells: Cell, stacked: bool) -> int:
+    heading = [_text(part) for part in (name.split() if stacked else [name])]
+    lines = [line for cell in cells for line in _cell(cell, stacked).split()]
+    return min(
+        max(text.cell_len for text in [*heading, *lines]), _WIDEST if stacked else _PIPE_WIDTH
+    )
+
+
+def _cell(cell: Cell, stacked: bool) -> Text:
+    interval = f"\n{cell.interval}" if stacked else f" ({cell.interval})"
+    return _text(cell.text).append(interval if cell.interval else "", "dim")
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -50,11 +50,12 @@ def model_name(run: Run) -> str | None:
 
 
 def cost(run: Run) -> Cost:
-    sessions = [one for one in run.manifest.sessions if one.get("seconds") is not None]
-    gpu_seconds = sum(one["seconds"] * one.get("gpus", 0) for one in sessions)
+    sessions = run.manifest.sessions
+    gpu_seconds = sum(one["seconds"]["all"] * one.get("gpus", 0) for one in sessions)
     return Cost(
         usage=list(_usage(run)),
-        seconds=sum(one["seconds"] for one in sessions) if sessions else None,
+        cancelled_tokens=sum(one.get("cancelled_tokens", 0) for one in sessions),
+        seconds=sum(one["seconds"]["all"] for one in sessions) if sessions else None,
         gpu_hours=gpu_seconds / 3600 if gpu_seconds else None,
         api=[
             ApiSpend(name, spend.calls, spend.cost, spend.unconfirmed_calls)

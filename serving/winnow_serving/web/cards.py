@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+ENDINGS = {"length": "cut off", "loop": "stopped in a loop"}
 # The ways in which the step scorers divide a response. The one that gives the right count is taken.
 _SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")
 
@@ -26,7 +27,7 @@ class Opinion:
     """What one scorer or judge made of a candidate."""
 
     maker: str
-    score: float
+    score: float | None
     text: str | None = None  # a critique, or a judge's reply
     distribution: Sequence[float] | None = None
     ratings: Mapping[str, float] = field(default_factory=dict)
@@ -48,7 +49,7 @@ class Card:
 
     @property
     def steps(self) -> list[Step]:
-        """By the first opinion that has steps. They have no text if the response divides otherwise."""
+        """By the first opinion with steps. They have no text if the response divides otherwise."""
         scores = next((opinion.steps for opinion in self.opinions if opinion.steps), ())
         for separator in _SEPARATORS:
             pieces = [piece.strip() for piece in re.split(separator, self.text)]

@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, Response
 from winnow_serving.web.guard import PAGE_HEADERS
 from winnow_serving.web.typeset import typeset, typeset_answer
 
-STATIC = {
+_STATIC = {
     "pages.css": "text/css",
     "viewer.js": "text/javascript",
     "playground.js": "text/javascript",
@@ -43,9 +43,9 @@ def html(markup: str, status: int = 200) -> Response:
 
 def static(request: Request) -> Response:
     name = request.path_params["name"]
-    if name not in STATIC:
+    if name not in _STATIC:
         raise HTTPException(404)
-    return Response(_content(name), headers=PAGE_HEADERS, media_type=STATIC[name])
+    return Response(_content(name), headers=PAGE_HEADERS, media_type=_STATIC[name])
 
 
 @cache

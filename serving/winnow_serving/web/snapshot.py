@@ -13,7 +13,7 @@ from winnow.reports.pool import CORRECT, NO_ANSWER, NO_REFERENCE, VERDICTS, Pool
 from winnow.reports.scorers import thresholds_for
 from winnow.reports.statistics import Bools, Ints
 from winnow.store import Run
-from winnow_serving.web.cards import Card, Opinion
+from winnow_serving.web.cards import ENDINGS, Card, Opinion
 
 FILTERS = {
     "all": "All",
@@ -21,7 +21,6 @@ FILTERS = {
     "unsolved": "None correct",
     "failed": "Failed",
 }
-_ENDINGS = {"length": "cut off", "loop": "stopped in a loop"}
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class Snapshot:
         for place, one, check, *own in zip(places, candidates, checks, *opinions, strict=True):
             facts = [
                 one["tokens"] is not None and f"{one['tokens']:,} tokens",
-                _ENDINGS.get(one["finish_reason"]),
+                ENDINGS.get(one["finish_reason"]),
                 not pool.counted[place] and "past the stopping point",
             ]
             cards.append(

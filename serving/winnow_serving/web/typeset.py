@@ -19,7 +19,8 @@ _TOKEN = re.compile(
     r"|(?P<environment>\\begin\{(?P<name>[a-zA-Z]+\*?)\}.{1,4000}?\\end\{(?P=name)\}))[ \t]*\n?"
     r"|\\\((?P<parentheses>.{1,2000}?)\\\)"
     # Pandoc's rule keeps "$5 and $6" as money. Spaces inside are taken where maths is plain.
-    r"|\$(?P<inline>(?!\s)(?:\\.|[^$\\\n]){1,2000}+(?<!\s)| (?=[^$\n]*[\\^_=])[^$\n]{1,2000} )\$(?!\d)"
+    r"|\$(?P<inline>(?!\s)(?:\\.|[^$\\\n]){1,2000}+(?<!\s)"
+    r"| (?=[^$\n]*[\\^_=])[^$\n]{1,2000} )\$(?!\d)"
     r"|(?P<box>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})"
     r"|(?<![\w)*])\*\*(?P<bold>[^\s*][^\n*]{0,300})\*\*(?!\w)"
     r"|^\#{1,3} (?P<heading>[^\n]+)",
