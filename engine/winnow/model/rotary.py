@@ -27,7 +27,7 @@ def rotary_table(shape: Shape) -> torch.Tensor:
 
 
 def _llama3_ramp(rotary: Mapping[str, Any], speeds: torch.Tensor) -> torch.Tensor:
-    turns = speeds * (rotary["original_max_position_embeddings"] / math.tau)
+    turns = speeds * (float(rotary["original_max_position_embeddings"]) / math.tau)
     low, high = float(rotary["low_freq_factor"]), float(rotary["high_freq_factor"])
     return ((high - turns) / (high - low)).clamp(0, 1)
 

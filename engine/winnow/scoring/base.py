@@ -25,7 +25,6 @@ class Rows(Protocol):
 class Model(Protocol):
     device: torch.device
     vocabulary: int
-    computed_tokens: int
 
     def batch_tokens(self, memory: float) -> int:
         """How many tokens to run at once, within that share of a card's memory."""

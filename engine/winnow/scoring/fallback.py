@@ -21,7 +21,7 @@ from winnow.scoring.plan import Plan
 
 class TransformersModel:
     def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
-        self.device, self.computed_tokens = device, 0
+        self.device = device
         dtype, self._head = resolve_dtype(precision, device), None
         own_code = "auto_map" in read_config(plan.folder)
         if plan.head == "lm" or plan.readout in ("critic", "logprob"):
@@ -45,11 +45,11 @@ class TransformersModel:
 
     def _outputs(self, one: Input) -> Tensor:
         ids, reads = upload(one.ids, self.device)[None], upload(one.reads, self.device)
-        self.computed_tokens += len(one.ids)
         if self._head is not None:
             return self._head(self._model(ids).last_hidden_state[0, reads])
+        logits: Tensor
         if self._keeps_logits:
-            logits: Tensor = self._model(ids, logits_to_keep=reads).logits
+            logits = self._model(ids, logits_to_keep=reads).logits
             return logits[0]
         logits = self._model(ids).logits
         return logits if logits.dim() == 2 else logits[0, reads]  # a classifier picks its own row

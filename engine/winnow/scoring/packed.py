@@ -29,7 +29,6 @@ class PackedModel:
         before = _allocated(device)
         self._backbone = backbone = Backbone(plan.folder, precision, device)
         self.device, self.vocabulary = device, backbone.shape.vocabulary
-        self.computed_tokens = 0
         reads_words = plan.head == "lm" or plan.readout in ("critic", "logprob")
         self._head = backbone.lm_head if reads_words else RewardHead(plan, device, backbone.dtype)
         self._weight_bytes = _allocated(device) - before
@@ -62,7 +61,6 @@ class PackedModel:
             upload(x, self.device) for x in (tree.ids, every.positions, tree.rows)
         )
         hidden = self._backbone.forward(ids, positions, attention, rows)
-        self.computed_tokens += len(tree.ids)
         return _PackedRows(hidden, tree.order, self._head)
 
 

@@ -1,0 +1,84 @@
+import shutil
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+import transformers
+from safetensors.torch import load_file, save_file
+
+from winnow.config.models import Precision
+from winnow.errors import InputError
+from winnow.model.checkpoint import identity, locate, weight_bytes
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model(), tmp_path / "copy")
+
+
+def test_the_fingerprint_follows_the_contents_and_not_the_place(tiny_model, folder):
+    seen = [identity(tiny_model())["fingerprint"]]
+    assert identity(folder)["fingerprint"] == seen[0]
+    weights = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(weights).items()}
+    tensors["model.layers.1.self_attn.v_proj.weight"] += 1e-3
+    save_file(tensors, weights, {"format": "pt"})
+    seen.append(identity(folder)["fingerprint"])
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
+    seen.append(identity(folder)["fingerprint"])
+    assert len(set(seen)) == 3
+
+
+def test_sizes(folder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    total, layers = model.num_parameters(), sum(p.numel() for p in model.model.layers.parameters())
+    assert identity(folder)["parameters"] == total
+    assert weight_bytes(folder, Precision()) == 2 * total
+    assert weight_bytes(folder, Precision(dtype="float32")) == 4 * total
+    assert weight_bytes(folder, Precision(quantization="fp8")) == 2 * total - layers
+
+
+def test_a_cached_model_needs_no_network(smollm, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
+    assert locate("HuggingFaceTB/SmolLM2-135M-Instruct") == Path(smollm)
+
+
+def test_a_model_that_cannot_be_downloaded(monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="is not a folder, and cannot be downloaded"):
+        locate("nobody/nothing")
+
+
+@pytest.mark.parametrize("name", ["", "./missing", "/missing", "runs/critic/final", __file__])
+def test_a_missing_folder(name):
+    with pytest.raises(InputError, match="no such folder"):
+        locate(name)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"config.json": None}, "config.json: No such file"),
+        ({"config.json": b"{"}, "config.json: not JSON"),
+        ({"config.json": None, "adapter_config.json": b"{}"}, "only an adapter"),
+        ({"model.safetensors": None}, "no weights"),
+        ({"model.safetensors": b"version https://git-lfs"}, "damaged or incomplete"),
+        ({"model.safetensors": slice(-1)}, "damaged or incomplete"),
+        (
+            {
+                "model.safetensors": None,
+                "model.safetensors.index.json": b'{"weight_map": {"a": "b"}}',
+            },
+            "the shard b is missing",
+        ),
+    ],
+)
+def test_a_broken_folder(folder, files, message):
+    for name, content in files.items():
+        path = folder / name
+        if content is None:
+            path.unlink()
+        else:
+            path.write_bytes(path.read_bytes()[content] if isinstance(content, slice) else content)
+    with pytest.raises(InputError, match=message):
+        identity(folder)
