@@ -13,7 +13,7 @@ from winnow.records import Check, Failure, Score
 if TYPE_CHECKING:
     from winnow.answers import verify, vote
     from winnow.jobs.run import run
-    from winnow.scoring import Scorer
+    from winnow.jobs.scorer import Scorer
     from winnow.store import Run
 
 __version__ = "0.1.0"
@@ -21,7 +21,7 @@ __all__ = ["Check", "Failure", "Run", "Score", "Scorer", "WinnowError", "run", "
 
 _HOMES = {
     "Run": "winnow.store",
-    "Scorer": "winnow.scoring",
+    "Scorer": "winnow.jobs.scorer",
     "run": "winnow.jobs.run",
     "verify": "winnow.answers",
     "vote": "winnow.answers",

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from winnow.config.base import flag
 from winnow.config.data import DataConfig
 from winnow.config.export import DEFAULT_KEEP, ExportConfig
 from winnow.config.job import PromptConfig
+from winnow.config.training import CriticDataConfig
 from winnow.data import read_problems, write_rows
 from winnow.errors import InputError
 from winnow.records import Problem
+from winnow.selection.critic import critic_rows
 from winnow.selection.keeping import (
     Bar,
     Outcome,
@@ -30,6 +33,14 @@ log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
+_CHOOSING = {"keep", "min_score", "dedupe", "favour_hard"}
+_USED_BY = {
+    "sft": {*_CHOOSING, "carry"},
+    "dpo": {*_CHOOSING, "carry", "min_gap"},
+    "best": {"min_score", "carry"},
+    "pass-rates": {"carry"},
+    "critic": set(),
+}
 # TRL tells a data set's format by these columns, so a problem's own must not take their names.
 _FORMAT_COLUMNS = {"messages", "prompt", "completion", "chosen", "rejected", "label"}
 
@@ -43,13 +54,24 @@ class Exported:
     left_out: Counter[str] = field(default_factory=Counter)  # candidates, by their flaw
 
 
-def export(run: Run | str | Path, out: str | Path, config: ExportConfig) -> Exported:
+def export(
+    run: Run | str | Path,
+    out: str | Path,
+    config: ExportConfig,
+    critic_data: CriticDataConfig | None = None,
+) -> Exported:
     run = run if isinstance(run, Run) else Run(run)
     exporter = _Exporter(run, config)
     status = run.status()
     if status and status.state in ("running", "interrupted"):
         log.warning("%s is not finished (%s): exporting what it holds", run.path, status.state)
-    write_rows(Path(out), exporter.rows())
+    if config.format == "critic":
+        rows = exporter.critic_rows(critic_data or CriticDataConfig())
+    elif critic_data in (None, CriticDataConfig()):
+        rows = exporter.rows()
+    else:
+        raise InputError("--labels and --test-share are for --format critic")
+    write_rows(Path(out), rows)
     return exporter.result
 
 
@@ -74,6 +96,9 @@ class _Exporter:
 
     def _check(self) -> None:
         config, run = self._config, self._run
+        for name in sorted(_USED_BY["dpo"] - _USED_BY[config.format]):
+            if getattr(config, name) != getattr(ExportConfig(), name):
+                raise InputError(f"{flag(name)} does not apply to --format {config.format}")
         if self._scorer is None and (config.min_score is not None or config.min_gap):
             raise InputError(f"{run.path} has no scores for --min-score or --min-gap to act on")
         if config.format == "pass-rates" and stopping_of(run.manifest).config.adaptive:
@@ -105,6 +130,15 @@ class _Exporter:
             own = {**problem.extra, "problem": problem.text, "reference": problem.reference}
             carried = {name: own.get(name) for name in self._config.carry}
             yield from (_joined({**row, "problem_id": problem.id}, carried) for row in rows)
+
+    def critic_rows(self, config: CriticDataConfig) -> Iterator[Row]:
+        excluded = {p.id for p in self._run.problems() if self._tests.overlaps(p.text)}
+        self.result.excluded, problems = len(excluded), set()
+        for row in critic_rows(self._run, config, self._config.scorer):
+            if row["problem_id"] not in excluded:
+                problems.add(row["problem_id"])
+                self.result.rows, self.result.problems = self.result.rows + 1, len(problems)
+                yield row
 
     def _sft(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
         for outcome, text in self._kept(problem, outcomes):

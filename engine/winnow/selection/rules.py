@@ -129,6 +129,10 @@ class Stopping:
     config: StoppingConfig
     bar: Bar
 
+    @classmethod
+    def none(cls) -> "Stopping":
+        return cls(StoppingConfig(), Bar())
+
     def rules(self) -> list[Rule]:
         """Fresh ones, for one problem."""
         config = self.config

@@ -10,7 +10,7 @@ from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.store import Run
 
 # Failures that would only come again. Any other leaves a run incomplete.
-LASTING_FAILURES = ("too_long",)
+LASTING_FAILURES = ("too_long", "empty")
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Summary:
     min_score: float | None = None
     cut_off: int = 0
     failures: dict[str, int] = field(default_factory=dict)  # by "stage: kind"
+    first_failure: str | None = None
     complete: bool = True
     seconds: dict[str, float] = field(default_factory=dict)  # this job's: in all, and by stage
 
@@ -66,9 +67,13 @@ def summarise(run: Run) -> Summary:
             elif scorer:
                 summary.best_of_n = best
 
-    failures = run.table("failures", ["stage", "maker", "kind"]).to_pylist()
+    failures = run.table(
+        "failures", ["problem_id", "stage", "maker", "kind", "message"]
+    ).to_pylist()
     current = [f for f in failures if f["maker"] in ("", run.manifest.checker, scorer)]
     summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
+    if current:
+        summary.first_failure = f"problem {current[0]['problem_id']}: {current[0]['message']}"
     summary.complete = all(f["kind"] in LASTING_FAILURES for f in current) and not (
         current and not summary.candidates
     )

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden name to write to. A reader sees the old file or the new, even after a crash."""
+    """Yields a hidden name to write to. A reader sees the old file or the new, never a part."""
     draft = path.with_name(f".{path.name}.tmp")
     try:
         yield draft

@@ -82,7 +82,7 @@ class Run:
         return [Candidate(*values) for values in zip(*columns, strict=True)]
 
     def scorer(self, name: str | None = None) -> str | None:
-        """The full name of a scorer or judge. By default the latest scorer, else the latest judge."""
+        """The full name of a scorer or judge. By default the latest scorer, else judge."""
         judges = [j for j, about in self.manifest.judges.items() if not _settles(about)]
         names = [*judges, *self.manifest.scorers]
         if name is None:

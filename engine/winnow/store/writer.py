@@ -115,6 +115,11 @@ class RunWriter:
         self._add(schemas.LABELS[stage][0], rows)
         self._add("failures", failures)
 
+    def forget_failures(self) -> None:
+        with self._writing():
+            for path in segments.parts(self.path / "failures"):
+                path.unlink()
+
     def _add(self, table: str, rows: Sequence[schemas.Row]) -> None:
         if rows:
             self.append(table, schemas.to_batch(table, rows))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -69,6 +70,7 @@ def main() -> None:
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         sys.exit(cli.main(prog_name="winnow", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -77,11 +79,18 @@ def main() -> None:
     except click.ClickException as error:
         _fail(error.format_message(), 2)
     except click.Abort:
-        _fail("interrupted", 130)
+        terminated = signal.getsignal(signal.SIGTERM) == signal.SIG_IGN
+        _fail("interrupted; what was written is kept", 143 if terminated else 130)
     except WinnowError as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _terminate(_signal: int, _frame: object) -> None:
+    """SIGTERM unwinds as Ctrl-C does. A second one must not break into that."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _fail(message: str, code: int) -> None:

@@ -24,6 +24,7 @@ def flags(
     *,
     skip: Collection[str] = (),
     defaults: Mapping[str, Any] | None = None,
+    aliases: Mapping[str, str] | None = None,
 ) -> Callable[[Command], Command]:
     """Add a flag for each setting of `cls`.
 
@@ -40,14 +41,15 @@ def flags(
 
         decorated: Command = grouped if name else command
         for one in reversed(chosen):
-            decorated = _option(one, (defaults or {}).get(one.name, one.default))(decorated)
+            default = (defaults or {}).get(one.name, one.default)
+            decorated = _option(one, default, (aliases or {}).get(one.name))(decorated)
         return decorated
 
     return decorate
 
 
-def _option(one: Declared, default: Any) -> Callable[[Command], Command]:
-    names = [flag(one.name), *one.spec.aliases]
+def _option(one: Declared, default: Any, alias: str | None) -> Callable[[Command], Command]:
+    names = [flag(one.name), *one.spec.aliases, *([alias] if alias else [])]
     keywords: dict[str, Any] = {"help": one.spec.help, "default": default}
     if one.kind is bool:
         keywords["is_flag"] = True

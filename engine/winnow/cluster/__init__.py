@@ -1,0 +1,1 @@
+"""Ray: starting it, placing workers on cards, and replacing the dead."""

@@ -1,0 +1,134 @@
+"""Starting Ray so that it contacts nothing, writes nothing home, and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from winnow.cluster import reaper
+from winnow.errors import InputError, WinnowError
+
+_SILENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_ONE_MACHINE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
+_STORE_BYTES = 512 << 20  # batches pass through Ray's object store, and nothing stays in it
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """A private Ray on loopback, or the cluster at `address`. A Ray already started is used."""
+    loopback = address is None or address.rsplit(":", 1)[0] in ("127.0.0.1", "localhost", "[::1]")
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_SILENT | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
+        if loopback:  # otherwise Ray finds its own address by opening a socket to a public one
+            stack.enter_context(_environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}))
+        import ray
+
+        if not ray.is_initialized():
+            stack.enter_context(_on_loopback(loopback))
+            if address is None:
+                _start_private(ray, stack)
+            else:
+                _join(ray, stack, address)
+        yield
+
+
+def _start_private(ray: Any, stack: ExitStack) -> None:
+    # A socket's path holds about 100 characters, of which Ray takes 70.
+    short = len(tempfile.gettempdir()) < 20
+    folder = Path(tempfile.mkdtemp(prefix="winnow-", dir=None if short else "/tmp"))
+    watcher = subprocess.Popen(
+        [sys.executable, "-P", reaper.__file__, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    stack.callback(watcher.communicate)
+    # Without a token Ray writes one into the home folder. It keeps the first that it sees.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Without this file in its home folder, Ray asks each cloud's metadata service where it runs.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    private = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.mark(folder)}
+    private["RAY_worker_niceness"] = "0"  # by default any other program would starve the job
+    for_workers = _ONE_MACHINE | _SILENT | {"HOME": str(Path.home())}
+    with _environment(private):
+        _init(
+            ray,
+            stack,
+            address="local",
+            include_dashboard=False,
+            object_store_memory=_STORE_BYTES,
+            runtime_env={"env_vars": for_workers},
+            _temp_dir=str(folder),
+        )
+
+
+def _join(ray: Any, stack: ExitStack, address: str) -> None:
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdigit() or "/" in host:
+            raise InputError(f"--ray-address must be host:port or auto, not {address!r}")
+        try:  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, OverflowError) as error:
+            raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+    _init(ray, stack, address=address, runtime_env={"env_vars": _SILENT})
+
+
+def _init(ray: Any, stack: ExitStack, **options: Any) -> None:
+    on_main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGTERM)
+    stack.callback(ray.shutdown)
+    try:
+        verbose = bool(os.environ.get("WINNOW_DEBUG"))
+        ray.init(log_to_driver=verbose, logging_level=logging.ERROR, **options)
+    except Exception as error:
+        raise WinnowError(f"Ray did not start: {str(error).strip().splitlines()[0]}") from None
+    finally:
+        if on_main and handler is not None:
+            signal.signal(signal.SIGTERM, handler)  # Ray has put its own in
+
+
+@contextmanager
+def _on_loopback(loopback: bool) -> Iterator[None]:
+    """Ray reads that variable once, at an import that may have come before ours."""
+    from ray._private import ray_constants
+
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = before and not loopback
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,41 @@
+"""What a job would draw and cost, without doing it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from winnow.config.job import Job
+from winnow.config.sampling import DEFAULT_MAX_TOKENS
+from winnow.jobs.intake import Source, chosen_problems
+from winnow.remote.calls import guess_tokens
+from winnow.selection.prompts import prompt_for
+from winnow.store import Run, is_run
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Upper bounds, but for the prompts' tokens, which are guessed from their length."""
+
+    samples: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+
+
+def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
+    drawn: Counter[str] = Counter()
+    if is_run(out):
+        held = Run(out).table("candidates", ["problem_id", "index"])
+        drawn.update(held.filter(pc.field("index") < job.stopping.n)["problem_id"].to_pylist())
+    samples = input_tokens = 0
+    for problem in chosen_problems(problems, job):
+        prompt, missing = prompt_for(problem, job.prompt), job.stopping.n - drawn[problem.id]
+        texts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
+        samples += missing
+        input_tokens += missing * sum(map(guess_tokens, texts))
+    output_tokens = samples * (job.decoding.max_tokens or DEFAULT_MAX_TOKENS)
+    output_tokens = min(output_tokens, job.stopping.token_budget or output_tokens)
+    cost = job.remote.cost(input_tokens, output_tokens)
+    return Estimate(samples, input_tokens, output_tokens, cost)

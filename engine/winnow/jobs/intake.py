@@ -1,0 +1,113 @@
+"""Bringing problems into a run. All of the input is read, and so checked, before any is written."""
+
+import itertools
+import os
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from winnow.config.data import DataConfig
+from winnow.config.job import Job
+from winnow.data import Row, read_problems
+from winnow.errors import InputError
+from winnow.records import Problem, digest
+from winnow.store import RunWriter
+from winnow.store.index import Ints
+from winnow.store.manifest import Identity
+
+T = TypeVar("T")
+Source = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any] | str]
+
+_BATCH = 512
+
+
+@contextmanager
+def spooled(values: Iterable[T], batch: int = _BATCH) -> Iterator[Iterator[list[T]]]:
+    """Reads `values` to their end, into a file with no name, and yields them back in batches."""
+    with tempfile.TemporaryFile() as file:
+        source, batches = iter(values), 0
+        while some := list(itertools.islice(source, batch)):
+            pickle.dump(some, file)
+            batches += 1
+        file.seek(0)
+        yield (pickle.load(file) for _ in range(batches))
+
+
+def chosen_problems(source: Source, job: Job) -> Iterator[Problem]:
+    """A shard is by a hash of the id, so that a problem keeps its shard when the file grows."""
+    number, count = map(int, (job.work.shard or "0/1").split("/"))
+    for problem in _read(source, job.data):
+        if count == 1 or int(digest("shard", problem.id), 16) % count == number:
+            yield problem
+
+
+def _read(source: Source, config: DataConfig) -> Iterator[Problem]:
+    if isinstance(source, str | os.PathLike):
+        return read_problems(os.fspath(source), config)
+    items: Iterator[Any] = iter(source)
+    first = list(itertools.islice(items, 1))
+    items = itertools.chain(first, items)
+    if first and isinstance(first[0], Problem):
+        return itertools.islice(items, config.limit)
+    from winnow.data.problems import problems_in
+
+    return problems_in(itertools.starmap(_row, enumerate(items, 1)), "the problems", config)
+
+
+def _row(number: int, item: object) -> Row:
+    where = f"problem {number}"
+    if not isinstance(item, str | Mapping):
+        raise InputError(f"{where} must be text or a dict of columns, not {type(item).__name__}")
+    return Row({"problem": item} if isinstance(item, str) else dict(item), where)
+
+
+def note_source(writer: RunWriter, source: Identity) -> None:
+    if source not in writer.manifest.sources:
+        writer.manifest.sources.append(source)
+
+
+class ProblemIntake:
+    """Adds the problems that a run lacks, and refuses one that has changed under its id."""
+
+    def __init__(self, writer: RunWriter) -> None:
+        self._writer = writer
+        problems = enumerate(writer.read().problems())
+        self._held = {problem.id: (place, _content(problem)) for place, problem in problems}
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def add(self, problems: Iterable[Problem]) -> Ints:
+        """Their positions in the run."""
+        new, positions = [], []
+        for problem in problems:
+            content = _content(problem)
+            if problem.id not in self._held:
+                self._held[problem.id] = len(self._held), content
+                new.append(problem)
+            position, held = self._held[problem.id]
+            if held != content:
+                raise InputError(
+                    f"{self._writer.path} already holds a problem {problem.id!r} with another "
+                    "text or reference. Give the new one an id of its own, or use a new --out."
+                )
+            positions.append(position)
+        self._writer.add_problems(new)
+        return np.array(positions, dtype=np.int64)
+
+
+def _content(problem: Problem) -> int:
+    turns = (part for turn in problem.history for part in (turn.role, turn.content))
+    prefix = str(problem.extra.get("reply_prefix") or "")
+    text = problem.text.replace("\r\n", "\n").strip()
+    return int(digest(text, _plain_number(problem.reference or ""), prefix, *turns), 16)
+
+
+def _plain_number(reference: str) -> str:
+    """So that a file saved again as a spreadsheet, with 25.0 for 025, is the same file."""
+    whole, _, fraction = reference.partition(".")
+    return whole.lstrip("0") + "." if whole.isdigit() and not fraction.strip("0") else reference

@@ -1,0 +1,113 @@
+"""Joining runs, such as the shards of a job array."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.errors import InputError
+from winnow.jobs.intake import ProblemIntake, note_source
+from winnow.selection.summary import Summary, summarise
+from winnow.store import Manifest, Run, RunWriter, Status
+from winnow.store.manifest import differences
+from winnow.store.missing import Held
+from winnow.store.schemas import MAKER_COLUMN
+
+log = logging.getLogger(__name__)
+
+_ROWS = 2048
+
+
+def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
+    """Add to `out` what it lacks of each source. Where two hold one key, the first wins."""
+    paths = [Path(source) for source in sources]
+    manifests = [Manifest.load(path) for path in paths]
+    for path, manifest in zip(paths, manifests, strict=True):
+        if path.resolve() == Path(out).resolve():
+            raise InputError(f"{path} is both a source and --out")
+        _check_alike(paths[0], manifests[0], path, manifest)
+    with RunWriter(out) as writer:
+        held = writer.manifest
+        if len(writer.read().view("problems")):
+            _check_alike(Path(out), held, paths[0], manifests[0])
+        else:
+            held.sampling, held.checker = manifests[0].sampling, manifests[0].checker
+            held.job, held.notes = dict(manifests[0].job), manifests[0].notes
+        intake = ProblemIntake(writer)
+        for path in paths:
+            _add(writer, intake, Run(path))
+        summary = summarise(writer.read())
+        statuses = {path: status for path in paths if (status := Status.load(path))}
+        for path, status in statuses.items():
+            if status.state in ("running", "interrupted"):
+                log.warning(
+                    "%s is not finished (%s): merge it again when it is", path, status.state
+                )
+                summary.complete = False
+        done = sum(status.problems_done for status in statuses.values())
+        problems, failures = summary.problems, sum(summary.failures.values())
+        merged = Status("incomplete", problems, min(done, problems), failures=failures)
+        merged.done["sample"] = merged.planned = summary.candidates
+        if summary.complete:
+            merged.state = "complete"
+        writer.save_status(merged)
+    return summary
+
+
+def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> None:
+    def rule(manifest: Manifest) -> dict[str, object]:
+        deciding = manifest.scorers.get(manifest.job.get("scorer", ""), {})
+        scorer = {f"critic {key}": value for key, value in deciding.items() if key != "model"}
+        scorer["critic"] = deciding.get("model", {}).get("fingerprint")
+        return manifest.job | scorer | {"scorer": None, "checker": manifest.checker}
+
+    changed = differences(first.sampling or {}, second.sampling or {})
+    if changed := changed + differences(rule(first), rule(second)):
+        raise InputError(f"{other} was not made as {one} was:\n  " + "\n  ".join(changed))
+
+
+def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
+    held, theirs = writer.manifest, run.manifest
+    names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
+    names |= {n: writer.register("judges", n, about) for n, about in theirs.judges.items()}
+    if theirs.job.get("scorer"):
+        held.job["scorer"] = names[theirs.job["scorer"]]
+    for source in theirs.sources:
+        note_source(writer, source)
+    held.sessions += [session for session in theirs.sessions if session not in held.sessions]
+    writer.save_manifest()
+
+    before = Held(writer.read())
+    problems = run.problems()
+    while batch := list(itertools.islice(problems, _ROWS)):
+        intake.add(batch)
+    for rows in _counted(run, "candidates"):
+        _append(writer, "candidates", rows.filter(before.candidates(rows)[0]))
+    for table, column in MAKER_COLUMN.items():
+        for rows in _counted(run, table):
+            rows = _renamed(rows.filter(~before.candidates(rows)[1]), column, names)
+            for maker in rows[column].unique().to_pylist():
+                labels = rows.filter(pc.field(column) == maker)
+                _append(writer, table, labels.filter(before.labels(table, maker, labels)))
+    for rows in _counted(run, "failures"):
+        _append(writer, "failures", _renamed(rows, "maker", names))
+
+
+def _counted(run: Run, table: str) -> Iterator[pa.Table]:
+    rows = np.sort(run.index.counted_rows(table))
+    for start in range(0, len(rows), _ROWS):
+        yield run.view(table).take(rows[start : start + _ROWS])
+
+
+def _renamed(rows: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
+    makers = pa.array([names.get(name, name) for name in rows[column].to_pylist()], pa.string())
+    return rows.set_column(rows.schema.get_field_index(column), column, makers)
+
+
+def _append(writer: RunWriter, table: str, rows: pa.Table) -> None:
+    for batch in rows.combine_chunks().to_batches() if rows.num_rows else ():
+        writer.append(table, batch)

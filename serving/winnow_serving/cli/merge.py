@@ -1,0 +1,21 @@
+"""`winnow merge`."""
+
+import click
+
+from winnow_serving.cli.options import config_option, json_option
+from winnow_serving.cli.summary import finish
+
+
+@click.command()
+@click.argument("runs", nargs=-1, required=True)
+@click.option("--out", required=True, help="The run folder to join them in.")
+@config_option
+@json_option
+def command(runs: tuple[str, ...], out: str, as_json: bool) -> None:
+    """Join RUNS that were made with the same settings, such as those of --shard.
+
+    The sources are only read. Merging again adds what they have gained since.
+    """
+    from winnow.jobs.merge import merge
+
+    finish(merge(runs, out), as_json)

@@ -1,0 +1,74 @@
+"""`winnow run`."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from winnow.config.job import Job
+from winnow_serving.cli.options import Command, config_option, flags, json_option
+from winnow_serving.cli.progress import showing_progress
+from winnow_serving.cli.summary import finish
+
+if TYPE_CHECKING:
+    from winnow.jobs.intake import Source
+    from winnow.selection.summary import Summary
+
+
+def job_flags_but(skip: Collection[str]) -> Callable[[Command], Command]:
+    """A job's flags, but for those named. The command gets each as a keyword."""
+
+    def decorate(command: Command) -> Command:
+        for group in reversed(Job.groups().values()):
+            command = flags(group, skip=skip)(command)
+        return command
+
+    return decorate
+
+
+job_flags = job_flags_but(())
+
+
+def run_with_progress(problems: "Source", out: str | Path, job: Job) -> "Summary":
+    from winnow.jobs.run import run_job
+
+    with showing_progress() as show:
+        return run_job(problems, out, job, show)
+
+
+@click.command()
+@click.argument("problems")
+@click.option("--out", required=True, help="The run folder: new, or one to go on with.")
+@job_flags
+@click.option("--dry-run", is_flag=True, help="Only count the samples, tokens and cost to come.")
+@config_option
+@json_option
+def command(problems: str, out: str, dry_run: bool, as_json: bool, **values: Any) -> None:
+    """Sample N solutions to each of PROBLEMS, check them, and score them with a critic.
+
+    The job does what is missing from the run folder, so the same command resumes, and a larger -n,
+    more problems or another critic add only the new work.
+    """
+    job = Job.from_values(values)
+    if dry_run:
+        _estimate(problems, out, job, as_json)
+    else:
+        finish(run_with_progress(problems, out, job), as_json)
+
+
+def _estimate(problems: str, out: str, job: Job, as_json: bool) -> None:
+    import dataclasses
+    import json
+
+    from winnow.jobs.estimate import estimate
+
+    found = estimate(problems, out, job)
+    cost = "unknown (give --input-price and --output-price)"
+    click.echo(
+        json.dumps(dataclasses.asdict(found))
+        if as_json
+        else f"At most {found.samples:,} samples: about {found.input_tokens:,} prompt tokens, and "
+        f"{found.output_tokens:,} sampled tokens if each runs to its limit. "
+        f"Cost: {cost if found.cost is None else f'{found.cost:,.2f}'}."
+    )

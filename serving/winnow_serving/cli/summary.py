@@ -1,0 +1,45 @@
+"""The closing summary of a job."""
+
+import dataclasses
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from winnow_serving.cli.options import INCOMPLETE
+
+if TYPE_CHECKING:
+    from winnow.selection.summary import Summary
+
+
+def finish(summary: "Summary", as_json: bool) -> None:
+    """Print the summary, and end with the exit code that tells complete from incomplete."""
+    click.echo(json.dumps(dataclasses.asdict(summary)) if as_json else _text(summary))
+    if not summary.complete:
+        advice = "--retry-failed tries the failures again" if summary.failures else "work is left"
+        click.echo(f"incomplete: {advice}", err=True)
+        click.get_current_context().exit(INCOMPLETE)
+
+
+def _text(summary: "Summary") -> str:
+    shares = [
+        ("pass@1", summary.pass_at_1),
+        ("vote", summary.vote),
+        (f"best-of-{summary.n}", summary.best_of_n if summary.n > 1 else None),
+        (f"pass@{summary.n}", summary.pass_at_n if summary.n > 1 else None),
+    ]
+    rows = [(name, f"{share:.1%}") for name, share in shares if share is not None]
+    if summary.why_missing:
+        rows.append(("left out", summary.why_missing))
+    bar = "" if summary.min_score is None else f", with a score of {summary.min_score:g} or more"
+    rows.append(("kept", f"{summary.kept:,} solutions to {summary.covered:,} problems{bar}"))
+    if summary.cut_off:
+        rows.append(("cut off", f"{summary.cut_off:,} candidates"))
+    failures = ", ".join(f"{count:,} ({what})" for what, count in summary.failures.items())
+    rows.append(("failures", failures or "none"))
+    if summary.first_failure:
+        rows.append(("the first", summary.first_failure))
+    if summary.seconds:
+        rows.append(("time", ", ".join(f"{name} {s:.1f} s" for name, s in summary.seconds.items())))
+    head = f"{summary.run}: {summary.problems:,} problems, {summary.candidates:,} candidates"
+    return "\n".join([head, *(f"  {name:<12}{value}" for name, value in rows)])
