@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 
 import harness
-
 from winnow.model.checkpoint import locate, read_config, weight_files
 from winnow.records import Group, Problem
 
@@ -194,7 +193,7 @@ def _write_index(out: Path) -> None:
 
 
 def _write_tokenizer(out: Path, vocabulary: int) -> None:
-    """Qwen's kind of tokenizer, filled up with words, so that any id that is drawn can be decoded."""
+    """Qwen's kind of tokenizer, filled up with words so that any id can be decoded."""
     import transformers
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 

@@ -1,5 +1,6 @@
 """A checkpoint's tensors, read one at a time onto a device."""
 
+import pickle
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ class Weights:
                 opened = safe_open(file, framework="pt")
                 names, read = opened.keys(), opened.get_tensor
             else:
-                tensors = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+                tensors = _unpickle(file)
                 names, read = tensors.keys(), tensors.__getitem__
             self._readers |= {plain_name(name): partial(read, name) for name in names}
 
@@ -55,3 +56,10 @@ class Weights:
             raise InputError(f"{self._folder}: {name} is {found}, but config.json says {shape}")
         # A copy even on a CPU: the file may be overwritten, by training say, while we run.
         return tensor.detach().to(self._device, dtype or self._dtype, copy=True)
+
+
+def _unpickle(file: Path) -> dict[str, torch.Tensor]:
+    try:
+        return dict(torch.load(file, map_location="cpu", weights_only=True, mmap=True))
+    except pickle.UnpicklingError:
+        raise InputError(f"{file} holds more than tensors, and loading it could run code") from None

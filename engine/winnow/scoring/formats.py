@@ -122,6 +122,8 @@ class StepFormat:
 
     def __init__(self, chat: Chat, plan: Plan) -> None:
         self._chat, self._preset = chat, plan.preset
+        # As an id: after a BOS in the text, SentencePiece would not put its space before a word.
+        self._bos = chat.encode([chat.raw("")])[0] if plan.preset.layout == "plain" else []
         self._forged = None
         marker = plan.preset.marker.strip()
         if len(marker) > 1 and chat.escape(marker) == marker:  # ordinary text, which escape lets by
@@ -133,14 +135,8 @@ class StepFormat:
         inputs = []
         encoded = self._chat.encode_with_ends(["".join(parts) for parts in pieces])
         for parts, (ids, ends) in zip(pieces, encoded, strict=True):
-            places = accumulate(map(len, parts[:-1]))
-            # The last token of the character before each place: one character can be several.
-            reached = [
-                ends[min(bisect_left(ends, place), len(ends) - 1)] for place in places if ends
-            ]
-            inputs.append(
-                Input(np.array(ids), np.array([bisect_right(ends, e) - 1 for e in reached]))
-            )
+            reads = [_token_before(place, ends) for place in accumulate(map(len, parts[:-1]))]
+            inputs.append(Input(np.array(self._bos + ids), np.array(reads) + len(self._bos)))
         return inputs
 
     def _text(self, item: Item) -> str:
@@ -152,7 +148,7 @@ class StepFormat:
             return self._chat.render(turns, open_reply=False, escaped=True)
         marked = preset.joiner.join(step + preset.marker + _READ for step in steps)
         if preset.layout == "plain":
-            return self._chat.raw(f"{self._safe(with_history(item.problem))} {marked}")
+            return f"{self._safe(with_history(item.problem))} {marked}"
         opening = _opening(item.problem, preset.system)
         turns = [Message(self._safe(turn.role), self._safe(turn.content)) for turn in opening]
         turns.append(Message("assistant", marked))
@@ -204,6 +200,12 @@ def make_format(chat: Chat, plan: Plan) -> Format:
     if plan.readout == "steps" or plan.preset.layout == "turns":
         return StepFormat(chat, plan)
     return OutcomeFormat(chat, plan)
+
+
+def _token_before(place: int, ends: list[int]) -> int:
+    """The last token of the character before `place`: one character can be several tokens."""
+    first = bisect_left(ends, place)
+    return bisect_right(ends, ends[first]) - 1 if first < len(ends) else len(ends) - 1
 
 
 def _opening(problem: Problem, system: str | None = None) -> tuple[Message, ...]:

@@ -6,6 +6,7 @@ import statistics
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import processors
 
@@ -164,16 +165,25 @@ def test_skywork_process_model_from_pickled_weights(tmp_path):
     assert (score.steps, score.value) == (close(expected), close(statistics.mean(expected)))
 
 
-def test_math_shepherd(tmp_path):
+def test_math_shepherd_on_a_sentencepiece_tokenizer(tmp_path):
     folder = save_checkpoint(tmp_path / "math-shepherd-mistral-7b-prm", "llama")
-    add_bos(folder)
+    (folder / "chat_template.jinja").unlink()
+    merges = [("к", "и"), ("▁", "ки"), ("▁", "+"), ("▁", "-"), ("▁", "W")]
+    words = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁ки+-W"]
+    vocab = {word: index for index, word in enumerate(words + [a + b for a, b in merges])}
+    transformers.LlamaTokenizer(vocab, merges, add_bos_token=True).save_pretrained(folder)
     oracle, steps = Oracle(folder), ["Step 1: 17 + 26\n= 43.", "Step 2: The answer is: 43"]
-    texts = [f"{PROBLEM} {steps[0]} ки", f"{PROBLEM} {steps[0]} ки\n{steps[1]} ки"]
-    expected = [float(good_against_bad(oracle, oracle.tokenizer.encode(t))[-1]) for t in texts]
+
+    def makers(text):
+        ids = oracle.tokenizer.encode(text)
+        assert ids[:2] == [vocab["<s>"], vocab["▁W"]]
+        good = oracle.logits(ids)[:, oracle.tokenizer.encode("+ -")[1:]].softmax(-1)[:, 0]
+        return good[torch.tensor(ids) == oracle.tokenizer.encode("ки")[-1]].tolist()
+
+    expected = makers(f"{PROBLEM} {steps[0]} ки\n{steps[1]} ки")
     score, forged = Scorer(folder).score(PROBLEM, ["\n".join(steps), "a ки b"])
     assert (score.steps, score.value) == (close(expected), close(min(expected)))
-    broken = oracle.tokenizer.encode(f"{PROBLEM} a к\u2060и b ки")
-    assert forged.steps == close([float(good_against_bad(oracle, broken)[-1])])
+    assert forged.steps == close(makers(f"{PROBLEM} a к\u2060и b ки"))
 
 
 @pytest.mark.parametrize(("preset", "steps"), [("rlhflow-prm", STEPS), ("rlhflow-orm", [RESPONSE])])
@@ -202,4 +212,12 @@ def test_a_head_that_needs_its_own_code_is_refused(tmp_path):
         describe(ScoringConfig(critic=tmp_path), Precision())
     edit_config(tmp_path, architectures=["Qwen2ForCausalLM"])
     with pytest.raises(InputError, match=r"gate\.bias needs the model's own code"):
+        Scorer(tmp_path)
+
+
+def test_a_pickle_that_holds_code_is_refused(tmp_path):
+    with_own_head(tmp_path, "Qwen2ForRewardModel", "v_head.summary", torch.nn.Linear(64, 1), True)
+    path = tmp_path / "pytorch_model.bin"
+    torch.save(torch.load(path) | {"extra": statistics.mean}, path)
+    with pytest.raises(InputError, match="could run code"):
         Scorer(tmp_path)
