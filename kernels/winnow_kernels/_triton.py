@@ -35,3 +35,8 @@ def cdiv(size: int, block: int) -> int:
 def power_of_two(size: int) -> int:
     """The least power of two that holds `size`."""
     return 1 << max(size - 1, 0).bit_length()
+
+
+def warps_for(block: int) -> int:
+    """For a kernel that holds one whole row: about 16 values a thread."""
+    return min(max(block // 512, 1), 16)

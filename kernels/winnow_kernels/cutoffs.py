@@ -36,8 +36,7 @@ def find_cutoffs_torch(logits: Tensor, temperatures: Tensor, filters: Filters) -
             continue
         # numpy's vectorised sort takes a twentieth of the time of torch's.
         kept = np.sort(row.float().cpu().numpy())[::-1]
-        if min_p:
-            kept = kept[kept >= kept[0] + temperature * math.log(min_p)]
+        kept = kept[kept >= kept[0] + temperature * math.log(max(min_p, 1e-30))]
         if 0 < top_k < len(kept):
             kept = kept[kept >= kept[top_k - 1]]
         if top_p < 1 and len(kept):

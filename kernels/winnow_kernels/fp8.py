@@ -7,16 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_LARGEST = 448.0
-_LEAST_SCALE = 1e-12  # a row of zeros must not divide by zero
+from winnow_kernels._triton import jit, power_of_two, runs_kernels, tl, warps_for
 
 
 class Quantized(NamedTuple):
     values: Tensor  # [rows, width], e4m3
     scales: Tensor  # [rows, 1], float32
 
+    @classmethod
+    def empty(cls, rows: int, width: int, device: torch.device) -> Quantized:
+        values = torch.empty(rows, width, dtype=torch.float8_e4m3fn, device=device)
+        return cls(values, torch.empty(rows, 1, dtype=torch.float32, device=device))
+
     def dequantize(self) -> Tensor:
-        return self.values.float() * self.scales
+        return self.values.float().mul_(self.scales)
 
 
 def supports_fp8(device: torch.device | str) -> bool:
@@ -25,16 +29,55 @@ def supports_fp8(device: torch.device | str) -> bool:
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 9)
 
 
+def fp8_linear(x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """x @ weight.T + bias"""
+    if x.values.is_cuda and len(x.values) and all(size % 16 == 0 for size in weight.values.shape):
+        return torch._scaled_mm(
+            x.values,
+            weight.values.T,
+            scale_a=x.scales,
+            scale_b=weight.scales.view(1, -1),
+            bias=None if bias is None else bias.bfloat16(),
+            out_dtype=torch.bfloat16,  # the one type that every version gives for scales by row
+            use_fast_accum=True,
+        ).to(dtype)
+    out = x.dequantize() @ weight.dequantize().T
+    return (out if bias is None else out + bias).to(dtype)
+
+
 def quantize(x: Tensor) -> Quantized:
-    return quantize_torch(x)
+    """Scale each row so that its largest value is e4m3's, 448."""
+    return (quantize_triton if runs_kernels(x) else quantize_torch)(x)
 
 
 def quantize_torch(x: Tensor) -> Quantized:
     x = x.float()
-    scales = (x.abs().amax(-1, keepdim=True) / _LARGEST).clamp_(min=_LEAST_SCALE)
-    return Quantized((x / scales).clamp_(-_LARGEST, _LARGEST).to(torch.float8_e4m3fn), scales)
+    scales = (x.abs().amax(-1, keepdim=True) / 448).clamp_(min=1e-12)
+    return Quantized((x / scales).clamp_(-448, 448).to(torch.float8_e4m3fn), scales)
 
 
-def fp8_linear(x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    out = x.dequantize() @ weight.dequantize().T
-    return (out if bias is None else out + bias).to(dtype)
+def quantize_triton(x: Tensor) -> Quantized:
+    rows, width = x.shape
+    out, block = Quantized.empty(rows, width, x.device), power_of_two(width)
+    _quantize_kernel[(rows,)](x.contiguous(), *out, width, block, num_warps=warps_for(block))
+    return out
+
+
+@jit
+def scale_for(largest):
+    return tl.maximum(largest / 448.0, 1e-12)  # a row of zeros must not divide by zero
+
+
+@jit
+def to_fp8(x, scale):
+    """The card's conversion saturates, so nothing needs clamping."""
+    return (x * (1 / scale)).to(tl.float8e4nv)
+
+
+@jit
+def _quantize_kernel(x, values, scales, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    exact = tl.load(x + row * WIDTH + columns, columns < WIDTH, 0.0).to(tl.float32)
+    scale = scale_for(tl.max(tl.abs(exact)))
+    tl.store(values + row * WIDTH + columns, to_fp8(exact, scale), columns < WIDTH)
+    tl.store(scales + row, scale)

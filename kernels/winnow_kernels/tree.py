@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
@@ -83,3 +84,9 @@ class TreeLayout:
             self._plans[key] = make(self, *arguments)
         plan: _Plan = self._plans[key]
         return plan
+
+
+def to_device(array: NDArray[np.integer[Any]], device: torch.device) -> torch.Tensor:
+    """As int32. From pinned memory, so that the host need not wait for the card's earlier work."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array, np.int32))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

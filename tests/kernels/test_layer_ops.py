@@ -1,0 +1,133 @@
+"""The ops inside a layer: each twin against the plain formula, and each kernel against its twin."""
+
+import pytest
+import torch
+from torch.nn.functional import linear, rms_norm, silu
+
+from winnow_kernels import fp8, linear_swiglu, norm, rotary, swiglu
+from winnow_kernels._tiles import FLAT, SQUARE, WIDE
+
+
+@pytest.fixture
+def same_fp8(device):
+    if not fp8.supports_fp8(device):
+        pytest.skip("this card has no FP8")
+
+    def check(found, expected):
+        torch.testing.assert_close(found.scales, expected.scales, rtol=1e-5, atol=0)
+        ours, twin = found.values.float(), expected.values.float()
+        if device.type == "cpu":  # rounding up to a power of two, the interpreter drops the carry
+            ours = torch.where((twin.frexp()[0].abs() == 0.5) & (ours == twin / 2), twin, ours)
+        # One step of e4m3 at most, where a value lay on the edge between two.
+        torch.testing.assert_close(ours, twin, rtol=0.126, atol=2**-6)
+        assert (ours != twin).float().mean() < 0.01
+
+    return check
+
+
+@pytest.mark.parametrize("width", [8, 576])
+@pytest.mark.parametrize("added", [False, True])
+def test_add_rms_norm(randn, close, width, added):
+    x, weight = randn(5, width) * 30, randn(width)
+    x[1] = 0
+    residual, before = randn(5, width) if added else None, x.clone()
+    twin = norm.add_rms_norm_torch(x, residual, weight, 1e-5)
+    total = x + residual if added else x
+    close(twin, (rms_norm(total.float(), [width], weight.float(), 1e-5).to(x.dtype), total))
+    close(norm.add_rms_norm_triton(x, residual, weight, 1e-5), twin)
+    assert x.equal(before)
+
+
+def test_add_rms_norm_to_fp8(randn, close, same_fp8):
+    inputs = (randn(5, 200), randn(5, 200), randn(200), 1e-6)
+    found, twin = norm.add_rms_norm_fp8_triton(*inputs), norm.add_rms_norm_fp8_torch(*inputs)
+    same_fp8(found[0], twin[0])
+    close(found[1], twin[1])
+    exact = norm.add_rms_norm_torch(*inputs)[0].float()
+    torch.testing.assert_close(twin[0].dequantize(), exact, rtol=0.07, atol=1e-3)
+
+
+@pytest.mark.parametrize("dim", [16, 80])
+@pytest.mark.parametrize("normed", [False, True])
+def test_rotary_turns_views_in_place(randn, close, device, dim, normed):
+    qkv, angles = randn(7, 6 + 3 + 3, dim), torch.randn(50, dim // 2, device=device)
+    positions = torch.tensor([0, 49, 3, 3, 4, 17, 1], device=device)
+    norms = (randn(dim), randn(dim)) if normed else None
+    results = qkv.clone(), qkv.clone()
+    for rotate, result in zip((rotary.rotate_torch, rotary.rotate_triton), results, strict=True):
+        q, k, _ = result.split([6, 3, 3], 1)
+        rotate(q, k, torch.cat([angles.cos(), angles.sin()], 1), positions, norms, 1e-6)
+    close(results[1], results[0])
+
+    x = qkv[:, :9].float()
+    if normed:
+        x = rms_norm(x, [dim], eps=1e-6) * torch.stack([norms[0]] * 6 + [norms[1]] * 3)
+    turned = torch.complex(*x.chunk(2, -1)) * (1j * angles[positions, None]).exp()
+    close(results[0][:, :9], torch.cat([turned.real, turned.imag], -1).to(qkv.dtype))
+    assert results[1][:, 9:].equal(qkv[:, 9:])
+
+
+@pytest.mark.parametrize("width", [3, 1100])
+def test_swiglu(randn, close, width):
+    gate_up = randn(3, 2 * width) * 3
+    gate_up[0, :2] = torch.tensor([-1000, 200])  # where a careless sigmoid overflows
+    close(swiglu.swiglu_torch(gate_up), silu(gate_up[:, :width]) * gate_up[:, width:])
+    close(swiglu.swiglu_triton(gate_up), swiglu.swiglu_torch(gate_up))
+
+
+@pytest.mark.parametrize("width", [64, 65, 280])
+def test_swiglu_to_fp8(randn, same_fp8, width):
+    gate_up = randn(4, 2 * width)
+    gate_up[0, [width - 1, -1]] = 9  # the largest value is in the row's second block
+    same_fp8(swiglu.swiglu_fp8_triton(gate_up), swiglu.swiglu_fp8_torch(gate_up))
+
+
+def test_quantize_keeps_zeros_and_outliers(randn, same_fp8):
+    x = randn(4, 100)
+    x[0], x[1, 5] = 0, -60000
+    twin = fp8.quantize_torch(x)
+    same_fp8(fp8.quantize_triton(x), twin)
+    assert ((twin.dequantize() - x).abs() <= x.abs() / 15 + twin.scales / 512).all()
+
+
+def test_fp8_linear_is_near_the_exact_product(randn, same_fp8, dtype):
+    x, weight, bias = randn(9, 256), randn(48, 256) / 16, randn(48)
+    found = fp8.fp8_linear(fp8.quantize(x), fp8.quantize(weight), bias, dtype)
+    assert found.dtype == dtype
+    assert (found - linear(x, weight, bias)).square().mean().sqrt() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("tile", "rows", "hidden"), [(FLAT, 150, 72), (SQUARE, 130, 128), (WIDE, 1, 40)], ids=str
+)
+def test_linear_swiglu(randn, close, dtype, device, tile, rows, hidden):
+    if device.type == "cuda" and (dtype == torch.float32 or not fits(tile)):
+        pytest.skip("the tile is too large for this card in this type")
+    x, weight = randn(rows, hidden), randn(2 * 150, hidden) / hidden**0.5
+    twin = linear_swiglu.linear_swiglu_torch(x, weight)
+    close(twin, swiglu.swiglu_torch(linear(x, weight)))
+    close(linear_swiglu.linear_swiglu_triton(x, weight, tile), twin)
+    close(linear_swiglu.linear_swiglu(x, weight), twin)
+
+
+def test_linear_swiglu_with_descriptors(randn, close, dtype, device):
+    if device.type == "cuda" and (dtype == torch.float32 or capability() != (9, 0)):
+        pytest.skip("needs Hopper and 16 bits")
+    x, weight = randn(300, 72), randn(2 * 152, 72) / 8
+    twin = linear_swiglu.linear_swiglu_torch(x, weight)
+    close(linear_swiglu.linear_swiglu_tma(x, weight, programs=4), twin)
+
+
+def capability():
+    return torch.cuda.get_device_capability()
+
+
+def fits(tile):
+    return tile != WIDE or capability() in ((8, 0), (9, 0))
+
+
+@pytest.mark.gpu
+def test_offsets_beyond_32_bits():
+    gate_up = torch.zeros(60_000, 2 * 18944, dtype=torch.bfloat16, device="cuda")
+    gate_up[-1] = 1
+    assert swiglu.swiglu(gate_up)[-1].tolist() == pytest.approx([0.731] * 18944, abs=0.01)
