@@ -11,7 +11,7 @@ import pyarrow as pa
 from winnow.config.sampling import EngineConfig
 from winnow.config.training import TrainConfig
 from winnow.errors import InputError
-from winnow.model.chat import THINK
+from winnow.model.chat import END_THINK, THINK
 from winnow.records import Message
 from winnow.sampling.reasoning import is_thinking
 from winnow.sampling.text import Prompts
@@ -77,6 +77,8 @@ class Encoder:
             raise InputError(f"{example.where}: {error}") from None
         replies = example.replies
         if is_thinking(prompt):  # the template has opened the block already
+            if not any(END_THINK in reply for reply in replies):
+                prompt += f"\n{END_THINK}\n\n"  # closed as the scorer closes it
             replies = tuple(reply.removeprefix(THINK).lstrip("\n") for reply in replies)
         return [prompt, *(prompt + chat.escape(reply) for reply in replies)]
 

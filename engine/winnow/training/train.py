@@ -85,7 +85,7 @@ def _train(
     config, out = training.config, training.out.expanduser().absolute()
     data = [(identity := source_identity(s))["fingerprint"] or identity["name"] for s in sources]
     base, work = checkpoint.locate(training.model), out / ".work"
-    _check_trainable(base)
+    check_trainable(base)
     settings = {**settings, "model": checkpoint.identity(training.model), "data": data}
     processes = launch.count_processes(training.launch)
     batch = launch.split_batch(config.batch_size, processes, training.launch)
@@ -117,7 +117,7 @@ def _train(
     return trained
 
 
-def _check_trainable(base: Path) -> None:
+def check_trainable(base: Path) -> None:
     config = checkpoint.read_config(base)
     if "quantization_config" in config:
         raise InputError(f"{base} is quantised: train the model's 16-bit checkpoint")

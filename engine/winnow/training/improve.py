@@ -1,0 +1,210 @@
+"""The self-critique loop: a critic, then RFT and DPO on the samples that it chooses.
+
+Each stage keeps its work in a folder of its own and resumes by itself, so the loop only has to
+remember which stages have ended.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from winnow.config.job import Job, StoppingConfig
+from winnow.config.scoring import ScoringConfig
+from winnow.config.training import (
+    CriticConfig,
+    CriticDataConfig,
+    DpoConfig,
+    ImproveConfig,
+    LaunchConfig,
+    SftConfig,
+    TrainConfig,
+)
+from winnow.data import read_problems, write_rows
+from winnow.errors import WinnowError
+from winnow.jobs.run import run_job
+from winnow.records import Problem, digest
+from winnow.reports.statistics import Floats, bootstrap_mean, wilson
+from winnow.selection.critic import critic_rows
+from winnow.selection.summary import Summary
+from winnow.store import Run
+from winnow.training import preflight
+from winnow.training.choice import Chooser, Chosen
+from winnow.training.critic_quality import measure_critic
+from winnow.training.folder import Record, claimed
+from winnow.training.train import Training, train_critic, train_dpo, train_sft
+
+log = logging.getLogger(__name__)
+
+Result = dict[str, Any]  # JSON: a stage's model and figures
+Runner = Callable[[Iterator[Problem], Path, Job], Summary]  # runs a job, perhaps showing progress
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Every setting of the loop. `job` has the starting model, and a ready critic if there is one."""
+
+    problems: str
+    test: str
+    job: Job
+    config: ImproveConfig = field(default_factory=ImproveConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    critic: CriticConfig = field(default_factory=CriticConfig)
+    dpo: DpoConfig = field(default_factory=DpoConfig)
+    launch: LaunchConfig = field(default_factory=LaunchConfig)
+
+    @property
+    def trains_critic(self) -> bool:
+        return self.config.select == "critic" and self.job.scoring.critic is None
+
+
+def improve(loop: Loop, out: Path, runner: Runner = run_job) -> dict[str, Result]:
+    """Each stage's result, by its folder's name: start, round-1/critic, round-1/rft, ..."""
+    out = out.expanduser().absolute()
+    settings, held_out = preflight.check(loop)
+    with claimed(out / "improve.json") as record:
+        record.begin(settings, started=bool(record.results))
+        stages = _Stages(loop, record, held_out, runner)
+        model = stages.do("start", stages.start)
+        for number in range(1, loop.config.rounds + 1):
+            critic = loop.job.scoring.critic
+            if loop.trains_critic:
+                critic = stages.do(f"round-{number}/critic", partial(stages.critic, model))
+            model = stages.do(f"round-{number}/rft", partial(stages.rft, model, critic))
+            model = stages.do(f"round-{number}/dpo", partial(stages.dpo, model, critic))
+        return stages.results
+
+
+class _Stages:
+    def __init__(self, loop: Loop, record: Record, held_out: set[str], runner: Runner) -> None:
+        self._loop, self._config, self._held_out = loop, loop.config, held_out
+        self._record, self._out, self._runner = record, record.path.parent, runner
+        self.results: dict[str, Result] = {}
+
+    def do(self, name: str, stage: Callable[[Path], Result]) -> str:
+        """Run a stage unless it has ended before, and return its model."""
+        if name not in self._record.results:
+            log.info("== %s", name)
+            self._record.results[name] = stage(self._out / name)
+            self._record.save()
+        model = self._loop.job.engine.model if name == "start" else self._out / name / "model"
+        self.results[name] = {"model": str(model), **self._record.results[name]}
+        return str(model)
+
+    def start(self, folder: Path) -> Result:
+        return self._evaluate(str(self._loop.job.engine.model), folder)
+
+    def critic(self, model: str, folder: Path) -> Result:
+        loop, config, data = self._loop, self._config, folder / "data.jsonl"
+        if not data.exists():
+            # On the loop's own problems, these are the samples that RFT would draw anyway.
+            home = folder if config.critic_problems else folder.with_name("rft")
+            run = self._sample(model, None, home, config.critic_problems or loop.problems)
+            write_rows(data, critic_rows(run, CriticDataConfig(labels="verdicts")))
+        training = self._training(model, folder, config.critic_lr, config.critic_epochs)
+        trained = train_critic(training, [str(data)], loop.critic, loop.job.scoring.rubric)
+        result: Result = {"trained_on": trained.examples}
+        if preflight.has_test_split(data):
+            # With the reference in sight, a critic's figures would say nothing of its judgment.
+            hidden = loop.critic.critic_references != "shown"
+            scoring = replace(loop.job.scoring, critic=str(training.out), hide_reference=hidden)
+            job = replace(loop.job, scoring=scoring)
+            result["quality"] = asdict(measure_critic(str(data), folder / "test", job))
+        return result
+
+    def rft(self, model: str, critic: str | None, folder: Path) -> Result:
+        chosen = self._chooser(model, critic, folder).write_solutions(folder / "data.jsonl")
+        _require(chosen, "solution was kept", folder)
+        training = self._training(model, folder, self._config.rft_lr, self._config.rft_epochs)
+        train_sft(training, [(str(folder / "data.jsonl"), 1.0)], SftConfig())
+        return _facts(chosen) | self._evaluate(str(training.out), folder)
+
+    def dpo(self, model: str, critic: str | None, folder: Path) -> Result:
+        chosen = self._chooser(model, critic, folder).write_pairs(folder / "data.jsonl")
+        _require(chosen, "problem gave a pair", folder)
+        training = self._training(model, folder, self._config.dpo_lr, self._config.dpo_epochs)
+        train_dpo(training, [str(folder / "data.jsonl")], self._loop.dpo)
+        return _facts(chosen) | self._evaluate(str(training.out), folder)
+
+    def _chooser(self, model: str, critic: str | None, folder: Path) -> Chooser:
+        run = self._sample(model, critic, folder, self._loop.problems)
+        return Chooser(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
+
+    def _sample(self, model: str, critic: str | None, folder: Path, source: str) -> Run:
+        job, stage = self._loop.job, folder.relative_to(self._out).as_posix()
+        job = replace(
+            job,
+            prompt=replace(job.prompt, seed=int(digest(str(job.prompt.seed), stage)[:8], 16)),
+            scoring=replace(job.scoring, critic=critic) if critic else ScoringConfig(),
+        )
+        problems = (p for p in read_problems(source, job.data) if not self._is_held_out(p))
+        return self._run(problems, folder / "samples", job, model, self._config.n)
+
+    def _is_held_out(self, problem: Problem) -> bool:
+        return preflight.wording(problem) in self._held_out
+
+    def _training(self, model: str, folder: Path, rate: float | None, epochs: float) -> Training:
+        job = self._loop.job
+        config = replace(
+            self._loop.train,
+            learning_rate=rate,
+            epochs=epochs,
+            seed=job.prompt.seed,
+            chat_template_kwargs=job.engine.chat_template_kwargs,
+        )
+        return Training(model, folder / "model", config, self._loop.launch, job.work.in_process)
+
+    def _evaluate(self, model: str, folder: Path) -> Result:
+        job, config = self._loop.job, self._config
+        decoding = replace(job.decoding, temperature=config.test_temperature)
+        job = replace(job, decoding=decoding, scoring=ScoringConfig())
+        problems = read_problems(self._loop.test, replace(job.data, limit=None))
+        shares = _shares(self._run(problems, folder / "test", job, model, config.test_n))
+        known = shares[~np.isnan(shares)]
+        if not len(known):
+            raise WinnowError(f"no held-out problem got a sample: see {folder / 'test'}")
+        single = config.test_n == 1
+        accuracy = wilson(int(known.sum()), len(known)) if single else bootstrap_mean(known)
+        result: Result = {"tested_on": len(known), "accuracy": accuracy and asdict(accuracy)}
+        if folder.name != "start":
+            gain = bootstrap_mean(shares - _shares(Run(self._out / "start" / "test")))
+            result["gain"] = gain and asdict(gain)
+        return result
+
+    def _run(self, problems: Iterator[Problem], out: Path, job: Job, model: str, n: int) -> Run:
+        job = replace(
+            job,
+            engine=replace(job.engine, model=model),
+            stopping=StoppingConfig(n=n),
+            work=replace(job.work, retry_failed=True),
+        )
+        if failures := self._runner(problems, out, job).failures:
+            log.warning("%s has failures, which are left out: %s", out, failures)
+        return Run(out)
+
+
+def _shares(run: Run) -> Floats:
+    """Each problem's share of correct samples; NaN for one with no checked sample."""
+    outcomes, problems = run.outcomes(), len(run.index.problem_ids)
+    outcomes = outcomes.filter(outcomes["verdict"].is_valid())
+    problem = outcomes["problem"].to_numpy()
+    right = np.bincount(problem, np.array(outcomes["verdict"].to_pylist()) == "correct", problems)
+    drawn = np.bincount(problem, minlength=problems)
+    return np.where(drawn > 0, right / np.maximum(drawn, 1), np.nan)
+
+
+def _facts(chosen: Chosen) -> Result:
+    shares = {"chosen_correct": chosen.correct, "rejected_correct": chosen.rejected_correct}
+    return {"trained_on": chosen.count, **shares}
+
+
+def _require(chosen: Chosen, what: str, folder: Path) -> None:
+    if not chosen.count:
+        raise WinnowError(
+            f"no {what} in {folder / 'samples'}, so there is nothing to train on. Repeat the "
+            "command with a larger -n, or another --min-score or --min-gap"
+        )

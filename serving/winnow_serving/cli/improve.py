@@ -1,0 +1,92 @@
+"""winnow improve"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from winnow.config.checking import CheckConfig
+from winnow.config.data import DataConfig
+from winnow.config.job import Job, JobConfig, PromptConfig
+from winnow.config.models import Precision
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.scoring import ScoringConfig
+from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, LaunchConfig, TrainConfig
+from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.run import run_with_progress
+
+# Each stage has its own rate and epochs, and the job's seed and template serve training too.
+_SET_ELSEWHERE = {"learning_rate", "epochs", "max_steps", "seed", "chat_template_kwargs"}
+
+
+@click.command("improve")
+@click.argument("problems")
+@click.option("--test", required=True, help="Held-out problems, to evaluate each stage on.")
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The loop's folder.")
+@flags(ImproveConfig, "config")
+@flags(EngineConfig)
+@flags(DataConfig)
+@flags(PromptConfig)
+@flags(Decoding, skip={"reasoning_effort"})
+@flags(Precision)
+@flags(CheckConfig)
+@flags(ScoringConfig)
+@flags(JobConfig, skip={"score_only", "retry_failed", "shard"})
+@flags(TrainConfig, "train", skip=_SET_ELSEWHERE)
+@flags(CriticConfig, "forms")
+@flags(DpoConfig, "dpo")
+@flags(LaunchConfig, "launch")
+@config_option
+@json_option
+def command(
+    problems: str,
+    test: str,
+    out: Path,
+    config: ImproveConfig,
+    train: TrainConfig,
+    forms: CriticConfig,
+    dpo: DpoConfig,
+    launch: LaunchConfig,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """The self-critique loop on PROBLEMS: train a critic, sample, RFT, sample again, DPO.
+
+    With --critic, that critic serves and none is trained. The same command resumes.
+    """
+    job = Job.from_values(settings)
+
+    from winnow.training.improve import Loop, improve
+
+    loop = Loop(problems, test, job, config, train, forms, dpo, launch)
+    stages = improve(loop, out, run_with_progress)
+    if as_json:
+        click.echo(json.dumps(stages, indent=1))
+    else:
+        _print(stages)
+
+
+def _print(stages: Mapping[str, Mapping[str, Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    headers = "stage", "examples", "correct", "held-out accuracy", "gain on the start"
+    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name, stage in stages.items():
+        count, correct = stage.get("trained_on"), stage.get("chosen_correct")
+        figure = _interval(stage.get("accuracy"), ".1%")
+        if auroc := stage.get("quality", {}).get("auroc"):
+            figure = f"AUROC {_interval(auroc, '.2f')}"
+        trained = "" if count is None else f"{count:,}", "" if correct is None else f"{correct:.0%}"
+        table.add_row(name, *trained, figure, _interval(stage.get("gain"), "+.1%"))
+    Console(width=100, highlight=False).print(table)
+    click.echo(f"Intervals are 95%. The last model is {list(stages.values())[-1]['model']}")
+
+
+def _interval(found: Mapping[str, float] | None, form: str) -> str:
+    if found is None:
+        return ""
+    return f"{found['value']:{form}} ({found['low']:{form}} to {found['high']:{form}})"

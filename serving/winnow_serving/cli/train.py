@@ -1,0 +1,113 @@
+"""winnow train critic|sft|dpo"""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from winnow.config.base import declared
+from winnow.config.data import DataConfig
+from winnow.config.scoring import ScoringConfig
+from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
+from winnow.errors import InputError
+from winnow_serving.cli.options import Command, config_option, flags, json_option
+
+if TYPE_CHECKING:
+    from winnow.training.train import Trained, Training
+
+
+@click.group("train")
+def command() -> None:
+    """Fine-tune a critic, or a model by SFT or DPO. The same command resumes."""
+
+
+def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
+    """The shared flags, as one `Training`; and the printing of the result."""
+
+    def decorate(train: Callable[..., "Trained"]) -> Command:
+        @click.argument("data", nargs=-1, required=True)
+        @click.option("--model", required=True, help="A Hugging Face name or folder to start from.")
+        @click.option(
+            "--out", required=True, type=click.Path(path_type=Path), help="The new model's folder."
+        )
+        @flags(TrainConfig, "config", skip=skip)
+        @flags(LaunchConfig, "launch")
+        @config_option
+        @json_option
+        @functools.wraps(train)
+        def run(
+            model: str,
+            out: Path,
+            config: TrainConfig,
+            launch: LaunchConfig,
+            as_json: bool,
+            **own: Any,
+        ) -> None:
+            from winnow.training.train import Training
+
+            trained = train(training=Training(model, out, config, launch), **own)
+            if as_json:
+                click.echo(json.dumps({"model": str(out), **dataclasses.asdict(trained)}))
+            else:
+                first, last = trained.losses[0][1], trained.losses[-1][1]
+                work = f"{trained.steps:,} steps on {trained.examples:,} examples"
+                click.echo(f"{out}: {work}, loss {first:.3f} to {last:.3f}")
+
+        return run
+
+    return decorate
+
+
+@command.command()
+@_training("chat_template_kwargs")
+@flags(CriticConfig, "critic")
+@flags(ScoringConfig, skip={one.name for one in declared(ScoringConfig)} - {"rubric"})
+def critic(
+    training: "Training", data: tuple[str, ...], critic: CriticConfig, rubric: str | None
+) -> "Trained":
+    """Train a model to grade solutions, on DATA from `winnow export --format critic`."""
+    from winnow.training.train import train_critic
+
+    return train_critic(training, data, critic, rubric)
+
+
+@command.command()
+@_training()
+@flags(SftConfig, "sft")
+@click.option(
+    "--weight",
+    "weights",
+    multiple=True,
+    type=float,
+    help="How often a DATA's rows occur in an epoch, such as 5 or 0.5. One for each DATA.",
+)
+@flags(DataConfig, "columns", skip={"id_column"})
+def sft(
+    training: "Training",
+    data: tuple[str, ...],
+    sft: SftConfig,
+    weights: tuple[float, ...],
+    columns: DataConfig,
+) -> "Trained":
+    """Train on replies alone. DATA is an SFT export, or problems: MATH, AMPS or generated."""
+    if weights and len(weights) != len(data):
+        raise InputError(f"give one --weight for each of the {len(data)} sources, or none")
+
+    from winnow.training.train import train_sft
+
+    sources = list(zip(data, weights or [1.0] * len(data), strict=True))
+    return train_sft(training, sources, sft, columns)
+
+
+@command.command()
+@_training()
+@flags(DpoConfig, "dpo")
+def dpo(training: "Training", data: tuple[str, ...], dpo: DpoConfig) -> "Trained":
+    """DPO plus cross-entropy on the chosen reply, on DATA from `winnow export --format dpo`."""
+    from winnow.training.train import train_dpo
+
+    return train_dpo(training, data, dpo)
