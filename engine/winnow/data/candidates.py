@@ -8,7 +8,7 @@ from typing import Any
 
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import columns
-from winnow.data.cells import as_text, is_blank
+from winnow.data.cells import as_count, as_text, is_blank
 from winnow.data.columns import cell, find, folded
 from winnow.data.problems import ProblemColumns, Tally, content_id, to_problem
 from winnow.data.responses import ResponseColumns
@@ -16,7 +16,9 @@ from winnow.data.row import Row
 from winnow.data.sources import read_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.errors import InputError
+from winnow.model.chat import END_THINK
 from winnow.records import Candidate, FinishReason, Problem, Score
+from winnow.sampling.reasoning import split_reasoning
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ def read_candidates(
     log.info("%s: taking %s, %s, %s", source, first.problem, first.responses, scores)
     parts = _imported(chain(head, rows), scores, data)
     for _, adjacent in groupby(parts, lambda part: part.problem.id):
-        while batch := list(islice(adjacent, _MOST_ROWS_JOINED)):  # noqa: B031
+        while batch := list(islice(adjacent, _MOST_ROWS_JOINED)):
             yield _joined(batch)
 
 
@@ -96,10 +98,10 @@ def _imported(
         parts, content = layout.responses.split(row), content_id(problem)
         # With one row a candidate, a plain "id" may number the rows and not the problems.
         ids = layout.problem.id
-        if len(parts) == 1 and ids and folded(ids[0]) == "id" and data.id_column is None:
-            if first_ids.setdefault(content, problem.id) != problem.id:
-                problem = replace(problem, id=first_ids[content])
-                regrouped.add(row)
+        by_content = len(parts) == 1 and ids and folded(ids[0]) == "id" and not data.id_column
+        if by_content and first_ids.setdefault(content, problem.id) != problem.id:
+            problem = replace(problem, id=first_ids[content])
+            regrouped.add(row)
         if problem.id not in contents and len(contents) == data.limit:
             continue  # not the end: later rows may hold more candidates of the first problems
         if contents.setdefault(problem.id, content) != content:
@@ -126,12 +128,10 @@ def _candidate(part: Row, problem_id: str, index: int) -> Candidate:
     text, reasoning = part.values["text"], as_text(given("reasoning_content", "reasoning"))
     finish = _FINISH_REASONS.get(str(given("finish_reason", "finish_reasons")).lower(), "stop")
     if reasoning is None:
-        thought, closed, answer = text.partition("</think>")
-        if closed or text.lstrip().startswith("<think>"):
-            reasoning, text = thought.strip().removeprefix("<think>").strip(), answer.lstrip()
-            finish = finish if closed or finish != "stop" else "length"
-    tokens = as_text(given("completion_tokens", "num_tokens", "tokens")) or ""
-    count = int(whole) if (whole := tokens.strip().removesuffix(".0")).isdecimal() else None
+        text, reasoning = split_reasoning(text)
+        if reasoning is not None and END_THINK not in part.values["text"] and finish == "stop":
+            finish = "length"  # it never stopped thinking
+    count = as_count(given("completion_tokens", "num_tokens", "tokens"))
     return Candidate(problem_id, index, text, finish, count, reasoning)
 
 

@@ -6,10 +6,32 @@ import datetime
 import json
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
 _OPENS_STRUCTURE = re.compile(r"""\[\s*(["'{\[\]\d-]|null|None|[Tt]rue|[Ff]alse)|\{\s*["']""")
+_NO_VALUE = frozenset({"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N", "<NA>"})
+
+
+def is_missing(value: Any) -> bool:
+    """Blank, or what a spreadsheet or a database writes for no value."""
+    return is_blank(value) or (isinstance(value, str) and value.strip() in _NO_VALUE)
+
+
+def as_number(value: Any) -> float | None:
+    """A score, which is never a list or in the thousands: its comma is a decimal point."""
+    text = unicodedata.normalize("NFKC", as_text(value) or "")
+    try:
+        return float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+
+
+def as_count(value: Any) -> int | None:
+    """A whole number, perhaps with its thousands set apart."""
+    digits = re.sub(r"[,.'\s](?=\d{3}(?!\d))|[.,]0$", "", (as_text(value) or "").strip())
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else None
 
 
 def is_blank(value: Any) -> bool:

@@ -2,14 +2,17 @@
 
 import datetime
 import logging
+import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from winnow.answers import final_answer
 from winnow.config.data import DataConfig
 from winnow.data import columns
-from winnow.data.cells import as_json, as_text, is_blank
+from winnow.data.cells import as_json, as_text, is_blank, is_missing
 from winnow.data.columns import Column, cell, find, folded, label
 from winnow.data.messages import read_conversation
 from winnow.data.row import Row
@@ -19,9 +22,9 @@ from winnow.records import Problem, digest
 
 log = logging.getLogger(__name__)
 
-_NO_VALUE = frozenset({"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N", "<NA>"})
 _SHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
-_COMMA_NUMBER = re.compile(r"[-+−]?(\d+|\d{1,3}(\.\d{3})+),\d+\s?%?")
+_COMMA_NUMBER = re.compile(r"[-+−]?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)\s?%?")
+_LIST_OR_DECIMAL = re.compile(r"[-+−]?[\d.]+,(?!\d{3}$)\d+")
 _PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
 # What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
 _EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
@@ -59,13 +62,18 @@ class ProblemColumns:
         return f"problem: {label(self.problem)}, reference: {label(self.reference)}, id: {ids}"
 
 
-def read_problems(source: str, config: DataConfig | None = None) -> Iterator[Problem]:
+def read_problems(
+    source: str | os.PathLike[str], config: DataConfig | None = None
+) -> Iterator[Problem]:
     """Stream a source's problems. The first bad row raises InputError."""
-    config = config or DataConfig()
+    return problems_in(read_rows(source), str(source), config or DataConfig())
+
+
+def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterator[Problem]:
     layouts: dict[tuple[str, ...], ProblemColumns] = {}
     seen: dict[str, str] = {}  # id -> where; no location is kept for a hash, which cannot clash
-    repeats, unreferenced, garbled = Tally(), Tally(), Tally()
-    for row in read_rows(source):
+    repeats, unreferenced, garbled, commas = Tally(), Tally(), Tally(), Tally()
+    for row in rows:
         if (keys := tuple(row.values)) not in layouts:
             layout = ProblemColumns.of(row, config)
             if layout not in layouts.values():
@@ -85,6 +93,8 @@ def read_problems(source: str, config: DataConfig | None = None) -> Iterator[Pro
         seen[problem.id] = row.where if has_id else ""
         if problem.reference is None:
             unreferenced.add(row)
+        elif row.separator is not None and _LIST_OR_DECIMAL.fullmatch(problem.reference):
+            commas.add(row)
         if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
             garbled.add(row)
         yield problem
@@ -94,6 +104,8 @@ def read_problems(source: str, config: DataConfig | None = None) -> Iterator[Pro
         raise InputError(f"{source}: no problems")
     repeats.tell(logging.INFO, "exact repeats merged")
     garbled.tell(logging.WARNING, r"problems whose LaTeX lost a backslash (JSON needs \\frac)")
+    if config.decimal_comma is None:
+        commas.tell(logging.WARNING, "references like 2,5 taken as lists (see --decimal-comma)")
     if any(layout.reference for layout in layouts.values()):
         unreferenced.tell(logging.WARNING, "problems with no reference, which get no verdicts")
 
@@ -133,7 +145,7 @@ def to_problem(
     written = _reference(row, layout.reference, config)
     if layout.reference is None and config.reference_column is None:
         written = (reply or "").strip() or None
-    reference = written and (_final_answer(written) or written)
+    reference = written and (final_answer(written) or written)
 
     dropped = {layout.id, layout.problem, *used}
     if layout.reference and written == reference and folded(layout.reference[0]) != "solution":
@@ -153,7 +165,8 @@ def content_id(problem: Problem) -> str:
     if padded := _PADDED_NUMBER.fullmatch(reference):
         reference = padded[1] + padded[2]  # so that 025, 25.0 and 25 are one problem
     turns = (part for turn in problem.history for part in (turn.role, turn.content))
-    return digest(problem.text.replace("\r\n", "\n").strip(), reference, *turns)
+    text = unicodedata.normalize("NFC", problem.text).replace("\r\n", "\n").strip()
+    return digest(text, reference, *turns)
 
 
 def worked_solution(problem: Problem) -> str | None:
@@ -162,13 +175,7 @@ def worked_solution(problem: Problem) -> str | None:
     if isinstance(solution := cell(row, find(row, ["solution"])), str) and solution.strip():
         return solution
     texts = (cell(row, find(row, [name])) for name in columns.REFERENCE)
-    return next((t for t in texts if isinstance(t, str) and _final_answer(t)), None)
-
-
-def _final_answer(solution: str) -> str | None:
-    from winnow.answers import final_answer
-
-    return final_answer(solution)
+    return next((t for t in texts if isinstance(t, str) and final_answer(t)), None)
 
 
 def _text(row: Row, column: Column | None, value: Any) -> str | None:
@@ -199,12 +206,12 @@ def _reference(row: Row, column: Column | None, config: DataConfig) -> str | Non
             )
         value = value[0] if value else None
     text = (_text(row, column, value) or "").strip()
-    if _COMMA_NUMBER.fullmatch(text):
+    if isinstance(value, str) and _COMMA_NUMBER.fullmatch(text):
         if config.decimal_comma:
             return text.replace(".", "").replace(",", ".")
-        if config.decimal_comma is None and row.semicolons:
+        if config.decimal_comma is None and row.separator == ";" and "," in text:
             raise row.error(
                 f"in a file with semicolons, the comma in {text!r} may be a decimal point. "
                 "Say which with --decimal-comma or --no-decimal-comma"
             )
-    return text if text and text not in _NO_VALUE else None
+    return None if is_missing(text) else text

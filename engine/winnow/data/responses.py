@@ -17,7 +17,7 @@ _TOKENS = ("completion_tokens", "num_tokens")
 @dataclass(frozen=True, slots=True)
 class ResponseColumns:
     columns: tuple[Column, ...]  # several when each system has a column of its own
-    form: Literal["text", "steps", "reply"] = "text"
+    form: Literal["text", "steps", "reply", "systems"] = "text"
 
     @classmethod
     def of(
@@ -32,7 +32,7 @@ class ResponseColumns:
         if column:
             return cls((column,), "steps" if column == find(row, ["steps"]) else "text")
         if systems := tuple((key,) for key, value in row.values.items() if _is_system(row, value)):
-            return cls(systems)
+            return cls(systems, "systems")
         if earlier and all(column[0] in row.values for column in earlier.columns):
             return earlier
         if not earlier and (implied := cls._implied(row, data)):
@@ -78,8 +78,8 @@ class ResponseColumns:
 
     def split(self, row: Row) -> list[Row]:
         """One row a candidate: its "text", which may be None, and its share of other columns."""
-        if len(self.columns) > 1:
-            return [_part(row, {}, cell(row, column)) for column in self.columns]
+        if self.form == "systems":
+            return [_part(row, {}, structured(cell(row, column))) for column in self.columns]
         written = cell(row, self.columns[0])
         value = structured(written)
         if self.form == "steps" and isinstance(value, list):
@@ -112,6 +112,7 @@ class Unshared:
 
 def _is_system(row: Row, value: Any) -> bool:
     """Whether a cell is one system's result, such as {"solution": ..., "is_correct": ...}."""
+    value = structured(value)
     return isinstance(value, dict) and bool(find(Row(value, row.where), _INNER_TEXT))
 
 

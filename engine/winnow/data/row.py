@@ -13,8 +13,8 @@ MAX_NESTING = 64
 class Row:
     values: dict[str, Any]
     where: str  # "file, line 3"
-    # From a file split by semicolons, as spreadsheets write where 0,5 is a half.
-    semicolons: bool = False
+    # What split the cells: "" in a workbook, None in a typed format. It hints at what 0,5 means.
+    separator: str | None = None
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.where}: {cause}")

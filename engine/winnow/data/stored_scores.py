@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from winnow.data import columns
-from winnow.data.cells import as_text, is_blank, structured
+from winnow.data.cells import as_number, is_missing, structured
 from winnow.data.columns import Column, cell, find, label
 from winnow.data.responses import Unshared
 from winnow.data.row import Row
@@ -63,7 +63,7 @@ class ScoreColumns:
 
 
 def _holds_scores(sample: Sequence[Row], column: Column) -> bool:
-    numbers = [_number(item) for part in sample for item in _items(cell(part, column))]
+    numbers = [as_number(item) for part in sample for item in _items(cell(part, column))]
     if any(number not in (None, 0, 1) for number in numbers):
         return True
     if numbers and None not in numbers:
@@ -76,17 +76,10 @@ def _holds_scores(sample: Sequence[Row], column: Column) -> bool:
 
 
 def _items(value: Any) -> list[Any]:
-    if isinstance(value, Unshared) and is_blank(value.value):
+    if isinstance(value, Unshared) and is_missing(value.value):
         return []
     value = structured(value)
-    return value if isinstance(value, list) else [] if is_blank(value) else [value]
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return float((as_text(value) or "").replace(",", ".").replace("−", "-"))
-    except ValueError:
-        return None
+    return value if isinstance(value, list) else [] if is_missing(value) else [value]
 
 
 def _numbers(part: Row, column: Column | None) -> tuple[float, ...]:
@@ -97,7 +90,7 @@ def _numbers(part: Row, column: Column | None) -> tuple[float, ...]:
             raise part.error(f"{label(column)} does not hold one score for each candidate")
         if str(item).strip().lower() in ("true", "false"):
             raise part.error(f"{label(column)} holds correctness flags, not scores")
-        number = math.nan if is_blank(item) else _number(item)
+        number = math.nan if is_missing(item) else as_number(item)
         if number is None:
             raise part.error(
                 f"the score in {label(column)} is not a number: {str(item)[:40]!r}. "

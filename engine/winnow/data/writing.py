@@ -117,7 +117,7 @@ def _delimited(out: IO[bytes], rows: Rows, delimiter: str) -> None:
         names = list(dict.fromkeys(key for batch in batches() for row in batch for key in row))
         text = io.StringIO()
         writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow(names)
+        writer.writerow(names)  # with no rows there are no names, and the file stays empty
         for batch in batches():
             writer.writerows([_flat(as_json(row.get(name))) for name in names] for row in batch)
             out.write(text.getvalue().encode())

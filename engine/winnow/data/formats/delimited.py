@@ -22,29 +22,34 @@ def read(lines: Iterator[str], name: str, suffix: str) -> Iterator[Row]:
     else:
         delimiters = "\t,;|" if suffix in (".tsv", ".tab") else ",\t;|"
         delimiter = max(delimiters, key=lambda one: _fit(head, one))
-    records = _records(chain(head, lines), name, delimiter)
-    return grid.read(records, semicolons=delimiter == ";")
+    return grid.read(_records(chain(head, lines), name, delimiter, head), delimiter)
 
 
 def _fit(head: list[str], delimiter: str) -> tuple[int, bool, int]:
     """How well a delimiter explains the first lines: by the names it finds, then by widths."""
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        rows.extend(cells for cells in _reader(head, delimiter, strict=False) if grid.filled(cells))
-    if not rows:
-        return 0, False, 0
-    header, *body = rows[grid.header_index(rows[: grid.HEAD]) :]
+    header, *body = _from_header(head, delimiter)
     even = sum(len(cells) == len(header) for cells in body)
     return grid.usual_names(header), len(header) > 1, even
 
 
-def _reader(lines: Iterable[str], delimiter: str, *, strict: bool) -> Any:
+def _from_header(head: list[str], delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows.extend(filter(grid.filled, _reader(head, delimiter)))
+    return rows[grid.header_index(rows[: grid.HEAD]) :] if rows else [[]]
+
+
+def _reader(lines: Iterable[str], delimiter: str, **options: Any) -> Any:
     ended = (line.removeprefix("\ufeff").removesuffix("\x1a") + "\n" for line in lines)
-    return csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=True)
+    return csv.reader(ended, delimiter=delimiter, **options)
 
 
-def _records(lines: Iterable[str], name: str, delimiter: str) -> Iterator[grid.Record]:
-    reader = _reader(lines, delimiter, strict=True)
+def _records(
+    lines: Iterable[str], name: str, delimiter: str, head: list[str]
+) -> Iterator[grid.Record]:
+    # A space after the delimiter is part of the cell, unless the header has one too.
+    spaced = any(cell.startswith(" ") for cell in _from_header(head, delimiter)[0][1:])
+    reader = _reader(lines, delimiter, strict=True, skipinitialspace=spaced)
     while True:
         where = f"{name}, line {reader.line_num + 1}"
         try:

@@ -27,7 +27,7 @@ def read(stream: IO[bytes], name: str, sheet: str | None) -> Iterator[Row]:
         if title not in (titles := [one.title for one in values.worksheets]):
             raise InputError(f"{name}: no sheet {title!r}; the sheets are {', '.join(titles)}")
         place = name if len(titles) == 1 else f"{name}#{title}"
-        yield from grid.read(_records(values[title], formulas[title], place))
+        yield from grid.read(_records(values[title], formulas[title], place), "")
     except InputError:
         raise
     except (KeyError, ValueError, TypeError, IndexError, SyntaxError) as error:

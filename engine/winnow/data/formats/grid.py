@@ -1,6 +1,7 @@
 """Cells in rows and columns, from a spreadsheet or CSV: find the header, and name the cells."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 Record = tuple[str, Sequence[Any]]  # where, and the cells
 HEAD = 30  # the header is among so many first rows that are not blank
+_FOOTER = re.compile(r"(grand )?totals?:?|合计|总计|```", re.I)
 
 
 def filled(cells: Sequence[Any]) -> int:
@@ -36,7 +38,7 @@ def header_index(head: Sequence[Sequence[Any]]) -> int:
     return next(i for i, width in enumerate(widths) if 2 * width > usual_width)
 
 
-def read(records: Iterator[Record], *, semicolons: bool = False) -> Iterator[Row]:
+def read(records: Iterator[Record], separator: str) -> Iterator[Row]:
     records = (record for record in records if filled(record[1]))
     head = list(islice(records, HEAD))
     if not head:
@@ -46,7 +48,7 @@ def read(records: Iterator[Record], *, semicolons: bool = False) -> Iterator[Row
     if at:
         log.info("%s is the header; what stands above it is taken for a title", where)
     names = _names(header, where)
-    for where, cells in chain(head[at + 1 :], records):
+    for where, cells in _without_footer(chain(head[at + 1 :], records)):
         if cells == header:  # files joined end to end
             continue
         if filled(cells[len(names) :]):
@@ -62,7 +64,21 @@ def read(records: Iterator[Record], *, semicolons: bool = False) -> Iterator[Row
             for i, (name, cell) in enumerate(zip(names, padded, strict=False), 1)
             if name or not is_blank(cell)
         }
-        yield Row(values, where, semicolons)
+        yield Row(values, where, separator)
+
+
+def _without_footer(records: Iterator[Record]) -> Iterator[Record]:
+    last = next(records, None)
+    if last is None:
+        return
+    for record in records:
+        yield last
+        last = record
+    first = next(str(cell).strip() for cell in last[1] if not is_blank(cell))
+    if _FOOTER.fullmatch(first):
+        log.info("%s is taken for a footer: %s", last[0], first)
+    else:
+        yield last
 
 
 def _names(header: Sequence[Any], where: str) -> list[str]:

@@ -15,7 +15,7 @@ from winnow.data.messages import is_message
 from winnow.data.row import MAX_NESTING, MAX_ROW_CHARACTERS, Row, too_deep, too_long
 from winnow.errors import InputError
 
-_GAP = re.compile(r"(?:[\s\ufeff\x1a\x1e]+|(?://|#)[^\n]*\n)*+")  # space, and whole comments
+_GAP = re.compile(r"(?:[\s\ufeff\x1a\x1e]+|(?://|#)[^\n]*\n|```\w*)*+")  # space, comments, fences
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -48,7 +48,7 @@ def read(blocks: Iterator[str], name: str, start: str, suffix: str) -> Iterator[
 def _lines(blocks: Iterator[str], name: str) -> Iterator[Row]:
     for number, line in enumerate(text.lines(blocks, name), 1):
         line, where = line.strip(" \t\ufeff\x1a\x1e\xa0"), f"{name}, line {number}"
-        while line and not line.startswith(("#", "//")):
+        while line and not line.startswith(("#", "//", "```")):
             try:
                 value, end = _parse(line, 0, where)
             except json.JSONDecodeError as error:

@@ -40,9 +40,8 @@ def decode(stream: IO[bytes], name: str) -> Iterator[str]:
             raise InputError(
                 f"{name}, line {line}: not {error.encoding.upper()} text. Save the file as UTF-8"
             ) from None
-        if "\0" in text:
-            line += text.count("\n", 0, text.index("\0"))
-            raise InputError(f"{name}, line {line}: a zero byte, so this is not a text file")
+        if line == 1 and "\0" in text[:16]:
+            raise InputError(f"{name}: not a text file, nor any format of table that winnow reads")
         line += text.count("\n")
         if text:
             yield text
