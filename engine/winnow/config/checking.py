@@ -24,3 +24,13 @@ class CheckConfig(Settings):
         "either", "What 35% equals: the number 35, the fraction 0.35, or either."
     )
     ordered_lists: bool = setting(False, "Make order count in a list without brackets.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckFileConfig(Settings):
+    """What `winnow check` needs beside the rules."""
+
+    reference_column: str | None = setting(None, "The column of references.")
+    response_column: str | None = setting(None, "The column of responses: text, or a list.")
+    decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
+    workers: int | None = setting(None, "Processes that check. [default: all cores]", least=1)

@@ -1,0 +1,72 @@
+"""Checks a stream of groups on all cores, in order, without holding it in memory."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+
+from winnow.answers.checker import make_checker
+from winnow.answers.pool import Pool, WorkerError, cores
+from winnow.config.checking import CheckConfig
+from winnow.errors import WinnowError
+from winnow.records import Check, Failure, Group
+
+Results = list[list[Check | Failure]]
+
+_BATCH = 512  # responses
+_LOCAL_BATCHES = 4  # a file this short is done before workers would have started
+_DAY = 86_400.0  # each check has a deadline of its own, so a batch needs none
+
+
+def check_stream(
+    groups: Iterable[Group], config: CheckConfig, workers: int | None = None
+) -> Iterator[list[Check | Failure]]:
+    workers = workers or cores()
+    batches = _batched(groups, 16 if config.checker else _BATCH)
+    head = list(islice(batches, _LOCAL_BATCHES + 1))
+    checker = make_checker(config)
+    if workers == 1 or (len(head) <= _LOCAL_BATCHES and not config.checker):
+        for batch in chain(head, batches):
+            yield from checker.check(batch)
+        return
+
+    pool = Pool(f"{__name__}:_check_batch", workers)
+
+    def check(batch: Sequence[Group]) -> Results:
+        if config.checker:  # it has workers of its own
+            return checker.check(batch)
+        try:
+            results: Results = pool.call((batch, config), _DAY)
+        except WorkerError as error:
+            raise WinnowError(f"a checking worker failed: {error.message}") from None
+        return results
+
+    threads = ThreadPoolExecutor(workers)
+    pending: deque[Future[Results]] = deque()
+    try:
+        for batch in chain(head, batches):
+            pending.append(threads.submit(check, batch))
+            if len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        pool.close()
+
+
+def _batched(groups: Iterable[Group], size: int) -> Iterator[list[Group]]:
+    batch: list[Group] = []
+    count = 0
+    for group in groups:
+        batch.append(group)
+        count += len(group.responses) or 1
+        if count >= size:
+            yield batch
+            batch, count = [], 0
+    if batch:
+        yield batch
+
+
+def _check_batch(batch: Sequence[Group], config: CheckConfig) -> Results:
+    return make_checker(config).check(batch)

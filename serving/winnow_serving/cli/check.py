@@ -1,0 +1,135 @@
+"""`winnow check`: a verdict for each response in a file."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from itertools import tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from winnow.config.checking import CheckConfig, CheckFileConfig
+from winnow.errors import InputError
+from winnow.records import Check, Failure, Group, Problem
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+
+if TYPE_CHECKING:
+    from winnow.data import Row
+
+log = logging.getLogger(__name__)
+
+_VERDICTS = ("correct", "incorrect", "no_answer", "undecided")
+_ADDED = ("extracted_answer", "verdict", "reason")
+
+
+@click.command()
+@click.argument("file")
+@click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
+@flags(CheckFileConfig, "source")
+@flags(CheckConfig, "config")
+@config_option
+@json_option
+def command(
+    file: str, out: Path | None, source: CheckFileConfig, config: CheckConfig, as_json: bool
+) -> int:
+    """Check a file's responses against its references, and print how many got each verdict.
+
+    --out adds the columns extracted_answer, verdict and reason. Where a row holds a list of
+    responses, each of the three is a list.
+    """
+    from winnow.answers import checker_name
+    from winnow.answers.parallel import check_stream
+    from winnow.data import write_rows
+
+    checker_name(config)
+    counts: Counter[str] = Counter()
+    failures: list[Failure] = []
+
+    def checked() -> Iterator[dict[str, Any]]:
+        ahead, behind = tee(_groups(file, source, config))
+        results = check_stream((group for _, group, _ in ahead), config, source.workers)
+        for checks, (row, _, is_list) in zip(results, behind, strict=True):
+            cells = [_cells(check) for check in checks]
+            counts.update(verdict for _, verdict, _ in cells)
+            failed = [check for check in checks if isinstance(check, Failure)]
+            counts["failures"] += len(failed)
+            failures[1:] = failed[:1]
+            added = [[cell[i] for cell in cells] for i in range(3)] if is_list else cells[0]
+            yield row.values | dict(zip(_ADDED, added, strict=True))
+
+    rows = write_rows(out, checked()) if out else sum(1 for _ in checked())
+    total = sum(counts[verdict] for verdict in _VERDICTS)
+    if as_json:
+        summary = {name: counts[name] for name in (*_VERDICTS, "failures")}
+        click.echo(json.dumps({"rows": rows, "responses": total, **summary}))
+    else:
+        click.echo(f"{total:,} responses in {rows:,} rows")
+        for verdict in _VERDICTS:
+            click.echo(
+                f"{verdict:<10} {counts[verdict]:>9,} {counts[verdict] / (total or 1):>7.1%}"
+            )
+    if failures:
+        log.warning(
+            "%d checks failed, and are undecided: %s", counts["failures"], failures[0].message
+        )
+    return INCOMPLETE if failures else 0
+
+
+def _cells(check: Check | Failure) -> tuple[str | None, str, str]:
+    if isinstance(check, Failure):
+        return None, "undecided", check.message
+    return check.answer, check.verdict or "undecided", check.reason
+
+
+def _groups(
+    file: str, source: CheckFileConfig, config: CheckConfig
+) -> Iterator[tuple["Row", Group, bool]]:
+    """Each row, its responses, and whether it holds a list of them."""
+    from winnow.config.data import CandidatesConfig, DataConfig
+    from winnow.data import columns, read_rows
+    from winnow.data.cells import as_text
+    from winnow.data.problems import _reference as read_reference
+    from winnow.data.responses import ResponseColumns
+
+    data = DataConfig(reference_column=source.reference_column, decimal_comma=source.decimal_comma)
+    wanted = CandidatesConfig(response_column=source.response_column)
+    layouts: dict[tuple[str, ...], tuple[ResponseColumns, columns.Column | None]] = {}
+    for row in read_rows(file):
+        if (keys := tuple(row.values)) not in layouts:
+            earlier = next((responses for responses, _ in layouts.values()), None)
+            responses = ResponseColumns.of(row, data, wanted, earlier)
+            if source.reference_column:
+                reference = columns.named(row, source.reference_column, "reference_column")
+            elif not (reference := columns.find(row, columns.REFERENCE, responses.taken)):
+                if not config.checker:
+                    raise row.error(
+                        "no column of references (reference, ground_truth, answer and the like); "
+                        f"{columns.listing(row)}. Name one with --reference-column"
+                    )
+            if not layouts:
+                log.info("%s: taking reference: %s, %s", file, columns.label(reference), responses)
+                if replaced := [name for name in _ADDED if name in row.values]:
+                    log.info("%s: --out replaces the columns %s", file, ", ".join(replaced))
+            layouts[keys] = responses, reference
+        responses, reference = layouts[keys]
+        parts = responses.split(row)
+        problem = Problem(row.where, "", read_reference(row, reference, data))
+        if config.checker:  # only the user's own function can want the rest of the row
+            text = as_text(columns.cell(row, columns.find(row, columns.PROBLEM))) or ""
+            problem = Problem(row.where, text, problem.reference, row.values)
+        cut_off = [
+            part.values.get("finish_reason") in ("length", "max_tokens", "loop") for part in parts
+        ]
+        group = Group(problem, [part.values["text"] or "" for part in parts], cut_off)
+        held = columns.cell(row, responses.columns[0])
+        listed = isinstance(held, list) and responses.form == "text" and _is_list(held)
+        yield row, group, len(parts) != 1 or listed
+    if not layouts:
+        raise InputError(f"{file}: no rows")
+
+
+def _is_list(held: list[Any]) -> bool:
+    """A list of responses, as against the messages of one."""
+    return not any(isinstance(item, dict) and "role" in item for item in held)
