@@ -30,7 +30,7 @@ def to_judgment(
     if withheld := reply.withheld():
         return withheld
     if reply.finish_reason == "length":  # a grade in it may not be the last word
-        return Failure("cut_off", "the reply was cut off; raise --max-tokens", reply=reply.text)
+        return Failure("cut_off", "the reply reached the judge's token limit", reply=reply.text)
     grade = rubric.read(reply.text, problem, response)
     if grade is None:
         return Failure(

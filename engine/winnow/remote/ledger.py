@@ -57,7 +57,7 @@ class Ledger:
         self._file: int | None = None
         self._settled = Spend()
         self._holds: dict[str, _Entry] = {}
-        self._tokens, self._cost = 0, 0.0  # settled and held: what the limits count
+        self.tokens, self.cost = 0, 0.0  # settled and held: what the limits count
         for line in _lines(path):
             self._apply(line)
 
@@ -80,8 +80,8 @@ class Ledger:
     ) -> BudgetSpent | None:
         """Why a call of this size cannot be held, beside so many tokens about to be held."""
         config = self._config
-        tokens, more_tokens = self._tokens + sum(beside), input_tokens + output_tokens
-        cost = self._cost + (config.cost(*beside) or 0.0)
+        tokens, more_tokens = self.tokens + sum(beside), input_tokens + output_tokens
+        cost = self.cost + (config.cost(*beside) or 0.0)
         more_cost = config.cost(input_tokens, output_tokens) or 0.0
         if config.max_total_tokens is not None and tokens + more_tokens > config.max_total_tokens:
             limit, used, more = (
@@ -144,8 +144,8 @@ class Ledger:
         settled.cost = None if cost is None or settled.cost is None else settled.cost + cost
 
     def _count(self, entry: _Entry, sign: int) -> None:
-        self._tokens += sign * (entry.input + entry.output)
-        self._cost += sign * (entry.cost or 0.0)
+        self.tokens += sign * (entry.input + entry.output)
+        self.cost += sign * (entry.cost or 0.0)
 
 
 def _lines(path: Path | None) -> Iterator[dict[str, Any]]:

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,13 @@ _WAITS = (0.0, 0.2, 1.0)  # seconds before each attempt
 
 def is_custom(model: str) -> bool:
     return bool(_NAME.fullmatch(model)) and not Path(model).exists()
+
+
+def can_find(model: str) -> bool:
+    """Whether the module of `module:Class` is there. Nothing is imported."""
+    module = model.rpartition(":")[0]
+    top = module.partition(".")[0]
+    return module.endswith(".py") or bool(PathFinder.find_spec(top, [*sys.path, str(Path.cwd())]))
 
 
 def load_class(model: str) -> type:

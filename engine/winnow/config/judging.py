@@ -1,0 +1,163 @@
+"""Settings of the judge stage, and of MathUserEval."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from winnow.config.base import Settings, setting
+from winnow.config.files import read_settings_file, refuse_unknown
+from winnow.config.models import Precision
+from winnow.config.remote import RemoteConfig, check_url
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+STEPS = ("answers", "judge", "report")
+DIMENSIONS = ("事实正确性", "满足用户需求", "逻辑连贯性", "完备性")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeConfig(Settings):
+    judge_model: str | None = setting(
+        None, "The judge: an API's model, a Hugging Face name or folder, or module:Class."
+    )
+    rubric: str | None = setting(
+        None,
+        "mathusereval, critique, equivalence, or a file. "
+        "[default: mathusereval for that benchmark's answers, else critique]",
+    )
+    top: int | None = setting(
+        None, "Judge only each problem's best K candidates.", least=1, aliases=("--top-k",)
+    )
+    scorer: str | None = setting(None, "The scorer that ranks them. [default: the latest]")
+    batch: bool = setting(False, "Use the Batch API: cheaper, and up to a day slower.")
+    dry_run: bool = setting(False, "Estimate the judge's tokens and cost, and call nothing.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scorer is not None and self.top is None:
+            raise InputError("--scorer ranks the candidates for --top, which is not given")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeJob:
+    judge: JudgeConfig
+    remote: RemoteConfig = field(default_factory=RemoteConfig)
+    decoding: Decoding = field(default_factory=Decoding)
+    engine: EngineConfig = field(default_factory=EngineConfig)  # its model is the judge's
+    precision: Precision = field(default_factory=Precision)
+    limit: int | None = None  # the run's first so many problems
+
+
+@dataclass(frozen=True, kw_only=True)
+class MathUserEvalConfig(Settings):
+    data: str | None = setting(
+        None, "The question file.", aliases=("--question-file", "--ques-file")
+    )
+    out: str = setting("runs/mathusereval", "The folder for all models' runs, files and workbook.")
+    step: tuple[str, ...] = setting(
+        (), "answers, judge or report. May be repeated. [default: all that the flags allow]"
+    )
+    limit: int | None = setting(
+        None, "Take only the first so many questions.", least=1, aliases=("--first-n",)
+    )
+    model_name: str | None = setting(
+        None, "The model's name in files and in the workbook. [default: from --model]"
+    )
+    temperature_config_file: str | None = setting(
+        None, "JSON of a temperature for each category. [default: 0 for all]"
+    )
+    answers: str | None = setting(None, "An answer file to judge, in place of a model's answers.")
+    judgments: tuple[str, ...] = setting(
+        (),
+        "A judgment file, a folder of them or a run, to report. May be repeated. "
+        "[default: --judgment-dir]",
+        aliases=("--input-dir",),
+    )
+    answer_dir: str | None = setting(
+        None, "Where answer files are. [default: OUT/model_answer]", aliases=("--save-dir",)
+    )
+    judgment_dir: str | None = setting(None, "Where judgment files are. [default: OUT/judgment]")
+    workbook: str | None = setting(
+        None, "The Excel file. [default: OUT/results.xlsx]", aliases=("--save-file",)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for step in self.step:
+            if step not in STEPS:
+                raise InputError(f"--step must be one of {', '.join(STEPS)}, not {step!r}")
+        if self.workbook and not self.workbook.lower().endswith(".xlsx"):
+            raise InputError("--workbook must end in .xlsx")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeOverrides(Settings):
+    """The judge's own settings, in a command whose plain flags describe the model that answers."""
+
+    judge_backend: Literal["auto", "vllm", "native", "transformers", "openai"] = setting(
+        "auto", "What runs the judge."
+    )
+    judge_base_url: str | None = setting(None, "The judge's server. [default: --base-url]")
+    judge_api_key: str | None = setting(None, "Its key, for a config file.", secret=True)
+    judge_rpm: float | None = setting(None, "Its requests per minute.", above=0)
+    judge_tpm: float | None = setting(None, "Its tokens per minute.", above=0)
+    judge_input_price: float | None = setting(
+        None, "Its price of a million prompt tokens.", least=0
+    )
+    judge_output_price: float | None = setting(
+        None, "Its price of a million reply tokens.", least=0
+    )
+    judge_temperature: float | None = setting(None, "The judge's temperature.", least=0)
+    judge_max_tokens: int | None = setting(None, "Most tokens in the judge's reply.", least=1)
+    judge_reasoning_effort: str | None = setting(None, "The judge's reasoning effort.")
+
+    def remote(self, shared: RemoteConfig) -> RemoteConfig:
+        """What is said of one server is not taken for another, least of all its key."""
+        names = "base_url", "api_key", "rpm", "tpm", "input_price", "output_price"
+        own = {name: getattr(self, f"judge_{name}") for name in names}
+        if self.judge_base_url:
+            check_url(self.judge_base_url)
+        if shared.base_url and self.judge_base_url not in (None, shared.base_url):
+            if shared.max_cost is not None and self.judge_input_price is None:
+                raise InputError("--max-cost needs --judge-input-price and --judge-output-price")
+            return replace(shared, **own)
+        return replace(shared, **{name: value for name, value in own.items() if value is not None})
+
+    def decoding(self) -> Decoding:
+        return Decoding(
+            temperature=self.judge_temperature,
+            max_tokens=self.judge_max_tokens,
+            reasoning_effort=self.judge_reasoning_effort,
+        )
+
+
+_ORIGINAL_KEYS = {
+    "OpenAI": {"api_key": "judge_api_key", "api_url": "judge_base_url"},
+    "Paths": {
+        "model_answer_dir": "answer_dir",
+        "model_judgement_dir": "judgment_dir",
+        # A rubric file stands for these three.
+        "dimension_set_filepath": None,
+        "dimension_def_filepath": None,
+        "subcategory_mapping": None,
+    },
+}
+
+
+def from_original_config(values: Mapping[str, Any], origin: Path) -> dict[str, Any]:
+    """A config file's values, with the original MathUserEval tool's sections as our settings."""
+    ours = {key: value for key, value in values.items() if key not in _ORIGINAL_KEYS}
+    for section, names in _ORIGINAL_KEYS.items():
+        given = values.get(section, {})
+        if not isinstance(given, dict) or not all(isinstance(v, str) for v in given.values()):
+            raise InputError(f"{origin}: {section} must be an object whose values are text")
+        refuse_unknown(map(str, given), names, f"{origin}: unknown key in {section}:")
+        ours |= {name: value for key, value in given.items() if (name := names[key]) and value}
+    sets = Path(values.get("Paths", {}).get("dimension_set_filepath", ""))
+    if sets.is_file() and any(s != list(DIMENSIONS) for s in read_settings_file(sets).values()):
+        _log.warning("%s names other dimensions, which count only if --rubric asks for them", sets)
+    return ours

@@ -1,0 +1,115 @@
+"""Which candidates a judge is to grade, and which of them it has not graded yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.config.judging import JudgeJob
+from winnow.records import Judgment, Problem, Subject, digest
+from winnow.store import Run
+
+_CHUNK = 256  # texts held at once
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One call's worth: a text, and every candidate of the problem that has this very text."""
+
+    problem: Problem
+    response: str
+    subjects: list[Subject]
+
+    @property
+    def name(self) -> str:
+        return _name(self.problem.id, self.subjects[0][2])
+
+
+def chosen(run: Run, job: JudgeJob, *, undecided_only: bool) -> np.ndarray:
+    """A flag for each row of the run's outcomes. It does not change as judgments come in."""
+    config = job.judge
+    # The run's default may be this very judge, whose grades must not choose what it grades.
+    scorer = config.scorer or next(reversed(run.manifest.scorers), None)
+    outcomes = run.outcomes(scorer)
+    verdicts = run.view("checks").read(["verdict"])["verdict"].take(outcomes["check_row"])
+    flags = _equal(verdicts, "undecided") if undecided_only else np.ones(len(outcomes), np.bool_)
+    problems = np.asarray(outcomes["problem"])
+    if job.limit is not None:
+        flags = flags & (problems < job.limit)
+    if config.top is None:
+        return flags
+    merit = (
+        np.asarray(outcomes["score"].fill_null(-np.inf)) if scorer else _equal(verdicts, "correct")
+    )
+    order = np.lexsort((-merit.astype(np.float64), problems))  # stable: a tie goes to the earlier
+    rank = np.empty(len(order), np.int64)
+    rank[order] = np.arange(len(order)) - np.searchsorted(problems, problems)
+    return np.logical_and(flags, rank < config.top)
+
+
+class Plan:
+    """The judge's work, as the run stood when it was read. `judge` is None for a new judge."""
+
+    def __init__(self, run: Run, judge: str | None, flags: np.ndarray) -> None:
+        self._run = run
+        self._outcomes = run.outcomes().select(
+            ["problem", "problem_id", "index", "text_hash", "row"]
+        )
+        self._graded = run.index.label_rows("judgments", judge)
+        self._flags = flags
+        # Each row's text, as the first row of its problem that has it.
+        keys = pc.binary_join_element_wise(*self._outcomes.select(["text_hash", "problem_id"]), "")
+        self._text = np.asarray(pc.index_in(keys, keys.combine_chunks()), dtype=np.int64)
+        self._bought = np.full(len(flags), -1)
+        self._bought[self._text[self._graded >= 0]] = self._graded[self._graded >= 0]
+
+    @property
+    def calls(self) -> int:
+        return len(np.unique(self._text[self._to_buy()]))
+
+    def copies(self) -> Iterator[tuple[Subject, Judgment]]:
+        """Stored grades for candidates that repeat a text which was graded already."""
+        rows = np.flatnonzero(self._flags & (self._graded < 0) & (self._bought[self._text] >= 0))
+        for start in range(0, len(rows), _CHUNK):
+            part = rows[start : start + _CHUNK]
+            stored = self._run.view("judgments").take(self._bought[self._text[part]]).to_pylist()
+            for subject, row in zip(self._subjects(part), stored, strict=True):
+                ratings = {one["dimension"]: one["score"] for one in row["ratings"]}
+                yield subject, Judgment(row["score"], row["reply"], ratings, 0, 0)
+
+    def items(self, names: set[str] | None = None) -> Iterator[Item]:
+        """What is left to buy; or with `names`, those ungraded items, chosen or not."""
+        wanted = self._to_buy()
+        if names is not None:
+            keys = self._outcomes["problem_id"].to_pylist(), self._outcomes["text_hash"].to_pylist()
+            named = np.array([name in names for name in map(_name, *keys)], dtype=np.bool_)
+            wanted = named & (self._graded < 0)
+        rows = np.flatnonzero(wanted)
+        rows = rows[np.argsort(self._text[rows], kind="stable")]
+        groups = [list(same) for _, same in groupby(rows.tolist(), self._text.__getitem__)]
+        for start in range(0, len(groups), _CHUNK):
+            part = groups[start : start + _CHUNK]
+            firsts = self._outcomes.take([same[0] for same in part])
+            problems = self._run.problems(np.asarray(firsts["problem"]))
+            candidates = self._run.candidates(np.asarray(firsts["row"]))
+            subjects = iter(self._subjects(np.concatenate(part)))
+            for same, problem, candidate in zip(part, problems, candidates, strict=True):
+                yield Item(problem, candidate.text, [next(subjects) for _ in same])
+
+    def _to_buy(self) -> np.ndarray:
+        return np.logical_and(self._flags, self._bought[self._text] < 0)
+
+    def _subjects(self, rows: np.ndarray) -> list[Subject]:
+        columns = self._outcomes.select(["problem_id", "index", "text_hash"]).take(rows)
+        return list(zip(*columns.to_pydict().values(), strict=True))
+
+
+def _name(problem_id: str, text_hash: str) -> str:
+    return f"{digest(problem_id)}-{text_hash}"
+
+
+def _equal(values: pa.ChunkedArray, text: str) -> np.ndarray:
+    return np.asarray(pc.equal(values, text).fill_null(False), dtype=np.bool_)
