@@ -11,11 +11,12 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
 from winnow_kernels._race import fastest
 from winnow_kernels._tiles import Tile, multiply_tile, place_tile, tiles_for
 from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl
+from winnow_kernels.linear import linear
 from winnow_kernels.swiglu import activate, swiglu
 
 _TWIN_ROWS = 1024  # the product is still in a CPU's cache when the activation reads it

@@ -7,13 +7,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from winnow_kernels._noise import gumbel
 from winnow_kernels._race import fastest
 from winnow_kernels._tiles import Tile, multiply_tile, place_tile, tiles_for
 from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl
 from winnow_kernels.cutoffs import Filters
+from winnow_kernels.linear import linear
 from winnow_kernels.sample import BLOCK, Draws, sample
 
 

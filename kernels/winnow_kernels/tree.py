@@ -63,7 +63,8 @@ class TreeLayout:
     @property
     def run_keys(self) -> Ints:
         """[runs] how many keys the last query of each run sees, with no window."""
-        return self.depths[self.run_segments] + self.run_offsets + np.diff(self.run_queries)
+        keys: Ints = self.depths[self.run_segments] + self.run_offsets + np.diff(self.run_queries)
+        return keys
 
     def ancestors(self, segment: int) -> list[int]:
         """From the root down."""

@@ -65,8 +65,8 @@ def tree_attention_torch(
         back = asking[:, None] - seen
         visible = torch.from_numpy((back >= 0) & (back < (window or end))).to(q.device)
         tokens = torch.from_numpy(layout.sequence(segment)[seen]).to(q.device)
-        heads = (x.transpose(0, 1)[None] for x in (q[first:last], k[tokens], v[tokens]))
-        attended = scaled_dot_product_attention(*heads, attn_mask=visible, enable_gqa=True)
+        query, key, value = (x.transpose(0, 1)[None] for x in (q[first:last], k[tokens], v[tokens]))
+        attended = scaled_dot_product_attention(query, key, value, visible, enable_gqa=True)
         out[first:last] = attended[0].transpose(0, 1)
     return out
 

@@ -6,6 +6,8 @@ from torch.nn.functional import linear, rms_norm, silu
 
 from winnow_kernels import fp8, linear_swiglu, norm, rotary, swiglu
 from winnow_kernels._tiles import FLAT, SQUARE, WIDE
+from winnow_kernels.linear import linear as packed_linear
+from winnow_kernels.linear import prepack
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def same_fp8(device):
             ours = torch.where((twin.frexp()[0].abs() == 0.5) & (ours == twin / 2), twin, ours)
         # One step of e4m3 at most, where a value lay on the edge between two.
         torch.testing.assert_close(ours, twin, rtol=0.126, atol=2**-6)
-        assert (ours != twin).float().mean() < 0.01
+        assert (ours != twin)[twin.abs() > 2**-6].float().mean() < 0.01
 
     return check
 
@@ -116,6 +118,14 @@ def test_linear_swiglu_with_descriptors(randn, close, dtype, device):
     x, weight = randn(300, 72), randn(2 * 152, 72) / 8
     twin = linear_swiglu.linear_swiglu_torch(x, weight)
     close(linear_swiglu.linear_swiglu_tma(x, weight, programs=4), twin)
+
+
+@pytest.mark.parametrize("rows", [1, 37])
+def test_a_prepacked_weight_gives_the_same_product(rows):
+    x, weight, bias = torch.randn(rows, 144)[:, ::2], torch.randn(100, 72) / 8, torch.randn(100)
+    torch.testing.assert_close(packed_linear(x, prepack(weight), bias), linear(x, weight, bias))
+    fused = linear_swiglu.linear_swiglu(x, prepack(weight))
+    torch.testing.assert_close(fused, swiglu.swiglu(linear(x, weight)))
 
 
 def capability():

@@ -57,7 +57,7 @@ def test_a_card_runs_the_kernels():
 def test_a_race_is_run_once_a_shape_and_never_inside_a_graph(monkeypatch):
     timed, capturing = [], [True]
     monkeypatch.setattr(_race, "_winners", {})
-    monkeypatch.setattr(_race, "_milliseconds", lambda way: timed.append(way) or way())
+    monkeypatch.setattr(_race, "_milliseconds", lambda name, way: timed.append(way) or way())
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing[0])
     ways = {"safe": lambda: 5, "quick": lambda: 2}
     assert (_race.fastest("small", ways), len(timed)) == (5, 0)

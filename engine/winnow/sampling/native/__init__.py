@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.model import checkpoint, shape
-from winnow.sampling.text import read_config
 
 if TYPE_CHECKING:
     from winnow.sampling.native.sampler import NativeSampler
@@ -20,7 +19,7 @@ def unsupported(engine: EngineConfig, precision: Precision) -> str | None:
     if engine.engine_args:
         return "--engine-args are for vLLM"
     folder = checkpoint.locate(engine.model or "")
-    classes = read_config(folder).get("architectures") or ()
+    classes = checkpoint.read_config(folder).get("architectures") or ()
     if other := [name for name in classes if not name.endswith(("ForCausalLM", "LMHeadModel"))]:
         return f"{other[0]} is not a plain language model"
     return shape.unsupported(folder)

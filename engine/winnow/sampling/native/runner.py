@@ -13,6 +13,7 @@ from winnow.sampling.native.pages import PAGE, SCRATCH, Ints, pages_for
 from winnow.sampling.native.scheduler import Prefill
 from winnow.sampling.native.slots import DEVICE_STATE, Floats, Index
 from winnow_kernels.cutoffs import Filters
+from winnow_kernels.linear import prepack
 from winnow_kernels.paged_attention import PagedAttention
 from winnow_kernels.project_sample import project_and_sample
 from winnow_kernels.sample import Draws
@@ -26,6 +27,7 @@ class Runner:
         self, backbone: Backbone, capacity: Capacity, context: int, end_tokens: Collection[int]
     ) -> None:
         self._backbone, self._sizes = backbone, capacity.batch_sizes
+        self._head = prepack(backbone.lm_head)
         shape, slots = backbone.shape, capacity.slots
         self._state = {name: self._upload(np.zeros(slots, kind)) for name, kind in DEVICE_STATE}
         self._is_end = self._upload(np.isin(np.arange(shape.vocabulary), list(end_tokens)))
@@ -111,7 +113,7 @@ class Runner:
         hidden = self._backbone.forward(state["token"], positions, attend)
         draws = Draws(state["temperature"], state["seed"], positions)
         filters = Filters(state["min_p"], state["top_k"], state["top_p"]) if filtered else None
-        tokens, logprobs = project_and_sample(hidden, self._backbone.lm_head, draws, filters)
+        tokens, logprobs = project_and_sample(hidden, self._head, draws, filters)
 
         self._tokens[:, :size].index_copy_(0, self._turn, torch.where(alive, tokens, -1)[None])
         self._logprobs[:, :size].index_copy_(0, self._turn, logprobs[None])
