@@ -142,7 +142,7 @@ def to_problem(
     history = chat.history if chat else ()
     reply = chat.reply if chat and reply_is_solution else None
 
-    written = _reference(row, layout.reference, config)
+    written = read_reference(row, layout.reference, config)
     if layout.reference is None and config.reference_column is None:
         written = (reply or "").strip() or None
     reference = written and (final_answer(written) or written)
@@ -196,7 +196,8 @@ def _text(row: Row, column: Column | None, value: Any) -> str | None:
     return text
 
 
-def _reference(row: Row, column: Column | None, config: DataConfig) -> str | None:
+def read_reference(row: Row, column: Column | None, config: DataConfig) -> str | None:
+    """The cell as text, before any marked answer is taken from it."""
     value = cell(row, column)
     if isinstance(value, list):
         if len(value) > 1:
