@@ -178,9 +178,9 @@ def main() -> None:
     harness.publish(
         "sample-gpu" if ON_CARD else "sample-cpu",
         f"Sampling on a {'GPU' if ON_CARD else 'CPU'}",
-        f"""Prompts of 130 tokens, {workloads.N} samples each, at temperature 0.9. Each sample has the
-        length of a real one, of Llama-3.1-8B on MATH-500; {lengths}. The time runs from the prompts'
-        text to the last sample's text, after a warm-up. One run each.""",
+        f"""Prompts of 130 tokens, {workloads.N} samples each, at temperature 0.9. Each sample has
+        the length of a real one, of Llama-3.1-8B on MATH-500; {lengths}. The time runs from the
+        prompts' text to the last sample's text, after a warm-up. One run each.""",
         rows,
         note=""
         if ON_CARD

@@ -1,4 +1,4 @@
-"""Rotary position embedding of queries and keys, in place, after their own norms if they have any."""
+"""Rotary position embedding of queries and keys, in place, after their norms if they have any."""
 
 from __future__ import annotations
 

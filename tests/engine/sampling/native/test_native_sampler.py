@@ -10,8 +10,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
-from tiny import FAMILIES
 
+from tiny import FAMILIES
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
