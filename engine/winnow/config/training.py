@@ -81,7 +81,7 @@ class CriticConfig(Settings):
 class CriticDataConfig(Settings):
     labels: str | None = setting(
         None,
-        "critic: grades, verdicts, or a file of your own. [default: a judge's grades, else verdicts]",
+        "critic: grades, verdicts or your own file. [default: a judge's grades, else verdicts]",
     )
     test_share: float = setting(0.1, "critic: share of the problems held out.", least=0, most=0.9)
 

@@ -83,7 +83,7 @@ def read_label(row: Row) -> Label:
 def critic_rows(
     run: Run, config: CriticDataConfig, scorer: str | None = None
 ) -> Iterator[dict[str, Any]]:
-    """The export's rows, in problem order. `scorer` names the judge or critic whose grades count."""
+    """The export's rows, in problem order. `scorer` is the judge or critic whose grades count."""
     grader = _grader(run, config.labels, scorer)
     ids = run.index.problem_ids.to_pylist()
     held_out = {p for p, name in enumerate(ids) if chance("test", name) < config.test_share}

@@ -43,9 +43,8 @@ class Record:
 def claimed(path: Path) -> Iterator[Record]:
     """Lock the folder of the record at `path`. One that holds anything else is refused."""
     folder = path.parent
-    if folder.exists() and not path.exists():
-        if not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir()):
-            raise InputError(f"{folder} holds something else: name a new or empty --out")
+    if not path.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise InputError(f"{folder} holds something else: name a new or empty --out")
     folder.mkdir(parents=True, exist_ok=True)
     with lock(folder):
         yield _read(path) if path.exists() else Record(path, {}, {})

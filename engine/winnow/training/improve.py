@@ -46,7 +46,7 @@ Runner = Callable[[Iterator[Problem], Path, Job], Summary]  # runs a job, perhap
 
 @dataclass(frozen=True)
 class Loop:
-    """Every setting of the loop. `job` has the starting model, and a ready critic if there is one."""
+    """Every setting of the loop. `job` has the starting model, and any ready critic."""
 
     problems: str
     test: str

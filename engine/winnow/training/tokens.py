@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from os.path import commonprefix
 from pathlib import Path
 
 import pyarrow as pa
@@ -62,7 +61,7 @@ class Encoder:
                     self.too_long.append(example.where)
                     continue
                 # A token that spans the end of the prompt belongs to the reply.
-                start = len(commonprefix([prompt, *(whole[:-1] for whole in wholes)]))
+                start = min(_shared(prompt, whole[:-1]) for whole in wholes)
                 if len(wholes) == 1:
                     yield wholes[0], [_IGNORED] * start + wholes[0][start:]
                 else:
@@ -91,3 +90,10 @@ class Encoder:
             if token in stops:
                 return int(token)
         raise InputError(f"{model} has no end-of-text token, so it could not learn to stop")
+
+
+def _shared(prompt: list[int], whole: list[int]) -> int:
+    length = min(len(prompt), len(whole))
+    while prompt[:length] != whole[:length]:
+        length -= 1
+    return length
