@@ -16,6 +16,8 @@ def parsed(text):
     [
         (r"So $\frac{1}{2}$.", "inline", "mfrac"),
         (r"So $ \frac{1}{2} $.", "inline", "mfrac"),
+        (r"So $\sqrt{2} $.", "inline", "msqrt"),
+        (r"\[ \begin{cases} 1 \\[2pt] 2 \end{cases} \]", "block", "mtable"),
         (r"So \( x^2 \).", "inline", "msup"),
         (r"The answer is \boxed{\sqrt{2^{3}}}", "inline", "menclose"),
         (r"**Step 1: $x_1$**", "inline", "msub"),

@@ -12,19 +12,29 @@ from latex2mathml.converter import convert_to_element
 from markupsafe import Markup, escape
 
 _LONGEST_FORMULA = 4000
+# No span may hold its own opening sign: a sample that loops on one is then read in linear time.
 _TOKEN = re.compile(
-    r"(?P<code>```.*?```|\[asy\].*?\[/asy\])"
-    r"|\\(?P<dollar>\$)"
-    r"|\n?[ \t]{0,8}(?:\$\$(?P<dollars>.{1,4000}?)\$\$|\\\[(?P<brackets>.{1,4000}?)\\\]"
-    r"|(?P<environment>\\begin\{(?P<name>[a-zA-Z]+\*?)\}.{1,4000}?\\end\{(?P=name)\}))[ \t]*\n?"
-    r"|\\\((?P<parentheses>.{1,2000}?)\\\)"
-    # Pandoc's rule keeps "$5 and $6" as money. Spaces inside are taken where maths is plain.
-    r"|\$(?P<inline>(?!\s)(?:\\.|[^$\\\n]){1,2000}+(?<!\s)"
-    r"| (?=[^$\n]*[\\^_=])[^$\n]{1,2000} )\$(?!\d)"
-    r"|(?P<box>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})"
-    r"|(?<![\w)*])\*\*(?P<bold>[^\s*][^\n*]{0,300})\*\*(?!\w)"
-    r"|^\#{1,3} (?P<heading>[^\n]+)",
-    re.DOTALL | re.MULTILINE,
+    r"""
+    (?P<code> ```.*?``` | \[asy\] (?:(?!\[asy\]).)*? \[/asy\] )
+    | \\ (?P<dollar> \$ )
+    | \n? [ \t]{0,8} (?:
+        \$\$ (?P<dollars> .+? ) \$\$
+        | \\\[ (?P<brackets> (?: [^\\] | \\[^][] )++ ) \\\]
+        | (?P<environment>
+            \\begin\{ (?!tabular) (?P<name> [a-zA-Z]+\*? ) \}
+            (?: (?!\\begin\{(?P=name)\}) . ){1,4000}? \\end\{ (?P=name) \} )
+      ) [ \t]* \n?
+    | \\\( (?P<parentheses> (?: [^\\] | \\[^()] )++ ) \\\)
+    # Pandoc's rule keeps "$5 and $6" as money. Spaces at the ends are taken where maths is plain.
+    | \$ (?P<inline>
+        (?!\s) (?: \\. | [^$\\\n] | \n(?!\n) )++ (?<!\s)
+        | (?=[ \\]) (?=[^$\n]*[\\^_=]) [^$\n]++
+      ) \$ (?!\d)
+    | (?P<box> \\boxed\{ (?: [^{}] | \{ (?: [^{}] | \{[^{}]*+\} )*+ \} )*+ \} )
+    | (?<![\w)*]) \*\* (?P<bold> [^\s*] [^\n*]{0,300} ) \*\* (?!\w)
+    | ^\#{1,3}[ ] (?P<heading> [^\n]+ )
+    """,
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 # A macro may expand without end.
 _MACRO = re.compile(r"\\(def|(re)?new(command|environment)|DeclareMathOperator)(?![a-zA-Z])")
