@@ -18,6 +18,8 @@ from winnow.records import Message
 
 THINK, END_THINK = "<think>", "</think>"
 _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
+# Stands for the BOS id. After the BOS's own text, SentencePiece would add no first space.
+_BOS = 2 * _MARK
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROBE = (Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
 
@@ -82,10 +84,11 @@ class Chat:
     def raw(self, text: str) -> str:
         """Text with no template, for `encode`: it gets the tokenizer's BOS, once."""
         text = _SURROGATE.sub("\ufffd", text)
-        return text if text.startswith(self._bos) else self._bos + text
+        lacking = self._adds_bos and not text.startswith(self.tokenizer.bos_token)
+        return _BOS + text if lacking else text
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of rendered texts, tokenised whole and in parallel. Nothing is added."""
+        """The ids of rendered texts, tokenised whole and in parallel."""
         encodings = self._fast.encode_batch_fast(list(texts), add_special_tokens=False)
         return [
             self._encode_marked(text)[0] if _MARK in text else encoding.ids
@@ -129,10 +132,8 @@ class Chat:
         }
 
     @cached_property
-    def _bos(self) -> str:
-        """The BOS text, if the tokenizer adds one."""
-        added = self._fast.encode("a").ids[:1] == [self.tokenizer.bos_token_id]
-        return str(self.tokenizer.bos_token) if added else ""
+    def _adds_bos(self) -> bool:
+        return bool(self._fast.encode("a").ids[:1] == [self.tokenizer.bos_token_id])
 
     @cached_property
     def _literal(self) -> tuple[Any, dict[str, str], dict[int, int]]:
@@ -159,6 +160,9 @@ class Chat:
         return copy, aliases, ids
 
     def _encode_marked(self, text: str) -> tuple[list[int], list[int]]:
+        if text.startswith(_BOS) and self._adds_bos:
+            [(ids, ends)] = self.encode_with_ends([text[len(_BOS) :].replace(_BOS, "")])
+            return [self.tokenizer.bos_token_id, *ids], [end + len(_BOS) for end in (0, *ends)]
         copy, aliases, true_ids = self._literal
         pieces, done = [], 0
         origins = [0]  # for each offset in the rewritten text, the offset in `text`

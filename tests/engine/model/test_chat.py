@@ -52,6 +52,8 @@ def test_ids_are_the_templates(chat, sentencepiece, smollm):
 def test_there_is_one_bos(sentencepiece):
     texts = [sentencepiece.render(TALK), sentencepiece.raw("sum"), sentencepiece.raw("<s>sum")]
     assert [(ids[0], ids.count(0)) for ids in sentencepiece.encode(texts)] == [(0, 1)] * 3
+    assert sentencepiece.encode(texts[1:2]) == [sentencepiece.tokenizer.encode("sum")]
+    assert sentencepiece.encode([sentencepiece.raw("")]) == [[0]]
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join))

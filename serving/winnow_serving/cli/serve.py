@@ -1,0 +1,49 @@
+"""winnow serve"""
+
+import os
+from dataclasses import replace
+
+import click
+
+from winnow.config.checking import CheckConfig
+from winnow.config.models import Precision
+from winnow.config.sampling import EngineConfig
+from winnow.config.scoring import ScoringConfig
+from winnow.config.serving import ServeConfig
+from winnow_serving.cli.options import config_option, flags
+
+
+@click.command("serve")
+@flags(ScoringConfig, "scoring", skip=("critique", "cascade_margin", "cascade_top"))
+@flags(ServeConfig, "config")
+@flags(EngineConfig, "engine", skip=("replicas_per_gpu",))
+@flags(Precision, "precision")
+@flags(CheckConfig, "check")
+@config_option
+def command(
+    scoring: ScoringConfig,
+    config: ServeConfig,
+    engine: EngineConfig,
+    precision: Precision,
+    check: CheckConfig,
+) -> None:
+    """Serve a critic to OpenAI clients and RL trainers, and print the address.
+
+    With --model, also that model, and best-of-N over it. With no --critic, the checker scores.
+    """
+    from winnow.cluster.placement import local_card_bytes
+    from winnow.cluster.serving import local_cards
+    from winnow.cluster.start import ray_session
+    from winnow_serving.http import server
+    from winnow_serving.http.layout import lay_out
+    from winnow_serving.http.service import Service
+
+    if config.api_key is None:
+        config = replace(config, api_key=os.environ.get("WINNOW_API_KEY"))
+    with server.listen(config) as listener:
+        layout = lay_out(
+            config, scoring, engine, precision, check, local_cards(), local_card_bytes()
+        )
+        click.echo(server.address(listener))
+        with ray_session(None):
+            server.serve(Service(config, scoring, layout), listener)

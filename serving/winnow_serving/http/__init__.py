@@ -1,0 +1,1 @@
+"""The endpoint: scoring and generation behind HTTP."""

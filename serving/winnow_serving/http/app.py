@@ -1,0 +1,69 @@
+"""The web application: every route, behind the gate."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.responses import HTMLResponse
+from starlette.types import ASGIApp
+
+from winnow import __version__
+from winnow_serving.http.docs import docs_page
+from winnow_serving.http.errors import ApiError, reply
+from winnow_serving.http.gate import Gate
+from winnow_serving.http.openai_routes import add_openai_routes
+from winnow_serving.http.score_routes import add_score_routes
+from winnow_serving.http.service import Service
+from winnow_serving.http.trainer_routes import add_trainer_routes
+from winnow_serving.web.guard import HostCheck
+from winnow_serving.web.playground import add_playground
+
+
+def make_app(service: Service) -> ASGIApp:
+    app = FastAPI(title="winnow", version=__version__, docs_url=None, redoc_url=None)
+    for kind in (ApiError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _refuse)
+    add_score_routes(app, service)
+    add_trainer_routes(app, service)
+    add_openai_routes(app, service)
+    add_playground(app)
+
+    @app.get("/health")
+    async def health() -> Response:
+        """200 while every model has a replica that is ready, and 503 otherwise."""
+        if service.ready:
+            return reply({"status": "ready"})
+        status = "recovering" if service.started else "loading"
+        return reply({"status": status}, 503, {"Retry-After": "1"})
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return HTMLResponse(docs_page(app.openapi()))
+
+    # A key already keeps other sites out, and lets a proxy pass on any host name.
+    guarded = app if service.config.api_key else HostCheck(app, service.config.host)
+    return Gate(guarded, service, routes=set(app.openapi()["paths"]))
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, ApiError):
+        return error.response()
+    if isinstance(error, HTTPException):
+        message = f"{error.detail}: {request.method} {request.url.path[:200]}"
+        return ApiError(error.status_code, message, headers=error.headers).response()
+    if not isinstance(error, RequestValidationError):
+        return ApiError(500, "the server failed; its log says why").response()
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return ApiError(400, f"the body is not JSON: {first['ctx']['error']}").response()
+    param = ".".join(map(str, first["loc"][1:]))[:200] or None
+    cause = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        cause = "not supported by this server"
+    code = "unsupported_parameter" if cause.startswith("not supported") else None
+    return ApiError(400, f"{param or 'the body'}: {cause}", param=param, code=code).response()

@@ -1,0 +1,131 @@
+"""What every request passes first: its id, the key, the size limits, and a watch for a hang-up."""
+
+import asyncio
+import base64
+import hmac
+import re
+import secrets
+import time
+from collections.abc import Collection
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from winnow_serving.http.errors import ApiError, unavailable
+from winnow_serving.http.service import Service
+
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_BODIES_HELD = 16  # all open requests together may hold this many of the largest body
+_STALL_SECONDS = 60
+
+
+class _Exchange:
+    """One request's reply, as far as it has got."""
+
+    def __init__(self, send: Send, request_id: str) -> None:
+        self._send, self._header = send, (b"x-request-id", request_id.encode())
+        self.status: int | None = None
+        self.complete = False
+        self.body_bytes = 0
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message.get("headers", ()), self._header]
+        elif not message.get("more_body"):
+            self.complete = True
+        await self._send(message)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service, routes: Collection[str]) -> None:
+        self._app, self._service, self._routes = app, service, routes
+        self._key = service.config.api_key
+        self._largest = int(service.config.max_body_mb * 2**20)
+        self._held = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, headers = time.perf_counter(), Headers(scope=scope)
+        given = headers.get("x-request-id", "")
+        exchange = _Exchange(
+            send, given if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(12)}"
+        )
+        try:
+            if self._key and scope["path"] != "/health":
+                _check_key(self._key, headers.get("authorization", ""), scope["method"])
+            if scope["method"] == "POST":
+                self._service.check_room()  # refusing costs least before the body is read
+            body = await self._read(headers, receive, exchange)
+            if body is not None:
+                await self._answer(scope, body, receive, exchange)
+        except ApiError as error:
+            await error.response()(scope, receive, exchange.send)
+        except asyncio.CancelledError:  # only the end of a drain cancels a request
+            if exchange.status is None:
+                refusal = unavailable("the server is stopping", "stopping")
+                await refusal.response()(scope, receive, exchange.send)
+        finally:
+            self._held -= exchange.body_bytes
+            metrics = self._service.metrics
+            route = scope["path"] if scope["path"] in self._routes else "other"
+            metrics.requests.labels(route, exchange.status if exchange.complete else 499).inc()
+            metrics.seconds.labels(route).observe(time.perf_counter() - began)
+
+    async def _read(self, headers: Headers, receive: Receive, exchange: _Exchange) -> bytes | None:
+        """The whole body, or None if the client left."""
+        self._check_size(int(headers.get("content-length", 0)))
+        chunks = []
+        while True:
+            try:
+                async with asyncio.timeout(_STALL_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise ApiError(408, "the request's body stopped coming") from None
+            if message["type"] == "http.disconnect":
+                return None
+            chunks.append(chunk := message.get("body", b""))
+            exchange.body_bytes += len(chunk)
+            self._held += len(chunk)
+            self._check_size(exchange.body_bytes)
+            if chunk and self._held > _BODIES_HELD * self._largest:
+                raise unavailable("the open requests fill the server's buffer", "overloaded")
+            if not message.get("more_body"):
+                return b"".join(chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._largest:
+            message = f"a request may hold {self._largest} bytes (--max-body-mb)"
+            raise ApiError(413, message, code="request_too_large")
+
+    async def _answer(self, scope: Scope, body: bytes, receive: Receive, out: _Exchange) -> None:
+        """Run the route, and cancel it if the client leaves: that frees its work."""
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await asyncio.Future()
+
+        work = asyncio.ensure_future(self._app(scope, replay, out.send))
+        gone = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait((work, gone), return_when=asyncio.FIRST_COMPLETED)
+            if work.done() or out.complete:
+                await work
+        finally:
+            work.cancel()
+            gone.cancel()
+
+
+def _check_key(key: str, authorization: str, method: str) -> None:
+    """A bearer token, or from a browser the password of Basic authentication."""
+    scheme, _, token = authorization.partition(" ")
+    given = token.strip().encode("latin-1")
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(given).partition(b":")[2]
+        except ValueError:
+            given = b""
+    if not hmac.compare_digest(given, key.encode()):
+        challenge = {"WWW-Authenticate": 'Basic realm="winnow"' if method == "GET" else "Bearer"}
+        raise ApiError(
+            401, "the API key is missing or wrong", code="invalid_api_key", headers=challenge
+        )

@@ -1,0 +1,155 @@
+"""Our own routes: /v1/score and /v1/verify."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import FastAPI, Response
+from pydantic import BaseModel, Field
+
+from winnow.config.sampling import Decoding
+from winnow.records import Check, Failure, Problem, Score, Verdict
+from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
+from winnow.stages import Draw, Request
+from winnow_serving.http.errors import ApiError, from_failure, reply
+from winnow_serving.http.schemas import Body, Reference, Texts
+from winnow_serving.http.service import Service
+from winnow_serving.http.workers import Sample
+
+
+class ScoreRequest(Body):
+    problem: str
+    responses: Texts
+    reference: Reference | None = Field(None, description="Needed where there is no critic.")
+    critique: bool = Field(False, description="Also have the critic write an analysis of each.")
+    model: str | None = Field(None, description="Unused: a server has one critic.")
+
+
+class VerifyRequest(Body):
+    reference: Reference
+    responses: Texts
+
+
+class ItemError(BaseModel):
+    kind: str
+    message: str
+
+
+class Scored(BaseModel):
+    index: int
+    score: float | None = Field(description="Null where there is an error.")
+    distribution: list[float] | None = Field(None, description="A critic's, over grades 1 to 10.")
+    grade_mass: float | None = None
+    steps: list[float] | None = None
+    truncated: bool | None = None
+    critique: str | None = None
+    critique_grade: float | None = Field(None, description="Null if the critique ends in none.")
+    error: ItemError | None = None
+
+
+class ScoreReply(BaseModel):
+    data: list[Scored]
+    best: int | None = Field(description="The index of the highest score.")
+    usage: dict[str, int]
+
+
+class Verified(BaseModel):
+    index: int
+    correct: bool | None = Field(description="Null if undecided, or where there is an error.")
+    verdict: Verdict | None
+    answer: str | None = None
+    reason: str | None = None
+    error: ItemError | None = None
+
+
+class VerifyReply(BaseModel):
+    data: list[Verified]
+
+
+def add_score_routes(app: FastAPI, service: Service) -> None:
+    @app.post("/v1/score", response_model=ScoreReply)
+    async def score(body: ScoreRequest) -> Response:
+        """Score the responses to one problem. One that fails has an error, and no score."""
+        if not service.plan and body.reference is None:
+            raise ApiError(400, "with no critic, scoring needs a reference", param="reference")
+        if body.critique and not service.critic:
+            raise ApiError(400, "this server has no critic that writes", param="critique")
+        problem = Problem("", body.problem, body.reference)
+        with service.admit(len(body.responses)):
+            scoring = service.score([(problem, response) for response in body.responses])
+            if body.critique:
+                writing = _critiques(service, problem, body.responses)
+                scores, critiques = await asyncio.gather(scoring, writing)
+            else:
+                scores, critiques = await scoring, []
+        too_long = [one for one in scores if isinstance(one, Failure) and one.kind == "too_long"]
+        if too_long and len(too_long) == len(scores):
+            raise from_failure(too_long[0])
+        data = [{"index": index} | score_fields(one) for index, one in enumerate(scores)]
+        for item, critique in zip(data, critiques, strict=False):
+            item |= _critique_fields(critique)
+        values = {at: one.value for at, one in enumerate(scores) if isinstance(one, Score)}
+        best = max(values, key=values.__getitem__, default=None)
+        written = sum(one.candidate.tokens or 0 for one in critiques if isinstance(one, Sample))
+        return reply({"data": data, "best": best, "usage": usage(tokens_read(scores), written)})
+
+    @app.post("/v1/verify", response_model=VerifyReply)
+    async def verify(body: VerifyRequest) -> Response:
+        """Check each response's final answer against the reference."""
+        problem = Problem("", "", body.reference)
+        with service.admit(len(body.responses)):
+            checks = await service.check([(problem, response) for response in body.responses])
+        return reply({"data": [{"index": i} | _check_fields(c) for i, c in enumerate(checks)]})
+
+
+def score_fields(score: Score | Failure) -> dict[str, Any]:
+    if isinstance(score, Failure):
+        return {"score": None, "error": error_fields(score)}
+    names = ("distribution", "grade_mass", "steps")
+    extra = {name: getattr(score, name) for name in names if getattr(score, name) is not None}
+    return {"score": score.value} | extra | ({"truncated": True} if score.truncated else {})
+
+
+def error_fields(failure: Failure) -> dict[str, str]:
+    return {"kind": failure.kind, "message": failure.message}
+
+
+def tokens_read(scores: Sequence[Score | Failure]) -> int:
+    return sum(one.tokens or 0 for one in scores if isinstance(one, Score))
+
+
+def usage(read: int, written: int = 0) -> dict[str, int]:
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _check_fields(check: Check | Failure) -> dict[str, Any]:
+    if isinstance(check, Failure):
+        return {"correct": None, "verdict": None, "error": error_fields(check)}
+    correct = None if check.verdict in (None, "undecided") else check.correct
+    return {
+        "correct": correct,
+        "verdict": check.verdict,
+        "answer": check.answer,
+        "reason": check.reason,
+    }
+
+
+async def _critiques(
+    service: Service, problem: Problem, responses: Sequence[str]
+) -> list[Sample | Failure]:
+    """The same prompt and greedy decoding as `--critique written`."""
+    assert service.critic and service.plan
+    reference = None if service.scoring.hide_reference else problem.reference
+    decoding = Decoding(temperature=0, max_tokens=service.scoring.critique_tokens)
+    prompts = [critic_messages(problem, one, reference, service.plan.rubric) for one in responses]
+    requests = [Request("", one, [Draw(0, 0)], decoding, prefix=ANALYSIS_CUE) for one in prompts]
+    with service.critic.open(requests) as generation:
+        return await generation.finished()
+
+
+def _critique_fields(written: Sample | Failure) -> dict[str, Any]:
+    if isinstance(written, Failure):
+        return {"critique": None, "critique_grade": None, "error": error_fields(written)}
+    text = written.candidate.text.strip()
+    whole = written.candidate.finish_reason == "stop"  # else a grade in it may be a first thought
+    return {"critique": text, "critique_grade": read_grade(text) if whole else None}
