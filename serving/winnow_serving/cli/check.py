@@ -90,7 +90,7 @@ def _groups(
     from winnow.config.data import CandidatesConfig, DataConfig
     from winnow.data import columns, read_rows
     from winnow.data.cells import as_text
-    from winnow.data.problems import read_reference as read_reference
+    from winnow.data.problems import read_reference
     from winnow.data.responses import ResponseColumns
 
     data = DataConfig(reference_column=source.reference_column, decimal_comma=source.decimal_comma)
