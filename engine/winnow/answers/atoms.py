@@ -14,9 +14,9 @@ from winnow.answers.values import Choice, Clock, Numeral, Ratio, Scalar, Text, V
 
 _CURRENCIES = ("$", "€", "£", "¥", "₹")
 _UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *_CURRENCIES)
-_CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m|(o'clock))?", re.I)
+_CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m)?", re.I)
 _NUMERAL = re.compile(
-    r"(-?)\(?([0-9A-Fa-f]+(?:\.[0-9A-F]+)?)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
+    r"(-?)\(?([0-9A-Fa-f]*\.?[0-9A-Fa-f]+)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
 )
 _PREFIXED = re.compile(r"0(?:b([01]+)|x([0-9A-Fa-f]+))")
 _CHOICE = re.compile(r"(?:option|choice|选项?)?(?:\(([A-Za-z])\)|\[([A-Z])\]|([A-Z])\)?)")
@@ -31,7 +31,7 @@ def read_special(tokens: Tokens) -> Value | None:
     """The forms that are known by their spelling."""
     if len(tokens) > 12:
         return None
-    text = spelled(tokens, "")
+    text = spelled(tokens, "").replace("12:00noon", "noon").replace("o'clock", "")
     if match := _CHOICE.fullmatch(text):
         return Choice((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None
     if (match := _CLOCK.fullmatch(text)) and match[4] and 1 <= int(match[1]) <= 12:
@@ -41,7 +41,7 @@ def read_special(tokens: Tokens) -> Value | None:
         return Numeral((match[1] or match[2]).upper().lstrip("0"), 2 if match[1] else 16)
     if (match := _NUMERAL.fullmatch(text)) and re.search(r"\d|[A-F]{2}", match[2]):
         base = int(match[3]) if match[3].isdecimal() else CARDINALS.get(match[3], 0)
-        if base > 1 and (match[2][0].isdecimal() or base > 10) and not match[2][-1].islower():
+        if base > 10 or (base > 1 and not re.search("[A-Fa-f]", match[2])):  # 2a_1 is a product
             return Numeral(match[1] + match[2].upper().lstrip("0"), base)
     if text in ("noon", "midnight"):
         return Clock(12 * 3600 if text == "noon" else 0)
@@ -72,7 +72,9 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
         used = number[1] + (words[0] in ("negative", "minus"))
         rest = [Token("word", word) for word in words[used:]]
         if not any(word in CARDINALS or word in ("and", "point") for word in words[used:]):
-            return _with_unit(-number[0] if negative else number[0], rest, budget)
+            scalar = _with_unit(-number[0] if negative else number[0], rest, budget)
+            # The noun of "two lines" is part of the answer: it is not "two circles".
+            return Scalar(scalar.expr, scalar.unit or " ".join(words[used:]) or None)
     if (value := chinese_number("".join(words))) is not None:
         return Scalar(value)
     if len(kept) == 1 == len(tokens) and kept[0].text.isupper() and len(words[0]) > 1:
@@ -88,9 +90,15 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
 
 def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
     """A formula, and the unit or label around it."""
+    if tokens and tokens[0].text == "US":
+        tokens = tokens[1:]
+    if angle := _angle(tokens, budget):
+        return angle
     money = [token for token in tokens[:2] if token.text in _CURRENCIES]
     if money:
         tokens = [token for token in tokens if token is not money[0]]
+    if len(tokens) == 3 and tokens[1].text == "-" and tokens[2].kind == "word":
+        tokens = tokens[::2]  # a 48-inch rod
     start = next((i for i in range(1, len(tokens)) if _starts_unit(tokens, i)), len(tokens))
     formula, tail = tokens[:start], tokens[start:]
     # In \sin 30°, the degree sign belongs to the argument.
@@ -103,10 +111,31 @@ def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
     return Scalar(scalar.expr, money[0].text.replace("£", "lb")) if money else scalar
 
 
+def _angle(tokens: Tokens, budget: Budget) -> Scalar | None:
+    """An angle whose degree signs are not only at its end: 20° + 40°, or 22° 30'."""
+    text = spelled(tokens, "")
+    if "°" not in text[:-1] or re.search("sin|cos|tan|cot|sec|csc", text):
+        return None
+    if parts := re.fullmatch(r"""(\d{1,3})°(\d\d?)'(?:(\d\d?)(?:'')?)?""", text):
+        seconds = int(parts[1]) * 3600 + int(parts[2]) * 60 + int(parts[3] or 0)
+        return Scalar(Fraction(seconds, 3600), "°")
+    return (
+        Scalar(read_formula(_without_degrees(tokens), budget), "°")
+        if re.search("°[-+*/)}]|°\\d+$", text)
+        else None
+    )
+
+
+def _without_degrees(tokens: Tokens) -> tuple[Token, ...]:
+    return tuple(t._replace(items=_without_degrees(t.items)) for t in tokens if t.text != "°")
+
+
 def _starts_unit(tokens: Tokens, at: int) -> bool:
     token, before = tokens[at], tokens[at - 1]
     if before.kind == "sign" and before.text not in ("pi", "!"):
         return False
+    if token.text == "frac":  # miles over hours
+        return all(part.items and _is_unit(part.items[0]) for part in tokens[at + 1 : at + 3])
     if token.text == "sec":
         return at + 1 == len(tokens)
     if token.kind == "word":
@@ -135,6 +164,8 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
     if words[:2] == ["per", "cent"]:
         words = ["%", *words[2:]]
     unit = read_unit(words)
+    if words[:1] == ["times"] and words[1:2] in (["the"], ["its"], ["that"]):
+        raise Unreadable
     for at, word in enumerate(words):
         if CHANGES_VALUE.fullmatch(word.lower()) and not (at and word in ("squared", "cubed")):
             raise Unreadable
@@ -157,9 +188,9 @@ def _unit_words(tail: Tokens) -> list[str]:
                 words.insert(-1, "/")
             words += [exponent[-1]] if exponent != "-1" else []
         elif token.kind == "group":
-            words += _unit_words(token.items)
+            words += _unit_words(token.items) + ["/"] * (at > 0 and tail[at - 1].text == "frac")
         elif token.kind in ("word", "letters") or token.text in (*_UNIT_SIGNS, "/"):
             words.append(token.text)
-        elif token.text not in ("^", ".", "-", "*", "'"):
+        elif token.text not in ("^", ".", "-", "*", "frac"):
             raise Unreadable
     return words

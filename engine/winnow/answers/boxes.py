@@ -4,12 +4,12 @@ import re
 from typing import NamedTuple
 
 _MOST_BOXES = 24
-_OPENING = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
+# A string that was not raw turns the \b of \boxed into a backspace.
+_COMMANDS = ("\\boxed", "\\fbox", "\\framebox", "boxed{", "\boxed{")
+_OPENING = re.compile(r"(?:\\boxed|\\fbox|\\framebox|[b\b]oxed)(?![a-zA-Z])\s*")
 _BRACES = re.compile(r"\\.|[{}]", re.DOTALL)
 _MOST_BRACES = 20_000
-_UNBRACED = re.compile(
-    r"(?:[^\s$\\]|\\[^\])]|(?<=\\[a-z]) )[^\s$]{0,200}?(?=[.,]?(?:[\s$]|\\[\])]|\Z))"
-)
+_UNBRACED = re.compile(r"(?: ?[-+*/^] (?=[\w\\])|[^\s$\\]|\\[^\])\s]){1,200}")
 _BLANK = re.compile(
     r"(?:\s|\\[ ,;!]|\\q?quad|\\[lc]?dots|[.?_~{}]|\\(?:phantom|hspace)\{[^{}]*\}|\\text)*"
     r"|(?:\\text\{)?[<\[]?(?:your |final |the )*answer(?: here)?[>\]]?\}?",
@@ -29,7 +29,7 @@ class Box(NamedTuple):
 def find_boxes(text: str) -> list[Box]:
     """The last few outermost boxes, in order, without those that only speak of the format."""
     starts: list[int] = []
-    for command in ("\\boxed", "\\fbox", "\\framebox"):
+    for command in _COMMANDS:
         at = len(text)
         while len(starts) < _MOST_BOXES and (at := text.rfind(command, 0, at)) >= 0:
             starts.append(at)
@@ -51,7 +51,7 @@ def _box_at(text: str, start: int) -> Box | None:
     at = opening.end()
     if not text.startswith("{", at):
         bare = _UNBRACED.match(text, at)
-        if not bare or (bare[0].isalpha() and len(bare[0]) > 1) or bare.end() == len(text):
+        if not bare or (bare[0].isalpha() and len(bare[0]) > 1):
             return Box(start, at, None)
         return Box(start, bare.end(), bare[0].strip(".,"))
     depth = 0

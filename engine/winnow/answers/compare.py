@@ -28,6 +28,7 @@ from winnow.answers.values import (
     Scalar,
     Text,
     Value,
+    coordinates,
 )
 from winnow.config.checking import CheckConfig
 
@@ -53,6 +54,8 @@ class Comparison:
                 return any(self.equal(form, answer) for form in forms)
             case _, Forms(forms):
                 return any(self.equal(reference, form) for form in forms)
+            case Ratio(_, int(clock)), Ratio():  # 2:10 may be a time, so 1:5 will not do
+                return clock == answer.clock
             case Scalar(), Scalar():
                 return self._quantities(reference, answer)
             case Choice(), Choice():
@@ -133,11 +136,11 @@ class Comparison:
                 )
             case Clock(seconds), Scalar(Fraction() as hour, None):
                 return hour * 3600 == (seconds % _HALF_DAY or _HALF_DAY)
-            case Ratio(terms, clock), Ratio(others, other_clock) if len(terms) == len(others):
-                if clock is not None and other_clock is not None:
-                    return clock == other_clock
+            case Ratio(terms), Ratio(others) if len(terms) == len(others):
                 return any(terms) and any(others) and self._in_proportion(terms, others)
-            case Ratio((top, bottom), None), Scalar(quotient, None) if bottom != 1:
+            case Ratio((top, bottom), clock), Scalar(quotient, None) if bottom != 1:
+                if clock is not None and getattr(quotient, "denominator", 1) != bottom:
+                    return False
                 return self._in_proportion((top, bottom), (quotient, ex.ONE))
             case Choice(letter), Scalar(str(name), None):
                 return name == letter or (letter <= "E" and name == letter.lower())
@@ -180,18 +183,18 @@ class Comparison:
         if isinstance(answer, Named) and isinstance(answer.value, Listed | Bracketed):
             return self.equal(reference, answer.value)
         if isinstance(reference, Listed):
-            if isinstance(answer, Bracketed) and (point := _coordinates(reference)):
+            if isinstance(answer, Bracketed) and (point := coordinates(reference.items)):
                 return self.equal(Bracketed(point), answer)
             return _letters_run_together(reference, answer) or all(
                 self.equal(item, answer) for item in reference.items
             )
         assert isinstance(answer, Listed)
-        if isinstance(reference, Bracketed | Matrix) and not answer.is_set:
-            point = _coordinates(answer)
+        if isinstance(reference, Bracketed | Matrix) and not (answer.is_set or answer.either):
+            point = coordinates(answer.items)
             bare = not any(isinstance(item, Named) for item in answer.items)
             if (point or bare) and self.equal(reference, Bracketed(point or answer.items)):
                 return True
-        if len(_coordinates(answer)) > 1:
+        if len(coordinates(answer.items)) > 1:
             return False
         hits = [item for item in answer.items if self.equal(reference, item)]
         return _letters_run_together(answer, reference) or all(
@@ -201,12 +204,14 @@ class Comparison:
 
     def _two_lists(self, reference: Listed, answer: Listed) -> bool:
         first, second = reference.items, answer.items
+        if answer.either and not reference.either and isinstance(first[0], Choice):
+            return False
         if reference.is_set or answer.is_set:
             return all(any(self.equal(a, b) for b in second) for a in first) and all(
                 any(self.equal(a, b) for a in first) for b in second
             )
-        both_named = _coordinates(reference) and _coordinates(answer)
-        if (self._config.ordered_lists or _coordinates(reference)) and not both_named:
+        both_named = coordinates(reference.items) and coordinates(answer.items)
+        if (self._config.ordered_lists or coordinates(reference.items)) and not both_named:
             return self._in_order(first, second)
         return _matched(first, second, self.equal)
 
@@ -282,16 +287,6 @@ def _matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bo
             return False
         del left[found]
     return True
-
-
-def _coordinates(listed: Listed) -> tuple[Value, ...]:
-    """The point that "y = 2, x = 1" gives. Roots such as x_1 and x_2 give none."""
-    named = [item for item in listed.items if isinstance(item, Named)]
-    if len({item.name.split("_")[0] for item in named}) != len(listed.items):
-        return ()
-    if all(len(item.name) == 1 for item in named):
-        named.sort(key=lambda item: item.name)
-    return tuple(item.value for item in named)
 
 
 def _letters_run_together(listed: Listed, other: Value) -> bool:

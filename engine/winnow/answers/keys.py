@@ -67,9 +67,8 @@ class _Keys:
         return opener + ",".join(keys) + (")" if keys[-1] == "oo" else brackets[1])
 
     def _listed(self, items: tuple[v.Value, ...]) -> str:
-        named = {item.name.split("_")[0]: item for item in items if isinstance(item, v.Named)}
-        if len(named) == len(items) > 1:  # x = 1, y = 2
-            return "(" + ",".join(self.of(named[name]) for name in sorted(named)) + ")"
+        if len(point := v.coordinates(items)) > 1:
+            return self._bracketed(point, "()")
         if all(restates(items[0], item) for item in items[1:]):
             return self.of(items[0])
         keys = sorted({self.of(item) for item in items})

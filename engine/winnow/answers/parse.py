@@ -10,6 +10,7 @@ from winnow.answers import regions
 from winnow.answers.atoms import read_quantity, read_ratio, read_special, read_words
 from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, TooLarge, Unreadable
+from winnow.answers.numberwords import with_signs
 from winnow.answers.relations import RELATIONS, read_relation
 from winnow.answers.tokens import Token, Tokens, spelled, split
 from winnow.answers.values import (
@@ -22,6 +23,7 @@ from winnow.answers.values import (
     Scalar,
     Text,
     Value,
+    coordinates,
 )
 
 _SEPARATORS = (",", ";", "and", "or", "\\\\")
@@ -87,7 +89,7 @@ class _Reader:
         self._budget = Budget()
 
     def value(self, tokens: Tokens) -> Value:
-        tokens = _trimmed(tokens)
+        tokens = _trimmed(with_signs(split(_trimmed(tokens), ["=>"])[0][-1]))
         try:
             return self._choice(tokens) or self._listed(tokens)
         except Unreadable:
@@ -95,6 +97,8 @@ class _Reader:
 
     def _choice(self, tokens: Tokens) -> Choice | None:
         """A letter and its option's content: (B) 28."""
+        if len(tokens) == 2 and tokens[0].kind == "number" and tokens[1].spaced:
+            tokens = tokens[::-1]  # 28 (B)
         for size in (2, 1):
             match = _LETTER.fullmatch(spelled(tokens[:size], "").strip("{}"))
             rest = tokens[size:]
@@ -121,11 +125,15 @@ class _Reader:
             raise Unreadable
         if len(items) == 1:
             return items[0]
-        return self._region_of(items, joints) or Listed(tuple(items))
+        return self._region_of(items, joints) or Listed(tuple(items), either="or" in joints)
 
     def _phrase(self, tokens: Tokens) -> Value | None:
-        """Words whose "and" or "or" is no separator: one hundred and five."""
+        """Words that reach across an "and": one hundred and five, all reals except 1 and 2."""
         texts = {token.text for token in tokens}
+        if "except" in texts:
+            (whole, *removed), _ = split(tokens, ["except"])
+            points = self._listed([t for t in removed[-1] if t.text != "for"], is_set=True)
+            return self._without(self._region(self._item(whole)), points)
         if "and" in texts and texts & {"hundred", "thousand"}:
             return read_words(tokens, self._budget)
         return None
@@ -200,7 +208,8 @@ class _Reader:
                 rows = [split(row, ",")[0] for row in split(group.items, ";")[0]]
                 lines = (Bracketed(tuple(map(self._item, row)), "[]") for row in rows)
                 return Bracketed(tuple(lines), "[]")
-            return Bracketed(tuple(map(self._item, parts)), _TUPLES[group.text])
+            items = tuple(map(self._item, parts))
+            return Bracketed(coordinates(items) or items, _TUPLES[group.text])
         if group.text in ("()", "[]"):
             return self._item(group.items)
         return Scalar(read_formula([group], self._budget))
@@ -226,7 +235,7 @@ class _Reader:
         return Matrix(tuple(rows))
 
     def _set_operation(self, tokens: Tokens) -> Region | None:
-        names = {"cup", "cap", "setminus"}
+        names = {"cup", "cap", "setminus"} - {tokens[-1].text}  # "1 cup" is a quantity
         if any(token.text in _TUPLES and len(split(token.items, ",")[0]) == 2 for token in tokens):
             tokens = [Token("sign", "cup") if t.text in ("U", "u") else t for t in tokens]
         if tokens[-1].text == "\\{\\}" and len(tokens) > 2 and tokens[-2].text == "-":

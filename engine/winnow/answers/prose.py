@@ -4,9 +4,22 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from winnow.answers.numberwords import CARDINALS
 from winnow.answers.sentences import Piece
 from winnow.answers.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
+
+
+WINDOW = 1000  # characters read as prose after a marker, or at the end of a response
+
+
+class Mark(NamedTuple):
+    """An answer, and where it stands with its box or marker."""
+
+    start: int
+    end: int
+    answer: str
+    phrase: bool = False
+    hedged: bool = False
+    weak: bool = False  # it does not displace an earlier answer; if unmarked, `strict` refuses it
 
 
 class Stated(NamedTuple):
@@ -23,7 +36,7 @@ DOUBT = (
 )
 _JOINT = re.compile(r"[,;，、]?\s*(?:and|or|和|或者?|与|且)?")
 _HEDGE = re.compile(
-    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:or(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
+    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:\bor(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
     rf"(?:it |that |the answer )?(?:{DOUBT})).{{0,20}}"
 )
 # Words that tie two numbers into one expression, range or mixed quantity.
@@ -36,17 +49,35 @@ _PREFIX = re.compile(
     r"(?:\b(?:negative|minus|plus or minus|(?:square |cube )?root(?: of)?|(?:half|third|quarter"
     r"|reciprocal|inverse|square|cube|factorial|opposite|multiple|log|logarithm) of|twice|double"
     r"|(?:more|less|greater|fewer|smaller|larger|bigger|other) than(?: or equal to)?|between"
-    r"|above|below|under|over)|负|根号|[大小]于(?:等于)?|百分之)$"
+    r"|above|below|under|over|(?:factor|divisor) of|divisible by|close to)|负|根号|[大小]于(?:等于)?|百分之)$"
 )
 _SUFFIX = re.compile(
-    r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|or (?:more|less|so|fewer|greater|higher|lower)|(?:more|less) than)\b"
+    r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|times (?:the|its|that)"
+    r"|or (?:more|less|so|fewer|greater|higher|lower)|(?:more|less) than (?:the|that|its))\b"
+    r"|的(?:平方|立方|一半|倍数|倒数|相反数|因数|约数|算术平方根)"
 )
 _LABEL = re.compile(
     r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example)|第|步骤)$"
 )
 _CLAUSE_WORDS = ("or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over")
 _TIMES = ("am", "pm", "a.m.", "p.m.", "a.m", "p.m")
-_COMPASS = ("north", "south", "east", "west")
+_VERBS = ("is", "are", "was", "of", "does", "would", "gives", "has", "fails", "remain", "remains")
+NEGATED = re.compile(
+    r"(?:\bnot|n['’]t|\bnever|\bcannot|rather than|instead of|anything but|rule out|eliminate"
+    r"|不是|不等于|不为|不可能是|排除)(?: (?:be|equal|to|exactly|just|have|get|need|option))*$"
+)
+# The words after which a number is a result, and not a bound or an operand.
+STATES = re.compile(
+    r"(?:\b(?:is|are|was|were|be|has|have|had|equals|equal to|there's|it's|total of|left|with|for"
+    r"|(?:cost|need|take|get|make|earn|spend|pay|hold|contain|weigh|measure|save|sell|buy|read"
+    r"|walk|run|travel|receive|eat|use|give)s?|spent|paid|made|got|took|earned|sold|bought|ate|ran)"
+    r"(?: about| exactly| approximately)?:?|[是为有要共得剩]|等于)$"
+)
+_OPTION = re.compile(r"\$?\(?[A-J]\)?\$?")
+_DELIMITED = re.compile(r"\$\$(.*)\$\$|\$([^$]*)\$|\\[(\[]((?:(?!\\[)\]]).)*)\\[)\]]", re.DOTALL)
+_HEDGING_WORDS = re.compile(
+    rf"[,，(（ ]*(?:\bor\b|也|或者?|\bbut\b|\b(?:al)?though\b|{DOUBT})[a-z' \u4e00-\u9fff]*"
+)
 
 
 def stated_values(text: str, pieces: Sequence[Piece], start: int = 0) -> list[Stated]:
@@ -87,7 +118,7 @@ def _joined(text: str, first: Stated, second: Stated, rest: Sequence[Piece]) -> 
     if _JOINT.fullmatch(gap):
         # In "11, and 3 is too small", the second number starts a clause of its own.
         following = next((piece.text for piece in rest if piece.start >= second.end), "")
-        own_clause = following in ("is", "are", "was", "of", "does", "would", "gives", "has")
+        own_clause = following in _VERBS or (gap == ";" and following.isalpha())
         return None if own_clause and "or" not in gap else both
     if _HEDGE.fullmatch(gap):
         return both._replace(hedged=True)
@@ -130,28 +161,31 @@ def _belongs(word: str) -> bool:
 def _chinese_units(run: str) -> int:
     length = 0
     for word in split_chinese(run):
-        if word == "时" or not (
-            is_unit_word(word) or word in (*SCALES, "以上", "以下", "多", "半")
-        ):
+        if not (is_unit_word(word) or word in (*SCALES, "以上", "以下", "多", "半")):
             break
         length += len(word)
     return length
 
 
-_VERB = r"\b(?:is|are|be|was|were|has|have|had|equals|faces|facing)"
-_COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
-_SPELLED = re.compile(
-    rf"{_VERB} (?:exactly |only )?((?:negative )?(?:(?:{_COUNT})\b[ -]?)+"
-    r"(?:half|thirds?|quarters?|\w+ths?)?)(?! ?(?:of|or|and|more|less)\b)(?: ?[a-z]+){0,3}$"
-)
-_NAMED = re.compile(
-    rf"{_VERB} (?:an? )?(even|odd|neither|true|false|undefined|{'|'.join(_COMPASS)}|\w+day"
-    r"|circle|ellipse|parabola|hyperbola|no (?:real )?solutions?)$"
-)
+def is_value(text: str, value: Stated) -> bool:
+    """A lone variable, as in "the value of x", is no answer."""
+    stated = text[value.start : value.end]
+    if value.bold or re.search(r"\d|\\[a-z]|[π∞½¼¾⅓⅔=]|\bpi\b", stated):
+        return True
+    if _OPTION.fullmatch(stated):
+        return bool(re.search(r"(?:option|choice|choose|select|\bis|选项?|是|为):?$", value.before))
+    return len(stated) > 3 and value.before.endswith(" is")
 
 
-def worded_value(sentence: str) -> str | None:
-    """The value that a sentence with no digits ends on: "there are four", "it is even"."""
-    lower = sentence.lower().replace("*", "")
-    match = _NAMED.search(lower) or _SPELLED.search(lower)
-    return match[1].strip() if match else None
+def written(text: str, value: Stated) -> str:
+    """The value without the Markdown, quotes and dollar signs around it."""
+    stated = text[value.start : value.end]
+    if value.hedged:  # only the values
+        stated = _HEDGING_WORDS.sub(" or ", stated)
+        stated = stated[:-1] if stated.count(")") > stated.count("(") else stated
+    stated = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(-])", "", stated).strip()
+    stated = re.sub(r"^(['‘_]|\*)(.*)(?:\1|’)$", r"\2", stated)
+    if text[value.start - 1 : value.start] in ("*", "_"):
+        stated = stated.rstrip("*_")
+    match = _DELIMITED.fullmatch(stated)
+    return (match[match.lastindex or 0] if match else stated).strip()

@@ -7,19 +7,20 @@ from typing import NamedTuple
 from winnow.answers.extract import extract, final_answer
 from winnow.answers.keys import answer_key, shortened
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.marks import sole_value
+from winnow.answers.closing import sole_value
 from winnow.answers.parse import parse
 from winnow.answers.tokens import spelled, tokenize
 from winnow.answers.values import Text, Value
 
 _LONGEST = 20_000
+_AMBIGUOUS = re.compile(r"(?<=\d,)(?=[1-9]\d\d)|(?<=\de)(?=[-+]\d)")
 
 
 class Reading(NamedTuple):
     value: Value | None  # None if it is too large to parse
     key: str
     spelling: str  # its tokens, whatever they mean
-    as_list: Value | None = None  # the other reading of 100,200
+    other: Value | None = None  # 100,200 may be a list, and 2e-1 may be 2e minus 1
 
 
 def read_answer(text: str) -> Reading:
@@ -46,10 +47,9 @@ def _read(text: str) -> Reading:
         value = parse(tokens)
         if isinstance(value, Text) and (inner := sole_value(text)):
             value = parse(tokenize(inner))
-        as_list = (
-            parse(tokenize(text, thousands=False)) if re.search(r"\d,[1-9]\d\d", text) else None
-        )
-        return Reading(value, answer_key(value), spelled(tokens), as_list)
+        apart = _AMBIGUOUS.sub(" ", text)
+        other = parse(tokenize(apart)) if apart != text else None
+        return Reading(value, answer_key(value), spelled(tokens), other)
     except Unreadable:
         squeezed = " ".join(text.split())
         return Reading(Text(squeezed), shortened(squeezed), squeezed)

@@ -22,7 +22,8 @@ def as_region(value: Value, budget: Budget) -> Region | None:
         return Region((Interval(point, point, True, True),), value.expr)
     if not isinstance(value, Bracketed | Listed):
         return None
-    ends = [item.expr for item in value.items if isinstance(item, Scalar)]
+    items = [item.value if isinstance(item, Named) else item for item in value.items]
+    ends = [item.expr for item in items if isinstance(item, Scalar)]
     if len(ends) != len(value.items):
         return None
     if isinstance(value, Listed):

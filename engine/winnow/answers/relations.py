@@ -10,8 +10,18 @@ from winnow.answers.expressions import Call, Expr
 from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.numeric import Undefined, approximate
-from winnow.answers.tokens import Tokens, spelled, split
-from winnow.answers.values import Forms, Named, Region, Relation, Scalar, Text, Value
+from winnow.answers.tokens import TRIGONOMETRIC, Tokens, spelled, split
+from winnow.answers.values import (
+    Bracketed,
+    Forms,
+    Named,
+    Region,
+    Relation,
+    Scalar,
+    Text,
+    Value,
+    coordinates,
+)
 
 RELATIONS = ("=", "approx", "<", ">", "<=", ">=", "!=", "in")
 _TURNED = {">": "<", ">=": "<="}
@@ -58,6 +68,11 @@ def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> V
         raise Unreadable  # x = y = 2 gives two values
     value = _forms([_side(part, read_item) for part in parts[1:-1]] + [read_item(parts[-1])])
     name = spelled(parts[0], "")
+    if isinstance(left, Bracketed) and isinstance(value, Bracketed):  # (y, x) = (2, 1)
+        names = name[1:-1].split(",")
+        named = tuple(Named(*pair) for pair in zip(names, value.items, strict=False))
+        if len(names) == len(value.items):
+            return Bracketed(coordinates(named) or value.items, value.brackets)
     try:
         expr = read_formula(parts[0], budget)
     except Unreadable:
@@ -88,7 +103,7 @@ def _is_constant(value: Value) -> bool:
 
 
 def _is_label(tokens: Tokens) -> bool:
-    if tokens[0].text in _OPERATORS or all(t.kind in ("word", "letters") for t in tokens):
+    if tokens[0].text in _OPERATORS or all(t.kind == "word" or t.text == "'" for t in tokens):
         return True
     named = tokens[0].kind in ("word", "letters") and tokens[-1].text in ("()", "[]")
     return named and not any(token.text in ("+", "-") for token in tokens)
@@ -101,7 +116,8 @@ def _is_name(expr: Expr) -> bool:
     if not isinstance(expr, Call):
         return False
     if expr.op not in ("+", "*", "^"):
-        return expr.op.startswith("apply ") or isinstance(expr.args[0], str)
+        asked = expr.op in TRIGONOMETRIC or "x" not in ex.variables(expr)
+        return expr.op.startswith("apply ") or (asked and isinstance(expr.args[0], str))
     if ex.variables(expr) == {"d", "x", "y"}:  # dy/dx
         return True
     plain = all(node == -1 for node in ex.walk(expr) if isinstance(node, Fraction))

@@ -6,8 +6,11 @@ from typing import Literal, NamedTuple
 from winnow.answers.tokens import FUNCTIONS, is_word
 
 
+Kind = Literal["maths", "word", "aside", "mark"]  # an aside is prose in brackets
+
+
 class Piece(NamedTuple):
-    kind: Literal["maths", "word", "aside", "mark"]
+    kind: Kind
     start: int
     end: int
     text: str
@@ -29,19 +32,20 @@ def _nested(opener: str, closer: str, other: str) -> str:
 _BRACES = _nested(r"\{", r"\}", "[^{}]")
 _BRACKETS = _nested(r"[(\[（]", r"[)\]）]", r"[^()\[\]（）\n]")
 _HAN = "\u4e00-\u9fff"
+_HAN_ASIDE = rf"[(（][^()（）\n{_HAN}]{{0,20}}[{_HAN}][^()（）\n]{{0,40}}[)）]"
 # A dollar sign opens maths unless it starts a price: $5 for one and $6.
 _PRICE = r"\d[\d,.]*+(?:\ [a-z]{2,}\b(?<!\ pi)|[,.;]\ [A-Za-z]{2})"
 _PIECE = re.compile(
     rf"""(?P<set>\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{{(?P<name>\w+\*?)\}}.+?\\end\{{(?P=name)\}}
-        |\$(?!{_PRICE})(?:\\.|[^$\n\\])++\$(?!\d))
-    |(?P<bold>\*\*|__)
+        |(?<!\\)\$(?!{_PRICE})(?:\\.|[^$\n\\])++\$(?!\d))
+    |(?P<bold>\*\*\*?|__)|(?P<aside>{_HAN_ASIDE})
     |(?P<word>[{_HAN}]+|(?:[apAP]\.[mM]|sq|approx|i\.e|e\.g|Mrs?|Ms|Dr)\.(?!\s*\Z))
-    |(?P<end>(?:[.!?](?![.\w])|\.(?=[A-Z][a-z])|[。！？．](?!\d))|\n)
-    |(?P<mark>[,;，；：、"“”`]|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})|^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))
-    |(?P<chunk>(?:{_BRACES}|{_BRACKETS}|\\[^a-zA-Z\n]|\.\.\.+|(?<=[\w)])\*\*(?=[\d(]|-\d)
+    |(?P<end>(?:[.!?](?![.\w=])|\.(?=[A-Z][a-z])|[。！？．](?!\d))|\n)
+    |(?P<mark>[*_](?=[.,]|\Z)|[,;，；：、"“”`\#]|-(?=\ (?:an?\ )?[a-z]{{3,}}\ )(?<=\d\ -)|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})|^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))
+    |(?P<chunk>(?:(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|(?<=\b[A-E])\.(?=\ [-\d$\\])|\\[^a-zA-Z\n]|\.\.\.+|(?<=[\w)])\*\*(?=[\d(]|-\d)
         |[.．](?=\d)|\.(?=[a-z])|[,:](?=[\d\\-])|(?<=[０-９])，(?=[０-９]{{3}})|(?<=\d)：(?=\d)
-        |!(?=[.,)/*=]|\ [=*/])|(?<=\ ):|\*(?!\*)|_(?!_)
-        |[^\s{_HAN}.．,;:!?，；：。！？、*_"“”`])++)
+        |!(?=[.,)/*=]|\ [=*/+-])|(?<=\ ):|(?<=\b[a-z]):(?=[a-z]\b)|\*(?![*.,])|_(?![_.,\s]|\Z)
+        |[^\s{_HAN}.．,;:!?，；：。！？、*_"“”`\#]))++)
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
@@ -49,6 +53,8 @@ _PROSE = re.compile(rf"(?<![\\a-zA-Z{{])[a-zA-Z]{{2,}}(?![a-zA-Z(])|[{_HAN}]")
 _WORD = re.compile(r"[A-Za-z]+(?:['’/-][A-Za-z]+)*(?:\.[a-z])?")
 _OPERATOR_AHEAD = re.compile(r" ?[-+*/=<>^≤≥≈]")
 _MATHS_WORDS = {*FUNCTIONS, "pi", "sqrt", "infinity", "inf", "theta"}
+_KINDS: dict[str, Kind] = {"set": "maths", "word": "word", "aside": "aside"}
+_NOT_AN_ASIDE = re.compile(r"x|^\([A-E]\)$")
 _TEXT_COMMAND = re.compile(r"\\[a-z]+\{[^{}]*\}")
 
 
@@ -77,10 +83,10 @@ def sentences(text: str) -> list[Sentence]:
     return [*found, Sentence(pieces, "")] if pieces else found
 
 
-def _kind(match: re.Match[str], last: Piece | None) -> Literal["maths", "word", "aside", "mark"]:
+def _kind(match: re.Match[str], last: Piece | None) -> Kind:
     group, word = match.lastgroup, match[0]
     if group != "chunk":
-        return "maths" if group == "set" else "word" if group == "word" else "mark"
+        return _KINDS.get(str(group), "mark")
     after_maths = last is not None and last.kind == "maths"
     if word[0] in "([（" and word[-1] in ")]）":
         prose = _PROSE.findall(_TEXT_COMMAND.sub("", word))
@@ -88,7 +94,12 @@ def _kind(match: re.Match[str], last: Piece | None) -> Literal["maths", "word", 
             return "aside"
         # 12 (3 × 4): a bracket set off from a finished number explains it.
         spaced = last is not None and after_maths and last.end < match.start()
-        if spaced and last and re.search(r"[\d%$]$|^[A-E]$", last.text) and "x" not in word:
+        if (
+            spaced
+            and last
+            and re.search(r"[\d%$]$|^[A-E]$", last.text)
+            and not _NOT_AN_ASIDE.search(word)
+        ):
             return "aside"
     if (
         word in ("—", "–", "--", "✓", "✅", "✔", "∎", "■")
@@ -96,14 +107,14 @@ def _kind(match: re.Match[str], last: Piece | None) -> Literal["maths", "word", 
         or word[0] > "\U0001f000"
     ):
         return "maths" if word == "–" and after_maths else "mark"
-    if not _WORD.fullmatch(word) or word in _MATHS_WORDS:
+    if not _WORD.fullmatch(word) or word.removesuffix("x") in _MATHS_WORDS:
         return "maths"
     if word in ("a", "A", "I"):
         in_formula = _OPERATOR_AHEAD.match(match.string, match.end()) or (
             last is not None and after_maths and last.text[-1] in "+-*/=<>"
         )
         article = re.match(
-            r" (?!and\b|or\b|is\b|because\b|since\b)[a-z]", match.string[match.end() :][:12]
+            r" (?!and\b|or\b|is\b|because\b|since\b)[a-z\d]", match.string[match.end() :][:12]
         )
         return "word" if not in_formula and (article or word == "I") else "maths"
     longest = max(re.split(r"['’/.-]", word), key=len)

@@ -15,7 +15,7 @@ _COMMANDS = {
     "ne": "≠", "approx": "≈≃", "infty": "∞", "cup": "∪", "cap": "∩", "in": "∈", "sqrt": "√",
     "sqrt[3]": "∛", "sqrt[4]": "∜", "emptyset": "∅Ø", "langle": "⟨〈", "rangle": "⟩〉",
     "lfloor": "⌊", "rfloor": "⌋", "lceil": "⌈", "rceil": "⌉", "angle": "∠", "triangle": "△",
-    "setminus": "∖", "equiv": "≡",
+    "setminus": "∖", "equiv": "≡", "implies": "⇒⟹", "therefore": "∴",
 }  # fmt: skip
 _LATE = str.maketrans(
     {char: f"\\{name} " for name, chars in _COMMANDS.items() for char in chars}

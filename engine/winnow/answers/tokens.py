@@ -45,7 +45,7 @@ _TEXT = _names("text textbf textit textrm textnormal textsf texttt textup mbox h
 _STYLES = _names("mathbf boldsymbol bm mathit mathsf operatorname boxed fbox underline mathtt")
 _DROPPED = _names(
     "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle displaystyle textstyle"
-    " limits bf rm it large Large small hline checkmark ( ) [ ] !"
+    " limits bf rm it large Large small hline checkmark therefore blacksquare qed ( ) [ ] !"
 )
 _SPACES = _names("quad qquad , ; : > enspace thinspace space") | {" ", "\n"}
 _SYNONYMS = {
@@ -56,7 +56,7 @@ _SYNONYMS = {
     "emptyset": "varnothing empty", "setminus": "backslash", "...": "dots ldots cdots",
     "infty": "inf infinity oo Infinity", "phi": "varphi", "epsilon": "varepsilon", "sqrt": "surd",
     "approx": "simeq ~=", "$": "textdollar", "€": "euro", "£": "pounds", "overline": "bar",
-    "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
+    "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow", "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
 }  # fmt: skip
 _ALIASES = {old: new for new, olds in _SYNONYMS.items() for old in olds.split()} | {
     f"{arc}{name}{h}": f"a{name}{h}"
@@ -74,13 +74,13 @@ _REPEATING = r"\\(?:overline|bar)\s*(?:\{\d+\}|\d)|\(\d+\)|(?:\\dot\s*\{?\d\}?\d
 _TOKEN = re.compile(
     rf"""(?P<space>[\s~]+(?!=)|\s+)
     |(?P<number>\d*\.\d*(?:{_REPEATING})|\d*\.\d+(?:\s*(?:\.\.\.|\\[lc]?dots))
-        |(?:\d*\.\d+|1)[eE][-+]?\d+|\d+(?:E[-+]?\d+|e\d+|e[-+](?:\d\d+|[3-9]))|\d*\.\d+|\d+)
+        |(?:\d*\.\d+|\d+)(?:[eE][-+]?\d+)?)
     |\\(?P<edge>begin|end)\s*\{{(?P<environment>[a-zA-Z]+)\*?\}}(?:(?<=array\}})\s*\{{[lcr| ]*\}})?
     |(?P<unseen>\\(?:[hv]?phantom|hspace|(?:text)?color)\s*(?:\{{[^{{}}]*\}}|.)|\\(?:left|right)\.)
     |(?P<row>\\\\(?:\[[\d.]+[a-z]{{2}}\])?)
     |\\(?P<command>[a-zA-Z]+|.)
     |(?P<letters>[a-zA-Z]+)|(?P<chinese>[\u4e00-\u9fff]+)|(?P<foreign>[^\W\d_]+)
-    |(?P<sign>\*\*|<=|>=|=<|~=|(?<![\d)])!=|\+/-|(?<![\w)}}])\+-|\.\.\.|.)""",
+    |(?P<sign>\*\*|<=|>=|=>|=<|~=|(?<![\d)])!=|\+/-|(?<![\w)}}])\+-|\.\.\.|.)""",
     re.VERBOSE | re.DOTALL,
 )
 _SURE_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)\s*(?=\d{3}(?!\d))")
@@ -91,13 +91,14 @@ _DEGREE = re.compile(r"(?:\{\})?\^\s*(?:\{\s*(?:\\circ|°|o)\s*\}|\\circ|°|o\b)
 _ORDINAL = re.compile(r"(?<=\d)(?:\^\{?(?:\\text\{)?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)")
 
 
-def tokenize(text: str, *, thousands: bool = True) -> Tokens:
-    """With `thousands` off, 100,200 is two numbers."""
-    text = _ORDINAL.sub("", _DEGREE.sub("°", respell(text)))
+def tokenize(text: str) -> Tokens:
+    text = _ORDINAL.sub("", _DEGREE.sub("°", respell(text))).replace("\\not=", "\\ne ")
+    if "\\\\" in text and "begin" not in text:  # escaped once too often
+        text = re.sub(r"\\\\(?=[a-z]{2})", r"\\", text)
+    if text.count("$") == 1:  # a price, for it closes nothing
+        text = re.sub(r"(?<!\\)\$(?= ?\d)", r"\\$", text)
     text = _SURE_THOUSANDS.sub("", text).replace("{,}", ".")
-    if thousands:
-        text = _THOUSANDS.sub(_join_thousands, text)
-    return _nest(_scan(text))
+    return _nest(_scan(_THOUSANDS.sub(_join_thousands, text)))
 
 
 def _join_thousands(match: re.Match[str]) -> str:
@@ -136,7 +137,8 @@ def _scan(text: str) -> Iterator[Token]:
                 yield Token("sign", "}")
             continue
         if kind == "letters":
-            yield from _letters(word, spaced, "text" in braces)
+            glued = text[match.start() - 1 : match.start()].isdigit()
+            yield from _letters(word, spaced, "text" in braces, glued)
         elif kind == "chinese":
             yield from (Token("word", _ALIASES.get(w, w)) for w in split_chinese(word))
         elif kind == "number" or kind == "foreign":
@@ -149,7 +151,7 @@ def _scan(text: str) -> Iterator[Token]:
         spaced = False
 
 
-def _letters(run: str, spaced: bool, in_text: bool) -> Iterator[Token]:
+def _letters(run: str, spaced: bool, in_text: bool, glued: bool) -> Iterator[Token]:
     name = run if run in _ENGLISH_TOO else _ALIASES.get(run, run)
     if name in _SPELLED_OUT or run == "Pi":
         yield Token("sign", name.lower(), spaced)
@@ -157,6 +159,10 @@ def _letters(run: str, spaced: bool, in_text: bool) -> Iterator[Token]:
         yield Token("letters" if run in ("e", "i") and not spaced else "word", run, spaced)
     elif (run[:-1] in _SPELLED_OUT and run[-1] in "xy") or run in ("pir", "pii"):
         yield from (Token("sign", run[:-1], spaced), Token("letters", run[-1]))
+    elif run[0] in "xy" and run[1:] in _SPELLED_OUT:
+        yield from (Token("letters", run[0], spaced), Token("sign", run[1:]))
+    elif glued and len(run) < 4 and run.lower() not in ("am", "pm", "or", "and", "to"):
+        yield Token("letters", run)  # 2at is a product
     else:
         yield Token("word" if is_word(run) else "letters", run, spaced)
 

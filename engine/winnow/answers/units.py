@@ -6,7 +6,7 @@ from collections.abc import Sequence
 # The first spelling of each stands for the rest. A plural in -s needs no entry.
 _TABLE = """
     mm millimeter millimetre 毫米 | cm centimeter centimetre 厘米 | dm decimeter 分米
-    m meter metre 米 | km kilometer kilometre 千米 公里 | nm nanometer | in inch inches 英寸
+    m meter metre 米 | km kilometer kilometre 千米 公里 | nanometer | in inch inches 英寸
     ft foot feet 英尺 | yd yard | mi mile 英里 | acre 英亩 | hectare ha 公顷 | 亩
     mg milligram 毫克 | g gm gram 克 | kg kilogram kilo 千克 公斤 | ton tonne 吨 | 斤
     lb pound £ gbp 磅 | oz ounce | ml milliliter millilitre 毫升 | l liter litre 升
@@ -17,7 +17,7 @@ _TABLE = """
     ° degree deg 度 | rad radian 弧度 | celsius centigrade 摄氏度 | fahrenheit 华氏度 | kelvin
     % percent pct | n newton 牛 | j joule 焦 | kj | w watt 瓦 | kw | kwh | v volt 伏 | hz hertz
     ohm | pa pascal | kpa | mol mole | cal calorie | kcal | kb | mb | gb | mph | kph kmph kmh
-    north | south | east | west | clockwise | counterclockwise anticlockwise
+    unit 单位 | increase | decrease | profit gain | loss | north | south | east | west | clockwise | counterclockwise anticlockwise
 """
 _UNITS = {
     spelling: group.split()[0] for group in re.split(r"[|\n]", _TABLE) for spelling in group.split()
@@ -25,6 +25,7 @@ _UNITS = {
 _POWERS_BEFORE = {"square": "2", "sq": "2", "平方": "2", "cubic": "3", "cu": "3", "立方": "3"}
 _POWERS_AFTER = {"squared": "2", "cubed": "3", "2": "2", "3": "3"}
 _PER = {"/", "per", "每"}
+_LENGTHS = ("mm", "cm", "m", "km", "in", "ft", "yd", "mi")
 _HEAT = {"c": "celsius", "f": "fahrenheit"}
 SCALES = {
     "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6,
@@ -36,7 +37,7 @@ CHANGES_VALUE = re.compile(
     r"plus|minus|divided|multiplied|over|squared|cubed|factorial|root|power|raised|halved|doubled"
     r"|half|halves|thirds?|(four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths?|than|below"
     r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
-    r"|recurring|tens|k|bn|以上|以下|多|半|分之|次方|或|不|倒数|相反数"
+    r"|recurring|tens|k|bn|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的"
 )
 # Single letters that are units, not variables, when a space sets them off from a number.
 LETTER_UNITS = frozenset("mgshLNJWV")
@@ -76,7 +77,7 @@ def read_unit(words: Sequence[str]) -> str | None:
             power = [_POWERS_BEFORE[word]]
         elif word in _POWERS_AFTER and parts:
             parts.append(_POWERS_AFTER[word])
-        elif word in _PER and parts:
+        elif word in (*_PER, "a", "an") and parts:
             parts.append("/")
         elif (name := unit_named(word)) and (not parts or parts[-1] == "/" or len(name) > 3):
             parts += [name, *power] if parts[-1:] != [name] else []
@@ -91,4 +92,8 @@ def units_agree(first: str, second: str) -> bool:
     short, long = sorted((first, second), key=len)
     if short == "°" and long in _HEAT.values():
         return True
+    if "unit" in (short[:4], long[:4]):  # "square units" says only what kind of measure it is
+        return short.split()[1:] == long.split()[1:] or "unit" in (short, long)
+    if short in _LENGTHS and long.startswith(short + " /"):  # a distance is not a speed
+        return False
     return short == long or (long.startswith(short + " ") and not long[len(short) + 1].isdigit())

@@ -54,6 +54,7 @@ class Bracketed:
 class Listed:
     items: tuple["Value", ...]
     is_set: bool = False
+    either: bool = False  # joined by "or": roots perhaps, but never coordinates
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,3 +105,14 @@ class Forms:
 Value: TypeAlias = (
     Scalar | Numeral | Clock | Ratio | Text | Choice | Bracketed | Listed | Region | Matrix
 ) | (Relation | Named | Forms)
+
+
+def coordinates(items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The point that "y = 2, x = 1" gives. Roots such as x_1 and x_2 give none."""
+    named = [item for item in items if isinstance(item, Named)]
+    names = {item.name.split("_")[0] for item in named}
+    if len(names) != len(items):
+        return ()
+    if any(names <= set(family) for family in ("xyz", "abcde", "pqr", "ABCDE")):
+        named.sort(key=lambda item: item.name)
+    return tuple(item.value for item in named)

@@ -1,5 +1,6 @@
 """The verdict on one response."""
 
+import re
 import time
 from decimal import Decimal
 from fractions import Fraction
@@ -9,7 +10,8 @@ from winnow.answers.compare import Comparison
 from winnow.answers.extract import extract
 from winnow.answers.limits import TooLarge, Unreadable
 from winnow.answers.reading import Reading, read_answer, read_reference
-from winnow.answers.values import Listed, Numeral, Text
+from winnow.answers.units import read_unit, units_agree
+from winnow.answers.values import Clock, Listed, Numeral, Scalar, Text, Value
 from winnow.config.checking import CheckConfig, Percent, Units
 from winnow.errors import InputError
 from winnow.records import Check
@@ -79,6 +81,9 @@ def check_response(
     expected = read_reference(reference)
     if not expected.spelling:
         return Check("undecided", shown, "the reference is empty", answer.key)
+    if found.trailing[2:] and config.units != "ignored" and not getattr(answer.value, "unit", None):
+        if _unit_conflicts(expected.value, found.trailing):
+            return Check("incorrect", shown, "different unit or form", answer.key)
     if expected.spelling == answer.spelling:
         return Check("correct", shown, "same text", answer.key)
     try:
@@ -99,11 +104,26 @@ def _equal(expected: Reading, answer: Reading, comparison: Comparison) -> bool:
         if isinstance(one.value, Numeral) and not isinstance(other.value, Numeral):
             if one.value.digits == other.spelling.replace(" ", "").upper():
                 return True
-    first = expected.as_list if isinstance(answer.value, Listed) else None
-    second = answer.as_list if isinstance(expected.value, Listed) else None
+    first = expected.other if not _is_number(answer.value) else None
+    second = answer.other if not _is_number(expected.value) else None
     return comparison.equal(expected.value, answer.value) or (
         bool(first or second) and comparison.equal(first or expected.value, second or answer.value)
     )
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.expr, Fraction)
+
+
+def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
+    """Whether the words after a box, as in "\\boxed{25} km", name another unit."""
+    words = re.findall(r"[ap]\.m|[a-z]+|[^\s$\\)}{]", trailing.lower().replace("\\text", ""))
+    if isinstance(expected, Clock) and words and words[0] in ("a.m", "am", "p.m", "pm"):
+        return (words[0][0] == "p") != (expected.seconds >= 12 * 3600)
+    if not isinstance(expected, Scalar) or not expected.unit or words[:1] == ["in"]:
+        return False
+    unit = read_unit(words)
+    return unit is not None and not units_agree(unit.split()[0], expected.unit.split()[0])
 
 
 def _difference(expected: Reading, answer: Reading) -> str:

@@ -1,0 +1,19 @@
+"""Reads the labelled cases in tests/engine/answers/*.txt."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+
+def cases(name):
+    """For each kind, its (reference, text, is_right) triples."""
+    found, kind = defaultdict(list), None
+    path = Path(__file__).parent / "engine" / "answers" / name
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if heading := re.fullmatch(r"\[(\w+)\]", line):
+            kind = heading[1]
+        elif kind and line:
+            reference, *rest = re.split(r" ([✓✗]) ", line)
+            for label, text in zip(rest[::2], rest[1::2], strict=True):
+                found[kind].append((reference, text.replace("⏎", "\n"), label == "✓"))
+    return found
