@@ -13,11 +13,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import harness
 import openai
 import uvloop
-from api_server import ApiServer
 
+import harness
+from api_server import ApiServer
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding
 from winnow.judging.rubric import Rubric
@@ -133,7 +133,7 @@ if __name__ == "__main__":
         "The API pool",
         f"""MathUserEval judge prompts go to a loopback server that enforces both quotas over one
         second and counts tokens its own way. Latency is lognormal with a median of 2 s. Each figure
-        covers the first {seconds:g} s from the first call, so the time to learn the limits is in it.
+        covers the first {seconds:g} s from the first call, so learning the limits is in it.
         The peer is a thread pool on the same `openai` client with its own retries, at three sizes
         around the best. With no quota the latency is 20 ms, and a trial lasts {seconds / 10:g} s.
         winnow writes its ledger throughout.""",

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from winnow_kernels.tree import TreeLayout
+from winnow_kernels.tree import Ints, TreeLayout
 
 # The kernel behind scaled_dot_product_attention, which alone also gives the log-sum-exp.
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
@@ -26,9 +26,9 @@ def cascade_attention(q: Tensor, k: Tensor, v: Tensor, layout: TreeLayout) -> Te
     for asking, before, own in runs:
         out[asking], totals[asking] = attend(q[asking], k[own], v[own], causal=True)
         if before.start < before.stop:
-            _merge(out, totals, asking, *attend(q[asking], k[before], v[before]))
+            merge(out, totals, asking, *attend(q[asking], k[before], v[before]))
     for below, keys in shared:
-        _merge(out, totals, below, *attend(q[below], k[keys], v[keys]))
+        merge(out, totals, below, *attend(q[below], k[keys], v[keys]))
     return out.to(q.dtype)
 
 
@@ -38,12 +38,19 @@ def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> tuple[Tenso
     return out[0].transpose(0, 1), total[0].T
 
 
-def _merge(out: Tensor, totals: Tensor, rows: slice | Tensor, part: Tensor, total: Tensor) -> None:
+def merge(out: Tensor, totals: Tensor, rows: slice | Tensor, part: Tensor, total: Tensor) -> None:
+    """Fold what `attend` gave for more keys into these rows of `out` and `totals`."""
     so_far = totals[rows]
     merged = out[rows].lerp_(part.float(), (total - so_far).sigmoid_()[..., None])
     if isinstance(rows, Tensor):  # a slice was merged in place
         out[rows] = merged
     totals[rows] = torch.logaddexp(so_far, total)
+
+
+def as_index(rows: Ints) -> slice | Tensor:
+    """Increasing rows; as a slice, which copies nothing, if they lie together."""
+    first, last = int(rows[0]), int(rows[-1])
+    return slice(first, last + 1) if last - first == len(rows) - 1 else torch.from_numpy(rows)
 
 
 def _plan(
@@ -67,8 +74,5 @@ def _plan(
     for segment, parts in below.items():
         start, length = int(layout.starts[segment]), int(layout.lengths[segment])
         if length:
-            rows = np.concatenate(parts)
-            together = rows[-1] - rows[0] == len(rows) - 1
-            index = slice(int(rows[0]), int(rows[-1]) + 1) if together else torch.from_numpy(rows)
-            shared.append((index, slice(start, start + length)))
+            shared.append((as_index(np.concatenate(parts)), slice(start, start + length)))
     return runs, shared

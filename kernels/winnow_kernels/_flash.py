@@ -1,5 +1,6 @@
 """FlashAttention, from vLLM's wheel or the flash-attn package, where the card can run it."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ def find_flash(device: torch.device, dtype: torch.dtype, head_dim: int) -> Flash
         return None
     if torch.cuda.get_device_capability(device) < (8, 0):
         return None
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # stdout is for results
     try:
         from vllm import vllm_flash_attn
 

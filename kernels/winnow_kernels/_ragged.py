@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from winnow_kernels._cascade import attend
+from winnow_kernels._cascade import as_index, attend, merge
 
 _LEAST_SHARERS = 4  # for fewer, a call of their own costs more than it saves
 
@@ -61,13 +61,11 @@ class RaggedAttention:
         log_totals = total.log_().add_(peak).view(q.shape[:2])
         for rows, pages in self._shared:
             keys, values = (x.index_select(0, pages).flatten(0, 1) for x in (k, v))
-            part, log_total = attend(queries.index_select(0, rows), keys, values)
-            share = (log_total - log_totals.index_select(0, rows)).sigmoid_()
-            out.index_copy_(0, rows, out.index_select(0, rows).lerp_(part, share[..., None]))
+            merge(out, log_totals, rows, *attend(queries[rows], keys, values))
         return out.to(q.dtype)
 
 
-def _shared_pages(table: Tensor, lengths: Tensor, page: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _shared_pages(table: Tensor, lengths: Tensor, page: int) -> Iterator[tuple[slice | Tensor, Tensor]]:
     """Groups of rows, each with the whole pages that all its rows begin with."""
     pages, whole = table.numpy(), (lengths.numpy() - 1) // page
     leaders, counts = np.unique(pages[whole > 0, 0], return_counts=True)
@@ -75,4 +73,4 @@ def _shared_pages(table: Tensor, lengths: Tensor, page: int) -> Iterator[tuple[T
         rows = np.flatnonzero((pages[:, 0] == leader) & (whole > 0))
         theirs = pages[rows, : whole[rows].min()]
         common = np.logical_and.accumulate((theirs == theirs[0]).all(0))
-        yield torch.from_numpy(rows), torch.from_numpy(theirs[0, common])
+        yield as_index(rows), torch.from_numpy(theirs[0, common])

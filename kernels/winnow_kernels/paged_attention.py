@@ -35,10 +35,10 @@ class PagedAttention:
         self, q: Tensor, k: Tensor, window: int | None
     ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
         table, lengths = self._table, self._lengths
-        if k.is_cpu and k.dtype == torch.float32:
-            return RaggedAttention(table, lengths, window, q.shape[1], k.shape)
         if (flash := find_flash(q.device, q.dtype, q.shape[2])) and flash.paged:
             return _with_flash(flash, table, lengths, window, k.shape[2])
+        if not runs_kernels(q) and k.is_cpu and k.dtype == torch.float32:
+            return RaggedAttention(table, lengths, window, q.shape[1], k.shape)
         attend = paged_attention_triton if runs_kernels(q) else paged_attention_torch
         return lambda q, k, v: attend(q, k, v, table, lengths, window)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from api_server import ApiServer, prompt_of
 
+from api_server import ApiServer, prompt_of
 from winnow.store import Run
 
 KEY = "sk-test-0123456789abcdef"

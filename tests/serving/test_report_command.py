@@ -1,9 +1,12 @@
+import gzip
 import json
 
+import numpy as np
 import openpyxl
 import pytest
 
 from report_runs import noisy_scores, random_pools, write_run
+from winnow.store import Run
 
 NAME = "=[red]<b>rm</b>"
 
@@ -40,3 +43,22 @@ def test_every_form_holds_the_same_figures(cli, tmp_path):
 def test_bad_input_is_one_line(cli, tmp_path):
     assert "is not a run" in cli("report", tmp_path, code=2).stderr
     assert ".html, .xlsx" in cli("report", tmp_path, "--out", "report.pdf", code=2).stderr
+
+
+def test_stored_rewards_give_the_files_own_figures_but_for_its_wrong_flags(cli, shared_data, tmp_path):
+    source = shared_data / "candidates/math_qwen_n8_rm.jsonl.gz"
+    cli("score", source, "--score-column", "pred_score", "--out", tmp_path, "--in-process")
+    with gzip.open(source, "rt", encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in lines]
+    flags = np.array([row["score"] for row in rows])
+    picks = range(100), np.array([row["pred_score"] for row in rows])[..., 0].argmax(axis=1)
+    assert (flags.mean(), flags[picks].mean()) == pytest.approx((0.91, 0.94))
+
+    flags[3] = True  # "4:30 p.m.", which the file held against "4:30p.."
+    flags[72, 7] = True  # 10000, against 10{,}000
+    verdicts = Run(tmp_path).table("checks")["verdict"].to_pylist()
+    assert [verdict == "correct" for verdict in verdicts] == flags.ravel().tolist()
+    points = json.loads(cli("report", tmp_path, "--json").stdout)["runs"][0]["accuracy"]
+    found = {(point["method"]["rule"], point["n"]): point["accuracy"]["value"] for point in points}
+    assert found["pass", 1] == pytest.approx(flags.mean())
+    assert found["best_of_n", 8] == pytest.approx(flags[picks].mean())

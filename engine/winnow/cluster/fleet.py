@@ -38,6 +38,7 @@ class _Actor:
 class RayFleet:
     def __init__(self, recipes: Mapping[Stage, Recipe], needs: Needs, patience: float) -> None:
         self.takes_turns = shares(needs).take_turns
+        self.gpus = 0
         self._recipes = {stage: ray.cloudpickle.dumps(one) for stage, one in recipes.items()}
         self._needs, self._patience = needs, patience
         self._worker_class, self._cards_class = ray.remote(Worker), ray.remote(Cards)
@@ -103,6 +104,7 @@ class RayFleet:
             self._remove(number, reply.crash)
         elif isinstance(actor.post, Unit):
             actor.ready, actor.visible, self._next_look = True, reply.value, 0.0
+            self.gpus = max(self.gpus, sum(len(one.visible) for one in self._actors.values()))
         elif actor.ready:
             self._events.append(Returned(actor.post.stage, number, *reply.value))
         else:

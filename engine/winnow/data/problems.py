@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from winnow.answers import final_answer
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _SHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 _COMMA_NUMBER = re.compile(r"[-+−]?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)\s?%?")
 _LIST_OR_DECIMAL = re.compile(r"[-+−]?[\d.]+,(?!\d{3}$)\d+")
+_POINT_DECIMAL = re.compile(r"-?\d*\.(?!\d{3}$)\d+")
 _PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
 # What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
 _EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
@@ -73,6 +74,9 @@ def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterato
     layouts: dict[tuple[str, ...], ProblemColumns] = {}
     seen: dict[str, str] = {}  # id -> where; no location is kept for a hash, which cannot clash
     repeats, unreferenced, garbled, commas = Tally(), Tally(), Tally(), Tally()
+    # A comma in a file with semicolons is judged at the end, by the file's other references.
+    reading = replace(config, decimal_comma=bool(config.decimal_comma))
+    doubt, has_points = None, False
     for row in rows:
         if (keys := tuple(row.values)) not in layouts:
             layout = ProblemColumns.of(row, config)
@@ -80,7 +84,7 @@ def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterato
                 log.info("%s: taking %s", row.where if layouts else source, layout)
             layouts[keys] = layout
         layout = layouts[keys]
-        problem = to_problem(row, layout, config)
+        problem = to_problem(row, layout, reading)
         has_id = not is_blank(cell(row, layout.id))
         if problem.id in seen:
             if has_id:
@@ -95,6 +99,9 @@ def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterato
             unreferenced.add(row)
         elif row.separator is not None and _LIST_OR_DECIMAL.fullmatch(problem.reference):
             commas.add(row)
+        if row.separator == ";" and config.decimal_comma is None and problem.reference:
+            doubt = doubt or _comma_doubt(row, problem.reference)
+            has_points = has_points or bool(_POINT_DECIMAL.fullmatch(problem.reference))
         if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
             garbled.add(row)
         yield problem
@@ -102,6 +109,8 @@ def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterato
             break
     if not seen:
         raise InputError(f"{source}: no problems")
+    if doubt and not has_points:
+        raise doubt
     repeats.tell(logging.INFO, "exact repeats merged")
     garbled.tell(logging.WARNING, r"problems whose LaTeX lost a backslash (JSON needs \\frac)")
     if config.decimal_comma is None:
@@ -156,7 +165,7 @@ def to_problem(
 
     given = (_text(row, layout.id, cell(row, layout.id)) or "").strip()
     problem = Problem(given, text, reference, extra, history)
-    return problem if given else Problem(content_id(problem), text, reference, extra, history)
+    return problem if given else replace(problem, id=content_id(problem))
 
 
 def content_id(problem: Problem) -> str:
@@ -210,9 +219,16 @@ def read_reference(row: Row, column: Column | None, config: DataConfig) -> str |
     if isinstance(value, str) and _COMMA_NUMBER.fullmatch(text):
         if config.decimal_comma:
             return text.replace(".", "").replace(",", ".")
-        if config.decimal_comma is None and row.separator == ";" and "," in text:
-            raise row.error(
-                f"in a file with semicolons, the comma in {text!r} may be a decimal point. "
-                "Say which with --decimal-comma or --no-decimal-comma"
-            )
+        if config.decimal_comma is None and (doubt := _comma_doubt(row, text)):
+            raise doubt
     return None if is_missing(text) else text
+
+
+def _comma_doubt(row: Row, reference: str) -> InputError | None:
+    """Spreadsheets split cells by semicolons in the countries where 0,5 is a half."""
+    if row.separator != ";" or "," not in reference or not _COMMA_NUMBER.fullmatch(reference):
+        return None
+    return row.error(
+        f"in a file with semicolons, the comma in {reference!r} may be a decimal point. "
+        "Say which with --decimal-comma or --no-decimal-comma"
+    )

@@ -25,8 +25,10 @@ _CATEGORIES = {"初等数学": "elementary", "高等数学": "advanced", "交叉
 _KINDS = ("no_answer", "refused", "filtered", "cut_off", "unreadable", "too_long", "error")
 _NOTES = (
     "overall is elementary and advanced together: 545 questions in the full set.",
-    "The 22 interdisciplinary questions stand apart. all has every question, as the original tool's report.",
-    "by question weighs each judged question equally; by subcategory is the mean of the subcategories' figures.",
+    "The 22 interdisciplinary questions stand apart.",
+    "all has every question, as the original tool's report does.",
+    "by question weighs each judged question equally.",
+    "by subcategory is the mean of the subcategories' figures.",
     "A question with no grade is left out of every figure, and counted under Failures.",
 )
 

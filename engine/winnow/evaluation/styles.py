@@ -5,7 +5,7 @@ Training and evaluation both take their text from here, so that a model is teste
 
 import re
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Literal
 
 from winnow.data import worked_solution
@@ -14,6 +14,7 @@ from winnow.records import Problem
 
 Style = Literal["steps", "answer"]
 
+PROMPTS = Path(__file__).parent / "prompts"
 NEXT_PROBLEM = "\nProblem:"  # where a base model, having answered, starts to invent another
 
 _ANSWER_MARK = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])|####|^A:", re.M)
@@ -21,13 +22,13 @@ _PIECE = re.compile(r"\\[a-zA-Z]+|\\.|\d+(?:\.\d+)?|[a-zA-Z]+|\S")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")  # GSM8K's <<2*9=18>>
 
 
+def prompt_text(name: str) -> str:
+    return (PROMPTS / f"{name}.txt").read_text(encoding="utf-8")
+
+
 def template(style: Style, *, raw: bool = False, examples: Sequence[Problem] = ()) -> str:
     """A value for --prompt. A `raw` one is for a base model, with no chat template."""
-
-    def text(name: str) -> str:
-        return (files(__package__) / "prompts" / f"{name}.txt").read_text(encoding="utf-8")
-
-    frame, shots = text(f"{style}_raw"), []
+    frame, shots = prompt_text(f"{style}_raw"), []
     for example in examples:
         reply = target(example, style)
         if reply is None:
@@ -37,7 +38,7 @@ def template(style: Style, *, raw: bool = False, examples: Sequence[Problem] = (
         shots.append(shot.replace("{problem}", "{ problem}"))  # only the last slot is a slot
     if raw:
         return "".join(shots) + frame
-    return "".join(shots) + "Problem:\n" * bool(shots) + text(style).rstrip("\n")
+    return "".join(shots) + "Problem:\n" * bool(shots) + prompt_text(style).rstrip("\n")
 
 
 def target(problem: Problem, style: Style) -> str | None:

@@ -26,7 +26,11 @@ class Scorer(scoring.Scorer):
         if config.critique != "one-pass":
             precision = Precision.pick(settings)
             scoring.describe(config, precision)  # refuse bad settings before anything loads
-            engine = EngineConfig(model=config.critic, max_model_len=config.critic_max_len)
+            engine = EngineConfig(
+                model=config.critic,
+                max_model_len=config.critic_max_len,
+                chat_template_kwargs={"enable_thinking": False},  # as the one-pass critic reads it
+            )
             cards = local_card_bytes()
             choice = choose(engine, Decoding(), precision, RemoteConfig(), gpu_bytes=cards)
             writing = memory if config.critique == "written" else memory * 2 / 3

@@ -66,17 +66,19 @@ def do_work(
     scheduler = _scheduler(job, stages.sampler, backlog, writer)
     meter = Meter(backlog, show)
     meter.tick(0)
+    fleet = None
     try:
         if backlog.has_work():
             with _fleet(job, stages) as fleet:
                 JobLoop(job, wants, backlog, scheduler, fleet, writer, meter).run()
     finally:
         seconds = {"all": time.monotonic() - start, "start-up": meter.start_up, **meter.busy}
-        if meter.busy:
+        if fleet and meter.busy:
             sampler = meter.sampler
             session = {
                 "started": began.isoformat(timespec="seconds"),
                 "seconds": {name: round(value, 3) for name, value in seconds.items()},
+                "gpus": fleet.gpus,
                 "cancelled_tokens": meter.cancelled_tokens,
                 "sampler": sampler and {"backend": sampler.backend, **sampler.used},
             }
@@ -126,7 +128,8 @@ def _fleet(job: Job, stages: Stages) -> Iterator[Fleet]:
         log.info("the model and the critic do not fit on a card together, so they take turns")
     if job.work.in_process:
         memory: dict[Stage, float] = {"sample": share.sampler, "score": share.scorer}
-        with closing(InlineFleet(recipes, memory, patience, share.take_turns)) as inline:
+        gpus = needs.tensor_parallel if stages.card_bytes else 0
+        with closing(InlineFleet(recipes, memory, patience, share.take_turns, gpus)) as inline:
             yield inline
         return
     with ray_session(job.work.ray_address):

@@ -44,6 +44,10 @@ class Fleet(Protocol):
     def takes_turns(self) -> bool:
         """Whether samplers and scorers cannot be staffed at the same time."""
 
+    @property
+    def gpus(self) -> int:
+        """The most cards that it has held at once."""
+
     def staff(self, stages: Collection[Stage]) -> None:
         """Have workers for these stages, and for no other."""
 
@@ -65,8 +69,9 @@ class InlineFleet:
         memory: Mapping[Stage, float],
         patience: float,
         takes_turns: bool = False,
+        gpus: int = 0,
     ) -> None:
-        self.takes_turns = takes_turns
+        self.takes_turns, self.gpus = takes_turns, gpus
         self._recipes, self._memory, self._patience = recipes, memory, patience
         self._stages: Collection[Stage] = ()
         self._stations: dict[int, Station] = {}

@@ -97,7 +97,7 @@ def _case(row: Row) -> tuple[Problem, list[str], int]:
         raise row.error("the problem is missing")
     if not isinstance(steps, list) or not steps or not all(isinstance(s, str) for s in steps):
         raise row.error("steps must be a list of texts")
-    label = as_text(row.values.get("label"))
+    label = as_text(row.values.get("label")) or ""
     if label not in map(str, range(_SOUND, len(steps))):
         raise row.error(f"label must be a step from 0 to {len(steps) - 1}, or -1 for none")
-    return Problem("", problem), steps, int(str(label))
+    return Problem("", problem), steps, int(label)

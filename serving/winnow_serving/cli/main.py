@@ -1,5 +1,6 @@
 """The entry point: finds the subcommand, and turns errors into one line and an exit code."""
 
+import io
 import logging
 import os
 import signal
@@ -70,6 +71,8 @@ def main() -> None:
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale cannot print every problem
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, _terminate)
     try:
         sys.exit(cli.main(prog_name="winnow", standalone_mode=False))

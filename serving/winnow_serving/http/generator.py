@@ -47,7 +47,13 @@ class _Ticket:
     generation: Generation
     unfinished: set[int]
     abandoned: bool = False
-    repeatable: bool = True  # no replica has died under it, and none of its text has been sent
+    begun: bool = False  # some of its text has been sent, so it cannot be drawn again
+    crashes: int = 0
+
+    @property
+    def suspect(self) -> bool:
+        """It runs alone, so that a request that kills replicas takes no other with it."""
+        return self.crashes >= 2
 
 
 class Generator(Pool):
@@ -101,6 +107,8 @@ class Generator(Pool):
         others = [other for one, other in self._loads.items() if one is not replica]
         while self._waiting and load < min(slots, min(others, default=slots) + slots // 8 + 1):
             ticket = next(iter(self._waiting))
+            if running and (ticket.suspect or next(iter(running.values())).suspect):
+                break
             del self._waiting[ticket]
             running[ticket.request.problem_id] = ticket
             requests.append(ticket.request)
@@ -117,7 +125,7 @@ class Generator(Pool):
         elif news.finished:
             self._metrics.generated.labels(self.name).inc(news.candidate.tokens or 0)
         else:
-            ticket.repeatable = False
+            ticket.begun = True
             return
         ticket.unfinished.remove(about.index)
         if not ticket.unfinished:
@@ -126,9 +134,10 @@ class Generator(Pool):
     def _recover(self, ticket: _Ticket, error: WinnowError) -> None:
         if ticket.abandoned:
             return
-        if ticket.repeatable:
+        if not ticket.begun and not ticket.suspect:
             draws = [draw for draw in ticket.request.draws if draw.index in ticket.unfinished]
-            ticket.request, ticket.repeatable = replace(ticket.request, draws=draws), False
+            ticket.request = replace(ticket.request, draws=draws)
+            ticket.crashes += 1
             self._waiting = {ticket: None} | self._waiting
             self._arrived.set()
             return

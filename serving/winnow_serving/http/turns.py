@@ -79,5 +79,6 @@ def split_query(
             turns = read_turns(prompt) or [Message("user", prompt)]
             begun = turns.pop().content if turns[-1].role == "assistant" else ""
             problem = as_problem(turns, reference)
-            return problem and (problem, begun + without_ending(query[at + len(known) :]))
+            response = begun + without_ending(query[at + len(known) :])
+            return (problem, response) if problem else None
     return as_pair(read_turns(query), reference)

@@ -212,7 +212,7 @@ def test_folders_and_globs_read_in_natural_order(tmp_path, caplog):
 
 
 def test_a_name_that_could_be_a_hub_data_set_is_not_fetched():
-    with pytest.raises(InputError, match="no such file or folder.*hf://openai/gsm8k"):
+    with pytest.raises(InputError, match=r"no such file or folder.*hf://openai/gsm8k"):
         pairs("openai/gsm8k")
 
 
@@ -339,3 +339,8 @@ def test_reading_json_lines_from_a_pipe_loads_no_heavy_library():
     output = subprocess.check_output([sys.executable, "-c", script], input=LINES.encode())
     count, *modules = output.decode().split()
     assert count == "3" and not {"torch", "pyarrow", "sympy", "openpyxl", "datasets"} & {*modules}
+
+
+def test_a_decimal_point_elsewhere_settles_a_comma_between_semicolons(tmp_path):
+    path = saved(tmp_path, "a.csv", "problem;answer\na;58,500\nb;0.25\n")
+    assert pairs(path) == [("a", "58,500"), ("b", "0.25")]

@@ -1,8 +1,8 @@
 import re
 
 import pytest
-from api_server import ApiServer, error, prompt_of
 
+from api_server import ApiServer, error, prompt_of
 from winnow.config.judging import JudgeConfig, JudgeJob
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
@@ -181,9 +181,9 @@ def test_an_account_that_runs_dry_keeps_the_grades_in_flight(tmp_path):
         return error(429, "Out of credit", "insufficient_quota") if dry else by_number(body)
 
     waits = iter([0.3] * 10)
-    with ApiServer(reply, latency=lambda: next(waits, 0)) as server:
-        with pytest.raises(WinnowError, match="no credit"):
-            judge_run(run, setup(server, rpm=6000))
+    server = ApiServer(reply, latency=lambda: next(waits, 0))
+    with server, pytest.raises(WinnowError, match="no credit"):
+        judge_run(run, setup(server, rpm=6000))
     assert len(grades(run)) == 10 and not Run(run).table("failures").num_rows
 
 

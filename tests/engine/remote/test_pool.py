@@ -4,8 +4,8 @@ import socket
 import pytest
 import uvloop
 from aiohttp import web
-from api_server import ApiServer, error
 
+from api_server import ApiServer, error
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding
 from winnow.errors import BudgetSpent, InputError, WinnowError

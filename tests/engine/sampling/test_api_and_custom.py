@@ -2,8 +2,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from api_server import ApiServer, error, prompt_of
 
+from api_server import ApiServer, error, prompt_of
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import BudgetSpent, InputError

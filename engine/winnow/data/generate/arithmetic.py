@@ -63,7 +63,7 @@ def multiplication(random: Random, level: int) -> Worked:
 def division(random: Random, level: int) -> Worked:
     quotient = _operand(random, level)
     divisor = between(random, 2, 9) if level == 1 else digits(random, level // 2 + 1)
-    steps, left = [], 0
+    steps, left = list[str](), 0
     for digit in str(quotient * divisor):
         left = left * 10 + int(digit)
         if steps or left >= divisor:

@@ -64,7 +64,7 @@ def inclusion_exclusion(random: Random, level: int) -> Worked:
     answer = last // a + last // b - last // both
     steps = [
         f"Multiples of ${a}$: ${last // a}$. Multiples of ${b}$: ${last // b}$.",
-        f"Multiples of ${both}$, their least common multiple, were counted twice: ${last // both}$.",
+        f"Multiples of ${both}$, their least common multiple, count twice: ${last // both}$.",
         f"${last // a} + {last // b} - {last // both} = {answer}$",
     ]
     problem = f"How many integers from $1$ to ${last}$ are divisible by ${a}$ or by ${b}$?"

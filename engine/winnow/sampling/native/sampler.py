@@ -76,7 +76,7 @@ class NativeSampler:
         deadline = time.monotonic() + timeout
         while True:
             self._look()
-            self._launch()
+            self._launch(deadline)
             self._read()
             if self._in_flight is None or time.monotonic() >= deadline:
                 break
@@ -106,11 +106,13 @@ class NativeSampler:
             self._scheduler.slots.record(running, *self._runner.finish(len(running), steps))
             self._ended += self._scheduler.retire()
 
-    def _launch(self) -> None:
+    def _launch(self, deadline: float) -> None:
         scheduler, slots = self._scheduler, self._scheduler.slots
         scheduler.grow()
         for work in scheduler.refill():
             self._prefill(work)
+            if time.monotonic() >= deadline:  # on a CPU, a queue of long prompts takes minutes
+                break
         if scheduler.too_long:
             room = f"the {scheduler.pages.count * PAGE} tokens that there is memory for"
             self._fail(scheduler.too_long, "too_long", f"the prompt and the sample outgrew {room}")

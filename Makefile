@@ -1,0 +1,49 @@
+PYTHON ?= python3
+# PyPI's torch for Linux brings gigabytes of CUDA, so without a card it comes from PyTorch's index.
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo yes)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+TORCH_CPU := $(shell grep '^torch==' constraints.txt)+cpu
+
+# vLLM pins its own torch and much else, so the tested versions hold only without it.
+ifeq ($(GPU),yes)
+install = $(PIP) -e '.[gpu$(if $(1),$(comma)$(1))]'
+else
+install = $(PIP) -c constraints.txt -e '.$(if $(1),[$(1)])'
+endif
+comma := ,
+
+.PHONY: demo test lint install
+
+demo: .venv/installed
+	$(BIN)/winnow run examples/problems.jsonl --config examples/demo.toml --out runs/demo
+	$(BIN)/winnow export runs/demo --format sft --out runs/demo-sft.jsonl
+	$(BIN)/winnow export runs/demo --format dpo --out runs/demo-dpo.jsonl
+
+test: lint
+	$(BIN)/pytest $(TESTS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+.venv/made:
+	$(PYTHON) -m venv .venv
+	$(PIP) --upgrade pip
+ifeq ($(GPU)$(shell uname -s),Linux)
+	$(PIP) '$(TORCH_CPU)' 2>/dev/null || $(PIP) '$(TORCH_CPU)' --index-url $(TORCH_CPU_INDEX)
+endif
+	touch $@
+
+.venv/installed: .venv/made pyproject.toml constraints.txt
+	$(call install,)
+	touch $@
+
+.venv/installed-dev: .venv/made pyproject.toml constraints.txt
+	$(call install,dev)
+	touch $@ .venv/installed

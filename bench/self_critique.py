@@ -1,0 +1,156 @@
+"""Does a model gain from its own critic? `winnow improve` on a model trained from scratch."""
+
+import itertools
+import shutil
+import statistics
+from pathlib import Path
+
+import harness
+from self_critique_model import (
+    BATCH,
+    LAUNCH,
+    SAMPLING,
+    accuracy,
+    blank_model,
+    by_seed,
+    each_seed,
+    fresh,
+    ordering,
+    over_seeds,
+    sft,
+    take,
+)
+from winnow.config.job import Job
+from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, TrainConfig
+from winnow.evaluation.styles import template
+from winnow.training.folder import Record
+from winnow.training.improve import Loop, improve
+
+PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
+ARMS = ("random", "checker", "critic")
+STAGES = {"start": "start", "RFT": "round-1/rft", "RFT + DPO": "round-1/dpo"}
+RUBRIC = "{problem}=\n{reference}\n{response}"
+
+
+def start_model(folder: Path, seed: int, rows) -> Path:
+    """Trained a leg at a time, until 45% of its samples are right."""
+    model, probe = blank_model(folder / "blank", seed), take(rows, 400, folder / "probe.jsonl")
+    for leg in range(50):
+        steps, rate = (20, 3e-4) if leg else (120, 1e-3)
+        data = take(rows, steps * BATCH, folder / f"leg-{leg}.jsonl")
+        model = sft(model, data, folder / f"leg-{leg}", learning_rate=rate, seed=seed)
+        if accuracy(model, probe, folder / f"probe-{leg}", temperature=1) >= 0.45:
+            return model
+    raise SystemExit(f"seed {seed} did not learn the task")
+
+
+def trial(folder: Path, seed: int) -> dict:
+    rows = fresh(ordering, seed)
+    test = take(rows, TEST, folder / "test.jsonl")
+    problems = take(rows, PROBLEMS, folder / "problems.jsonl")
+    labelled = take(rows, CRITIC_PROBLEMS, folder / "critic-problems.jsonl")
+    model = start_model(folder / "start", seed, rows)
+    result = {}
+    for arm in ARMS:
+        settings = SAMPLING | {"model": model, "prompt": template("steps"), "seed": seed}
+        choice = {"select": arm, "n": N, "keep": 1, "max_kept": KEPT, "max_pairs": PAIRS}
+        if arm == "critic":
+            settings |= {"rubric": RUBRIC, "hide_reference": True}
+            choice |= {"critic_problems": labelled, "min_score": 5.5}
+        rates = {"critic_lr": 5e-4, "critic_epochs": 3, "rft_lr": 1e-4, "dpo_lr": 3e-5}
+        loop = Loop(
+            problems,
+            test,
+            Job.from_values(settings),
+            ImproveConfig(**choice, **rates, test_n=2, test_temperature=1),
+            TrainConfig(batch_size=BATCH),
+            CriticConfig(critic_forms="one-pass", critic_references="hidden"),
+            DpoConfig(),
+            LAUNCH,
+        )
+        if arm != ARMS[0] and not (folder / arm).exists():
+            share_first_samples(folder / ARMS[0], folder / arm)
+        result[arm] = stages = improve(loop, folder / arm)
+        counts = [stages[stage]["trained_on"] for stage in ("round-1/rft", "round-1/dpo")]
+        assert counts == [KEPT, PAIRS], f"the {arm} arm kept {counts}, so the arms are not equal"
+        for name in STAGES.values():
+            greedy = folder / "greedy" / (name if name == "start" else f"{arm}/{name}")
+            stages[name]["greedy"] = accuracy(stages[name]["model"], test, greedy)
+    return result
+
+
+def share_first_samples(first: Path, arm: Path) -> None:
+    """Every arm would draw the same ones. A run samples only what its folder lacks."""
+    for run in ("start/test", "round-1/rft/samples"):
+        shutil.copytree(first / run, arm / run)
+    Record(arm / "improve.json", {}, {}).save()
+
+
+def main() -> None:
+    seeds = each_seed("self_critique", trial)
+
+    def figures(arm: str, stage: str, decoding: str) -> list[float]:
+        found = [seed[arm][STAGES[stage]] for seed in seeds]
+        return [
+            one["greedy"] if decoding == "greedy" else one["accuracy"]["value"] for one in found
+        ]
+
+    def mean_share(arm: str, stage: str, name: str) -> float:
+        return round(100 * statistics.fmean(seed[arm][STAGES[stage]][name] for seed in seeds), 1)
+
+    accuracies = [
+        {"decoding": decoding, "chosen by": arm}
+        | {f"{stage}, %": over_seeds(figures(arm, stage, decoding)) for stage in STAGES}
+        for decoding in ("sampled", "greedy")
+        for arm in ARMS
+    ]
+    gains = []
+    for decoding, arm, stage in itertools.product(("sampled", "greedy"), ARMS[1:], [*STAGES][1:]):
+        pairs = zip(figures(arm, stage, decoding), figures("random", stage, decoding), strict=True)
+        lead = [ours - control for ours, control in pairs]
+        about = {"decoding": decoding, "chosen by": arm, "after": stage}
+        gains.append(
+            about | {"points over random": over_seeds(lead, "+"), "by seed": by_seed(lead, "+")}
+        )
+    choices = [
+        {
+            "chosen by": arm,
+            "RFT solutions right, %": mean_share(arm, "RFT", "chosen_correct"),
+            "DPO chosen right, %": mean_share(arm, "RFT + DPO", "chosen_correct"),
+            "DPO rejected right, %": mean_share(arm, "RFT + DPO", "rejected_correct"),
+        }
+        for arm in ARMS
+    ]
+    critics = [
+        {
+            "critic's AUROC": quality["auroc"]["value"],
+            "within a problem": quality["auroc_within"]["value"],
+            f"vote of {N}": quality["choice"]["vote"],
+            f"best of {N}": quality["choice"]["best_of_n"],
+            "the seed's CPU seconds": round(seed["cpu_seconds"]),
+        }
+        for seed in seeds
+        for quality in [seed["critic"]["round-1/critic"]["quality"]]
+    ]
+    harness.publish(
+        "self_critique",
+        "The self-critique loop on a small model",
+        f"""A Llama of 0.76 million parameters learns from scratch to put ten digits in order,
+        until 45% of its samples are right. One round of `winnow improve` follows, in three arms
+        that each train on {KEPT} solutions and then {PAIRS} pairs, from {N} samples of {PROBLEMS:,}
+        problems. The critic is the model itself, trained in the one-pass form on the verdicts of
+        {CRITIC_PROBLEMS:,} other problems; it and its arm never see the loop's references. Accuracy
+        is on {TEST} held-out problems: two samples each at temperature 1, and greedy. ± is
+        Student's 95% interval over {len(seeds)} seeds, and the gains are paired by seed.""",
+        accuracies,
+        gains,
+        choices,
+        critics,
+        note="""The task was picked because this critic can learn it. In a pilot on sums of five
+        digits, where mistakes are off by one, it stayed close to chance. Nothing here shows a gain
+        on real maths or at a larger size.""",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Settings of a maths benchmark."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from winnow.config.base import Settings, setting
+from winnow.errors import InputError
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    title: str
+    hub: str
+    size: int  # problems in the whole test set
+
+
+BENCHMARKS = {
+    "math": Benchmark("MATH", "hf://DigitalLearningGmbH/MATH-lighteval:test", 5000),
+    "math500": Benchmark("MATH-500", "hf://HuggingFaceH4/MATH-500:test", 500),
+    "gsm8k": Benchmark("GSM8K", "hf://openai/gsm8k/main:test", 1319),
+    "aime24": Benchmark("AIME 2024", "hf://HuggingFaceH4/aime_2024:train", 30),
+    "amc23": Benchmark("AMC 2023", "hf://math-ai/amc23:test", 40),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig(Settings):
+    data: str | None = setting(None, "The problems: a file or folder. [default: from the Hub]")
+    style: Literal["steps", "answer"] = setting(
+        "steps", "Ask for the working step by step, or for the answer alone."
+    )
+    shots: int = setting(0, "Solved examples to put before each problem.", least=0)
+    shots_from: str | None = setting(None, "A file of examples. [default: eight built-in ones]")
+    hint: float = setting(
+        0.0, "Show this share of the reference solution, never its box.", least=0, most=1
+    )
+    confidence: bool = setting(False, "Report the AUROC of the model's confidence in its answer.")
+    model_size: float | None = setting(
+        None, "Billions of parameters, to plot a model that is behind an API.", above=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shots_from and not self.shots:
+            raise InputError("--shots-from needs --shots, the number of examples to take")

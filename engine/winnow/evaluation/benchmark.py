@@ -1,0 +1,146 @@
+"""A maths benchmark as a job: its problems, and the settings that an experiment implies."""
+
+import glob
+import logging
+import re
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from winnow.config.evaluation import BENCHMARKS, EvalConfig
+from winnow.config.job import Job, PromptConfig
+from winnow.data import read_problems, source_identity, worked_solution
+from winnow.errors import InputError
+from winnow.evaluation import styles
+from winnow.jobs.intake import note_source
+from winnow.records import Problem
+from winnow.sampling.custom import is_custom
+from winnow.store import Manifest, RunWriter
+from winnow.store.manifest import differences, is_run
+
+log = logging.getLogger(__name__)
+
+NOTE = "experiment"  # the key in the manifest's notes
+
+# The brace is left to the model, since tokenizers join it to what follows, as in "{-".
+_OPEN_BOX = "\\boxed"
+_ANSWER_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Run `job` on `problems` into `out`, then call `record`."""
+
+    problems: list[Problem]
+    job: Job
+    out: Path
+    source: str
+    note: dict[str, Any]
+
+    def record(self) -> None:
+        with RunWriter(self.out) as writer:
+            writer.manifest.notes[NOTE] = writer.manifest.notes.get(NOTE, {}) | self.note
+            note_source(writer, source_identity(self.source))
+            writer.save_manifest()
+
+
+def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Experiment:
+    """Reads and checks everything, and loads no model."""
+    if job.engine.model is None:
+        raise InputError("name the model to evaluate with --model, or earlier runs with --compare")
+    setup = {"benchmark": name, "style": config.style, "shots": config.shots, "hint": config.hint}
+    out = out or _default_folder(job.engine.model, setup)
+    earlier = Manifest.load(out).notes.get(NOTE, setup) if is_run(out) else setup
+    if changed := differences({key: earlier.get(key) for key in setup}, setup):
+        raise InputError(f"{out} holds another experiment; use a new --out: {'; '.join(changed)}")
+    if config.confidence and is_custom(job.engine.model):
+        raise InputError("--confidence needs log-probabilities, which a model class does not give")
+
+    source = _test_files(config.data) if config.data else BENCHMARKS[name].hub
+    if not config.data:
+        log.info("reading %s from the Hugging Face Hub; --data names a local copy", source)
+    problems = _test_problems(source, job)
+    job = _job_for(config, job, _examples(config, problems))
+    if config.hint and not any(map(worked_solution, problems)):
+        raise InputError(f"--hint needs worked solutions, and {source} has none")
+    posed = [_posed(problem, config, job) for problem in problems[: job.data.limit]]
+    size = {"parameters": round(config.model_size * 1e9)} if config.model_size else {}
+    return Experiment(posed, job, out, source, setup | size)
+
+
+def _default_folder(model: str, setup: dict[str, Any]) -> Path:
+    parts = [setup["benchmark"], re.sub(r"[^\w.]+", "-", Path(model).name)]
+    parts += ["answer"] * (setup["style"] == "answer")
+    parts += [f"{key}{setup[key]:g}" for key in ("shots", "hint") if setup[key]]
+    return Path("runs") / "-".join(parts)
+
+
+def _test_files(data: str) -> str:
+    """Of a folder that holds both splits, such as MATH's own, the test split."""
+    for folder in (Path(data).expanduser(), Path(data).expanduser() / "MATH"):
+        if any(folder.glob("train*")) and any(folder.glob("test*")):
+            return f"{glob.escape(str(folder))}/test*"
+    return data
+
+
+def _test_problems(source: str, job: Job) -> list[Problem]:
+    problems = list(read_problems(source, replace(job.data, limit=None)))
+    if any(problem.id.startswith("test/") for problem in problems):  # MATH's archive has both
+        problems = [problem for problem in problems if not problem.id.startswith("train/")]
+    problems = [problem for problem in problems if problem.reference is not None]
+    if not problems:
+        raise InputError(f"{source} has no references; name their column with --reference-column")
+    return problems
+
+
+def _examples(config: EvalConfig, tested: list[Problem]) -> list[Problem]:
+    if not config.shots:
+        return []
+    texts = {"".join(problem.text.split()) for problem in tested}
+    usable = (
+        example
+        for example in read_problems(config.shots_from or styles.PROMPTS / "examples.jsonl")
+        if "".join(example.text.split()) not in texts and styles.target(example, config.style)
+    )
+    examples = list(islice(usable, config.shots))
+    if len(examples) < config.shots:
+        raise InputError(
+            f"--shots {config.shots}: there are only {len(examples)} solved examples that are not "
+            "test problems. Name a file of more with --shots-from"
+        )
+    return examples
+
+
+def _can_start_reply(job: Job) -> bool:
+    """Whether the model can be made to go on from our words. A chat API cannot."""
+    remote = job.engine.backend == "openai" or job.remote.base_url is not None
+    return job.prompt.raw_prompt or not (remote or is_custom(str(job.engine.model)))
+
+
+def _job_for(config: EvalConfig, job: Job, examples: list[Problem]) -> Job:
+    """What the user set stands; the experiment fills in the rest."""
+    prompt, decoding, raw = job.prompt, job.decoding, job.prompt.raw_prompt
+    if prompt.prompt == PromptConfig().prompt:
+        prompt = replace(prompt, prompt=styles.template(config.style, raw=raw, examples=examples))
+    elif examples:
+        raise InputError("--shots writes the prompt itself: put your examples in --prompt instead")
+    stop = decoding.stop + (styles.NEXT_PROBLEM,) * raw
+    if config.style == "answer" and _can_start_reply(job):  # no room for working after the box
+        stop += ("\n\n",)
+        decoding = replace(decoding, max_tokens=decoding.max_tokens or _ANSWER_TOKENS)
+    if decoding.temperature is None and job.stopping.n == 1 and not decoding.reasoning_effort:
+        decoding = replace(decoding, temperature=0.0)
+    decoding = replace(decoding, stop=stop, logprobs=decoding.logprobs or config.confidence)
+    # Otherwise the hint's last number could pass for the model's answer.
+    checking = replace(job.checking, strict=job.checking.strict or config.hint > 0)
+    return replace(job, prompt=prompt, decoding=decoding, checking=checking)
+
+
+def _posed(problem: Problem, config: EvalConfig, job: Job) -> Problem:
+    start = styles.hint(problem, config.hint) if config.hint else ""
+    if not _can_start_reply(job):
+        return replace(problem, text=problem.text + (start and styles.prompt_text("hint") + start))
+    if config.style == "answer":
+        start = f"{start}\nAnswer: {_OPEN_BOX}" if start else _OPEN_BOX
+    return replace(problem, extra={**problem.extra, "reply_prefix": start}) if start else problem

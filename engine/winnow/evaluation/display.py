@@ -1,0 +1,104 @@
+"""Benchmark results as tables for the terminal, and as a plot against model size."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from winnow.config.evaluation import BENCHMARKS
+from winnow.errors import InputError
+from winnow.evaluation import quoted
+from winnow.evaluation.results import Result, Share
+from winnow.reports.plots import Chart, Line
+from winnow.reports.statistics import Interval
+from winnow.reports.tables import Cell, Table
+
+log = logging.getLogger(__name__)
+
+
+def tables(benchmark: str, results: Sequence[Result]) -> Iterator[Table]:
+    rows = [
+        [*map(Cell, (r.run, r.model, r.setup, f"{r.problems:,}")), _percent(r.accuracy)]
+        for r in results
+    ]
+    header = ["run", "model", "setup", "problems", "accuracy"]
+    yield Table("Accuracy", header, rows, "Percent correct, with a 95% interval.", labels=3)
+    yield from _split("subject", results, [r.by_subject for r in results])
+    yield from _split("level", results, [r.by_level for r in results])
+    rows = [
+        [
+            Cell(r.run),
+            _percent(c.auroc),
+            Cell(f"{c.mean:.1%}"),
+            Cell(f"{c.answers:,}"),
+            Cell(c.tokens_of),
+        ]
+        for r in results
+        if (c := r.confidence)
+    ]
+    if rows:
+        caption = "AUROC is the chance that a right answer is more confident than a wrong one."
+        yield Table("Confidence", ["run", "AUROC", "mean", "answers", "tokens of"], rows, caption)
+    if figures := quoted.quoted_for(benchmark):
+        rows = [list(map(Cell, (q.who, q.setup, q.measure, f"{q.percent:g}"))) for q in figures]
+        title = f"Quoted from {quoted.SOURCE}, not measured here"
+        yield Table(title, ["who", "setup", "measure", "percent"], rows, quoted.CAVEAT, labels=3)
+
+
+def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
+    about = BENCHMARKS[benchmark]
+    for r in results:
+        if r.problems != about.size:
+            yield f"{r.run} covers {r.problems:,} problems; {about.title} has {about.size:,}."
+        if r.no_answer or r.undecided or r.cut_off:
+            yield (
+                f"Of {r.samples:,} samples in {r.run}, {r.no_answer:,} have no answer and "
+                f"{r.undecided:,} are undecided, which count as not correct; "
+                f"{r.cut_off:,} were cut off."
+            )
+        if r.failures:
+            yield f"{r.run} has {r.failures:,} failed samples, which are left out."
+
+
+def size_chart(benchmark: str, results: Sequence[Result]) -> Chart:
+    """One line for each setup, with x in millions of parameters."""
+    points = defaultdict(list)
+    for r in results:
+        if r.parameters and r.accuracy:
+            points[r.setup].append(
+                (r.parameters / 1e6, r.accuracy.value, r.accuracy.low, r.accuracy.high)
+            )
+        else:
+            log.warning("%s is not plotted: it needs an accuracy and a size (--model-size)", r.run)
+    if not points:
+        raise InputError("--plot: no run has both an accuracy and a model size")
+    lines = []
+    for setup, found in points.items():
+        x, y, low, high = zip(*sorted(found), strict=True)
+        lines.append(Line(setup, x, y, low, high))
+    if quoted.quoted_for(benchmark):
+        x, y = zip(
+            *(((q.parameters or 0) / 1e6, q.percent / 100) for q in quoted.GPT2), strict=True
+        )
+        lines.append(Line("GPT-2, answer only (quoted)", x, y, dashed=True))
+    title = f"{BENCHMARKS[benchmark].title}: accuracy against model size"
+    return Chart(title, "millions of parameters", "accuracy", lines, log_x=True, percent=True)
+
+
+def _split(by: str, results: Sequence[Result], splits: list[dict[str, Share]]) -> Iterator[Table]:
+    def cells(share: Share | None) -> list[Cell]:
+        share = share or Share(0, None)
+        return [Cell(f"{share.problems:,}"), _percent(share.accuracy)]
+
+    names = dict.fromkeys(name for split in splits for name in split)
+    rows = [
+        [Cell(name), *(c for split in splits for c in cells(split.get(name)))] for name in names
+    ]
+    titles = [r.run for r in results] if len(results) > 1 else ["accuracy"]
+    if rows:
+        yield Table(f"By {by}", [by, *(h for title in titles for h in ("problems", title))], rows)
+
+
+def _percent(figure: Interval | None) -> Cell:
+    if figure is None:
+        return Cell("–")
+    return Cell(f"{100 * figure.value:.1f}", f"{100 * figure.low:.1f}–{100 * figure.high:.1f}")

@@ -1,0 +1,93 @@
+"""winnow eval math, math500, gsm8k, aime24 and amc23"""
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from winnow.config.base import declared
+from winnow.config.evaluation import BENCHMARKS, EvalConfig
+from winnow.config.job import Job, StoppingConfig
+from winnow.errors import InputError
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.run import job_flags_but, run_with_progress
+
+if TYPE_CHECKING:
+    from winnow.evaluation.results import Result
+
+log = logging.getLogger("winnow.evaluation")
+
+# Stopping early at a good sample would bias the accuracy.
+_ADAPTIVE = {one.name for one in declared(StoppingConfig)} - {"n"}
+_PATH = click.Path(path_type=Path)
+
+
+def command_for(name: str) -> click.Command:
+    @click.command(
+        name,
+        help=f"""Accuracy on {BENCHMARKS[name].title}, with intervals. Resumes.
+
+        One sample a problem is drawn greedily, unless --temperature or -n says otherwise.""",
+    )
+    @click.option("--out", type=_PATH, help="The run folder. [default: in runs/, by the model]")
+    @click.option("--compare", multiple=True, type=_PATH, help="An earlier run. May be repeated.")
+    @click.option("--plot", type=_PATH, help="Draw accuracy against size: .png, .svg or .pdf.")
+    @flags(EvalConfig, "config")
+    @job_flags_but(_ADAPTIVE)
+    @config_option
+    @json_option
+    def command(
+        out: Path | None,
+        compare: tuple[Path, ...],
+        plot: Path | None,
+        config: EvalConfig,
+        as_json: bool,
+        **values: Any,
+    ) -> None:
+        job = Job.from_values(values)
+        if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
+
+        from winnow.evaluation.benchmark import plan
+        from winnow.evaluation.results import result_of
+
+        results = [result_of(path, name, confidence=config.confidence) for path in compare]
+        complete = True
+        if job.engine.model or out or not compare:
+            experiment = plan(name, config, job, out)
+            summary = run_with_progress(experiment.problems, experiment.out, experiment.job)
+            experiment.record()
+            results.insert(0, result_of(experiment.out, name, confidence=config.confidence))
+            complete = summary.complete
+            if summary.first_failure:
+                log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
+        for result in results:
+            if config.confidence and result.confidence is None:
+                log.warning("%s has no answers with log-probabilities", result.run)
+        _show(name, results, as_json, plot)
+        if not complete:
+            click.get_current_context().exit(INCOMPLETE)
+
+    return command
+
+
+def _show(name: str, results: "list[Result]", as_json: bool, plot: Path | None) -> None:
+    from winnow.evaluation import display, quoted
+    from winnow.reports.plots import save_chart
+    from winnow.reports.terminal import print_section
+
+    notes = list(display.notes(name, results))
+    if as_json:
+        figures = [
+            dataclasses.asdict(q) | {"source": quoted.SOURCE} for q in quoted.quoted_for(name)
+        ]
+        runs = [dataclasses.asdict(result) for result in results]
+        click.echo(json.dumps({"benchmark": name, "runs": runs, "notes": notes, "quoted": figures}))
+    else:
+        print_section(BENCHMARKS[name].title, [], notes, list(display.tables(name, results)))
+    if plot:
+        save_chart(display.size_chart(name, results), plot)
+        log.info("wrote %s", plot)

@@ -1,0 +1,94 @@
+"""Jobs on a real cluster that loses and gains nodes, and whose driver is killed."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+
+import pytest
+
+import cluster_driver
+from loopback_cluster import LoopbackCluster
+from scripted import all_keys, keys, rows, wait_for, wait_for_candidates
+from winnow.store import Run
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    cluster = LoopbackCluster()
+    yield cluster
+    cluster.close()
+
+
+def drive(cluster, task, *arguments):
+    command = [sys.executable, cluster_driver.__file__, task, cluster.address, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, env=cluster.env, text=True, **pipes)
+
+
+def finish(driver):
+    output, errors = driver.communicate()
+    assert driver.returncode == 0, errors
+    return output, errors
+
+
+def test_a_job_uses_a_node_that_joins_and_outlives_one_that_is_lost(cluster, tmp_path):
+    def has_sampled(node):
+        return lambda: any(row["reasoning"] == node for row in rows(tmp_path))
+
+    first = cluster.add_node()
+    driver = drive(cluster, "job", tmp_path, 2500, 4)
+    wait_for(has_sampled(first), driver)
+    second = cluster.add_node()
+    wait_for(has_sampled(second), driver)
+    cluster.kill_node(first)
+    (tmp_path / ".hurry").touch()
+    _, errors = finish(driver)
+    cluster.kill_node(second)
+    assert "a sample worker was lost" in errors
+    assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(2500, 4)
+    assert keys(tmp_path, "failures") == []
+
+
+def test_a_driver_killed_at_20_random_moments_loses_and_doubles_nothing(cluster, tmp_path):
+    node, rng, before = cluster.add_node(), random.Random(0), []
+    for _ in range(20):
+        driver = drive(cluster, "job", tmp_path, 2500, 4)
+        if rng.random() < 0.6:  # while results arrive; else while it starts or recovers
+            wait_for_candidates(tmp_path, len(before) + rng.randint(1, 20), driver)
+            time.sleep(rng.uniform(0, 0.1))
+        else:
+            time.sleep(rng.uniform(0.3, 2.5))
+        assert driver.poll() is None
+        driver.kill()
+        driver.communicate()
+        now = rows(tmp_path)
+        assert now[: len(before)] == before
+        before = now
+    (tmp_path / ".hurry").touch()
+    finish(drive(cluster, "job", tmp_path, 2500, 4))
+    cluster.kill_node(node)
+    assert before and rows(tmp_path)[: len(before)] == before
+    assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(2500, 4)
+    assert Run(tmp_path).table("checks").num_rows == 10000
+
+
+@pytest.mark.parametrize(
+    ("gpus", "needs", "expected"),
+    [
+        (1, {"replicas_per_gpu": 2}, [["sample", "0", 0.23]] * 2 + [["score", "0", 0.45]]),
+        (2, {}, [[stage, card, 0.45] for stage in ("sample", "score") for card in "01"]),
+        (8, {"tensor_parallel": 3, "scorer_gpus": 2}, None),
+    ],
+)
+def test_workers_get_their_cards_on_logical_gpus(cluster, gpus, needs, expected):
+    node = cluster.add_node(gpus=gpus)
+    found = json.loads(finish(drive(cluster, "place", json.dumps(needs)))[0].splitlines()[-1])
+    cluster.kill_node(node)
+    if expected:
+        assert found == expected
+    else:
+        sizes = [(stage, len(cards.split(",")), share) for stage, cards, share in found]
+        assert sizes == [("sample", 3, 0.9)] * 2 + [("score", 1, 0.9)] * 2
+        assert sorted(",".join(cards for _, cards, _ in found).split(",")) == list("01234567")

@@ -1,0 +1,155 @@
+import json
+import math
+import re
+import tarfile
+
+import pytest
+from scipy import stats
+
+from winnow.config.evaluation import EvalConfig
+from winnow.config.job import Job
+from winnow.data import write_rows
+from winnow.errors import InputError
+from winnow.evaluation.benchmark import plan
+from winnow.evaluation.results import result_of
+from winnow.jobs.run import run_job
+from winnow.records import Candidate, Check, Problem
+from winnow.store import Run, RunWriter
+
+# Right on even numbers; it cannot answer 7 at all.
+MODEL = """
+import re
+class Even:
+    def generate(self, messages):
+        number = int(re.findall(r"Double (\\d+)", messages[0]["content"])[-1])
+        return None if number == 7 else f"\\\\boxed{{{2 * number + number % 2}}}"
+"""
+
+
+@pytest.fixture
+def math_tree(tmp_path):
+    for number in range(10):
+        subject = "Algebra" if number % 2 == 0 or number == 1 else "Geometry"
+        row = {
+            "problem": f"Double {number}.",
+            "level": f"Level {1 + number // 4}",
+            "type": subject,
+            "solution": f"We add it to itself and get $\\boxed{{{2 * number}}}$.",
+        }
+        split = "test" if number < 8 else "train"
+        path = tmp_path / "MATH" / split / subject.lower() / f"{number}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(row))
+    return tmp_path / "MATH"
+
+
+def planned(data, out=None, model="some/model", **values):
+    config = EvalConfig.pick(values | {"data": data})
+    job = {name: value for name, value in values.items() if not hasattr(config, name)}
+    return plan("math", config, Job.from_values(job | {"model": model, "in_process": True}), out)
+
+
+def test_command_reports_by_subject_and_level_and_plots_several_runs(cli, math_tree, tmp_path):
+    (tmp_path / "even.py").write_text(MODEL)
+    common = ["eval", "math", "--data", math_tree, "--model", "even.py:Even", "--in-process"]
+    done = cli(*common, "--model-size", 1, "--json", cwd=tmp_path, code=3)
+    report = json.loads(done.stdout)
+    (run,) = report["runs"]
+    assert (run["problems"], run["failures"]) == (7, 1)  # a failure is not a wrong answer
+    low, high = stats.binomtest(4, 7).proportion_ci(method="wilson")
+    assert run["accuracy"] == pytest.approx({"value": 4 / 7, "low": low, "high": high})
+    shares = run["by_subject"] | run["by_level"]
+    assert {name: (s["problems"], s["accuracy"]["value"]) for name, s in shares.items()} == {
+        "Algebra": (5, 0.8),
+        "Geometry": (2, 0),
+        "1": (4, 0.5),
+        "2": (3, 2 / 3),
+    }
+    assert report["quoted"] and all("Hendrycks" in one["source"] for one in report["quoted"])
+
+    more = ["--limit", 2, "-n", 2, "--model-size", 7, "--out", "big", "--compare", run["run"]]
+    text = cli(*common, *more, "--plot", "size.svg", cwd=tmp_path).stdout
+    assert re.search(r"big .* 2 +50\.0 ", text) and re.search(r"Geometry .* 2 +0\.0 ", text)
+    assert "Quoted from" in text and "MATH has 5,000" in text
+    assert "(quoted)" in (tmp_path / "size.svg").read_text()
+    assert "not of gsm8k" in cli("eval", "gsm8k", "--compare", tmp_path / "big", code=2).stderr
+
+
+def test_only_the_test_split_is_taken_from_the_folder_or_the_archive(math_tree, tmp_path):
+    with tarfile.open(tmp_path / "MATH.tar", "w") as archive:
+        archive.add(math_tree, "MATH")
+    problems = planned(math_tree).problems
+    assert len(problems) == 8 and problems == planned(tmp_path / "MATH.tar").problems
+
+
+def test_a_hint_starts_the_reply_or_else_stands_in_the_prompt(math_tree):
+    local = planned(math_tree, hint=0.5)
+    assert local.problems[0].extra["reply_prefix"] == "We add it to" and local.job.checking.strict
+    (remote, *_) = planned(math_tree, hint=0.5, base_url="http://127.0.0.1:9/v1").problems
+    assert remote.text.endswith("\nWe add it to") and "reply_prefix" not in remote.extra
+
+
+def test_few_shot_examples_are_never_test_problems(math_tree):
+    job = planned(math_tree, shots=2, shots_from=math_tree, raw_prompt=True, limit=1).job
+    assert re.findall(r"Double (\d)", job.prompt.prompt) == ["8", "9"]
+    assert "\nProblem:" in job.decoding.stop
+    assert planned(math_tree, shots=8).job.prompt.prompt.count("Solution:") == 8
+
+
+def test_decoding_is_greedy_unless_the_user_wants_samples(math_tree):
+    asked = [{}, {"n": 4}, {"temperature": 0.6}]
+    assert [planned(math_tree, **one).job.decoding.temperature for one in asked] == [0, None, 0.6]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"hint": 0.5}, "needs worked solutions"),
+        ({"shots": 9}, "only 8 solved examples"),
+        ({"shots": 1, "prompt": "Q: {problem}"}, "--shots writes the prompt"),
+        ({"reference_column": "none"}, "no references"),
+        ({"confidence": True, "model": "mine:Model"}, "log-probabilities"),
+        ({"model": None}, "--model"),
+    ],
+)
+def test_an_experiment_that_cannot_be_run_is_refused(tmp_path, values, message):
+    write_rows(tmp_path / "bare.csv", [{"problem": "1+1?", "answer": 2}])
+    with pytest.raises(InputError, match=message):
+        planned(tmp_path / "bare.csv", **values)
+
+
+def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):
+    sums = [
+        {"problem": "What is 1 + 1?", "answer": 2},
+        {"problem": "8347 * 659?", "answer": 5500673},
+    ]
+    write_rows(tmp_path / "sums.jsonl", sums)
+    values = {"style": "answer", "confidence": True, "max_tokens": 12, "raw_prompt": True}
+    experiment = planned(tmp_path / "sums.jsonl", tmp_path / "run", smollm, shots=1, **values)
+    run_job(experiment.problems, experiment.out, experiment.job)
+    experiment.record()
+    texts = Run(experiment.out).table("candidates")["text"].to_pylist()
+    assert all(text.startswith("{") for text in texts)  # it went on from "\boxed"
+    result = result_of(experiment.out, "math", confidence=True)
+    assert (result.setup, result.accuracy.value) == ("answer only, 1-shot", 0.5)
+    assert round(result.parameters / 1e6) == 135
+    assert result.confidence.auroc and 0 < result.confidence.mean < 1
+    assert (result.confidence.answers, result.confidence.tokens_of) == (2, "answer")
+    with pytest.raises(InputError, match=r"another experiment.*shots"):
+        planned(tmp_path / "sums.jsonl", tmp_path / "run", smollm, shots=2, **values)
+
+
+def test_auroc_of_an_api_model_is_over_whole_replies(tmp_path):
+    chances = {"correct": [0.9, 0.4], "incorrect": [0.5, 0.3, 0.1], "no_answer": [1.0]}
+    with RunWriter(tmp_path) as writer:
+        writer.manifest.sampling = {"model": {"name": "api"}, "logprobs": True}
+        writer.manifest.checker = "c"
+        writer.save_manifest()
+        for verdict, chance in [(v, c) for v, some in chances.items() for c in some]:
+            candidate = Candidate(str(chance), 0, "1", logprobs=[math.log(chance)])
+            writer.add_problems([Problem(str(chance), "q", "1")])
+            writer.add_candidates([candidate])
+            writer.add_labels("check", "c", [(candidate.subject, Check(verdict, "1"))])
+    confidence = result_of(tmp_path, "math", confidence=True).confidence
+    assert (confidence.auroc.value, confidence.answers) == (pytest.approx(5 / 6), 5)
+    assert confidence.tokens_of == "reply"

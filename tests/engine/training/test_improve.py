@@ -1,0 +1,175 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from winnow.config.job import Job
+from winnow.config.training import CriticConfig, ImproveConfig, LaunchConfig, SftConfig, TrainConfig
+from winnow.data import read_rows, write_rows
+from winnow.errors import InputError
+from winnow.records import Candidate, Check, Problem, Score
+from winnow.store import Run, RunWriter
+from winnow.training import improve as loop_module
+from winnow.training.choice import Chooser
+from winnow.training.improve import Loop, improve
+from winnow.training.train import Training, train_sft
+
+RUBRIC = "{problem}\n={reference}\n{response}"
+SETTINGS = {"backend": "transformers", "in_process": True, "max_tokens": 8, "rubric": RUBRIC}
+RATES = {"critic_lr": 3e-3, "rft_lr": 1e-3, "dpo_lr": 1e-3, "critic_epochs": 12}
+
+
+@pytest.fixture(scope="module")
+def loop(tiny_model, tmp_path_factory):
+    """A loop on a model that answers 1 or 2 at random, where the answer is always 1."""
+    folder = tmp_path_factory.mktemp("improve")
+    guesses = [
+        {"prompt": [{"role": "user", "content": f"{i}/{i}"}], "completion": f"\\boxed{{{guess}}}"}
+        for i in range(10, 58)
+        for guess in (1, 2)
+    ]
+    write_rows(folder / "guesses.jsonl", guesses)
+    fast = LaunchConfig(micro_batch_size=16)
+    config = TrainConfig(learning_rate=1e-2, batch_size=16, max_steps=36)
+    start = Training(tiny_model(), folder / "model", config, fast)
+    train_sft(start, [(str(folder / "guesses.jsonl"), 1.0)], SftConfig())
+    for name, numbers in (("train", range(10, 43)), ("test", range(42, 58))):
+        write_rows(
+            folder / f"{name}.jsonl", ({"problem": f"{i}/{i}", "answer": 1} for i in numbers)
+        )
+    return Loop(
+        str(folder / "train.jsonl"),
+        str(folder / "test.jsonl"),
+        Job.from_values(SETTINGS | {"model": start.out, "hide_reference": True}),
+        ImproveConfig(n=4, min_score=5.5, test_n=4, test_temperature=1, **RATES),
+        TrainConfig(batch_size=16),
+        CriticConfig(critic_forms="one-pass", critic_references="hidden"),
+        launch=fast,
+    )
+
+
+def test_every_stage_runs_resumes_and_the_model_gains(loop, tmp_path, monkeypatch):
+    trained = []
+
+    def watch(name):
+        train = getattr(loop_module, name)
+
+        def watched(training, *arguments):
+            trained.append((name, training.model))
+            if len(trained) == 3:
+                raise KeyboardInterrupt
+            return train(training, *arguments)
+
+        monkeypatch.setattr(loop_module, name, watched)
+
+    for name in ("train_critic", "train_sft", "train_dpo"):
+        watch(name)
+    with pytest.raises(KeyboardInterrupt):
+        improve(loop, tmp_path)
+    stages = improve(loop, tmp_path)
+
+    assert list(stages) == ["start", "round-1/critic", "round-1/rft", "round-1/dpo"]
+    start, critic, rft, dpo = stages.values()
+    assert trained == [
+        ("train_critic", start["model"]),
+        ("train_sft", start["model"]),
+        *[("train_dpo", rft["model"])] * 2,
+    ]
+    assert Run(tmp_path / "round-1/dpo/samples").manifest.sampling["model"]["name"] == rft["model"]
+    assert "42/42" not in [
+        problem.text for problem in Run(tmp_path / "round-1/rft/samples").problems()
+    ]
+    assert critic["quality"]["auroc"]["value"] > 0.9
+    assert (dpo["chosen_correct"], dpo["rejected_correct"]) == (1, 0)
+    assert start["accuracy"]["value"] < 0.7 < dpo["accuracy"]["value"]
+    assert dpo["gain"]["value"] == pytest.approx(
+        dpo["accuracy"]["value"] - start["accuracy"]["value"]
+    )
+
+    assert improve(loop, tmp_path) == stages and len(trained) == 4
+    with pytest.raises(InputError, match="keep: 4 in the run, 2 now"):
+        improve(replace(loop, config=replace(loop.config, keep=2)), tmp_path)
+
+
+def test_a_further_round_starts_from_the_last_model(loop, tmp_path):
+    job = Job.from_values(SETTINGS | {"model": loop.job.engine.model, "rubric": None, "limit": 8})
+    config = ImproveConfig(select="random", n=3, max_kept=5, max_pairs=2)
+    first = improve(replace(loop, job=job, config=config), tmp_path)
+    stages = improve(replace(loop, job=job, config=replace(config, rounds=2)), tmp_path)
+    assert list(stages) == [*first, "round-2/rft", "round-2/dpo"]
+    assert [stage.get("trained_on") for stage in stages.values()] == [None, 5, 2, 5, 2]
+    record = json.loads((tmp_path / "round-2/rft/model/training.json").read_text())
+    assert record["settings"]["model"]["name"] == first["round-1/dpo"]["model"]
+
+
+def test_the_command_prints_a_row_a_stage(loop, cli, tmp_path):
+    done = cli(
+        *("improve", loop.problems, "--test", loop.test, "--out", tmp_path, "--select", "checker"),
+        *("--model", loop.job.engine.model, "--backend", "transformers", "--max-tokens", 8),
+        *("--limit", 4, "-n", 4, "--batch-size", 8, "--in-process"),
+    )
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert [row[0] for row in rows[2:5]] == ["start", "round-1/rft", "round-1/dpo"]
+    assert rows[3][2] == "100%"
+    assert rows[-1][-1] == str(tmp_path / "round-1/dpo/model")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda loop, _: replace(loop, test=loop.problems), "every problem is also in"),
+        (lambda loop, bare: replace(loop, test=bare), "need references"),
+        (lambda loop, bare: replace(loop, problems=bare), "no references to train a critic"),
+        (lambda loop, _: replace(loop, config=ImproveConfig(select="checker")), "takes no critic"),
+        (
+            lambda loop, _: replace(loop, critic=replace(loop.critic, critic_forms="written")),
+            "other --critic-forms",
+        ),
+    ],
+)
+def test_a_loop_that_would_fail_later_is_refused_at_once(loop, tmp_path, change, cause):
+    write_rows(tmp_path / "bare.jsonl", [{"problem": "Why?"}])
+    with pytest.raises(InputError, match=cause):
+        improve(change(loop, str(tmp_path / "bare.jsonl")), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def fooled(tmp_path_factory):
+    """A run whose critic prefers the wrong solution of every problem."""
+    with RunWriter(path := tmp_path_factory.mktemp("fooled")) as writer:
+        writer.manifest.checker = "exact"
+        critic = writer.register("scorers", "critic", {"readout": "critic"})
+        labels = [("correct", 7.5), ("incorrect", 9.0), ("correct", 1.0), ("incorrect", 2.0)]
+        for name in map(str, range(200)):
+            drawn = [Candidate(name, index, f"text {index}") for index in range(4)]
+            writer.add_problems([Problem(name, name, "1")])
+            writer.add_candidates(drawn)
+            both = [(c.subject, *label) for c, label in zip(drawn, labels, strict=True)]
+            writer.add_labels("check", "exact", [(s, Check(verdict)) for s, verdict, _ in both])
+            writer.add_labels("score", critic, [(s, Score(score)) for s, _, score in both])
+    return Run(path)
+
+
+@pytest.mark.parametrize(
+    ("select", "hidden", "chosen", "rejected"),
+    [("critic", True, 1, 2), ("critic", False, 0, 3), ("checker", False, 0, 1)],
+)
+def test_a_selector_sees_only_its_own_evidence(fooled, tmp_path, select, hidden, chosen, rejected):
+    chooser = Chooser(fooled, ImproveConfig(select=select, max_pairs=7), hide_reference=hidden)
+    assert chooser.write_pairs(tmp_path / "pairs.jsonl").count == 7
+    for row in read_rows(tmp_path / "pairs.jsonl"):
+        texts = [row.values[side][0]["content"] for side in ("chosen", "rejected")]
+        assert texts == [f"text {chosen}", f"text {rejected}"]
+
+
+def test_the_random_control_favours_neither_right_nor_wrong(fooled, tmp_path):
+    chooser = Chooser(fooled, ImproveConfig(select="random", keep=1), hide_reference=False)
+    kept, pairs = (
+        chooser.write_solutions(tmp_path / "a.jsonl"),
+        chooser.write_pairs(tmp_path / "b.jsonl"),
+    )
+    assert (kept.count, pairs.count) == (200, 200)
+    assert (kept.correct, pairs.correct, pairs.rejected_correct) == pytest.approx(
+        [0.5] * 3, abs=0.1
+    )

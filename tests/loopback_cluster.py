@@ -1,0 +1,69 @@
+"""A real Ray cluster of several nodes on loopback, kept in a process of its own."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from winnow.cluster import reaper
+
+ROOT = Path(__file__).parents[1]
+
+
+class LoopbackCluster:
+    """Its head has no CPUs, as on KubeRay. `env` is for drivers that join it."""
+
+    def __init__(self):
+        folder = Path(tempfile.mkdtemp(prefix="winnow-", dir="/tmp"))
+        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        self.env = os.environ | {
+            "PYTHONPATH": f"{ROOT / 'tests'}:{ROOT / 'bench'}",
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+            "RAY_TMPDIR": str(folder),
+            "RAY_worker_niceness": "0",
+            "HOME": str(folder),
+        }
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._reaper = subprocess.Popen([sys.executable, "-P", reaper.__file__, folder], **pipes)
+        marked = self.env | reaper.mark(folder)
+        self._keeper = subprocess.Popen([sys.executable, __file__], env=marked, **pipes)
+        self.address = self._answer()
+
+    def add_node(self, cpus=1, gpus=0):
+        return self._ask({"num_cpus": cpus, "num_gpus": gpus})
+
+    def kill_node(self, node):
+        self._ask(node)
+
+    def close(self):
+        self._reaper.communicate()
+        self._keeper.communicate()
+
+    def _ask(self, request):
+        print(json.dumps(request), file=self._keeper.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self):
+        return next(line[8:].strip() for line in self._keeper.stdout if line[:8] == "answer: ")
+
+
+if __name__ == "__main__":
+    from ray.cluster_utils import Cluster
+
+    cluster, nodes = Cluster(), {}
+    cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=100 << 20)
+    print("answer:", cluster.address, flush=True)
+    for request in map(json.loads, sys.stdin):
+        if isinstance(request, str):
+            cluster.remove_node(node := nodes.pop(request), allow_graceful=False)
+        else:
+            node = cluster.add_node(object_store_memory=100 << 20, **request)
+            nodes[node.node_id] = node
+        print("answer:", node.node_id, flush=True)

@@ -1,0 +1,114 @@
+"""Servers of the other kinds: the checker alone, and reward models."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+import transformers
+
+import winnow
+from endpoint import serving
+
+SLOW_CHECKER = """
+import os, time
+def check(reference, response):
+    while response == "wait" and not os.path.exists(reference):
+        time.sleep(0.02)
+    return True
+"""
+
+
+def test_the_checker_alone():
+    with serving() as server:
+        body = {"reference": 0.5, "responses": ["\\boxed{\\frac12}", "\\boxed{3}", "no idea"]}
+        verdicts = [
+            (v["verdict"], v["correct"]) for v in server.call("/v1/verify", body)[1]["data"]
+        ]
+        assert verdicts == [("correct", True), ("incorrect", False), ("no_answer", False)]
+        scored = server.call("/v1/score", body | {"problem": "Half?"})[1]
+        assert ([item["score"] for item in scored["data"]], scored["best"]) == ([1, 0, 0], 0)
+
+        prompt = "Is it \\boxed{4}? "  # the prompt's own answer must earn nothing
+        queries = [prompt + end for end in ("\\boxed{4}</s>", "Who knows.</s>", "\\boxed{4}")]
+        body = {"query": queries, "prompts": [prompt] * 3, "labels": [4, "4", None]}
+        reply = server.call("/get_reward", body)[1]
+        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([1, 0, 0], [0, 0, 1])
+
+        assert server.call("/v1/score", {"problem": "p", "responses": ["1"]})[0] == 400
+        assert server.call("/classify", {"input": "x"})[0] == 400
+        assert server.call("/v1/models")[1]["data"] == []
+        assert server.call("/v1/models", Host="elsewhere.example")[0] == 403
+
+
+def test_a_full_queue_refuses_and_sigterm_drains_it(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_CHECKER)
+    flags = (f"--checker={tmp_path / 'slow.py'}:check", "--check-timeout=300", "--max-queue=3")
+    body = {"reference": str(tmp_path / "go"), "responses": ["wait"]}
+    with serving(*flags, "--drain-timeout=300") as server, ThreadPoolExecutor(3) as threads:
+        held = [threads.submit(server.call, "/v1/verify", body) for _ in range(3)]
+        try:
+            while server.metric("winnow_queued") < 3:
+                time.sleep(0.05)
+            status, reply, headers = server.call("/v1/verify", body)
+            assert (status, reply["error"]["code"], headers["Retry-After"]) == (
+                503,
+                "overloaded",
+                "1",
+            )
+            assert server.call("/health")[0] == 200
+            family = psutil.Process(server.process.pid).children(recursive=True)
+            server.process.terminate()
+            with pytest.raises(OSError):
+                while server.call("/health"):
+                    time.sleep(0.05)
+        finally:
+            (tmp_path / "go").touch()
+        assert [call.result()[1]["data"][0]["correct"] for call in held] == [True] * 3
+        assert server.process.wait(120) == 0
+        assert psutil.wait_procs(family, timeout=60)[1] == []
+
+
+def test_verl_gets_the_reward_models_own_output(tiny_model):
+    folder = tiny_model(auto_class="AutoModelForSequenceClassification", num_labels=1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    turns = [("system", "Be brief."), ("user", "2 + 3?"), ("assistant", "It is 5.\n")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    text = tokenizer.apply_chat_template(messages, tokenize=False)
+    with serving("--critic", folder, "--replicas=2", "--dtype=float32", wait=False) as server:
+        assert server.call("/health")[:2] == (503, {"status": "loading"})
+        assert server.call("/classify", {"input": text})[0] == 503
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+        with torch.no_grad():
+            logit = model(**tokenizer(text, return_tensors="pt")).logits[0, 0]
+        server.wait_until_ready()
+
+        def reward(**body):
+            reply = server.call("/classify", {"model": "/any/path"} | body)[1]
+            return pytest.approx(reply["data"][-1]["probs"][-1], abs=1e-4)
+
+        assert reward(input=text, use_activation=False) == logit.item()
+        assert reward(input=text, activation=False) == logit.item()
+        assert reward(messages=messages) == logit.sigmoid().item()
+        assert reward(input=[text, "no template"], use_activation=False) == -100
+        while server.metric('winnow_replicas{pool="scorer"}') < 2:
+            time.sleep(0.2)
+
+
+def test_step_scores_are_served(tiny_model):
+    response = "One.\n\nTwo.\n\nThree."
+    with serving("--critic", tiny_model(), "--readout=steps", "--dtype=float32") as server:
+        [item] = server.call("/v1/score", {"problem": "p", "responses": [response]})[1]["data"]
+    [score] = winnow.Scorer(tiny_model(), readout="steps", dtype="float32").score("p", [response])
+    assert len(item["steps"]) == 3
+    assert item["steps"] == pytest.approx(score.steps, abs=1e-4)
+
+
+def test_bad_settings_stop_it_before_anything_loads(cli):
+    # Refused before any socket is bound.
+    assert "--allow-unauthenticated" in cli("serve", "--host=0.0.0.0", code=2).stderr
+    assert "no such folder" in cli("serve", "--port=0", "--critic=/no/such/model", code=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "in use" in cli("serve", "--port", taken.getsockname()[1], code=2).stderr
