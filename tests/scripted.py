@@ -1,8 +1,6 @@
 """Models whose every sample is known beforehand, for tests of the job around them."""
 
-import os
 import random
-import signal
 import time
 from pathlib import Path
 
@@ -11,6 +9,8 @@ from winnow.config.job import Job
 from winnow.jobs.run import run_job
 from winnow.records import Candidate, Problem
 from winnow.store import Run, is_run
+
+MODEL = f"{Path(__file__).with_name('scripted_model.py')}:Model"
 
 
 def problems(count):
@@ -42,22 +42,6 @@ def keys(out, table="candidates"):
 
 def all_keys(count, n):
     return sorted((problem.id, index) for problem in problems(count) for index in range(n))
-
-
-class Model:
-    """For `--model scripted.py:Model`. Words in a problem make its worker misbehave."""
-
-    def generate(self, messages, *, seed):
-        problem = messages[-1]["content"]
-        if "always crash" in problem:
-            os.kill(os.getpid(), signal.SIGKILL)
-        for word, sign in ("crash once", signal.SIGKILL), ("stall once", signal.SIGSTOP):
-            flag = Path(os.environ.get("SCRIPTED_FLAGS", "")) / word
-            if word in problem and not flag.exists():
-                flag.touch()
-                os.kill(os.getpid(), sign)
-        time.sleep(float(os.environ.get("SCRIPTED_SECONDS", 0)))
-        return f"With seed {seed}, it is \\boxed{{{seed % 3}}}."
 
 
 def rows(out, table="candidates"):

@@ -13,6 +13,7 @@ import numpy as np
 from winnow.config.data import DataConfig
 from winnow.config.job import Job
 from winnow.data import Row, read_problems
+from winnow.data.problems import problems_in
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.store import RunWriter
@@ -53,8 +54,6 @@ def _read(source: Source, config: DataConfig) -> Iterator[Problem]:
     items = itertools.chain(first, items)
     if first and isinstance(first[0], Problem):
         return itertools.islice(items, config.limit)
-    from winnow.data.problems import problems_in
-
     return problems_in(itertools.starmap(_row, enumerate(items, 1)), "the problems", config)
 
 

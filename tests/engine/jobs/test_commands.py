@@ -8,10 +8,9 @@ import pytest
 
 import scripted
 import winnow
-from scripted import all_keys, keys
+from scripted import MODEL, all_keys, keys
 from winnow.jobs.merge import merge
 
-MODEL = f"{scripted.__file__}:Model"
 ROWS = [{"question": "What is 1 + 1?", "answer": "2"}, {"question": "And 0?", "answer": 0}]
 
 

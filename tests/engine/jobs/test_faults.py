@@ -13,10 +13,8 @@ import psutil
 import pytest
 
 import scripted
-from scripted import all_keys, keys, rows, wait_for_candidates
+from scripted import MODEL, all_keys, keys, rows, wait_for_candidates
 from winnow.store import Run
-
-MODEL = f"{scripted.__file__}:Model"
 
 
 def write_problems(folder, count, **texts):
@@ -33,8 +31,7 @@ def write_problems(folder, count, **texts):
 def env(tmp_path):
     """Marks a test's processes, and gives them a home of their own."""
     (tmp_path / "home").mkdir()
-    bench = os.pathsep.join(path for path in sys.path if path.endswith("bench"))
-    own = {"HOME": str(tmp_path / "home"), "PYTHONPATH": bench, "TEST_MARK": uuid.uuid4().hex}
+    own = {"HOME": str(tmp_path / "home"), "TEST_MARK": uuid.uuid4().hex}
     return os.environ | own | {"SCRIPTED_FLAGS": str(tmp_path)}
 
 
@@ -75,7 +72,10 @@ def test_a_job_resumes_after_sigkill(tmp_path, cli, env, tiny_model):
     job.kill()
     job.communicate()
     assert_nothing_is_left(env)
-    assert {address.removeprefix("::ffff:") for address in peers | listening} <= {"127.0.0.1", "::1"}
+    assert {address.removeprefix("::ffff:") for address in peers | listening} <= {
+        "127.0.0.1",
+        "::1",
+    }
     assert not (tmp_path / "home" / ".ray").exists()
 
     tables = "candidates", "checks", "scores"

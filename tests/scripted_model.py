@@ -1,0 +1,22 @@
+"""A user's model class, for `--model scripted_model.py:Model`."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+
+class Model:
+    """Words in a problem make its worker misbehave."""
+
+    def generate(self, messages, *, seed):
+        problem = messages[-1]["content"]
+        if "always crash" in problem:
+            os.kill(os.getpid(), signal.SIGKILL)
+        for word, sign in ("crash once", signal.SIGKILL), ("stall once", signal.SIGSTOP):
+            flag = Path(os.environ.get("SCRIPTED_FLAGS", "")) / word
+            if word in problem and not flag.exists():
+                flag.touch()
+                os.kill(os.getpid(), sign)
+        time.sleep(float(os.environ.get("SCRIPTED_SECONDS", 0)))
+        return f"With seed {seed}, it is \\boxed{{{seed % 3}}}."
