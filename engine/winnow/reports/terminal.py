@@ -17,25 +17,21 @@ _GAP = 2
 
 
 def print_report(report: Report) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
     for run in report.runs:
         title = run.run + (f" ({run.model})" if run.model else "")
         sentences = [finding.sentence for finding in run.findings]
-        _section(console, title, sentences, run.notes, run_tables(run))
+        print_section(title, sentences, run.notes, run_tables(run))
     for one in report.comparisons:
         title = f"{one.run} against {one.baseline}"
-        _section(console, title, [one.sentence], [], comparison_tables(one))
+        print_section(title, [one.sentence], [], comparison_tables(one))
 
 
-def _section(
-    console: Console,
-    title: str,
-    sentences: Sequence[str],
-    notes: Sequence[str],
-    tables: list[Table],
+def print_section(
+    title: str, sentences: Sequence[str], notes: Sequence[str], tables: list[Table]
 ) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
     lines = [_text(title, "bold underline"), *(_text(one, "bold") for one in sentences)]
     for line in [*lines, *(_text(f"Note: {note}", "yellow") for note in notes)]:
         console.print(line, end="\n\n", soft_wrap=not console.is_terminal)

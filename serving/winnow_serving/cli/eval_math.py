@@ -75,6 +75,7 @@ def command_for(name: str) -> click.Command:
 
 
 def _show(name: str, results: "list[Result]", as_json: bool, plot: Path | None) -> None:
+
     from winnow.evaluation import display, quoted
     from winnow.reports.plots import save_chart
     from winnow.reports.terminal import print_section
