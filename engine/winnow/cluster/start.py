@@ -68,6 +68,8 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     private = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.mark(folder)}
     private["RAY_worker_niceness"] = "0"  # by default any other program would starve the job
+    # Ray would start a worker a core in advance, and none of them has our runtime environment.
+    private |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     for_workers = _ONE_MACHINE | _SILENT | {"HOME": str(Path.home())}
     with _environment(private):
         _init(

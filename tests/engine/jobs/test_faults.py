@@ -32,7 +32,7 @@ def env(tmp_path):
     """Marks a test's processes, and gives them a home of their own."""
     (tmp_path / "home").mkdir()
     own = {"HOME": str(tmp_path / "home"), "TEST_MARK": uuid.uuid4().hex}
-    return os.environ | own | {"SCRIPTED_FLAGS": str(tmp_path)}
+    return os.environ | own | {"SCRIPTED_FLAGS": str(tmp_path), "OMP_NUM_THREADS": "1"}
 
 
 def start(env, *arguments, **keywords):
@@ -98,11 +98,16 @@ def connections(process):
         return []
 
 
+def heed_ctrl_c():
+    """A shell's background job, which pytest may be, passes on a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize(("sign", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_signal_stops_the_job_and_keeps_its_work(tmp_path, cli, env, sign, code):
     out = tmp_path / "run"
     command = ["run", write_problems(tmp_path, 500), "--model", MODEL, "--out", out]
-    job = start(env | {"SCRIPTED_SECONDS": "0.2"}, *command)
+    job = start(env | {"SCRIPTED_SECONDS": "0.2"}, *command, preexec_fn=heed_ctrl_c)
     wait_for_candidates(out, 2, job)
     assert "one writer at a time" in cli(*command, code=2, env=env).stderr
     assert json.loads(cli("status", out, "--json", code=3).stdout)["state"] == "running"
