@@ -13,7 +13,7 @@ from winnow.data.columns import cell, find
 from winnow.errors import InputError
 from winnow.evaluation.benchmark import NOTE
 from winnow.evaluation.confidence import Confidence, measure
-from winnow.reports.statistics import Interval, bootstrap_mean, wilson
+from winnow.reports.statistics import Floats, Interval, bootstrap_mean, wilson
 from winnow.selection.outcomes import counted
 from winnow.store import Run
 
@@ -42,6 +42,13 @@ class Result:
     confidence: Confidence | None
 
 
+def mean_share(shares: Floats) -> Interval | None:
+    """Over problems. Wilson's where each is all right or all wrong: a bootstrap can give 0 to 0."""
+    if np.isin(shares, (0, 1)).all():
+        return wilson(int(shares.sum()), len(shares))
+    return bootstrap_mean(shares)
+
+
 def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result:
     run = Run(path)
     note, sampling = run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
@@ -55,11 +62,7 @@ def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result
     tested = np.flatnonzero(drawn)
 
     def share(problems: list[int]) -> Share:
-        hits, tries = right[problems], drawn[problems]
-        once = bool((tries == 1).all())
-        return Share(
-            len(hits), wilson(int(hits.sum()), len(hits)) if once else bootstrap_mean(hits / tries)
-        )
+        return Share(len(problems), mean_share(right[problems] / drawn[problems]))
 
     subjects, levels = defaultdict(list), defaultdict(list)
     for position, problem in zip(tested.tolist(), run.problems(tested), strict=True):

@@ -15,7 +15,7 @@ import torch
 import transformers
 import trl
 from accelerate import PartialState
-from datasets import Dataset
+from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
 
 from winnow.errors import WinnowError
@@ -31,6 +31,9 @@ def fit(plan: Plan) -> None:
     # TRL reports each trainer to the Hub. The environment variable is read only on import.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     transformers.utils.logging.disable_progress_bar()
+    disable_progress_bars()
+    if not sys.stderr.isatty():  # TRL's bar for the reference pass would fill a log
+        os.environ.setdefault("TQDM_DISABLE", "1")
     work = Path(plan.work)
     try:
         trainer = _trainer(plan)

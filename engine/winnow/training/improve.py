@@ -4,6 +4,7 @@ Each stage keeps its work in a folder of its own and resumes by itself, so the l
 remember which stages have ended.
 """
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -26,17 +27,19 @@ from winnow.config.training import (
 )
 from winnow.data import read_problems, write_rows
 from winnow.errors import WinnowError
+from winnow.evaluation.results import mean_share
 from winnow.jobs.run import run_job
 from winnow.records import Problem, digest
-from winnow.reports.statistics import Floats, bootstrap_mean, wilson
+from winnow.reports.statistics import Floats, bootstrap_mean
 from winnow.selection.critic import critic_rows
 from winnow.selection.summary import Summary
 from winnow.store import Run
+from winnow.store.files import replacing
 from winnow.training import preflight
 from winnow.training.choice import Chooser, Chosen
 from winnow.training.critic_quality import measure_critic
 from winnow.training.folder import Record, claimed
-from winnow.training.train import Training, train_critic, train_dpo, train_sft
+from winnow.training.train import Training, has_begun, train_critic, train_dpo, train_sft
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,7 @@ def improve(loop: Loop, out: Path, runner: Runner = run_job) -> dict[str, Result
     out = out.expanduser().absolute()
     settings, held_out = preflight.check(loop)
     with claimed(out / "improve.json") as record:
+        record.settings |= {name: settings[name] for name in preflight.unused(record.results)}
         record.begin(settings, started=bool(record.results))
         stages = _Stages(loop, record, held_out, runner)
         model = stages.do("start", stages.start)
@@ -117,22 +121,43 @@ class _Stages:
         return result
 
     def rft(self, model: str, critic: str | None, folder: Path) -> Result:
-        chosen = self._chooser(model, critic, folder).write_solutions(folder / "data.jsonl")
-        _require(chosen, "solution was kept", folder)
+        facts = self._choose(model, critic, folder, Chooser.write_solutions, "solution was kept")
         training = self._training(model, folder, self._config.rft_lr, self._config.rft_epochs)
         train_sft(training, [(str(folder / "data.jsonl"), 1.0)], SftConfig())
-        return _facts(chosen) | self._evaluate(str(training.out), folder)
+        return facts | self._evaluate(str(training.out), folder)
 
     def dpo(self, model: str, critic: str | None, folder: Path) -> Result:
-        chosen = self._chooser(model, critic, folder).write_pairs(folder / "data.jsonl")
-        _require(chosen, "problem gave a pair", folder)
+        facts = self._choose(model, critic, folder, Chooser.write_pairs, "problem gave a pair")
         training = self._training(model, folder, self._config.dpo_lr, self._config.dpo_epochs)
         train_dpo(training, [str(folder / "data.jsonl")], self._loop.dpo)
-        return _facts(chosen) | self._evaluate(str(training.out), folder)
+        return facts | self._evaluate(str(training.out), folder)
 
-    def _chooser(self, model: str, critic: str | None, folder: Path) -> Chooser:
+    def _choose(
+        self,
+        model: str,
+        critic: str | None,
+        folder: Path,
+        write: Callable[[Chooser, Path], Chosen],
+        lacking: str,
+    ) -> Result:
+        """Write the stage's data, and return the figures about it."""
+        saved = folder / "chosen.json"
+        # A larger -n or a failure that is tried again would change the data under the training.
+        if saved.exists() and has_begun(folder / "model"):
+            return dict(json.loads(saved.read_bytes()))
         run = self._sample(model, critic, folder, self._loop.problems)
-        return Chooser(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
+        chooser = Chooser(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
+        chosen = write(chooser, folder / "data.jsonl")
+        if not chosen.count:
+            raise WinnowError(
+                f"no {lacking} in {folder / 'samples'}, so there is nothing to train on. Repeat "
+                "the command with a larger -n, or another --min-score or --min-gap"
+            )
+        shares = {"chosen_correct": chosen.correct, "rejected_correct": chosen.rejected_correct}
+        facts = {"trained_on": chosen.count, **shares}
+        with replacing(saved) as draft:
+            draft.write_text(json.dumps(facts) + "\n")
+        return facts
 
     def _sample(self, model: str, critic: str | None, folder: Path, source: str) -> Run:
         job, stage = self._loop.job, folder.relative_to(self._out).as_posix()
@@ -161,14 +186,14 @@ class _Stages:
     def _evaluate(self, model: str, folder: Path) -> Result:
         job, config = self._loop.job, self._config
         decoding = replace(job.decoding, temperature=config.test_temperature)
-        job = replace(job, decoding=decoding, scoring=ScoringConfig())
-        problems = read_problems(self._loop.test, replace(job.data, limit=None))
+        whole = replace(job.data, limit=None)  # --limit is for the problems trained on
+        job = replace(job, data=whole, decoding=decoding, scoring=ScoringConfig())
+        problems = read_problems(self._loop.test, whole)
         shares = _shares(self._run(problems, folder / "test", job, model, config.test_n))
         known = shares[~np.isnan(shares)]
         if not len(known):
             raise WinnowError(f"no held-out problem got a sample: see {folder / 'test'}")
-        single = config.test_n == 1
-        accuracy = wilson(int(known.sum()), len(known)) if single else bootstrap_mean(known)
+        accuracy = mean_share(known)
         result: Result = {"tested_on": len(known), "accuracy": accuracy and asdict(accuracy)}
         if folder.name != "start":
             gain = bootstrap_mean(shares - _shares(Run(self._out / "start" / "test")))
@@ -195,16 +220,3 @@ def _shares(run: Run) -> Floats:
     right = np.bincount(problem, np.array(outcomes["verdict"].to_pylist()) == "correct", problems)
     drawn = np.bincount(problem, minlength=problems)
     return np.where(drawn > 0, right / np.maximum(drawn, 1), np.nan)
-
-
-def _facts(chosen: Chosen) -> Result:
-    shares = {"chosen_correct": chosen.correct, "rejected_correct": chosen.rejected_correct}
-    return {"trained_on": chosen.count, **shares}
-
-
-def _require(chosen: Chosen, what: str, folder: Path) -> None:
-    if not chosen.count:
-        raise WinnowError(
-            f"no {what} in {folder / 'samples'}, so there is nothing to train on. Repeat the "
-            "command with a larger -n, or another --min-score or --min-gap"
-        )

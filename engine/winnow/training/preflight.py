@@ -1,6 +1,7 @@
 """Checking a loop's inputs before its first stage, as a later one may be hours away."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,17 @@ log = logging.getLogger(__name__)
 
 # They act only on stages still to come, and are the way out of one that found nothing to keep.
 _MAY_CHANGE = ("rounds", "n", "min_score", "min_gap")
+_OF_STAGE = {
+    "critic": ("critic_lr", "critic_epochs"),
+    "rft": ("rft_lr", "rft_epochs"),
+    "dpo": ("dpo_lr", "dpo_epochs", "beta", "sft_weight"),
+}
+
+
+def unused(ended: Iterable[str]) -> list[str]:
+    """Settings that no ended stage has used. A stage that diverged needs its own changed."""
+    kinds = {stage.rpartition("/")[2] for stage in ended}
+    return [name for kind, names in _OF_STAGE.items() if kind not in kinds for name in names]
 
 
 def wording(problem: Problem) -> str:
@@ -38,6 +50,8 @@ def check(loop: "Loop") -> tuple[dict[str, Any], set[str]]:
     job, config = loop.job, loop.config
     if job.engine.model is None:
         raise InputError("no model: name one with --model")
+    if job.engine.backend == "openai":
+        raise InputError("the loop samples from the models that it trains: use a local --backend")
     launch.check_setup()
     launch.split_batch(loop.train.batch_size, launch.count_processes(loop.launch), loop.launch)
     held_out = _check_problems(loop)

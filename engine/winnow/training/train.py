@@ -24,6 +24,8 @@ from winnow.training.tokens import Encoder, Example
 
 log = logging.getLogger(__name__)
 
+_WORK = ".work"
+
 
 @dataclass(frozen=True)
 class Training:
@@ -84,7 +86,7 @@ def _train(
     launch.check_setup()
     config, out = training.config, training.out.expanduser().absolute()
     data = [(identity := source_identity(s))["fingerprint"] or identity["name"] for s in sources]
-    base, work = checkpoint.locate(training.model), out / ".work"
+    base, work = checkpoint.locate(training.model), out / _WORK
     check_trainable(base)
     settings = {**settings, "model": checkpoint.identity(training.model), "data": data}
     processes = launch.count_processes(training.launch)
@@ -115,6 +117,11 @@ def _train(
         record.save()
         shutil.rmtree(work)
     return trained
+
+
+def has_begun(out: Path) -> bool:
+    """Whether `out` holds a checkpoint or a model, and so is bound to its data."""
+    return last_checkpoint(out / _WORK) is not None or (out / "config.json").exists()
 
 
 def check_trainable(base: Path) -> None:

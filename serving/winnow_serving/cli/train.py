@@ -54,7 +54,7 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
                 click.echo(json.dumps({"model": str(out), **dataclasses.asdict(trained)}))
             else:
                 first, last = trained.losses[0][1], trained.losses[-1][1]
-                work = f"{trained.steps:,} steps on {trained.examples:,} examples"
+                work = f"examples {trained.examples:,}, steps {trained.steps:,}"
                 click.echo(f"{out}: {work}, loss {first:.3f} to {last:.3f}")
 
         return run

@@ -102,17 +102,10 @@ def test_each_step_of_a_processbench_row_is_scored_with_those_before(job, tmp_pa
         measure_critic(str(tmp_path / "steps.jsonl"), tmp_path / "run", given)
 
 
-def test_the_command_reads_real_processbench_rows(cli, shared_data, tiny_model, tmp_path):
+def test_the_command_reads_real_processbench_rows(command, shared_data, tiny_model, tmp_path):
     lines = (shared_data / "steps" / "processbench_gsm8k.jsonl").read_text().splitlines()
     (tmp_path / "some.jsonl").write_text("\n".join(lines[:2] + lines[-2:]))
-    done = cli(
-        "eval",
-        "critic",
-        tmp_path / "some.jsonl",
-        "--critic",
-        tiny_model(),
-        "--in-process",
-        "--json",
-    )
-    found = json.loads(done.stdout)
+    arguments = "eval", "critic", tmp_path / "some.jsonl", "--critic", tiny_model(), "--in-process"
+    found = json.loads(command(*arguments, "--json", "--out", tmp_path / "run"))
     assert (found["solutions"], found["unscored"], found["threshold"]) == (4, 0, 5.5)
+    assert "F1 at 5.5" in command(*arguments, "--out", tmp_path / "run")

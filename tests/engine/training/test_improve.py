@@ -6,7 +6,7 @@ import pytest
 from winnow.config.job import Job
 from winnow.config.training import CriticConfig, ImproveConfig, LaunchConfig, SftConfig, TrainConfig
 from winnow.data import read_rows, write_rows
-from winnow.errors import InputError
+from winnow.errors import InputError, WinnowError
 from winnow.records import Candidate, Check, Problem, Score
 from winnow.store import Run, RunWriter
 from winnow.training import improve as loop_module
@@ -81,7 +81,7 @@ def test_every_stage_runs_resumes_and_the_model_gains(loop, tmp_path, monkeypatc
     ]
     assert critic["quality"]["auroc"]["value"] > 0.9
     assert (dpo["chosen_correct"], dpo["rejected_correct"]) == (1, 0)
-    assert start["accuracy"]["value"] < 0.7 < dpo["accuracy"]["value"]
+    assert 0 < rft["gain"]["low"] and rft["gain"]["value"] < dpo["gain"]["value"]
     assert dpo["gain"]["value"] == pytest.approx(
         dpo["accuracy"]["value"] - start["accuracy"]["value"]
     )
@@ -98,17 +98,43 @@ def test_a_further_round_starts_from_the_last_model(loop, tmp_path):
     stages = improve(replace(loop, job=job, config=replace(config, rounds=2)), tmp_path)
     assert list(stages) == [*first, "round-2/rft", "round-2/dpo"]
     assert [stage.get("trained_on") for stage in stages.values()] == [None, 5, 2, 5, 2]
+    assert {stage["tested_on"] for stage in stages.values()} == {16}  # whatever the limit
     record = json.loads((tmp_path / "round-2/rft/model/training.json").read_text())
     assert record["settings"]["model"]["name"] == first["round-1/dpo"]["model"]
 
 
-def test_the_command_prints_a_row_a_stage(loop, cli, tmp_path):
-    done = cli(
+def test_a_stage_keeps_its_data_once_training_and_its_rate_may_change_until_then(
+    loop, tmp_path, monkeypatch
+):
+    job = Job.from_values(SETTINGS | {"model": loop.job.engine.model, "rubric": None, "limit": 8})
+
+    def run(**changes):
+        config = ImproveConfig(**{"select": "checker", "n": 3} | changes)
+        return improve(replace(loop, job=job, config=config), tmp_path)
+
+    def stop_after_training(*arguments):
+        train_sft(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop_module, "train_sft", stop_after_training)
+        run()
+    with pytest.raises(WinnowError, match="lower the learning rate"):
+        run(n=5, dpo_lr=1e30, dpo_epochs=4)
+    with pytest.raises(InputError, match="rft_lr"):
+        run(n=5, rft_lr=1e-3)
+    assert run(n=5)["round-1/rft"]["chosen_correct"] == 1
+    drawn = [Run(tmp_path / "round-1" / stage / "samples").outcomes() for stage in ("rft", "dpo")]
+    assert list(map(len, drawn)) == [8 * 3, 8 * 5]
+
+
+def test_the_command_prints_a_row_a_stage(loop, command, tmp_path):
+    table = command(
         *("improve", loop.problems, "--test", loop.test, "--out", tmp_path, "--select", "checker"),
         *("--model", loop.job.engine.model, "--backend", "transformers", "--max-tokens", 8),
         *("--limit", 4, "-n", 4, "--batch-size", 8, "--in-process"),
     )
-    rows = [line.split() for line in done.stdout.splitlines()]
+    rows = [line.split() for line in table.splitlines()]
     assert [row[0] for row in rows[2:5]] == ["start", "round-1/rft", "round-1/dpo"]
     assert rows[3][2] == "100%"
     assert rows[-1][-1] == str(tmp_path / "round-1/dpo/model")

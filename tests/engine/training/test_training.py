@@ -150,7 +150,7 @@ def test_one_critic_serves_both_forms_with_and_without_the_reference(training, t
                 assert critique == "one-pass" or "wrong" in bad.critique
 
 
-@pytest.mark.parametrize(("kind", "lora_rank"), [("sft", None), ("dpo", 2)])
+@pytest.mark.parametrize(("kind", "lora_rank"), [("sft", 2), ("dpo", None)])
 def test_an_interrupted_training_ends_as_an_unbroken_one(
     training, chats, pairs, monkeypatch, kind, lora_rank
 ):
@@ -181,15 +181,15 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(
 
 
 def test_two_processes_through_accelerate_train_as_one_does(
-    training, chats, tiny_model, cli, tmp_path
+    training, chats, tiny_model, command, tmp_path
 ):
     alone = sft(training("alone"), chats)
-    done = cli(
+    printed = command(
         *("train", "sft", chats, "--model", tiny_model(), "--out", tmp_path / "two", "--json"),
         *("--lr", 3e-3, "--batch-size", 4, "--warmup", 0, "--max-steps", 2),
         *("--num-processes", 1 if torch.cuda.device_count() == 1 else 2),
     )
-    torch.testing.assert_close(json.loads(done.stdout)["losses"], alone.losses, rtol=0, atol=0.02)
+    torch.testing.assert_close(json.loads(printed)["losses"], alone.losses, rtol=0, atol=0.02)
     assert (tmp_path / "two" / "config.json").exists()
 
 
