@@ -3,6 +3,7 @@ import math
 import re
 import tarfile
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -11,7 +12,7 @@ from winnow.config.job import Job
 from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.evaluation.benchmark import plan
-from winnow.evaluation.results import result_of
+from winnow.evaluation.results import mean_share, result_of
 from winnow.jobs.run import run_job
 from winnow.records import Candidate, Check, Problem
 from winnow.store import Run, RunWriter
@@ -75,6 +76,11 @@ def test_command_reports_by_subject_and_level_and_plots_several_runs(cli, math_t
     assert "not of gsm8k" in cli("eval", "gsm8k", "--compare", tmp_path / "big", code=2).stderr
 
 
+def test_a_model_that_is_never_right_still_gets_an_interval():
+    assert mean_share(np.zeros(30)).high == pytest.approx(0.1135, abs=1e-4)
+    assert mean_share(np.array([0, 0.25, 0.5])).value == 0.25
+
+
 def test_only_the_test_split_is_taken_from_the_folder_or_the_archive(math_tree, tmp_path):
     with tarfile.open(tmp_path / "MATH.tar", "w") as archive:
         archive.add(math_tree, "MATH")
@@ -120,7 +126,7 @@ def test_an_experiment_that_cannot_be_run_is_refused(tmp_path, values, message):
 
 def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):
     sums = [
-        {"problem": "What is 1 + 1?", "answer": 2},
+        {"problem": "What is 1 * 1?", "answer": 1},
         {"problem": "8347 * 659?", "answer": 5500673},
     ]
     write_rows(tmp_path / "sums.jsonl", sums)
