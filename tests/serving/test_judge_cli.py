@@ -10,14 +10,17 @@ from collections import Counter
 from pathlib import Path
 
 import openpyxl
+import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
-from api_server import ApiServer, prompt_of
+from api_server import ApiServer, error, prompt_of
+from winnow.errors import InputError
 from winnow.store import Run
+from winnow_serving.cli import main
 
 KEY = "sk-test-0123456789abcdef"
 DIMENSIONS = ["事实正确性", "满足用户需求", "逻辑连贯性", "完备性"]
-DO_NOTHING = f"{Path(__file__).parents[2] / 'examples' / 'do_nothing.py'}:DoNothing"
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +80,13 @@ def sheet(path, name):
     ]
 
 
+def invoke(*arguments, code=0):
+    """The command in this process, which saves seconds of imports. Errors are raised."""
+    done = CliRunner().invoke(main.cli, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done
+
+
 def start(*arguments):
     command = [sys.executable, "-m", "winnow_serving.cli", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -93,6 +103,8 @@ def kill_when(process, condition):
 def assert_no_key(folder):
     for path in filter(Path.is_file, folder.rglob("*")):
         assert KEY.encode() not in path.read_bytes(), path
+        if path.suffix == ".parquet":  # compressed, so its bytes would not show it
+            assert KEY not in str(pq.read_table(path).to_pylist()), path
 
 
 def test_faults_and_a_kill_leave_one_result_each_and_buy_no_grade_twice(cli, tmp_path):
@@ -123,13 +135,13 @@ def test_faults_and_a_kill_leave_one_result_each_and_buy_no_grade_twice(cli, tmp
     assert_no_key(out)
 
 
-def test_a_restart_picks_up_the_submitted_batch(cli, tmp_path):
+def test_a_restart_picks_up_the_submitted_batch(tmp_path):
     source, out = write(tmp_path / "answers.jsonl", answers(12)), tmp_path / "run"
     with ApiServer(judge, hold_batches=True) as server:
         command = ["judge", source, "--judge-model", "j", "--base-url", server.url, "--out", out]
         kill_when(start(*command, "--batch"), lambda: server.batches)
         server.hold_batches = False
-        cli(*command)
+        invoke(*command)
     assert len(server.batches) == 1 and {a.path for a in server.arrivals} == {"batch"}
     assert Run(out).table("judgments").num_rows == len(server.arrivals) == 12
     assert all("先化简" in prompt and "再验算" in prompt for prompt in server.prompts())
@@ -140,16 +152,16 @@ def test_a_candidates_file_a_dry_run_and_a_bad_key(cli, tmp_path):
     source, out = write(tmp_path / "candidates.jsonl", rows), tmp_path / "run"
     with ApiServer(key="sk-another") as server:
         command = ["judge", source, "--judge-model", "j", "--base-url", server.url, "--out", out]
-        assert re.search(r"2 calls.*cost: unknown", cli(*command, "--dry-run").stdout, re.S)
+        assert re.search(r"2 calls.*cost: unknown", invoke(*command, "--dry-run").stdout, re.S)
         assert not out.exists() and not server.arrivals
         refused = cli(*command, code=1)
         assert "API key" in refused.stderr.splitlines()[-1] and KEY not in refused.stderr
         (config := tmp_path / "key.toml").write_text('api_key = "sk-another"')
-        cli("judge", out, *command[2:6], "--config", config)
+        invoke("judge", out, *command[2:6], "--config", config)
     assert Run(out).table("judgments")["score"].to_pylist() == [7, 7]
 
 
-def test_the_real_answers_reach_a_workbook_whose_figures_recompute(cli, shared_data, tmp_path):
+def test_the_real_answers_reach_a_workbook_whose_figures_recompute(shared_data, tmp_path):
     source = shared_data / "mathusereval/model_answer/gpt-4-1106-preview.jsonl.gz"
     rows = read(source)
     unread = {row["answer"] for row in rows[::50]}
@@ -159,7 +171,7 @@ def test_the_real_answers_reach_a_workbook_whose_figures_recompute(cli, shared_d
 
     with ApiServer(reply) as server:
         command = ["eval", "mathusereval", "--answers", source, "--judge-model", "j"]
-        cli(*command, "--base-url", server.url, "--out", tmp_path, code=3)
+        invoke(*command, "--base-url", server.url, "--out", tmp_path, code=3)
     assert len(rows) == 567 and len(server.arrivals) == 567 + len(unread)
     names = "Mean score", "Share 7 or more", "Dimensions", "Counts", "Failures"
     means, shares, dimensions, counts, failures = (
@@ -198,16 +210,17 @@ def test_the_real_answers_reach_a_workbook_whose_figures_recompute(cli, shared_d
     assert written[1]["judge_prompt"] in server.prompts() and written[1]["dimensions"] == DIMENSIONS
 
 
-def test_one_command_answers_judges_reports_and_resumes(cli, tmp_path):
+def test_one_command_answers_judges_reports_and_resumes(tmp_path, monkeypatch):
     data, out = write(tmp_path / "questions.jsonl", questions(6)), tmp_path / "out"
     (temperatures := tmp_path / "temperature.json").write_text('{"初等数学": 0, "高等数学": 0}')
     with ApiServer(lambda body: f"解 {prompt_of(body)}") as model, ApiServer(judge) as judging:
         command = ["eval", "mathusereval", "--data", data, "--out", out, "--in-process"]
-        command += ["--model", "org/m", "--base-url", model.url, "--api-key", "the-models-key"]
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        command += ["--model", "org/m", "--backend", "openai", "--api-key", "the-models-key"]
         command += ["--judge-model", "j", "--judge-base-url", judging.url]
         command += ["--temperature-config-file", temperatures]
         for _ in range(2):
-            assert "results.xlsx" in cli(*command).stdout
+            assert "results.xlsx" in invoke(*command).stdout
     assert len(model.arrivals) == len(judging.arrivals) == 6
     assert Counter(a.body["temperature"] for a in model.arrivals) == {0: 4, 0.7: 2}
     assert {a.headers["authorization"] for a in judging.arrivals} == {f"Bearer {KEY}"}
@@ -219,67 +232,96 @@ def test_one_command_answers_judges_reports_and_resumes(cli, tmp_path):
     assert_no_key(out)
 
 
-def test_one_limit_covers_answers_and_judge(cli, tmp_path):
+def test_a_served_model_is_sampled_on_ray_judged_and_compared(cli, tmp_path):
+    problems = [{"problem": f"What is {n}?", "answer": str(n)} for n in range(4)]
+    source, out = write(tmp_path / "problems.jsonl", problems), tmp_path / "run"
+
+    def reply(body):
+        number = int(re.search(r"What is (\d)", prompt_of(body))[1])
+        if body["model"] != "m":
+            return f"Grade: [[{2 * number + (1 if body['model'] == 'strict' else 3)}]]"
+        if number == 3:
+            return error(400, f"no more for {KEY}")
+        return {"content": f"\\boxed{{{number % 2}}}", "reasoning_content": "Hm."}
+
+    with ApiServer(reply, key=KEY) as server:
+        command = ["run", source, "--model", "m", "-n", 2, "--reasoning-effort", "low"]
+        done = [cli(*command, "--base-url", server.url, "--out", out, code=None)]
+        assert [arrival.body["reasoning_effort"] for arrival in server.arrivals] == ["low"] * 8
+        for name in ("strict", "kind"):
+            done.append(invoke("judge", out, "--judge-model", name, "--base-url", server.url))
+    run = Run(out)
+    assert run.table("candidates")["reasoning"].to_pylist() == ["Hm."] * 6
+    assert run.outcomes()["verdict"].to_pylist() == ["correct"] * 4 + ["incorrect"] * 2
+    assert run.table("failures")["message"].to_pylist() == ["HTTP 400: no more for [key]"] * 2
+    assert all(KEY not in one.stdout + one.stderr for one in done)
+    assert_no_key(out)
+    # 1, 3 and 5 against 3, 5 and 7: in step, but only two thirds agree on passing.
+    printed = invoke("report", out).stdout
+    assert re.search(r"strict\W+kind\W+6(\W+1\.000){3}\W+66\.7", printed), printed
+
+
+def test_a_dry_run_counts_the_answers_and_the_grades_still_to_buy(tmp_path):
+    data, out = write(tmp_path / "questions.jsonl", questions(6)), tmp_path / "out"
+    with ApiServer(lambda body: judge(body) if body["model"] == "j" else "解") as server:
+        command = ["eval", "mathusereval", "--data", data, "--out", out, "--in-process"]
+        command += ["--model", "m", "--judge-model", "j", "--base-url", server.url]
+        invoke(*command, "--first-n", 2)
+        before = sorted(out.rglob("*"))
+        prices = ["--input-price", 0, "--output-price", 1e6, "--judge-output-price", 2e6]
+        guess = json.loads(
+            invoke(*command, *prices, "--max-tokens", 10, "--dry-run", "--json").stdout
+        )
+    assert len(server.arrivals) == 4 and sorted(out.rglob("*")) == before
+    assert (guess["answers_estimate"]["calls"], guess["answers_estimate"]["cost"]) == (4, 40)
+    assert guess["estimate"]["calls"] == 4
+    assert guess["estimate"]["cost"] == 2 * guess["estimate"]["output_tokens"] > 0
+
+
+def test_one_limit_covers_answers_and_judge(tmp_path):
     data = write(tmp_path / "questions.jsonl", questions(6))
 
     def reply(body):
         return judge(body) if body["model"] == "j" else f"{prompt_of(body)} " + "word " * 400
 
     with ApiServer(reply) as server:
-        command = [
-            "eval",
-            "mathusereval",
-            "--data",
-            data,
-            "--out",
-            tmp_path / "out",
-            "--in-process",
-        ]
+        command = ["eval", "mathusereval", "--data", data, "--out", tmp_path / "o", "--in-process"]
         command += ["--model", "m", "--judge-model", "j", "--base-url", server.url]
-        done = cli(*command, "--judge-max-tokens", 50, "--max-total-tokens", 8000, code=3)
+        done = invoke(*command, "--judge-max-tokens", 50, "--max-total-tokens", 8000, code=3)
     assert "--max-total-tokens" in done.stdout
     assert {a.body["model"] for a in server.arrivals} == {"m", "j"} and server.billed <= 8000
 
 
-def test_each_step_runs_alone_from_the_original_tools_config(cli, tmp_path, monkeypatch):
+def test_each_step_runs_alone_from_the_original_tools_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
     write(tmp_path / "questions.jsonl", questions(4))
+    (plug_ins := tmp_path / "inference/api_models").mkdir(parents=True)
+    (plug_ins / "echo.py").write_text(
+        "class echo:\n"
+        "    def __init__(self, workers): pass\n"
+        "    def get_api_result(self, sample): return sample['question']\n"
+    )
     paths = {"model_answer_dir": "data/model_answer", "model_judgement_dir": "data/judgment"}
     paths["dimension_set_filepath"] = "config/dimension_set.json"
     with ApiServer(judge, key=KEY) as server:
         api = {"api_key": KEY, "api_url": f"{server.url}/chat/completions"}
         write(tmp_path / "config.json", [{"OpenAI": api, "Paths": paths}])
-        command = ["eval", "mathusereval", "--config", "config.json"]
-        cli(
-            *command,
-            "--data",
-            "questions.jsonl",
-            "--model",
-            DO_NOTHING,
-            "--in-process",
-            cwd=tmp_path,
-        )
-        assert (
-            len(read(tmp_path / "data/model_answer/DoNothing.jsonl")) == 4 and not server.arrivals
-        )
-        cli(
-            *command,
-            "--step",
-            "judge",
-            "--model-name",
-            "DoNothing",
-            "--judge-model",
-            "j",
-            cwd=tmp_path,
-        )
-    assert len(read(tmp_path / "data/judgment/DoNothing.jsonl")) == 4
+        command = ["eval", "mathusereval", "--config-path", "config.json"]
+        invoke(*command, "--question-file", "questions.jsonl", "--model", "echo", "--in-process")
+        written = read(tmp_path / "data/model_answer/echo.jsonl")
+        assert [row["answer"] for row in written] == [q["question"] for q in questions(4)]
+        assert not server.arrivals
+        invoke(*command, "--step", "judge", "--model-name", "echo", "--judge-model", "j")
+    assert len(read(tmp_path / "data/judgment/echo.jsonl")) == 4
     assert not list(tmp_path.rglob("*.xlsx"))
-    cli(*command, "--save-file", "results.xlsx", cwd=tmp_path)
-    assert sheet(tmp_path / "results.xlsx", "Mean score")[0]["model"] == "DoNothing"
+    invoke(*command, "--save-file", "results.xlsx")
+    assert sheet(tmp_path / "results.xlsx", "Mean score")[0]["model"] == "echo"
     assert_no_key(tmp_path / "runs")
 
 
-def test_the_original_tools_judgments_are_reported_without_its_faults(cli, tmp_path):
+def test_the_original_tools_judgments_are_reported_without_its_faults(tmp_path):
     first, second, third, fourth = (row | {"model_id": "=1+1"} for row in answers(12)[::3])
     rows = [
         first | {"score": 8},
@@ -289,7 +331,7 @@ def test_the_original_tools_judgments_are_reported_without_its_faults(cli, tmp_p
     ]
     write(tmp_path / "judgment/a.jsonl", [*rows, fourth | {"answer": None, "score": 1}])
     write(tmp_path / "judgment/m.jsonl", [row | {"score": 9} for row in answers(3)])
-    cli("eval", "mathusereval", "--out", tmp_path)
+    invoke("eval", "mathusereval", "--out", tmp_path)
     best, other = sheet(tmp_path / "results.xlsx", "Mean score")
     assert (best["model"], other["model"]) == ("m", "=1+1")
     assert (other["overall, by question"], other["judged"], other["failures"]) == (6, 2, 2)
@@ -301,6 +343,7 @@ def test_the_original_tools_judgments_are_reported_without_its_faults(cli, tmp_p
     )
     with ApiServer(judge) as server:
         command = ["eval", "mathusereval", "--out", tmp_path, "--answers", source]
-        refused = cli(*command, "--judge-model", "j", "--base-url", server.url, code=2)
-    assert "would be replaced" in refused.stderr and not server.arrivals
+        with pytest.raises(InputError, match="would be replaced"):
+            invoke(*command, "--judge-model", "j", "--base-url", server.url)
+    assert not server.arrivals
     assert (tmp_path / "judgment/m.jsonl").read_text() == kept

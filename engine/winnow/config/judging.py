@@ -1,6 +1,7 @@
 """Settings of the judge stage, and of MathUserEval."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,7 +35,7 @@ class JudgeConfig(Settings):
     )
     scorer: str | None = setting(None, "The scorer that ranks them. [default: the latest]")
     batch: bool = setting(False, "Use the Batch API: cheaper, and up to a day slower.")
-    dry_run: bool = setting(False, "Estimate the judge's tokens and cost, and call nothing.")
+    dry_run: bool = setting(False, "Estimate the tokens and cost to come, and call nothing.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,7 +122,8 @@ class JudgeOverrides(Settings):
         own = {name: getattr(self, f"judge_{name}") for name in names}
         if self.judge_base_url:
             check_url(self.judge_base_url)
-        if shared.base_url and self.judge_base_url not in (None, shared.base_url):
+        answering = shared.base_url or os.environ.get("OPENAI_BASE_URL")
+        if answering and self.judge_base_url not in (None, answering):
             if shared.max_cost is not None and self.judge_input_price is None:
                 raise InputError("--max-cost needs --judge-input-price and --judge-output-price")
             return replace(shared, **own)
@@ -135,7 +137,7 @@ class JudgeOverrides(Settings):
         )
 
 
-_ORIGINAL_KEYS = {
+_ORIGINAL_KEYS: dict[str, dict[str, str | None]] = {
     "OpenAI": {"api_key": "judge_api_key", "api_url": "judge_base_url"},
     "Paths": {
         "model_answer_dir": "answer_dir",

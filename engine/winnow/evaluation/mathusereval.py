@@ -3,8 +3,9 @@
 import json
 import logging
 import re
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
 from winnow.evaluation.mathusereval_report import read_judgments, sheets
+from winnow.jobs.estimate import estimate as estimate_sampling
 from winnow.jobs.judge import Estimate, JudgeSetup, JudgeSummary, estimate, is_served, judge_run
 from winnow.records import Candidate, Problem
 from winnow.remote.ledger import Ledger, ledger_path
@@ -35,7 +37,8 @@ Sample = Callable[[list[Problem], Path, Job], object]  # runs a job, perhaps sho
 class Result:
     answer_file: str | None = None
     unanswered: int = 0
-    estimate: Estimate | None = None
+    answers_estimate: Estimate | None = None  # only for an API's model
+    estimate: Estimate | None = None  # the judge's
     judging: JudgeSummary | None = None
     judgment_file: str | None = None
     workbook: str | None = None
@@ -71,7 +74,10 @@ class Evaluation:
     def run(self, sample: Sample) -> Result:
         result = Result()
         if self._judging.judge.dry_run:
-            result.estimate = self._estimate()
+            if "answers" in self._steps and self._answering.engine.backend == "openai":
+                result.answers_estimate = self._estimate_answers()
+            if "judge" in self._steps:
+                result.estimate = self._estimate_judging()
             return result
         if "answers" in self._steps:
             result.unanswered = self._answer(sample)
@@ -105,7 +111,7 @@ class Evaluation:
                     "--step judge --step report, or give another --model-name"
                 )
             self._by_temperature = self._temperatures()
-        if "judge" in self._steps or self._judging.judge.dry_run:
+        if "judge" in self._steps:
             self._setup = JudgeSetup(self._judging, "mathusereval")
             if self._setup.rubric.settles:
                 raise InputError("MathUserEval needs a rubric that grades from 1 to 10")
@@ -135,9 +141,9 @@ class Evaluation:
             groups.setdefault(temperature, []).append(question)
         return groups
 
-    def _answer(self, sample: Sample) -> int:
+    def _sampling_jobs(self) -> Iterator[tuple[list[Problem], Path, Job]]:
         """A run has one temperature, so each temperature gets its own."""
-        job, candidates = self._answering, dict[str, Candidate]()
+        job = self._answering
         for temperature, questions in self._by_temperature.items():
             path = self._sampled / f"temperature-{temperature:g}"
             job = replace(
@@ -147,7 +153,12 @@ class Evaluation:
                 work=replace(job.work, retry_failed=True),
             )
             # The references are for the judge: the checker can make nothing of worked text.
-            sample([replace(question, reference=None) for question in questions], path, job)
+            yield [replace(question, reference=None) for question in questions], path, job
+
+    def _answer(self, sample: Sample) -> int:
+        candidates: dict[str, Candidate] = {}
+        for questions, path, job in self._sampling_jobs():
+            sample(questions, path, job)
             run, asked = Run(path), {question.id for question in questions}
             answers = run.candidates(run.index.rows)
             candidates |= {
@@ -173,17 +184,30 @@ class Evaluation:
         write_rows(self._judgment_file, rows)
         return summary
 
-    def _estimate(self) -> Estimate:
+    def _estimate_answers(self) -> Estimate:
+        parts = [estimate_sampling(*job) for job in self._sampling_jobs()]
+        inputs, outputs = sum(p.input_tokens for p in parts), sum(p.output_tokens for p in parts)
+        cost = self._answering.remote.cost(inputs, outputs)
+        return Estimate(sum(part.samples for part in parts), inputs, outputs, cost)
+
+    def _estimate_judging(self) -> Estimate:
         with tempfile.TemporaryDirectory() as scratch:
-            run = self._run if is_run(self._run) else Path(scratch)
-            if self._answer_file.exists() or not self._questions:
+            run = Path(scratch) / "run"  # a copy, since a dry run changes nothing
+            if is_run(self._run):
+                shutil.copytree(self._run, run)
+            if self._answer_file.exists() or "answers" not in self._steps:
                 self._import(run)
-            else:
-                _log.info("no answers yet: each is taken to be as long as its reference")
-                guesses = {q.id: Candidate(q.id, 0, q.reference or q.text) for q in self._questions}
-                answers = files.Answers(self._name, self._questions, guesses)
-                files.import_answers(answers, str(self._config.data), run := Path(scratch))
+            if "answers" in self._steps:
+                self._guess_answers(run)
             return estimate(run, self._setup)
+
+    def _guess_answers(self, run: Path) -> None:
+        held = set(Run(run).outcomes()["problem_id"].to_pylist()) if is_run(run) else set()
+        if missing := [question for question in self._questions if question.id not in held]:
+            _log.info("%d answers to come are taken to be as long as the references", len(missing))
+            guesses = {q.id: Candidate(q.id, 0, q.reference or q.text) for q in missing}
+            answers = files.Answers(self._name, missing, guesses)
+            files.import_answers(answers, str(self._config.data), run)
 
     def _report(self, result: Result) -> None:
         sources = self._config.judgments or [str(self._judgment_dir)]

@@ -100,7 +100,7 @@ class Plan:
                 yield Item(problem, candidate.text, [next(subjects) for _ in same])
 
     def _to_buy(self) -> np.ndarray:
-        return np.logical_and(self._flags, self._bought[self._text] < 0)
+        return np.asarray(self._flags & (self._bought[self._text] < 0))
 
     def _subjects(self, rows: np.ndarray) -> list[Subject]:
         columns = self._outcomes.select(["problem_id", "index", "text_hash"]).take(rows)

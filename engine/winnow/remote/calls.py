@@ -52,7 +52,7 @@ def make_call(
     if isinstance(prompt, str):
         path, texts = "/completions", [prompt]
         body |= {"prompt": prompt, "max_tokens": decoding.max_tokens}
-        body["logprobs"] = 1 if decoding.logprobs else None
+        body["logprobs"] = 0 if decoding.logprobs else None  # the drawn token, and no runners-up
     else:
         path, texts = "/chat/completions", [message.content for message in prompt]
         body["messages"] = [{"role": one.role, "content": one.content} for one in prompt]

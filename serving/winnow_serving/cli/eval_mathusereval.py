@@ -77,8 +77,12 @@ def command(
 
 def _text(result: "Result") -> str:
     lines = []
+    if result.answers_estimate:
+        lines.append(
+            f"answers, if each runs to its limit: {estimate_text(result.answers_estimate)}"
+        )
     if result.estimate:
-        lines.append(estimate_text(result.estimate))
+        lines.append(f"judge: {estimate_text(result.estimate)}")
     if result.answer_file:
         lacking = f" ({result.unanswered} questions have none)" if result.unanswered else ""
         lines.append(f"answers: {result.answer_file}{lacking}")
@@ -94,4 +98,4 @@ def _text(result: "Result") -> str:
         lines.append("")
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
         lines.append(f"workbook: {result.workbook}")
-    return "\n".join(lines)
+    return "\n".join(lines) or "none of these steps calls an API"
