@@ -9,7 +9,8 @@ from winnow.remote.calls import Call, Reply
 
 _FULL_SHARE = 0.99  # of the quota: the server's clock and count are not quite ours
 _LEAST_SHARE = 0.5  # below this, fewer calls in flight do the slowing
-_CATCH_UP = 0.05  # seconds of lateness that the next calls may make good
+# Seconds of lateness that the next calls may make good: a busy machine holds the loop up.
+_MOST_CATCH_UP, _LEAST_CATCH_UP = 0.5, 0.05
 _OPENING_GAP = 0.4
 _FIRST_WINDOW = 16
 
@@ -21,14 +22,15 @@ def most_in_flight(config: RemoteConfig, *, learnt: bool = False) -> int:
 class Throttle:
     """Spaces calls evenly under both quotas, and finds how many the server takes at once.
 
-    Servers enforce a minute's quota over windows of about a second, so there are no bursts.
+    Servers enforce a minute's quota over windows of about a second, so a burst only makes
+    up for a moment's lateness, and less of it once the server has refused a call.
     """
 
     def __init__(self, config: RemoteConfig) -> None:
         self._config = config
         self.rpm, self.tpm = config.rpm, config.tpm
         self.in_flight = 0
-        self._share = _FULL_SHARE
+        self._share, self._catch_up = _FULL_SHARE, _MOST_CATCH_UP
         self._window = math.inf
         self._doubling = True  # until the first sign of overload
         self._heard = False
@@ -92,6 +94,7 @@ class Throttle:
         if sent_at < self._slowed_at:  # sent at a pace that has been cut already
             return
         self._slowed_at = now
+        self._catch_up = max(_LEAST_CATCH_UP, self._catch_up / 4)
         if sign == "quota" and self._paced and self._share > _LEAST_SHARE:
             self._share *= 0.975
         else:
@@ -110,7 +113,7 @@ class Throttle:
 
     def _book(self, quota: str, seconds: float, now: float) -> None:
         due = self._due[quota]
-        self._due[quota] = (now if due == -math.inf else max(due, now - _CATCH_UP)) + seconds
+        self._due[quota] = (now if due == -math.inf else max(due, now - self._catch_up)) + seconds
 
 
 def _limit(headers: Mapping[str, str], quota: str) -> float | None:

@@ -16,15 +16,20 @@ from winnow.remote.faults import retry_after
 from winnow.remote.throttle import Throttle
 
 
-def simulate(config, *, rpm, tpm, headers, latency=3.0, seconds=600):
-    """The shares of the binding quota used and of calls refused, over a sliding second."""
+def simulate(config, *, rpm, tpm, headers, latency=3.0, seconds=600, bucket=False, stall=0):
+    """The shares of the binding quota used and of calls refused, over a sliding second.
+
+    A `bucket` server lets a second's requests build up instead.
+    The client stands still for the first `stall` seconds of every two.
+    """
     throttle, chance = Throttle(config), random.Random(0)
     told = {"x-ratelimit-limit-requests": str(rpm), "x-ratelimit-limit-tokens": str(tpm)}
     told = told if headers else {}
     ending, recent = [], deque()
-    now = sent = refused = used = 0
+    now = sent = refused = used = emptied = 0
     while now < seconds:
         due = now + max(0, throttle.delay(now))
+        due += max(0, stall - due % 2)
         if ending and ending[0][0] <= due:
             now, began, _, call, reply = heapq.heappop(ending)
             throttle.learn(told)
@@ -39,13 +44,15 @@ def simulate(config, *, rpm, tpm, headers, latency=3.0, seconds=600):
         throttle.start(call, now)
         while recent and recent[0][0] <= now - 1:
             recent.popleft()
-        if len(recent) + 1 > rpm / 60 or sum(n for _, n in recent) + tokens > tpm / 60:
+        load = max((len(recent) + 1) / rpm, (sum(n for _, n in recent) + tokens) / tpm)
+        level = max(emptied, now) + 60 / rpm
+        if level > now + 1 if bucket else load > 1 / 60:
             refused += 1
             throttle.learn(told)
             throttle.slow_down("quota", now, now + 1e-6)
             heapq.heappush(ending, (now + 0.4, now, sent, call, None))
         else:
-            used += tokens
+            used, emptied = used + tokens, level
             recent.append((now, tokens))
             heapq.heappush(
                 ending, (now + latency * chance.uniform(0.5, 1.5), now, sent, call, reply)
@@ -59,6 +66,14 @@ def test_the_binding_quota_is_used_and_not_passed(limits, given):
     config = RemoteConfig(**limits) if given else RemoteConfig()
     used, refused = simulate(config, **limits, headers=not given)
     assert used > 0.95 and refused < 0.01
+
+
+@pytest.mark.parametrize(("bucket", "least"), [(True, 0.95), (False, 0.75)])
+def test_time_lost_on_a_busy_machine_is_made_good_where_the_server_allows(bucket, least):
+    limits = {"rpm": 3000, "tpm": 10**7}
+    config = RemoteConfig(**limits)
+    used, refused = simulate(config, **limits, headers=False, bucket=bucket, stall=0.3)
+    assert used > least and refused < 0.01
 
 
 def test_a_quota_shared_with_another_user_is_found():
