@@ -23,7 +23,7 @@ def _mix(z):
 def gumbel(seed, position, index):
     stream = _mix(_mix(seed.to(tl.uint64)) + position.to(tl.uint64))
     bits = _mix(stream + index.to(tl.uint64) * 0x9E3779B97F4A7C15) >> 41
-    return -tl.log(-tl.log((bits.to(tl.float32) + 0.5) / 8388608.0))
+    return -tl.log(-tl.log((bits.to(tl.float32) + 0.5) * 2.0**-23))  # a card's division is inexact
 
 
 def gumbel_torch(seeds: Tensor, positions: Tensor, count: int) -> Tensor:

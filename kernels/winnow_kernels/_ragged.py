@@ -65,7 +65,9 @@ class RaggedAttention:
         return out.to(q.dtype)
 
 
-def _shared_pages(table: Tensor, lengths: Tensor, page: int) -> Iterator[tuple[slice | Tensor, Tensor]]:
+def _shared_pages(
+    table: Tensor, lengths: Tensor, page: int
+) -> Iterator[tuple[slice | Tensor, Tensor]]:
     """Groups of rows, each with the whole pages that all its rows begin with."""
     pages, whole = table.numpy(), (lengths.numpy() - 1) // page
     leaders, counts = np.unique(pages[whole > 0, 0], return_counts=True)

@@ -1,6 +1,8 @@
 """Triton where it is installed, and enough of a stand-in that the twins import without it."""
 
 import importlib.util
+import logging
+import os
 from functools import cache
 from typing import Any
 
@@ -20,8 +22,20 @@ def jit(function: Any) -> Any:
 
 @cache
 def has_kernels(device: torch.device) -> bool:
-    """Triton needs a card from Ampere on. Older ones run the twins."""
-    return _INSTALLED and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    """Triton needs a card from Ampere on, and a C compiler. Without them, the twins run."""
+    if not _INSTALLED or device.type != "cuda" or os.environ.get("WINNOW_KERNELS") == "0":
+        return False
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        importlib.import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:  # that built Triton's bridge to the driver, from C
+        logging.getLogger("winnow.kernels").warning(
+            "Triton cannot start, so slower torch code runs. It needs gcc and Python's headers: %s",
+            error,
+        )
+        return False
+    return True
 
 
 def runs_kernels(tensor: Tensor) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from winnow_kernels._triton import jit, power_of_two, runs_kernels, tl, warps_for
+from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl, warps_for
 
 
 class Quantized(NamedTuple):
@@ -17,7 +18,9 @@ class Quantized(NamedTuple):
     @classmethod
     def empty(cls, rows: int, width: int, device: torch.device) -> Quantized:
         values = torch.empty(rows, width, dtype=torch.float8_e4m3fn, device=device)
-        return cls(values, torch.empty(rows, 1, dtype=torch.float32, device=device))
+        # Torch's product may read the scales of a whole tile of rows, past the last.
+        scales = torch.empty(cdiv(rows, 256) * 256, 1, dtype=torch.float32, device=device)
+        return cls(values, scales[:rows])
 
     def dequantize(self) -> Tensor:
         return self.values.float().mul_(self.scales)
@@ -26,7 +29,20 @@ class Quantized(NamedTuple):
 def supports_fp8(device: torch.device | str) -> bool:
     """Cards have FP8 from Ada on. A CPU emulates it, with the same rounding and no gain."""
     device = torch.device(device)
-    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 9)
+    return device.type != "cuda" or _multiplies_fp8(device)
+
+
+@cache
+def _multiplies_fp8(device: torch.device) -> bool:
+    """Some builds of torch lack scales by row on cards that have FP8."""
+    if torch.cuda.get_device_capability(device) < (8, 9):
+        return False
+    ones = quantize_torch(torch.ones(64, 64, device=device))
+    try:
+        fp8_linear(ones, ones, None, torch.bfloat16)
+    except RuntimeError:
+        return False
+    return True
 
 
 def fp8_linear(x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -24,7 +24,8 @@ def project_and_sample(
     if filters is not None or not runs_kernels(hidden) or hidden.dtype == torch.float32:
         return sample(linear(hidden, weight), draws, filters)
     shape = ("project_and_sample", power_of_two(len(hidden)), weight.shape, hidden.dtype)
-    return fastest(shape, ways(hidden, weight, draws))
+    # Unfused, the logits are rounded to 16 bits; that moves log-probabilities and tips close calls.
+    return fastest(shape, ways(hidden, weight, draws), slack=0.25)
 
 
 def ways(

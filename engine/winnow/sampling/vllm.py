@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,10 @@ _ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    # A forked engine cannot use a card that this process has so much as asked about.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    # Seeded requests never use it, but the engine would compile it as it starts, with nvcc.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
 }
 
 
@@ -166,9 +171,17 @@ def _alive() -> Iterator[None]:
         raise EngineDied("vLLM's engine died") from None
 
 
-def _start(engine: EngineConfig, precision: Precision, memory: float) -> tuple[Any, dict[str, Any]]:
+def set_environment() -> None:
+    """To be called before vLLM is imported."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    if not (shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)):
+        os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")  # older releases try it without nvcc too
+
+
+def _start(engine: EngineConfig, precision: Precision, memory: float) -> tuple[Any, dict[str, Any]]:
+    set_environment()
     from vllm import EngineArgs, LLMEngine
     from vllm.platforms import current_platform as platform
 
@@ -179,4 +192,4 @@ def _start(engine: EngineConfig, precision: Precision, memory: float) -> tuple[A
     except (TypeError, ValueError) as error:
         raise InputError(f"vLLM refuses these settings: {' '.join(str(error).split())}") from None
     except RuntimeError as error:
-        raise WinnowError(f"vLLM did not start: {error}") from None
+        raise WinnowError(f"vLLM did not start (WINNOW_DEBUG=1 shows its log): {error}") from None

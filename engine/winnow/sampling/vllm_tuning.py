@@ -49,6 +49,8 @@ def engine_arguments(
     }
     if precision.quantization:
         arguments["quantization"] = precision.quantization
+    if "vision_config" in text_config(folder):  # or its encoder takes memory that is not budgeted
+        arguments["language_model_only"] = True
     if engine.tensor_parallel_size > 1:
         arguments["distributed_executor_backend"] = "mp"  # our actor already holds the cards
     if gpu_bytes is None:

@@ -37,7 +37,7 @@ def fit(backbone: Backbone, context: int, memory: float, slots: int | None) -> C
         slots = slots or 128
         # Pages cost nothing until they are written, but other stages need memory too.
         room = int(psutil.virtual_memory().available * memory / 2) // (token_bytes * PAGE)
-        pages = min(room, slots * (pages_for(context) + 3))
+        pages = min(room, _most_pages(slots, context))
         # A look is free beside a CPU's step, and an idle row is not.
         return Capacity(slots, pages, steps=1, prefill_tokens=2048, batch_sizes=())
 
@@ -50,7 +50,7 @@ def fit(backbone: Backbone, context: int, memory: float, slots: int | None) -> C
     slot_bytes = 2 * (row_bytes + shape.vocabulary * backbone.dtype.itemsize)
     slot_bytes += 4 * pages_for(context)
     slots = slots or min(max(room // (slot_bytes + _TOKENS_A_SLOT * token_bytes), 8), _MOST_SLOTS)
-    pages = (room - slots * slot_bytes) // (token_bytes * PAGE)
+    pages = min((room - slots * slot_bytes) // (token_bytes * PAGE), _most_pages(slots, context))
     if pages < pages_for(min(context, _TOKENS_A_SLOT)):
         raise InputError(
             "the model leaves no room on the card for samples: raise --gpu-memory-utilization, "
@@ -58,3 +58,8 @@ def fit(backbone: Backbone, context: int, memory: float, slots: int | None) -> C
         )
     sizes = [8, 16, 32, 64, *range(128, 1024, 128), *range(1024, slots, 256)]
     return Capacity(slots, pages, 8, _CARD_PREFILL, (*(s for s in sizes if s < slots), slots))
+
+
+def _most_pages(slots: int, context: int) -> int:
+    """With every slot at the end of the context, its prompt's last page, and the headroom."""
+    return slots * (pages_for(context) + 3)

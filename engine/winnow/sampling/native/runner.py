@@ -1,6 +1,7 @@
 """The device's side: the cache, the running samples' state, and the step that advances them."""
 
 from collections.abc import Collection
+from itertools import product
 
 import numpy as np
 import torch
@@ -42,12 +43,9 @@ class Runner:
             ]
         self._graphs: dict[tuple[int, bool], torch.cuda.CUDAGraph] = {}
         if backbone.device.type == "cuda":
-            self._pool = torch.cuda.graph_pool_handle()
             for layer in self._cache:
                 layer.zero_()  # a masked key still must not be NaN
-            for size in reversed(self._sizes):  # the largest first: the others fit in its memory
-                self._turn.zero_()
-                self._advance(size, filtered=False)
+            self._capture()
 
     @torch.inference_mode()
     def prefill(self, work: Prefill) -> None:
@@ -77,26 +75,31 @@ class Runner:
             values[: len(state)] = torch.from_numpy(state[name].copy())
         self._table[: len(table), : table.shape[1]] = self._upload(table)
         size = next((size for size in self._sizes if size >= len(state)), len(state))
-        filtered = (state["min_p"] > 0) | (state["top_k"] > 0) | (state["top_p"] < 1)
+        filtered = bool(((state["min_p"] > 0) | (state["top_k"] > 0) | (state["top_p"] < 1)).any())
         for _ in range(steps):
-            self._advance(size, bool(filtered.any()))
+            if self._graphs:
+                self._graphs[size, filtered].replay()
+            else:
+                self._step(size, filtered)
 
     def finish(self, rows: int, steps: int) -> tuple[Index, Floats, NDArray[np.bool_]]:
         """Wait for the steps: their tokens and log-probabilities, and which samples go on."""
         tokens, logprobs = (x[:steps, :rows].cpu().numpy() for x in (self._tokens, self._logprobs))
         return tokens, logprobs, self._state["alive"][:rows].cpu().numpy()
 
-    def _advance(self, size: int, filtered: bool) -> None:
-        if graph := self._graphs.get((size, filtered)):
-            graph.replay()
-            return
-        self._step(size, filtered)
-        if self._backbone.device.type == "cuda":
-            # That step compiled and chose the kernels. Capturing this one runs nothing.
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+    def _capture(self) -> None:
+        """All graphs at once, the largest first, so that the others fit in its memory.
+
+        Their pool gives nothing back: captured as they were needed, each might add to it.
+        """
+        pool, tokens = torch.cuda.graph_pool_handle(), self._state["token"]
+        tokens += torch.arange(len(tokens), device=tokens.device) % len(self._head)  # unlike rows
+        for size, filtered in product(reversed(self._sizes), (True, False)):
+            self._turn.zero_()
+            self._step(size, filtered)  # on idle rows, to compile and choose the kernels
+            self._graphs[size, filtered] = graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
                 self._step(size, filtered)
-            self._graphs[size, filtered] = graph
 
     def _step(self, size: int, filtered: bool) -> None:
         """One token for each live row. Nothing here waits for the device."""

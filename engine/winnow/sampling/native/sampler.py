@@ -11,6 +11,7 @@ from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError
 from winnow.model.backbone import Backbone
 from winnow.model.checkpoint import locate
+from winnow.model.shape import Shape
 from winnow.model.weights import default_device
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.native import unsupported
@@ -39,18 +40,23 @@ class NativeSampler:
             raise InputError(f"--backend native cannot run {engine.model}: {why}")
         folder, device = locate(engine.model or ""), default_device()
         if device.type == "cuda" and not has_kernels(device):
-            raise InputError("--backend native needs Triton and a card from Ampere on")
+            raise InputError("--backend native needs a working Triton and a card from Ampere on")
         self._prompts = prompts = Prompts(folder, engine)
-        backbone = Backbone(folder, precision, device)
-        if prompts.context > (most := backbone.shape.max_positions):
+        if prompts.context > (most := Shape.read(folder).max_positions):
             raise InputError(
                 f"--max-model-len is {prompts.context}, but the model takes only {most}"
             )
-        self._vocabulary = len(backbone.lm_head)  # loaded now, before the cache takes the rest
-        self._capacity = room = capacity or fit(
-            backbone, prompts.context, memory, engine.max_num_seqs
-        )
-        self._runner = Runner(backbone, room, prompts.context, prompts.end_tokens)
+        try:
+            backbone = Backbone(folder, precision, device)
+            self._vocabulary = len(backbone.lm_head)  # loaded now, before the cache takes the rest
+            room = capacity or fit(backbone, prompts.context, memory, engine.max_num_seqs)
+            self._runner = Runner(backbone, room, prompts.context, prompts.end_tokens)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"{engine.model} does not fit in the card's free memory: lower --max-num-seqs, "
+                "or use --quantization fp8, or --backend vllm on several cards"
+            ) from None
+        self._capacity = room
         self._scheduler = Scheduler(room.slots, room.pages, room.steps, room.prefill_tokens)
         self._in_flight: tuple[Index, int] | None = None  # slots, steps
         self._ended: list[Sample] = []  # out of their slots, and not yet turned into text

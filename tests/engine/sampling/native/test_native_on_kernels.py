@@ -24,12 +24,16 @@ interpreted = pytest.mark.skipif(
 )
 
 
+def last_way(shape, ways, slack=0):
+    return [*ways.values()][-1]()
+
+
 def take_the_kernels(monkeypatch):
     pytest.importorskip("triton")
     for name, module in list(sys.modules.items()):
         if name.startswith("winnow_kernels."):
             monkeypatch.setattr(module, "runs_kernels", lambda _: True, raising=False)
-            monkeypatch.setattr(module, "fastest", lambda _, w: [*w.values()][-1](), raising=False)
+            monkeypatch.setattr(module, "fastest", last_way, raising=False)
 
 
 @interpreted

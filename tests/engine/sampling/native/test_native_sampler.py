@@ -293,9 +293,9 @@ def test_lower_precisions_stay_near_the_model(tiny_model, precision, error):
 @pytest.mark.gpu
 def test_a_step_on_a_card_is_one_graph(tiny_model):
     sampler = native(tiny_model())
-    assert set(sampler._runner._graphs) == {(8, False), (32, False)}
-    drain(sampler, [request("p", "7", 4, top_k=5, max_tokens=20)])
-    assert (8, True) in sampler._runner._graphs
+    sampler._runner._step = None  # only a graph can advance a sample now
+    for options in ({}, {"top_k": 5}):
+        assert len(drain(sampler, [request("p", "7", 9, max_tokens=20, **options)])) == 9
 
 
 def test_it_says_why_it_cannot_run_a_model(tiny_model):
