@@ -17,3 +17,9 @@ def cases(name):
             for label, text in zip(rest[::2], rest[1::2], strict=True):
                 found[kind].append((reference, text.replace("⏎", "\n"), label == "✓"))
     return found
+
+
+def responses_with(answer):
+    """The answer in a box, and in a sentence. There a last "!" outside maths is an exclamation."""
+    stated = f"${answer}$." if "\\" in answer or answer.endswith("!") else answer
+    return f"So $\\boxed{{{answer}}}$.", f"The answer is {stated}"

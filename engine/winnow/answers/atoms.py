@@ -9,11 +9,29 @@ from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.numberwords import CARDINALS, chinese_number, english_number
 from winnow.answers.regions import EMPTY, REALS
 from winnow.answers.tokens import Token, Tokens, spelled, split
-from winnow.answers.units import CHANGES_VALUE, LETTER_UNITS, SCALES, is_unit_word, read_unit
-from winnow.answers.values import Choice, Clock, Numeral, Ratio, Scalar, Text, Value
+from winnow.answers.units import (
+    CHANGES_VALUE,
+    CURRENCIES,
+    LETTER_UNITS,
+    SCALES,
+    is_unit_word,
+    read_unit,
+    unit_named,
+)
+from winnow.answers.values import (
+    Choice,
+    Clock,
+    Interval,
+    Numeral,
+    Ratio,
+    Region,
+    Scalar,
+    Text,
+    Value,
+)
 
-_CURRENCIES = ("$", "€", "£", "¥", "₹")
-_UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *_CURRENCIES)
+_UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *CURRENCIES)
+_PRODUCTS = ("mv", "kn", "kl", "cl", "dl", "mj", "ev", "kv", "mw", "tb")  # unless upright
 _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m)?", re.I)
 _NUMERAL = re.compile(
     r"(-?)\(?([0-9A-Fa-f]*\.?[0-9A-Fa-f]+)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
@@ -24,6 +42,23 @@ _REALS = re.compile(r"mathbbR|(?:the)?(?:setof)?(?:all|any|every)?real(?:s|numbe
 _EMPTY = re.compile(
     r"emptyset|(?:the)?emptyset|(?:thereare|thereis)?no(?:real)?solutions?|无解|空集"
 )
+_POSITIVE = re.compile(
+    r"mathbbR[_^](?:\+|\{>0\})|(?:all)?positivereal(?:s|numbers)|(mathbbR_\{>=0\})"
+)
+_RESPELLED = [
+    (re.compile(pattern), plain)
+    for pattern, plain in {
+        r"(?<=\d)点(\d\d)分$": r":\1",
+        r"^(?:上午|早上)([\d:]+)点?$|^([\d:]+)inthemorning$": r"\1\2am",
+        r"^(?:下午|晚上)([\d:]+)点?$|^([\d:]+)inthe(?:afternoon|evening)$": r"\1\2pm",
+        r"^(\d\d?)\.(\d\d[ap]\.?m)$": r"\1:\2",
+        r"^(\d+)\(?(?:in)?binary\)?$": r"\1_2",
+        r"^(\d+)\(?(?:in)?octal\)?$": r"\1_8",
+        r"^([1-9]\d*)\(?(?:in)?decimal\)?$": r"\1_10",
+        r"^(\d+)\(?(?:in)?hexadecimal\)?$": r"\1_16",
+        r"^overline(\d+_)": r"\1",
+    }.items()
+]
 _SAME_WORDS = {"dne": "does not exist", "grey": "gray", "anticlockwise": "counterclockwise"}
 
 
@@ -32,6 +67,10 @@ def read_special(tokens: Tokens) -> Value | None:
     if len(tokens) > 12:
         return None
     text = spelled(tokens, "").replace("12:00noon", "noon").replace("o'clock", "")
+    if len(text) > 200:  # the patterns below backtrack
+        return None
+    for pattern, plain in _RESPELLED:
+        text = pattern.sub(plain, text)
     if match := _CHOICE.fullmatch(text):
         return Choice((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None
     if (match := _CLOCK.fullmatch(text)) and match[4] and 1 <= int(match[1]) <= 12:
@@ -42,9 +81,11 @@ def read_special(tokens: Tokens) -> Value | None:
     if (match := _NUMERAL.fullmatch(text)) and re.search(r"\d|[A-F]{2}", match[2]):
         base = int(match[3]) if match[3].isdecimal() else CARDINALS.get(match[3], 0)
         if base > 10 or (base > 1 and not re.search("[A-Fa-f]", match[2])):  # 2a_1 is a product
-            return Numeral(match[1] + match[2].upper().lstrip("0"), base)
+            return Numeral(match[1] + (match[2].upper().lstrip("0") or "0"), base)
     if text in ("noon", "midnight"):
         return Clock(12 * 3600 if text == "noon" else 0)
+    if match := _POSITIVE.fullmatch(text):
+        return Region((Interval(ex.ZERO, ex.INFINITY, bool(match[1]), False),))
     if _REALS.fullmatch(text):
         return REALS
     return EMPTY if _EMPTY.fullmatch(text) else None
@@ -59,6 +100,17 @@ def read_ratio(tokens: Tokens, budget: Budget) -> Ratio | None:
     if not match or int(match[1]) > 24:
         return Ratio(terms)
     return Ratio(terms, int(match[1]) * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0))
+
+
+def read_compound(tokens: Tokens) -> Text | None:
+    """A measure in several units, in one spelling: 2 hours and 30 minutes."""
+    tokens = [token for token in tokens if token.text != "and"]
+    numbers, units = tokens[::2], [unit_named(token.text) for token in tokens[1::2]]
+    if len(tokens) not in (4, 6) or None in units or len(set(units)) < len(units):
+        return None
+    if any(token.kind != "number" for token in numbers):
+        return None
+    return Text(" ".join(f"{n.text} {unit}" for n, unit in zip(numbers, units, strict=True)))
 
 
 def read_words(tokens: Tokens, budget: Budget) -> Value | None:
@@ -83,8 +135,12 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
         return None
     if len(kept) == 1 and len(words[0]) == 1 and words[0].isascii():
         return Scalar(kept[0].text)
-    if len(words) > 1 and words[0] in ("a", "an", "the"):
+    if words[:2] == ["it", "is"] and words[2:]:
+        words = words[2:]
+    if len(words) > 1 and words[0] in ("a", "an", "the", "on"):
         words = words[1:]
+    if len(words) > 1 and words[-1] in ("function", "solutions"):
+        words = words[:-1]
     return Text(" ".join(_SAME_WORDS.get(word, word) for word in words))
 
 
@@ -94,7 +150,7 @@ def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
         tokens = tokens[1:]
     if angle := _angle(tokens, budget):
         return angle
-    money = [token for token in tokens[:2] if token.text in _CURRENCIES]
+    money = [token for token in tokens[:2] if token.text in CURRENCIES]
     if money:
         tokens = [token for token in tokens if token is not money[0]]
     if len(tokens) == 3 and tokens[1].text == "-" and tokens[2].kind == "word":
@@ -108,7 +164,7 @@ def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
         except Unreadable:
             pass
     scalar = _with_unit(read_formula(formula, budget), tail, budget)
-    return Scalar(scalar.expr, money[0].text.replace("£", "lb")) if money else scalar
+    return Scalar(scalar.expr, read_unit([money[0].text, *_unit_words(tail)])) if money else scalar
 
 
 def _angle(tokens: Tokens, budget: Budget) -> Scalar | None:
@@ -136,6 +192,8 @@ def _starts_unit(tokens: Tokens, at: int) -> bool:
         return False
     if token.text == "frac":  # miles over hours
         return all(part.items and _is_unit(part.items[0]) for part in tokens[at + 1 : at + 3])
+    if token.text == "/":  # $5/hour
+        return at + 2 == len(tokens) and tokens[-1].kind == "word" and _is_unit(tokens[-1])
     if token.text == "sec":
         return at + 1 == len(tokens)
     if token.kind == "word":
@@ -154,7 +212,10 @@ def _starts_unit(tokens: Tokens, at: int) -> bool:
 
 
 def _is_unit(token: Token) -> bool:
-    return token.kind == "word" or (token.kind == "letters" and is_unit_word(token.text))
+    if token.kind != "letters":
+        return token.kind == "word"
+    product = token.text in _PRODUCTS or (token.text == "nm" and not token.spaced)
+    return is_unit_word(token.text) and not product
 
 
 def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:

@@ -40,9 +40,14 @@ def find_boxes(text: str) -> list[Box]:
         if boxes and boxes[-1].content is not None and start < boxes[-1].end:
             continue
         box = _box_at(text, start)
-        if box and (box.content or not _MENTION.search(text, max(0, start - 30), start)):
+        if box and (box.content or not _only_mentioned(text, box)):
             boxes.append(box)
     return boxes
+
+
+def _only_mentioned(text: str, box: Box) -> bool:
+    before = text[max(0, box.start - 30) : box.start]
+    return bool(_MENTION.search(before)) or before.lower().rstrip(" $`").endswith((" the", "(the"))
 
 
 def _box_at(text: str, start: int) -> Box | None:

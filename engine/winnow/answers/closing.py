@@ -11,6 +11,7 @@ from winnow.answers.prose import (
     Mark,
     Stated,
     is_value,
+    results,
     stated_values,
     written,
 )
@@ -22,20 +23,30 @@ _CHATTER = re.compile(
     r"\bhope\b|let me know|feel free|happy to|would you like|if you (?:have|need|want|like|would)"
     r"|good luck|\bthank|you can (?:check|verify)|^(?:that|this)(?:'s| is) (?:it|all|the)\b\D*$"
     r"|^(?:that|this) (?:is correct|is because|checks out|makes sense)\D*$|^done\b|^[-*_=\s]*$"
-    r"|希望|如果你|如有"
+    r"|^(?:good|great|nice) (?:job|work|question)|^(?:and )?(?:we|i) (?:are|am) (?:done|confident)\D*$"
+    r"|^(?:that|this) (?:completes|concludes|matches|agrees|confirms)\D*$"
+    r"|希望|如果你|如有|does (?:that|this) (?:make sense|help)|anything else|any (?:other )?questions"
+    r"|^q\.?e\.?d|^\W*\\(?:blacksquare|square|qed|checkmark)\W*$|^[\u2580-\u27bf\U0001f000-\U0001ffff\ufe0f ]+$"
 )
 _UNSETTLED = re.compile(
     r"^(?:step \d+\W*)?(?:first|next|let|to find|suppose|assume|now,? (?!there|s?he|they|it|the)"
-    r"|multiply|divide|add|subtract|find|compute|calculate|determine|substitute|solve)\b"
+    r"|consider|recall|we (?:try|are given)|if (?:it|this|that) were)\b"
+    r"|^(?:step \d+\W*)?(?:then,? )?(?:multiply|divide|add|subtract|find|compute|calculate|determine"
+    r"|substitute|solve)\b(?!.*(?:\bto (?:get|obtain)|: .*=))"
     r"|\b(?:we|i)(?:'ll| will| still| must| should| need to| have to| now need)\b"
-    r"(?! get| have \d| need \d)|\blet(?:'s| me| us)\b|接下来|首先|我们需要"
+    r"(?!.*: .*=| get| have (?:\d|\W*\w ?=)| need \d)|\blet(?:'s| me| us)\b|接下来|首先|我们需要|^(?:已知|假?设)[^，]*$"
+    r"|^假设.*矛盾|unable to|is unknown|cannot confirm|is false that"
     r"|\b(?:not sure|unsure|(?:don't|do not) (?:know|think)|cannot (?:tell|determine)|none of)"
 )
 _REJECTED = re.compile(
     r"\W{0,3} ?(?:is (?:wrong|incorrect|not|too|impossible|extraneous|rejected)|isn't|does not"
-    r"|doesn't|fails|cannot|不|错误)"
+    r"|doesn't|fails|cannot|不|是?错)"
 )
 _CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|then|leaving|giving)\b")
+_EXPLAINS = re.compile(r"\b(?:which|since|because|as|that|where|when|if|each)\b|, with$")
+_LABELS = re.compile(r"(?:result|output|solution|answer \([a-z ]+\)):|选|答案")
+_OPTION_LIST = re.compile(r"(?:^\(?[A-E][.)] .*\n+){2}\(?[A-E][.)] .*\Z", re.MULTILINE)
+_LISTED_ROOTS = re.compile(r"(?<=:\n)[-*•] \$?([a-z]) ?=[^=\n]+(?:\n[-*•] \$?\1 ?=[^=\n]+)+\Z")
 _VERB = r"\b(?:is|are|be|was|were|has|have|had|equals|faces|facing)"
 _COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
 _SPELLED = re.compile(
@@ -52,6 +63,9 @@ _DENIES = re.compile(r"\b(?:not|no|never|cannot|if|unless|than|except|wrong|or)\
 def closing_value(text: str) -> Mark | None:
     """None unless the last sentence is finished. The mark is weak unless bold or displayed."""
     text = _window(text.rstrip())
+    if roots := _LISTED_ROOTS.search(text[-200:]):
+        lines = [line[2:].strip("$ .,") for line in roots[0].splitlines()]
+        return Mark(0, len(text), ", ".join(lines), weak=True)
     found = sentences(text)
     while len(found) > 1 and _CHATTER.search(_text_of(text, found[-1]).lower()):
         found.pop()
@@ -64,18 +78,24 @@ def closing_value(text: str) -> Mark | None:
     if len(found) == 1 and whole.isascii() and re.fullmatch(r"[A-Za-z]+|[\d.,]+ [a-z]+s", whole):
         return Mark(0, len(text), whole, weak=not last.bold)
     # A value alone needs no full stop, but "x = 5" may be a step that was cut short.
-    bare = alone and (len(found) == 1 or ("=" not in whole and text[: last.start].endswith("\n")))
+    own_line = last.kind == "maths" and "=" not in last.text and text[: last.start].endswith("\n")
+    announced = (
+        len(values) == 1 and values[0].end >= last.end and _LABELS.fullmatch(values[0].before)
+    )
+    bare = (alone and len(found) == 1) or (own_line and len(values) == 1) or announced
+    if _OPTION_LIST.search(text[-200:]):
+        return None
     closed = last.bold or re.search(r"(?:\$[^$]+\$\$?|\\[\])]|\\end\{\w+\*?\})$", last.text)
     if not (sentence.ending in _FULL_STOPS or closed or bare):
         return None
     if _UNSETTLED.search(whole.lower()) or re.search(r"(?<!\d{3})\.\.\.$|[-+=*/^(]$", last.text):
         return None
-    values = [v for v in values if alone or _asserted(text, v)]
+    values = results([v for v in values if alone or _asserted(text, v)])
     if not values:
         lower = whole.lower().replace("*", "")
         worded = _NAMED.search(lower) or _SPELLED.search(lower)
         return Mark(0, len(text), worded[1].strip(), weak=not last.bold) if worded else None
-    value = next((v for v in reversed(values) if v.bold or _CONCLUDES.search(v.before)), values[-1])
+    value = next((v for v in reversed(values) if v.bold or _concludes(v)), values[-1])
     value = value if value.bold else values[-1]
     answer, hedged = written(text, value), value.hedged
     if len(values) > 1 and re.search(DOUBT, value.before):
@@ -96,10 +116,17 @@ def sole_value(answer: str) -> str | None:
     return written(text, values[0])
 
 
+def _concludes(value: Stated) -> bool:
+    """Whether the value is the sentence's result, though an earlier one is in bold."""
+    clause = re.search("[,;]", value.before) and not _EXPLAINS.search(value.before)
+    return bool(_CONCLUDES.search(value.before) or (clause and STATES.search(value.before)))
+
+
 def _window(text: str) -> str:
     if len(text) <= WINDOW:
         return text
     cut = max(text.find("\n", -WINDOW, -200), text.find(". ", -WINDOW, -200), len(text) - WINDOW)
+    cut = max(cut, text.rfind("\n\n", -WINDOW, -200))
     return ("$$" if text.count("$$", 0, cut) % 2 else "") + text[cut:]
 
 

@@ -1,5 +1,6 @@
 """Whether two parsed answers are the same answer."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -56,6 +57,8 @@ class Comparison:
                 return any(self.equal(reference, form) for form in forms)
             case Ratio(_, int(clock)), Ratio():  # 2:10 may be a time, so 1:5 will not do
                 return clock == answer.clock
+            case Ratio(), Ratio(_, int(clock)) if clock % 3600 < 600:  # 3:04 is no ratio
+                return False
             case Scalar(), Scalar():
                 return self._quantities(reference, answer)
             case Choice(), Choice():
@@ -135,7 +138,7 @@ class Comparison:
                     0 < clock // 3600 <= 12 and not (clock - seconds) % _HALF_DAY
                 )
             case Clock(seconds), Scalar(Fraction() as hour, None):
-                return hour * 3600 == (seconds % _HALF_DAY or _HALF_DAY)
+                return not seconds % 3600 and hour * 3600 == (seconds % _HALF_DAY or _HALF_DAY)
             case Ratio(terms), Ratio(others) if len(terms) == len(others):
                 return any(terms) and any(others) and self._in_proportion(terms, others)
             case Ratio((top, bottom), clock), Scalar(quotient, None) if bottom != 1:
@@ -206,6 +209,10 @@ class Comparison:
         first, second = reference.items, answer.items
         if answer.either and not reference.either and isinstance(first[0], Choice):
             return False
+        if coordinates(first) and (answer.is_set or answer.either != reference.either):
+            return False
+        if (named := _by_name(first)) and (others := _by_name(second)).keys() == named.keys():
+            return all(self.equal(named[name], others[name]) for name in named)
         if reference.is_set or answer.is_set:
             return all(any(self.equal(a, b) for b in second) for a in first) and all(
                 any(self.equal(a, b) for a in first) for b in second
@@ -294,13 +301,21 @@ def _letters_run_together(listed: Listed, other: Value) -> bool:
     return other == Text("".join(letters).lower())
 
 
+def _by_name(items: Sequence[Value]) -> dict[str, Value]:
+    """The values, if each has a name of its own. The roots x_1 and x_2 may come in any order."""
+    named = {item.name: item.value for item in items if isinstance(item, Named)}
+    roots = all(name[:2] in ("x_", "y_", "z_", "r_", "t_", "k_", "m_") for name in named)
+    return named if len(named) == len(items) and not roots else {}
+
+
 def _same_name(first: Named, second: Named) -> bool:
     """Different names matter only where both are plain variables: x = 3 is not y = 3."""
     if first.name == second.name or (first.expr == second.expr):
         return True
     if not (isinstance(first.expr, str) and isinstance(second.expr, str)):
         return {first.name, second.name} == {"y", "f(x)"} or None in (first.expr, second.expr)
-    return "_" in first.name + second.name and first.name[0] == second.name[0]
+    stems = {re.sub(r"_\{?[\d,]+\}?$", "", one.name) for one in (first, second)}
+    return len(stems) == 1
 
 
 def _unnamed_set(value: Value) -> Value:

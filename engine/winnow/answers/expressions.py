@@ -61,6 +61,13 @@ def power(base: Expr, exponent: Expr, budget: Budget) -> Expr:
         if root is not None and (size := (bits(root) - 1) * abs(exponent.numerator)) <= _MOST_BITS:
             _pay(size + bits(exponent), budget)
             return root**exponent.numerator
+        if root is not None and root.denominator == 1 and bits(root) <= 52:
+            budget.spend(bits(root))
+            for degree in range(bits(root), 1, -1):  # so that 4^n and 2^(2n) are one tree
+                if least := _root(root, degree):
+                    return Call("^", (least, Fraction(exponent.numerator * degree)))
+    if base == 1 and "infty" not in operators(exponent):
+        return ONE
     return base if exponent == 1 else Call("^", (base, exponent))
 
 

@@ -73,6 +73,7 @@ class _Parser:
         for token in reversed(tokens):
             # AB is one segment; ab is a times b.
             if token.kind == "letters" and token.text[1:] and not token.text.isupper():
+                budget.spend(4 * len(token.text))
                 self._stack += (Token("letters", letter) for letter in token.text[:0:-1])
                 token = Token("letters", token.text[0], token.spaced)
             self._stack.append(token)
@@ -172,11 +173,15 @@ class _Parser:
             return _number(self._stack.pop().text, self._budget)
         if token.kind == "letters":
             return self._variable(self._stack.pop().text)
+        if token.text == "{}":
+            return read_formula(self._stack.pop().items, self._budget, self._in_angle)
         self._budget.spend(50 if token.kind == "sign" else 0)  # \sqrt\sqrt\sqrt... recurses
         return self._atom()
 
     def _atom(self) -> Expr:
         token = self._stack.pop() if self._stack else _END
+        if token.text == "{}" and _whole_number([token]) is not None:
+            token = token.items[0]
         name = token.text
         if token.kind == "number":
             return self._mixed(_number(name, self._budget), name.isdecimal())
@@ -207,6 +212,11 @@ class _Parser:
 
     def _mixed(self, number: Expr, whole: bool) -> Expr:
         """2\\frac{1}{3} and 2 1/3 are sums, where the fraction is a proper one."""
+        if (braced := self._peek()).text == "{}":  # braces do not show, so they part nothing
+            if _whole_number([braced]) is not None:
+                raise Unreadable
+            if len(braced.items) == 3 and braced.items[0].text == "frac":
+                self._stack[-1:] = reversed(braced.items)
         first, second, third = self._peek(), self._peek(1), self._peek(2)
         if not whole or not (first.text == "frac" or (first.spaced and second.text == "/")):
             return number

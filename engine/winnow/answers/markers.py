@@ -10,6 +10,7 @@ from winnow.answers.prose import (
     Mark,
     Stated,
     is_value,
+    results,
     stated_values,
     written,
 )
@@ -18,8 +19,8 @@ from winnow.answers.sentences import Piece, sentences
 _MOST_MARKERS = 8
 _MARKER = re.compile(
     r"""(?P<line>\#\#\#\#(?!\#)|^A:(?![^\n]{0,200}\n+B:))
-    |\b(?i:answers?(?:\ to\ (?:the|this|your)\ (?:\w+\ )?(?:question|problem))?[*_]*
-        (?:\ (?:is|are|(?:should|must|will|would)\ be)\b|\ ?[:：=]|[ ]*(?=\n))
+    |\b(?i:answers?(?:\ to\ (?:the|this|your)\ (?:\w+\ )?(?:question|problem)|\ here)?[*_]*
+        (?:\ (?:is|are|equals|(?:should|must|will|would)\ be)\b|\ ?[:：=→]|\ [-–—](?=\ )|[ ]*(?=\n))
       |(?:correct|right|best)\ (?:choice|option)(?:\ is\b|[*_]*:)|final\ result(?:\ is\b|[*_]*:)
       |(?:which|this|that)\ (?:is|matches|corresponds\ to)\ (?:option|choice)\b|ans:)
     |答案[*】]*(?:就?是|应?该?为|应该?是|选|[:：]|】)|答[:：]|故选|应选|所以选|正确的?选项[是为]
@@ -30,7 +31,9 @@ _HINTS = re.compile(r"nswer|NSWER|####|A:|答|选|hoice|ption|esult|结果|ns:")
 _DISOWNED = re.compile(
     r"\b(?:wrong|incorrect|previous|earlier|original|first|initial|naive|common|tempting|their|his"
     r"|her|your|(?:whether|if|suppose|assume|assuming|doubt|(?:not|\w+n't) (?:think|believe|sure)"
-    r"|check|checking|verify)(?: that)? (?:the|our|my|this)(?: final)?) $",
+    r"|check|checking|verify|says|to say|said|claims?|thought|(?:might|may|students|people) think"
+    r"|cannot confirm|false|glance,?|to find)(?: that)? (?:the|our|my|this)(?: final)?) $"
+    r"|(?:假设|如果|若|错误的?)$",
     re.IGNORECASE,
 )
 _HEADING = re.compile(r"(?:^|\n)[#*_ ]*(?:the |final )*$", re.IGNORECASE)
@@ -49,9 +52,9 @@ _NOT_A_NAME = re.compile(
 _NAMES = re.compile(r"no (real )?solutions?|does not exist|all real numbers.*|right( triangle)?")
 _BOUND = re.compile(
     r"(?:\b(?:by|(?<!equal )to|(?<!total )of|than|least|most|from|but|near|nearly|almost|beyond|in"
-    r"|exceeds|before|after|unlike|except)|[大小近]于)$"
+    r"|exceeds|before|after|unlike|except)|[大小近]于|至[少多]|超过|不到)$"
 )
-_DANGLING = ("times", "or", "and", "plus", "minus", "by", "over", "to", "of")
+_DANGLING = ("times", "or", "and", "plus", "minus", "by", "over", "to", "of", "the", "*")
 
 
 def marked_phrases(text: str, start: int, cut_off: bool) -> Iterator[Mark]:
@@ -61,6 +64,8 @@ def marked_phrases(text: str, start: int, cut_off: bool) -> Iterator[Mark]:
     for marker in deque(_MARKER.finditer(text, max(start, hint.start() - 24)), _MOST_MARKERS):
         before = text[max(0, marker.start() - 32) : marker.start()]
         if marker[0].lower().strip("*_ ") in ("answer", "answers") and not _HEADING.search(before):
+            continue
+        if "previous" in marker[0]:
             continue
         if not _DISOWNED.search(before) and (mark := _announced(text, marker, cut_off)):
             yield mark
@@ -78,6 +83,8 @@ def _announced(text: str, marker: re.Match[str], cut_off: bool) -> Mark | None:
     if not pieces or sentence.ending in ("?", "？"):
         return None
     if not sentence.ending and (cut_off or len(after) > WINDOW or pieces[-1].text in _DANGLING):
+        return None
+    if re.match(r", *(?:unknown|unclear)\b", after):
         return None
     words = sum(piece.kind == "word" for piece in pieces)
     if marker[0] == "####" and (words > 3 or (others and re.match(r", *\d+[.)] +\S", after))):
@@ -102,9 +109,10 @@ def _announced(text: str, marker: re.Match[str], cut_off: bool) -> Mark | None:
             if marker["line"] and others:
                 return None
             # "The answer is divisible by 12" has an answer, but it is not 12.
+            stated = [v for v in stated if v.bold] or results(stated)
             value = stated[-1] if stated else value._replace(start=pieces[0].start)
     answer = written(after, value)
-    if re.search(r"[-+*/=^×(]$", answer):
+    if re.search(r"[-+*/=^×(]$|^\\[(\[](?!.*\\[)\]])", answer, re.DOTALL):
         return None
     return Mark(marker.start(), offset + value.end, answer, True, value.hedged, weak)
 

@@ -19,14 +19,17 @@ CARDINALS = {word: n for n, word in enumerate(_ONES.split())} | {
 _DENOMINATORS = {word: n for n, word in enumerate(_PARTS.split(), 2)} | {"quarter": 4, "halve": 2}
 _SIGNS = {
     "negative": "-", "minus": "-", "负": "-", "plus": "+", "times": "*", "divided by": "/",
-    "out of": "/", "to": ":", "比": ":", "square root of": "sqrt", "the square root of": "sqrt",
-    "root": "sqrt", "根 号": "sqrt", "plus or minus": "pm", "usd": "$", "rs .": "₹",
+    "out of": "/", "to the power of": "^", "is greater than": ">", "is less than": "<", "大 于": ">", "小 于": "<",
+    "to": ":", "比": ":", "square root of": "sqrt", "the square root of": "sqrt",
+    "root": "sqrt", "根 号": "sqrt", "倍 根 号": "sqrt", "零 下": "-",
+    "plus or minus": "pm", "usd": "$", "rs .": "₹",
 }  # fmt: skip
 _DIGITS = {char: n for n, char in enumerate("零一二三四五六七八九")} | {"两": 2}
-_PLACES = {"十": 10, "百": 100, "千": 1000}
-_NUMERAL = "[零一二两三四五六七八九十][零一二两三四五六七八九十百千万]{0,15}"
+_PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
+_NUMERAL = "[零一二两三四五六七八九十][零一二两三四五六七八九十百千万亿]{0,20}"
 _CHINESE = re.compile(
-    f"(负)?(?:({_NUMERAL}|百)分之)?({_NUMERAL})(?=[个只人名本条种次元米岁天度]?$)"
+    f"(?P<sign>负)?(?:(?:(?P<whole>{_NUMERAL})又)?(?P<below>{_NUMERAL}|百)分之)?(?P<top>{_NUMERAL})"
+    "(?:点(?P<decimals>[零一二三四五六七八九]{1,20}))?[个只人名本条种次元米岁天度]?"
 )
 
 
@@ -51,31 +54,38 @@ def english_number(words: Sequence[str]) -> tuple[Fraction, int] | None:
 
 
 def chinese_number(text: str) -> Fraction | None:
-    match = _CHINESE.match(text)
-    if not match or (below := _whole(match[2] or "一")) == 0:
+    match = _CHINESE.fullmatch(text)
+    if not match or (below := _whole(match["below"] or "一")) == 0:
         return None
-    return Fraction(_whole(match[3]), below) * (-1 if match[1] else 1)
+    decimals = match["decimals"] or ""
+    top = _whole(match["top"]) + Fraction(_whole(decimals), 10 ** len(decimals))
+    return (_whole(match["whole"] or "") + top / below) * (-1 if match["sign"] else 1)
 
 
 def _whole(numeral: str) -> int:
-    total = digit = 0
+    total = group = digit = 0  # a group is what 万 or 亿 multiplies
     for char in numeral:
         if char in _DIGITS:
             digit = 10 * digit + _DIGITS[char]
-        elif char in _PLACES:
-            total, digit = total + (digit or 1) * _PLACES[char], 0
+        elif char == "亿":
+            total, group, digit = (total + group + digit) * _PLACES[char], 0, 0
+        elif char == "万":
+            total, group, digit = total + (group + digit) * _PLACES[char], 0, 0
         else:
-            total, digit = (total + digit) * 10_000, 0
-    return total + digit
+            group, digit = group + (digit or 1) * _PLACES[char], 0
+    # A last digit takes the next place down: 四百八 is 480, and 408 is 四百零八.
+    return total + group + digit * (_PLACES.get(numeral[-2:-1], 10) // 10)
 
 
 def with_signs(tokens: Tokens) -> Tokens:
     """Words between or before numbers, as the signs that they stand for: 3 out of 4."""
-    if not any(token.kind == "word" for token in tokens):
+    if not any(token.kind == "word" or token.text == "USD" for token in tokens):
         return tokens
     texts = [token.text.lower() for token in tokens]
     if texts[:2] == ["百", "分之"]:
         return [*tokens[2:], Token("sign", "%")] if tokens[-1].kind == "number" else tokens
+    if texts[1:4] == ["and", "a", "half"] and (texts[0].isdecimal() or texts[0] in CARDINALS):
+        return [Token("number", f"{CARDINALS.get(texts[0], texts[0])}.5"), *tokens[4:]]
     if len(tokens) == 3 and texts[1] == "分之" and tokens[0].kind == tokens[2].kind == "number":
         return [tokens[2], Token("sign", "/"), tokens[0]]
     result: list[Token] = []

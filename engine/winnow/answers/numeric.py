@@ -20,7 +20,10 @@ from winnow.answers.limits import Budget, TooLarge
 _LEAST_BITS, _MOST_BITS = 320, 8192
 # (scale, sign) of the points at which variables are tried; a sign of 0 varies with the variable.
 _SMOOTH_POINTS = ((1.0, 1), (0.3, -1))
-_PIECEWISE_POINTS = (*_SMOOTH_POINTS, (0.3, 1), (4, 1), (4, -1), (150, 1), (150, -1), *[(2, 0)] * 6)
+_PIECEWISE_POINTS = (
+    *_SMOOTH_POINTS, (0.3, 1), (4, 1), (4, -1), (150, 1), (150, -1), *[(2, 0)] * 6,
+    (1e5, 1), (1e5, -1),
+)  # fmt: skip
 _local = threading.local()  # an mpmath context holds its precision, so threads cannot share one
 
 Number = Any  # mpmath's mpf or mpc
@@ -139,7 +142,23 @@ def same(first: Expr, second: Expr, tolerance: float, budget: Budget) -> bool:
     """Whether the two have one value wherever both are defined. May raise TooLarge."""
     # A bare log is natural to some and decimal to others.
     bases = (None, 10) if "log" in ex.operators(first, second) else (None,)
+    if not (tolerance or bases[1:]) and _plainly_differ(first, second, budget):
+        return False
     return any(_same(first, second, tolerance, budget, base) for base in bases)
+
+
+def _plainly_differ(first: Expr, second: Expr, budget: Budget) -> bool:
+    """Most wrong answers are settled by the values that their keys have already cached."""
+    if ex.variables(first) or ex.variables(second):
+        return False
+    budget.spend(20)
+    try:
+        (a, b), (c, d) = (
+            (x, 0) if isinstance(x, Fraction) else approximate(x) for x in (first, second)
+        )
+    except (TooLarge, Undefined):
+        return False
+    return (abs(a - c) + abs(b - d)) * 10**20 > abs(a) + abs(b)
 
 
 def _same(first: Expr, second: Expr, tolerance: float, budget: Budget, base: int | None) -> bool:

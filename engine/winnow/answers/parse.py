@@ -7,15 +7,16 @@ from itertools import product
 
 from winnow.answers import expressions as ex
 from winnow.answers import regions
-from winnow.answers.atoms import read_quantity, read_ratio, read_special, read_words
+from winnow.answers.atoms import read_compound, read_quantity, read_ratio, read_special, read_words
 from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, TooLarge, Unreadable
 from winnow.answers.numberwords import with_signs
-from winnow.answers.relations import RELATIONS, read_relation
+from winnow.answers.relations import RELATIONS, read_relation, restates
 from winnow.answers.tokens import Token, Tokens, spelled, split
 from winnow.answers.values import (
     Bracketed,
     Choice,
+    Forms,
     Listed,
     Matrix,
     Named,
@@ -31,6 +32,7 @@ _MATRICES = ("pmatrix", "bmatrix", "matrix", "smallmatrix", "Bmatrix", "array")
 _LAYOUTS = ("{}", "aligned", "align", "cases", "gathered", "equation")
 _TUPLES = {"()": "()", "[]": "[]", "(]": "(]", "[)": "[)", "langlerangle": "<>"}
 _FILLER = re.compile(r"approx|approximately|about|exactly|either|only|both|约为?|[.=:]")
+_ANY_INTEGER = re.compile(r"([kmn])in(?:mathbb)?Z")
 _LETTER = re.compile(r"\(([A-J])\)[.:]?|([A-J])[).:]")
 
 
@@ -113,6 +115,9 @@ class _Reader:
         if words := self._phrase(tokens):
             return words
         parts, joints = split(tokens, _SEPARATORS)
+        if len(parts) > 1 and (index := _ANY_INTEGER.fullmatch(spelled(parts[-1], ""))):
+            if re.search(rf"pi {index[1]}|{index[1]} (?:\* )?pi", spelled(parts[0])):
+                parts, joints = parts[:-1], joints[:-1]  # 2kπ says so already
         items: list[Value] = []
         for part in filter(None, parts):
             for choice in _sign_choices(part):
@@ -136,7 +141,7 @@ class _Reader:
             return self._without(self._region(self._item(whole)), points)
         if "and" in texts and texts & {"hundred", "thousand"}:
             return read_words(tokens, self._budget)
-        return None
+        return read_compound(tokens)
 
     def _region_of(self, items: Sequence[Value], joints: Sequence[str]) -> Region | None:
         """Inequalities or intervals in a list are one set: x < 1 or x > 4."""
@@ -167,6 +172,8 @@ class _Reader:
             return special
         if len(tokens) == 1 and tokens[0].kind == "group":
             return self._bracketed(tokens[0])
+        if spelled(tokens[1:2]) == ":" and tokens[0].text in ("l", "C") and "=" in spelled(tokens):
+            return self._item(tokens[2:])  # the line l: y = 2x
         if any(token.text in RELATIONS and token.kind == "sign" for token in tokens):
             return read_relation(tokens, self._item, self._budget)
         return (
@@ -174,6 +181,7 @@ class _Reader:
             or self._matrix_multiple(tokens)
             or read_words(tokens, self._budget)
             or self._labelled(tokens)
+            or self._glossed(tokens)
             or read_ratio(tokens, self._budget)
             or read_quantity(tokens, self._budget)
         )
@@ -188,11 +196,27 @@ class _Reader:
             return Named(name, self._bracketed(last), name)
         return None
 
+    def _glossed(self, tokens: Tokens) -> Forms | None:
+        """A value, and the same again in brackets: 1/3 (≈ 0.33). But 2 (2) is a product."""
+        gloss = tokens[-1]
+        if gloss.text != "()" or not gloss.spaced or not gloss.items or len(tokens) < 3:
+            return None
+        inner = gloss.items[gloss.items[0].text == "or" :]
+        if "." not in spelled(inner) and inner[-1:] != (Token("sign", "%"),):
+            return None
+        try:
+            forms = self._item(tokens[:-1]), self._item(inner)
+        except Unreadable:
+            return None
+        return Forms(forms) if restates(*forms) else None
+
     def _bracketed(self, group: Token) -> Value:
         if group.text in _MATRICES:
             rows = [split(row, "&")[0] for row in split(group.items, ["\\\\"])[0] if row]
             if len({len(row) for row in rows}) != 1:
                 raise Unreadable
+            if group.text == "array" and len(rows) == len(rows[0]) == 1:
+                return self._item(rows[0][0])
             cells = (tuple(read_formula(cell, self._budget) for cell in row) for row in rows)
             return Matrix(tuple(cells))
         if group.text == "\\{\\}":
@@ -223,7 +247,7 @@ class _Reader:
             cells = split(tokens[0].items, ",")[0]
             return Matrix(tuple((read_formula(cell, self._budget),) for cell in cells))
         last = tokens[-1]
-        if last.text not in _MATRICES and not (last.items and last.items[0].text in _MATRICES):
+        if not any(t.kind == "group" and t.text in _MATRICES for t in (last, *last.items[:1])):
             return None
         before = [*tokens[:-1]] if tokens[-2].text != "*" else [*tokens[:-2]]
         if any(token.text in ("+", "-") for token in before[1:]):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from winnow.answers.sentences import Piece
 from winnow.answers.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
 
-
 WINDOW = 1000  # characters read as prose after a marker, or at the end of a response
 
 
@@ -22,6 +21,13 @@ class Mark(NamedTuple):
     weak: bool = False  # it does not displace an earlier answer; if unmarked, `strict` refuses it
 
 
+class Found(NamedTuple):
+    answer: str | None
+    why_not: str = ""
+    hedged: bool = False  # several tries, which count only if they are one value
+    trailing: str = ""  # the text just after it, where a box's unit may stand
+
+
 class Stated(NamedTuple):
     start: int
     end: int
@@ -32,39 +38,46 @@ class Stated(NamedTuple):
 
 DOUBT = (
     r"maybe|perhaps|possibly|(?:could|might|may) (?:also |well |just as well |equally )?be"
-    r"|可能|也许|或许"
+    r"|可能|也许|或许|要么|还是(?=[-\d$]|$)"
 )
 _JOINT = re.compile(r"[,;，、]?\s*(?:and|or|和|或者?|与|且)?")
 _HEDGE = re.compile(
-    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:\bor(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
+    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:(?:and/)?\bor(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
     rf"(?:it |that |the answer )?(?:{DOUBT})).{{0,20}}"
 )
 # Words that tie two numbers into one expression, range or mixed quantity.
 _OPERATOR = re.compile(
     r"times|plus|minus|over|(?:divided|multiplied) by|out of|to|through|choose|mod(?:ulo)?|base"
     r"|in base|(?:raised )?to the(?: power(?: of)?)?|(?:more|less|fewer) than|(?:with a )?remainder"
-    r"(?: of)?|point|root|in|又|分之|比|到|至|余|乘以?|除以|加|减|倍?根号|点|时|分"
+    r"(?: of)?|point|root|in|of|by|less|added to|subtracted from|(?:in|de)creased by|reduced by"
+    r"|又|分之|比|到|至|余|乘[以上]?|除以|加上?|减去?|倍?根号|点|时|分|的"
 )
 _PREFIX = re.compile(
     r"(?:\b(?:negative|minus|plus or minus|(?:square |cube )?root(?: of)?|(?:half|third|quarter"
-    r"|reciprocal|inverse|square|cube|factorial|opposite|multiple|log|logarithm) of|twice|double"
+    r"|reciprocal|inverse|square|cube|factorial|opposite|multiple|log|logarithm|(?:co)?sine|tangent"
+    r"|absolute value) of|twice|double|triple|thrice|(?:two|three|four|five|ten) times|lambda:"
     r"|(?:more|less|greater|fewer|smaller|larger|bigger|other) than(?: or equal to)?|between"
-    r"|above|below|under|over|(?:factor|divisor) of|divisible by|close to)|负|根号|[大小]于(?:等于)?|百分之)$"
+    r"|above|below|under|over|(?:factor|divisor) of|divisible by|close to)|负|根号|[大小]于(?:等于)?"
+    r"|[百千万]分之|零下|[上下]午|早上|晚上)$"
 )
 _SUFFIX = re.compile(
     r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|times (?:the|its|that)"
     r"|or (?:more|less|so|fewer|greater|higher|lower)|(?:more|less) than (?:the|that|its))\b"
-    r"|的(?:平方|立方|一半|倍数|倒数|相反数|因数|约数|算术平方根)"
+    r"|\s(?:to the (?:\w+th|second|third)\b(?= power|[.,]|$)|less [a-z]\b|in the (?:morning|evening"
+    r"|afternoon)|in (?:binary|octal|hexadecimal))"
+    r"|的(?:平方|立方|一半|倍数|倒数|相反数|因数|约数|算术平方根|阶乘|绝对值|.倍|.{1,3}分之.)|个半|[乘除]以$"
 )
 _LABEL = re.compile(
-    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example)|第|步骤)$"
+    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example|page)|第|步骤)$"
 )
 _CLAUSE_WORDS = ("or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over")
 _TIMES = ("am", "pm", "a.m.", "p.m.", "a.m", "p.m")
 _VERBS = ("is", "are", "was", "of", "does", "would", "gives", "has", "fails", "remain", "remains")
 NEGATED = re.compile(
     r"(?:\bnot|n['’]t|\bnever|\bcannot|rather than|instead of|anything but|rule out|eliminate"
-    r"|不是|不等于|不为|不可能是|排除)(?: (?:be|equal|to|exactly|just|have|get|need|option))*$"
+    r"|no longer|\bneither|\bnor|contradicts|impossible|no solutions? with|(?:up|down) from"
+    r"|不是|不等于|不为|不可能是|排除|[并而]非|不超过|无法得到|比)"
+    r"(?: (?:be|equal|to|exactly|just|quite|have|get|need|option))*$"
 )
 # The words after which a number is a result, and not a bound or an operand.
 STATES = re.compile(
@@ -73,10 +86,18 @@ STATES = re.compile(
     r"|walk|run|travel|receive|eat|use|give)s?|spent|paid|made|got|took|earned|sold|bought|ate|ran)"
     r"(?: about| exactly| approximately)?:?|[是为有要共得剩]|等于)$"
 )
+_MEASURED = re.compile(r"[^ ]*[\d$}] (?!if\b|or\b|when\b|depending)([a-z]{2,})")
+_GIVEN = re.compile(
+    r"\b(?:(?:for|in|of|from|among|across|on) (?:the|all|his|her|their|its)|up to)$"
+)
 _OPTION = re.compile(r"\$?\(?[A-J]\)?\$?")
+_CHOSEN = re.compile(
+    r"(?:option|choice|choose|select|pick|go with|leaves|^hence,?|^thus,?|\bis|选[项择]?|是|为):?$"
+)
+_IS_RIGHT = re.compile(r" is (?:the )?(?:correct|right|answer)\b|项?正确")
 _DELIMITED = re.compile(r"\$\$(.*)\$\$|\$([^$]*)\$|\\[(\[]((?:(?!\\[)\]]).)*)\\[)\]]", re.DOTALL)
 _HEDGING_WORDS = re.compile(
-    rf"[,，(（ ]*(?:\bor\b|也|或者?|\bbut\b|\b(?:al)?though\b|{DOUBT})[a-z' \u4e00-\u9fff]*"
+    rf"[,，(（ ]*(?:(?:and/)?\bor\b|也|或者?|\bbut\b|\b(?:al)?though\b|{DOUBT})[a-z' \u4e00-\u9fff]*"
 )
 
 
@@ -113,8 +134,12 @@ def stated_values(text: str, pieces: Sequence[Piece], start: int = 0) -> list[St
 def _joined(text: str, first: Stated, second: Stated, rest: Sequence[Piece]) -> Stated | None:
     gap = second.before
     both = first._replace(end=second.end)
-    if _OPERATOR.fullmatch(gap) and (gap != "in" or not [p for p in rest if p.kind == "word"]):
+    # These three also start a phrase: 40% of 30 students.
+    phrase = gap in ("in", "of", "by") and any(piece.kind == "word" for piece in rest)
+    if _OPERATOR.fullmatch(gap) and not phrase:
         return both
+    if ", or" in gap and _in_another_unit(text, first, second):
+        return None
     if _JOINT.fullmatch(gap):
         # In "11, and 3 is too small", the second number starts a clause of its own.
         following = next((piece.text for piece in rest if piece.start >= second.end), "")
@@ -125,6 +150,12 @@ def _joined(text: str, first: Stated, second: Stated, rest: Sequence[Piece]) -> 
     if text[second.start] in "+-*/×÷=≈" and not text[second.start + 1 : second.end][:1].isdigit():
         return second._replace(before=first.before)  # 3 apples + 4 apples = 7
     return None
+
+
+def _in_another_unit(text: str, first: Stated, second: Stated) -> bool:
+    """60 minutes, or 1 hour: one quantity twice, not two tries."""
+    one, other = (_MEASURED.match(text, value.start) for value in (first, second))
+    return bool(one and other and one[1].rstrip("s") != other[1].rstrip("s"))
 
 
 def _with_units(text: str, value: Piece, rest: Sequence[Piece]) -> int:
@@ -143,9 +174,7 @@ def _with_units(text: str, value: Piece, rest: Sequence[Piece]) -> int:
             break
         elif not word.isascii():
             return end if piece.start - end > 1 else piece.start + _chinese_units(word)
-        elif word == "in" and rest[at + 1 :]:
-            break
-        elif not (word in _TIMES or _belongs(word)):
+        elif (word == "in" and rest[at + 1 :]) or not (word in _TIMES or _belongs(word)):
             break
         end = piece.end
     return end
@@ -161,7 +190,7 @@ def _belongs(word: str) -> bool:
 def _chinese_units(run: str) -> int:
     length = 0
     for word in split_chinese(run):
-        if not (is_unit_word(word) or word in (*SCALES, "以上", "以下", "多", "半")):
+        if not (is_unit_word(word) or word in (*SCALES, "以上", "以下", "多", "半", "分")):
             break
         length += len(word)
     return length
@@ -173,8 +202,13 @@ def is_value(text: str, value: Stated) -> bool:
     if value.bold or re.search(r"\d|\\[a-z]|[π∞½¼¾⅓⅔=]|\bpi\b", stated):
         return True
     if _OPTION.fullmatch(stated):
-        return bool(re.search(r"(?:option|choice|choose|select|\bis|选项?|是|为):?$", value.before))
+        return bool(_CHOSEN.search(value.before) or _IS_RIGHT.match(text, value.end))
     return len(stated) > 3 and value.before.endswith(" is")
+
+
+def results(values: list[Stated]) -> list[Stated]:
+    """Without the givens that trail a result, as in "45 tiles for the 3 rooms"."""
+    return values[:1] + [v for v in values[1:] if not _GIVEN.search(v.before)]
 
 
 def written(text: str, value: Stated) -> str:

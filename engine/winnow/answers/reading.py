@@ -4,23 +4,24 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from winnow.answers.closing import sole_value
 from winnow.answers.extract import extract, final_answer
 from winnow.answers.keys import answer_key, shortened
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.closing import sole_value
 from winnow.answers.parse import parse
 from winnow.answers.tokens import spelled, tokenize
 from winnow.answers.values import Text, Value
 
 _LONGEST = 20_000
 _AMBIGUOUS = re.compile(r"(?<=\d,)(?=[1-9]\d\d)|(?<=\de)(?=[-+]\d)")
+_MIXED = re.compile(r"^(\d+) ?(?:and|\\text\{ ?and ?\}) ?(?=\d+/\d+$|\\[dt]?frac[{}\d]+$)")
 
 
 class Reading(NamedTuple):
     value: Value | None  # None if it is too large to parse
     key: str
     spelling: str  # its tokens, whatever they mean
-    other: Value | None = None  # 100,200 may be a list, and 2e-1 may be 2e minus 1
+    other: Value | None = None  # 100,200 may be a list, and "2 and 3/4" one number
 
 
 def read_answer(text: str) -> Reading:
@@ -48,6 +49,7 @@ def _read(text: str) -> Reading:
         if isinstance(value, Text) and (inner := sole_value(text)):
             value = parse(tokenize(inner))
         apart = _AMBIGUOUS.sub(" ", text)
+        apart = apart if apart != text else _MIXED.sub(r"\1 ", text)
         other = parse(tokenize(apart)) if apart != text else None
         return Reading(value, answer_key(value), spelled(tokens), other)
     except Unreadable:

@@ -9,7 +9,7 @@ from winnow.answers.atoms import read_quantity
 from winnow.answers.expressions import Call, Expr
 from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, Unreadable
-from winnow.answers.numeric import Undefined, approximate
+from winnow.answers.numeric import Undefined, approximate, same
 from winnow.answers.tokens import TRIGONOMETRIC, Tokens, spelled, split
 from winnow.answers.values import (
     Bracketed,
@@ -85,6 +85,8 @@ def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> V
     circular = isinstance(expr, str) and right is not None and expr in ex.variables(right)
     if right is None or (_is_name(expr) and not circular):
         return Named(name, value, expr)
+    if name != spelled(parts[-1], "") and ex.variables(right) and same(expr, right, 0, budget):
+        return value  # a simplification, not an equation
     return Relation((expr, right), ("=",))
 
 
@@ -121,7 +123,8 @@ def _is_name(expr: Expr) -> bool:
     if ex.variables(expr) == {"d", "x", "y"}:  # dy/dx
         return True
     plain = all(node == -1 for node in ex.walk(expr) if isinstance(node, Fraction))
-    return plain and "x" not in ex.variables(expr)
+    constant_term = expr.op == "+" and isinstance(expr.args[0], Fraction)
+    return plain and not constant_term and "x" not in ex.variables(expr)
 
 
 def _forms(chain: Sequence[Value]) -> Value:

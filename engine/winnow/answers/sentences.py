@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from winnow.answers.tokens import FUNCTIONS, is_word
 
-
 Kind = Literal["maths", "word", "aside", "mark"]  # an aside is prose in brackets
 
 
@@ -39,20 +38,20 @@ _PIECE = re.compile(
     rf"""(?P<set>\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{{(?P<name>\w+\*?)\}}.+?\\end\{{(?P=name)\}}
         |(?<!\\)\$(?!{_PRICE})(?:\\.|[^$\n\\])++\$(?!\d))
     |(?P<bold>\*\*\*?|__)|(?P<aside>{_HAN_ASIDE})
-    |(?P<word>[{_HAN}]+|(?:[apAP]\.[mM]|sq|approx|i\.e|e\.g|Mrs?|Ms|Dr)\.(?!\s*\Z))
+    |(?P<word>[{_HAN}]+|(?:[apAP]\.[mM]|sq|approx|i\.e|e\.g|Mrs?|Ms|Dr|Rs)\.(?!\s*\Z))
     |(?P<end>(?:[.!?](?![.\w=])|\.(?=[A-Z][a-z])|[。！？．](?!\d))|\n)
     |(?P<mark>[*_](?=[.,]|\Z)|[,;，；：、"“”`\#]|-(?=\ (?:an?\ )?[a-z]{{3,}}\ )(?<=\d\ -)|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})|^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))
     |(?P<chunk>(?:(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|(?<=\b[A-E])\.(?=\ [-\d$\\])|\\[^a-zA-Z\n]|\.\.\.+|(?<=[\w)])\*\*(?=[\d(]|-\d)
-        |[.．](?=\d)|\.(?=[a-z])|[,:](?=[\d\\-])|(?<=[０-９])，(?=[０-９]{{3}})|(?<=\d)：(?=\d)
+        |[.．](?=\d)|\.(?=[a-z])|(?<=[AP])\.(?=M\b)|(?:(?<=\))|(?<=\b[nkx]))(?<![a-z]{2}\))!!?(?!\w)|[,:](?=[\d\\-])|(?<=[０-９])，(?=[０-９]{{3}})|(?<=\d)：(?=\d)
         |!(?=[.,)/*=]|\ [=*/+-])|(?<=\ ):|(?<=\b[a-z]):(?=[a-z]\b)|\*(?![*.,])|_(?![_.,\s]|\Z)
         |[^\s{_HAN}.．,;:!?，；：。！？、*_"“”`\#]))++)
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _PROSE = re.compile(rf"(?<![\\a-zA-Z{{])[a-zA-Z]{{2,}}(?![a-zA-Z(])|[{_HAN}]")
-_WORD = re.compile(r"[A-Za-z]+(?:['’/-][A-Za-z]+)*(?:\.[a-z])?")
+_WORD = re.compile(r"[A-Za-z]+(?:['’/-][A-Za-z]+)*(?:\.[a-zM])?")
 _OPERATOR_AHEAD = re.compile(r" ?[-+*/=<>^≤≥≈]")
-_MATHS_WORDS = {*FUNCTIONS, "pi", "sqrt", "infinity", "inf", "theta"}
+_MATHS_WORDS = {*FUNCTIONS, "arcsin", "arccos", "arctan", "pi", "sqrt", "infinity", "inf", "theta"}
 _KINDS: dict[str, Kind] = {"set": "maths", "word": "word", "aside": "aside"}
 _NOT_AN_ASIDE = re.compile(r"x|^\([A-E]\)$")
 _TEXT_COMMAND = re.compile(r"\\[a-z]+\{[^{}]*\}")

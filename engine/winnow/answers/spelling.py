@@ -5,7 +5,7 @@ import unicodedata
 
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴-⁹⁺⁻⁽⁾ⁿⁱˣ]+")
 _SUBSCRIPTS = re.compile("[₀-₉ₙ]+")
-_VULGAR = re.compile("[¼-¾⅐-⅞]|[⁰¹²³⁴-⁹]+[⁄/][₀-₉]+")
+_VULGAR = re.compile("[¼-¾⅐-⅞]|[⁰¹²³⁴-⁹]{1,20}[⁄/][₀-₉]+")
 _OVERLINED = re.compile(r"(?:\d[\u0304\u0305])+")
 _GREEK = re.compile("[Α-Ωα-ω]")
 # Before NFKC, which would turn these into plain letters.
@@ -23,7 +23,7 @@ _LATE = str.maketrans(
     | dict.fromkeys("\u200b\u200c\u200d\u2060\u2061\u2062\ufeff", "")
     | dict.fromkeys("“”「」", '"')
     | {"⁄": "/", "∕": "/", "∶": ":", "。": ".", "、": ", ", "∣": "|", "’": "'", "′": "'"}
-    | {"【": "[", "】": "]", "又": " ", "∘": "°"}
+    | {"【": "[", "】": "]", "∘": "°"}
 )
 _WIDE_THOUSANDS = re.compile(r"(?<=[０-９])，(?=[０-９]{3}(?![０-９]))")
 
@@ -31,6 +31,8 @@ _WIDE_THOUSANDS = re.compile(r"(?<=[０-９])，(?=[０-９]{3}(?![０-９]))")
 def respell(text: str) -> str:
     if text.isascii():
         return text
+    text = text.replace("³√", "∛") if text.startswith("³√") else text
+    text = re.sub(r"(?<=\d)又", " ", text)
     text = _VULGAR.sub(lambda m: "\\frac{" + _plain(m[0]).replace("/", "}{") + "}", text)
     text = _SUPERSCRIPTS.sub(lambda m: "^{" + _plain(m[0]) + "}", text)
     text = _SUBSCRIPTS.sub(lambda m: "_{" + _plain(m[0]) + "}", text)

@@ -42,10 +42,13 @@ _SHORT_WORDS = _names(
     " ant egg end eye ice odd off old one out own she the two use who why yes try sum"
 )
 _TEXT = _names("text textbf textit textrm textnormal textsf texttt textup mbox hbox emph mathrm")
-_STYLES = _names("mathbf boldsymbol bm mathit mathsf operatorname boxed fbox underline mathtt")
+_STYLES = _names(
+    "mathbf boldsymbol bm mathit mathsf operatorname boxed fbox underline mathtt"
+    " mathnormal pmb ensuremath num"
+)
 _DROPPED = _names(
     "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle displaystyle textstyle"
-    " limits bf rm it large Large small hline checkmark therefore blacksquare qed ( ) [ ] !"
+    " limits bf rm it large Large LARGE huge Huge scriptstyle strut square small hline checkmark therefore blacksquare qed ( ) [ ] !"
 )
 _SPACES = _names("quad qquad , ; : > enspace thinspace space") | {" ", "\n"}
 _SYNONYMS = {
@@ -55,7 +58,7 @@ _SYNONYMS = {
     "\\{": "lbrace", "\\}": "rbrace", "[": "lbrack", "]": "rbrack", ":": "colon", "cup": "bigcup",
     "emptyset": "varnothing empty", "setminus": "backslash", "...": "dots ldots cdots",
     "infty": "inf infinity oo Infinity", "phi": "varphi", "epsilon": "varepsilon", "sqrt": "surd",
-    "approx": "simeq ~=", "$": "textdollar", "€": "euro", "£": "pounds", "overline": "bar",
+    "approx": "simeq ~=", "$": "textdollar mathdollar", "€": "euro", "£": "pounds", "overline": "bar",
     "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow", "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
 }  # fmt: skip
 _ALIASES = {old: new for new, olds in _SYNONYMS.items() for old in olds.split()} | {
@@ -75,24 +78,49 @@ _TOKEN = re.compile(
     rf"""(?P<space>[\s~]+(?!=)|\s+)
     |(?P<number>\d*\.\d*(?:{_REPEATING})|\d*\.\d+(?:\s*(?:\.\.\.|\\[lc]?dots))
         |(?:\d*\.\d+|\d+)(?:[eE][-+]?\d+)?)
-    |\\(?P<edge>begin|end)\s*\{{(?P<environment>[a-zA-Z]+)\*?\}}(?:(?<=array\}})\s*\{{[lcr| ]*\}})?
-    |(?P<unseen>\\(?:[hv]?phantom|hspace|(?:text)?color)\s*(?:\{{[^{{}}]*\}}|.)|\\(?:left|right)\.)
-    |(?P<row>\\\\(?:\[[\d.]+[a-z]{{2}}\])?)
+    |\\(?P<edge>begin|end)\s*\{{(?P<environment>[a-zA-Z]+)\*?\}}
+        (?:(?<=array\}})\s*\{{[lcr| ]*\}}|(?<=\*\}})\[[lcr]\])?
+    |(?P<unseen>\\(?:[hv]?phantom|hspace|tag|colorbox|(?:text)?color)\s*(?:\{{[^{{}}]*\}}|.)
+        |\\(?:left|right)\.|\\bbox(?:\[[^\[\]]*\])?)
+    |(?P<row>\\\\(?:\[[\d.]+[a-z]{{2}}\])?|\\cr\b)
     |\\(?P<command>[a-zA-Z]+|.)
     |(?P<letters>[a-zA-Z]+)|(?P<chinese>[\u4e00-\u9fff]+)|(?P<foreign>[^\W\d_]+)
     |(?P<sign>\*\*|<=|>=|=>|=<|~=|(?<![\d)])!=|\+/-|(?<![\w)}}])\+-|\.\.\.|.)""",
     re.VERBOSE | re.DOTALL,
 )
-_SURE_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,)\s*(?=\d{3}(?!\d))")
+_SURE_THOUSANDS = re.compile(
+    r"(?<=\d)(?:\{,\}|,\\!|\\[,;]|\\thinspace|\\text\{,\}|'|, (?=0))\s*(?=\d{3}(?![\d']))"
+)
 _THOUSANDS = re.compile(
     r"(?<![\d.^_])(?<!\d,)(?<!frac )[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\\? \d{3})+)(?!,?\d|/\d)"
 )
-_DEGREE = re.compile(r"(?:\{\})?\^\s*(?:\{\s*(?:\\circ|°|o)\s*\}|\\circ|°|o\b)")
+_DEGREE = re.compile(r"(?:\{\})?\^\s*(?:\{\s*(?:\\circ|°|o|\\text\{o\})\s*\}|\\circ|°|o\b)")
 _ORDINAL = re.compile(r"(?<=\d)(?:\^\{?(?:\\text\{)?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)")
+
+
+# Notations that the scanner would misread, and what each stands for.
+_NOTATIONS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in {
+        r"^\*\*([^*]+)\*\*$": r"\1",
+        r"^([A-E])\.(?=\d)": r"\1. ",  # an option and its content, not A times .5
+        r"^<([^<>,]+,[^<>]+)>$": r"\\langle \1 \\rangle",
+        r"^\]([^\[\],]+,[^\[\],]+[\[\]])$": r"(\1",
+        r"^([(\[][^\[\],]+,[^\[\],]+)\[$": r"\1)",
+        r"^([1-9]\d?),(\d\d),(0\d\d)$": r"\1\2\3",  # lakhs
+        r"(?<=\d)\\(?:text|mathrm)\{[eE]\}(?=\d)|(?<=\d)\\(?:text|mathrm)\{E\}(?=[-+]\d)": "e",
+        r"\\SI\{([^{}]*)\}": r"\1 \\text",
+        r"\\in\s*\{([^{}]*,[^{}]*)\}$": r"\\in \\{\1\\}",
+        r"\\imath\b": " i",
+        r"(?<=\d)\s*\\q?quad\s*(?=[a-z](?:_\{?\d\}?)? ?=)": ", ",
+    }.items()
+]
 
 
 def tokenize(text: str) -> Tokens:
     text = _ORDINAL.sub("", _DEGREE.sub("°", respell(text))).replace("\\not=", "\\ne ")
+    for pattern, plain in _NOTATIONS:
+        text = pattern.sub(plain, text)
     if "\\\\" in text and "begin" not in text:  # escaped once too often
         text = re.sub(r"\\\\(?=[a-z]{2})", r"\\", text)
     if text.count("$") == 1:  # a price, for it closes nothing

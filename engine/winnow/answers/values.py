@@ -113,6 +113,6 @@ def coordinates(items: tuple[Value, ...]) -> tuple[Value, ...]:
     names = {item.name.split("_")[0] for item in named}
     if len(names) != len(items):
         return ()
-    if any(names <= set(family) for family in ("xyz", "abcde", "pqr", "ABCDE")):
+    if any(names <= set(family) for family in ("xyz", "abcde", "pqr", "mn", "hk", "uv", "ABCDE")):
         named.sort(key=lambda item: item.name)
     return tuple(item.value for item in named)

@@ -19,6 +19,7 @@ from winnow.records import Check
 Reference = str | int | float | Fraction | Decimal | None
 
 _LONGEST_SHOWN = 2_000
+_PERCENT_SIGN = re.compile(r"[$ \\)]*%")
 _config = lru_cache(maxsize=64)(CheckConfig)
 
 
@@ -84,6 +85,8 @@ def check_response(
     if found.trailing[2:] and config.units != "ignored" and not getattr(answer.value, "unit", None):
         if _unit_conflicts(expected.value, found.trailing):
             return Check("incorrect", shown, "different unit or form", answer.key)
+    if _PERCENT_SIGN.match(found.trailing) and getattr(expected.value, "unit", None) == "%":
+        answer = answer if "%" in answer.spelling else read_answer(found.answer + "%")
     if expected.spelling == answer.spelling:
         return Check("correct", shown, "same text", answer.key)
     try:
@@ -104,14 +107,14 @@ def _equal(expected: Reading, answer: Reading, comparison: Comparison) -> bool:
         if isinstance(one.value, Numeral) and not isinstance(other.value, Numeral):
             if one.value.digits == other.spelling.replace(" ", "").upper():
                 return True
-    first = expected.other if not _is_number(answer.value) else None
-    second = answer.other if not _is_number(expected.value) else None
+    first = expected.other if _is_number(expected.other) == _is_number(answer.value) else None
+    second = answer.other if _is_number(answer.other) == _is_number(expected.value) else None
     return comparison.equal(expected.value, answer.value) or (
         bool(first or second) and comparison.equal(first or expected.value, second or answer.value)
     )
 
 
-def _is_number(value: Value) -> bool:
+def _is_number(value: Value | None) -> bool:
     return isinstance(value, Scalar) and isinstance(value.expr, Fraction)
 
 

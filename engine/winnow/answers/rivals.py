@@ -1,21 +1,13 @@
-"""What a response with several answers has settled on: one of them, all of them, or none."""
+"""Several values offered together: the parts of one answer, or a hedge between answers."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
-from winnow.answers.closing import closing_value
-from winnow.answers.prose import DOUBT, WINDOW, Mark, stated_values
+from winnow.answers.numberwords import CARDINALS
+from winnow.answers.prose import DOUBT, Found, Mark, stated_values
+from winnow.answers.retractions import RETRACTION, SECOND_THOUGHT
 from winnow.answers.sentences import sentences
-
-
-class Found(NamedTuple):
-    answer: str | None
-    why_not: str = ""
-    hedged: bool = False  # several tries, which count only if they are one value
-    trailing: str = ""  # the text just after it, where a box's unit may stand
-
 
 _LAYOUT = re.compile(
     r"\\(?:text|mbox|q?quad|left|right|begin\{\w+\*?\}|end\{\w+\*?\})|\\[\\()\[\] ,;]|[${}*&~]"
@@ -26,85 +18,78 @@ _ADJACENT = re.compile(
     rf"(?:(?:\w+ )?\w* ?(?:[,;，、/]|,? ?(?:\band|\bor|和|或者?|与)),?)? ?{_NAME}? ?"
 )
 _AND, _OR = re.compile(r"\band\b|和"), re.compile(r"\bor\b|或")
-_ANOTHER = re.compile(r"\b(?:the other|another|the second) (?:\w+ )?(?:is|root|solution|value|one)")
+_ANOTHER = re.compile(
+    r"\b(?:the other|another|the second|the larger|the smaller) (?:\w+ )?(?:is|root|solution|value|one)"
+)
 _MOVES_ON = re.compile(
     r"\b(?:so|thus|hence|therefore|then|finally|final|gives?|giving|get|means|sum|total|product"
-    r"|correct(?:ed)?|true|real(?:ly)?|rather|instead|now)\b|所以|因此|故"
+    r"|correct(?:ed)?|true|real(?:ly)?|rather|instead|now|after)\b|所以|因此|故"
 )
 _DOUBT = re.compile(
     rf"{DOUBT}|(?:^|[.,;] ?)or\b|alternatively,? (?:it|the answer)|depending|otherwise|\bif not\b"
 )
-_RETRACTION = re.compile(
-    r"(?:that|this|which|it|answer|result)(?:['’]s| is| was| seems| must be)"
-    r" (?:actually |clearly )?(?:wrong|incorrect|not (?:right|correct)|a mistake)"
-    r"|(?:that|this) (?:isn't|can't be|cannot be) (?:right|correct)"
-    r"|\bi (?:have )?(?:made an? (?:\w+ )?(?:mistake|error)|was wrong|forgot|misread|miscounted"
-    r"|miscalculated|missed|overlooked|left out|double.counted)|scratch that|my mistake"
-    r"|\b(?:wait|actually|hmm),? no\b|\bno,? wait|[,.] no[,.:]|\boops\b|correction:"
-    r"|不对[，。,]|算错了|更正"
-)
-_SECOND_THOUGHT = re.compile(
-    r"(?:^|[.!?,;\n]|\bbut)[\s$*]*(?:wait|actually|hmm|sorry|on second thought)\b|等等"
-)
-_CHECKING = re.compile(r"check|verif|confirm|(?:correct|right)[.?]|\byes\b|indeed|matches|验")
-_RESTATES = re.compile(
-    r"\b(?:is|are|be|get|it's|equals|has|have|makes|gives|leaves|wait)\b|[是为=]"
-)
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-E])\)?\}?")
 _OFFERED_BEFORE = re.compile(
-    r"answer (?:is|could be) (?:either )?([^,;\n]{0,20}\d[^,;\n]{0,20}?),? or [\s$\\(]*$"
+    r"(?:answer is (?:either )?|\b(?:is|be) either |(?:could|might|may) be |\A(?=\d+ or))"
+    r"([^,;\n]{0,20}\d[^,;\n]{0,20}?),? or (?:(?:it )?(?:could|might|may) be |maybe |perhaps )?"
+    r"[\s$\\(]*$"
 )
 _TWO_CASES = re.compile(
     r"if\b[^.\d]{0,80}?(?:,|;|\band|\bor|\bbut) \$?(-?[\d./]+)\$? (?:if|otherwise)"
 )
+_ALTERNATIVE = re.compile(
+    r"\bunless\b|in which case|\bvs\b|versus|alternat(?:iv)?e (?:\w+ ?)?$|another possib|then again"
+    r"|(?:other|another|second) (?:interpretation|reading)|under the other|the other gives"
+    r"|\b(?:option|possibility|guess) (?:2|b|two)\b|否则|要么|还是"
+)
+_UNDECIDED = re.compile(
+    r"(?:not sure|unsure|(?:cannot|can't) (?:tell|say|decide)) which|[Oo]ne of these"
+)
+_CONCLUSION = re.compile(r"\b(?:so|thus|hence|therefore|final|correct)\b|所以|因此|故")
+_CONDITION = re.compile(r"(?:^|[.!?\n])\W*if\b[^.\n]*$", re.IGNORECASE)
+_AS_LIKELY = re.compile(
+    r"[\s$*\\)]*(?:(?:is|seems) (?:also|equally|just as) (?:an? )?(?:plausible|possible|likely"
+    r"|valid|acceptable)|(?:could|might|may|would) also (?:be|fit))"
+)
+_OTHER_CASE = re.compile(
+    r"(?:\botherwise,?|\bunless\b.{0,80}in which case|\balternatively,?|否则)"
+    r"(?: ?(?:it is|it's|it would be|答案[是为]|是|为))?$"
+)
+_OFFERS = re.compile(rf"\b(?:or|also|otherwise|unless|alternatively|equally)\b|或|否则|{DOUBT}")
+_OR_WORDS = re.compile(
+    rf",? ?or ((?:{'|'.join(CARDINALS)})|undefined|none|no solutions?|infinity)(?:[.\n]|$)"
+)
 
 
-def settled(text: str, marks: Sequence[Mark], strict: bool, cut_off: bool) -> Found:
-    """The last marked answer, unless what follows takes it back or offers another."""
-    found, last = together(text, marks), marks[-1]
-    tail = text[last.end : last.end + WINDOW]
-    lower = tail.lower()
-    retracted = _RETRACTION.search(lower)
-    if retracted and re.search(
-        r"\b(?:if|whether|unless)\b[^.]*$", lower[: retracted.start()][-99:]
-    ):
-        retracted = None
-    afterthought = _SECOND_THOUGHT.split(lower)[1:][-1:]
-    if retracted or (afterthought and not _CHECKING.search(afterthought[0])):
-        rest = text[last.end :].lstrip("$.*)]\\")
-        later = None if cut_off else closing_value(rest)
-        if later and not (strict and later.weak) and (retracted or _RESTATES.search(rest[-120:])):
-            return Found(later.answer, hedged=later.hedged)
-        if retracted:
-            return Found(None, "the answer is taken back")
-    rivals = list(_rivals(text, last, tail))
-    answer = " or ".join([str(found.answer), *(rival for rival, _ in rivals)])
-    hedged = found.hedged or any(doubt for _, doubt in rivals)
-    return Found(answer, hedged=hedged, trailing="" if last.phrase else tail[:40])
-
-
-def _rivals(text: str, mark: Mark, tail: str) -> Iterator[tuple[str, bool]]:
+def rivals(text: str, mark: Mark, tail: str) -> Iterator[tuple[str, bool]]:
     """Unmarked values offered beside the marked one, and whether they come with doubt."""
-    offered = _OFFERED_BEFORE.search(text[max(0, mark.start - 80) : mark.start])
-    if offered and "boxed" not in offered[1]:
+    offered = _OFFERED_BEFORE.search(text, max(0, mark.start - 80), mark.start)
+    if offered and not re.search(r"boxed| [a-z]{2,}$", offered[1]):
         yield offered[1], False
     tail = re.sub(r"^(?:[\s$*]|\\[)\]])+", "", tail)
     if cases := _TWO_CASES.match(tail):
         yield cases[1], True
-    if not re.search(rf"\bor\b|或|{DOUBT}", tail, re.IGNORECASE):
+    if not _OFFERS.search(tail.lower()):
         return
     if aside := re.match(r"\((?:or|maybe) [a-z ]*([^()]*\d[^()a-z]*)\)", tail):
         yield aside[1], True
+    if words := _OR_WORDS.match(tail):
+        yield words[1], True
     for count, sentence in enumerate(sentences(tail)[:3]):
         for value in stated_values(tail, sentence.pieces, sentence.pieces[0].start)[:1]:
             rival = tail[value.start : value.end]
+            if _AS_LIKELY.match(tail, value.end):
+                yield rival, True
             word = re.match(r"[^ ]*[\d$}] ([a-z]{2,})", tail[value.start :])
             if word and word[1] != "if" and word[1] not in value.before + mark.answer:
                 continue  # the same quantity in another unit
+            last = sentence.pieces[-1].end <= value.end
             plain_or = re.fullmatch(r"(?:[a-z]+)?,? ?(?:\bor|或者?)", value.before)
-            if plain_or and (not count or sentence.pieces[-1].end <= value.end):
+            if plain_or and (not count or last):
                 yield rival, bool(count)
-            elif re.search(rf"(?:{DOUBT})(?: it is| it's|是)?$", value.before):
+            elif re.search(rf"(?:{DOUBT}|also accept)(?: it is| it's|是)?$", value.before) or (
+                last and not count and _OTHER_CASE.search(value.before)
+            ):
                 yield rival, True
 
 
@@ -115,7 +100,7 @@ def together(text: str, marks: Sequence[Mark]) -> Found:
         if later.start - earlier.end > 200:
             break
         gap = " ".join(_LAYOUT.sub(" ", text[earlier.end : later.start]).lower().split())
-        if _RETRACTION.search(gap) or _SECOND_THOUGHT.search(gap):
+        if RETRACTION.search(gap) or SECOND_THOUGHT.search(gap):
             break
         if (
             later is marks[-1]
@@ -125,6 +110,10 @@ def together(text: str, marks: Sequence[Mark]) -> Found:
             return Found(pair, hedged=hedged)
         one_sentence = not re.search(r"[.。!?](?: |$)", gap)
         adjacent = _ADJACENT.fullmatch(gap)
+        if _are_alternatives(text, earlier, later, gap):
+            hedged = True
+            joined.insert(0, earlier)
+            continue
         if _MOVES_ON.search(gap) and not adjacent:
             break
         if later.phrase and adjacent and len({mark.answer for mark in marks[-3:]}) < 3:
@@ -149,10 +138,23 @@ def together(text: str, marks: Sequence[Mark]) -> Found:
 
 
 def _one_value(earlier: Mark, later: Mark, gap: str) -> str | None:
-    """Two marks for one answer: a value and its rounding, or the option that holds it."""
+    """Two marks for one answer: a union, a value and its rounding, or the option that holds it."""
     if gap in ("\\approx", "≈"):
         return f"{earlier.answer} \\approx {later.answer}"
+    if gap in ("\\cup", "∪"):
+        return f"{earlier.answer} \\cup {later.answer}"
     first, second = _LETTER.fullmatch(earlier.answer), _LETTER.fullmatch(later.answer)
     if first and not second:
         return f"({first[1]}) {later.answer}"
     return f"({second[1]}) {earlier.answer}" if second and not first else None
+
+
+def _are_alternatives(text: str, earlier: Mark, later: Mark, gap: str) -> bool:
+    """Whether each mark is one way to read the problem, with no choice made between them."""
+    if _CONCLUSION.search(gap):
+        return False
+    if _UNDECIDED.search(text, later.end, later.end + 80):
+        return True
+    if _ALTERNATIVE.search(gap) or _AS_LIKELY.match(text, later.end):
+        return True
+    return all(_CONDITION.search(text[max(0, m.start - 120) : m.start]) for m in (earlier, later))

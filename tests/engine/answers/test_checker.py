@@ -1,0 +1,74 @@
+"""The check stage of a job, with our rules and with the user's own function."""
+
+import pytest
+
+from winnow import Failure, WinnowError
+from winnow.answers import checker_name, make_checker
+from winnow.config.checking import CheckConfig
+from winnow.records import Group, Problem
+
+MINE = """
+import os
+
+def check(reference, response, problem):
+    if response == "hang":
+        9**9**10
+    if response == "crash":
+        os._exit(1)
+    if response == "raise":
+        raise ValueError("no good")
+    if response == "odd":
+        return 0.5
+    return None if response == "unsure" else response.endswith(problem.extra["suffix"])
+
+def narrow(response):
+    return True
+"""
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    return tmp_path / "mine.py"
+
+
+def test_a_cut_off_response_needs_a_marker():
+    group = Group(
+        Problem("a", "", "4"), ["It is 4.", "It is 4.", r"\boxed{4}"], [False, True, True]
+    )
+    [checks] = make_checker(CheckConfig()).check([group])
+    assert [check.verdict for check in checks] == ["correct", "no_answer", "correct"]
+
+
+def test_the_users_function_decides_and_its_faults_are_data(mine):
+    responses = ["#### 12", "hang", "crash", "raise", "odd", "unsure", "#### 13"]
+    checker = make_checker(CheckConfig(checker=f"{mine}:check", check_timeout=3))
+    [results] = checker.check([Group(Problem("a", "", "13", {"suffix": "2"}), responses)])
+    outcomes = [r.kind if isinstance(r, Failure) else r.verdict for r in results]
+    assert outcomes == [
+        "correct", "undecided", "crashed", "error", "error", "undecided", "incorrect",
+    ]  # fmt: skip
+    assert "ValueError: no good" in results[3].message
+    assert results[0].answer_key == "12"  # so that it can still vote
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("{mine}", "module:function"),
+        ("{mine}:absent", "AttributeError"),
+        ("{mine}:narrow", r"must take \(reference, response\)"),
+        ("no_such_module:check", "ModuleNotFoundError"),
+    ],
+)
+def test_a_function_that_cannot_be_loaded_is_refused(mine, target, cause):
+    with pytest.raises(WinnowError, match=cause):
+        checker_name(CheckConfig(checker=target.format(mine=mine)))
+
+
+def test_the_name_changes_with_whatever_changes_a_verdict(mine):
+    own = CheckConfig(checker=f"{mine}:check")
+    names = [checker_name(c) for c in (CheckConfig(), CheckConfig(strict=True), own)]
+    assert checker_name(own) == names[-1]
+    mine.write_text(MINE + "# edited\n")
+    assert len({*names, checker_name(own)}) == 4

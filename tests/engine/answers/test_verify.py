@@ -1,0 +1,107 @@
+"""Verdicts on each kind of answer and response, and the options that change them."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+import pytest
+
+from answer_cases import cases, responses_with
+from winnow import WinnowError, verify
+
+ANSWERS, RESPONSES = cases("answers.txt"), cases("responses.txt")
+
+
+def mistakes(triples):
+    checks = ((ref, text, right, verify(ref, text)) for ref, text, right in triples)
+    return [(ref, text, check) for ref, text, right, check in checks if check.correct != right]
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_answers_are_compared(kind):
+    triples = [
+        (ref, response, right)
+        for ref, answer, right in ANSWERS[kind]
+        for response in responses_with(answer)
+    ]
+    assert mistakes(triples) == []
+
+
+@pytest.mark.parametrize("kind", RESPONSES)
+def test_answers_are_found(kind):
+    assert mistakes(RESPONSES[kind]) == []
+
+
+@pytest.mark.parametrize(
+    ("reference", "response", "verdict", "answer", "reason"),
+    [
+        ("0.5", r"So \boxed{\frac12}.", "correct", r"\frac12", "same value"),
+        ("7", "#### 8", "incorrect", "8", "different value"),
+        ("7", r"\boxed{7} or \boxed{8}", "incorrect", "7 or 8", "several values for one"),
+        ("7 cm", "The answer is 7 km.", "incorrect", "7 km", "different unit or form"),
+        ("7", "The answer is 7, or maybe 8.", "no_answer", None, "it hedges between answers"),
+        ("7", r"<think>\boxed{7}", "no_answer", None, "the reasoning block never closes"),
+        ("7", r"It is \boxed{7", "no_answer", None, "the last box never closes"),
+        ("7", r"\boxed{7}. That is wrong.", "no_answer", None, "the answer is taken back"),
+        ("7", "", "no_answer", None, "no final answer"),
+        ("", r"\boxed{7}", "undecided", "7", "the reference is empty"),
+        (None, r"\boxed{7}", None, "7", "no reference"),
+    ],
+)
+def test_a_check_says_what_it_read_and_why(reference, response, verdict, answer, reason):
+    check = verify(reference, response)
+    assert (check.verdict, check.answer, check.reason) == (verdict, answer, reason)
+
+
+@pytest.mark.parametrize(
+    ("option", "reference", "response", "by_default"),
+    [
+        ({"strict": True}, "13", "So she has 13 left.", True),
+        ({"cut_off": True}, "13", "So she has 13 left.", True),
+        ({"cut_off": True}, "13", "The answer is 13", True),
+        ({"tolerance": 1e-3}, r"\pi", r"\boxed{3.1416}", False),
+        ({"tolerance": 1e-2}, r"\frac13", r"\boxed{0.333}", False),
+        ({"units": "required"}, r"5\text{ cm}", r"\boxed{5}", True),
+        ({"units": "ignored"}, r"5\text{ cm}", r"\boxed{5\text{ km}}", False),
+        ({"percent": "number"}, r"35\%", r"\boxed{0.35}", True),
+        ({"percent": "fraction"}, r"35\%", r"\boxed{35}", True),
+        ({"ordered_lists": True}, "1, 2", r"\boxed{2, 1}", True),
+    ],
+)
+def test_an_option_turns_its_verdict(option, reference, response, by_default):
+    assert verify(reference, response).correct is by_default
+    assert verify(reference, response, **option).correct is not by_default
+
+
+@pytest.mark.parametrize("option", [{"strict": True}, {"cut_off": True}])
+@pytest.mark.parametrize("response", [r"\boxed{13}", "#### 13\n", "The answer is 13. Now we"])
+def test_a_marked_answer_always_counts(option, response):
+    assert verify("13", response, **option).correct
+
+
+def test_tolerance_is_relative():
+    assert not verify("10^{-30}", r"\boxed{0}", tolerance=1e-6).correct
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer"),
+    [
+        (42, "42"),
+        (1e-7, "10^{-7}"),
+        (Fraction(1, 3), "2/6"),
+        (Decimal("2.50"), "5/2"),
+        ([1, 2], "2, 1"),
+        pytest.param(10**5000, "10^{5000}", id="long"),
+        ("She has 3 + 4 = 7.\n#### 7", "7"),
+        (r"Halving gives $\boxed{\frac12}$.", "0.5"),
+    ],
+)
+def test_a_reference_may_be_a_number_or_a_solution(reference, answer):
+    assert verify(reference, rf"\boxed{{{answer}}}").correct
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"response": None}, {"units": "loose"}, {"timeout": 0}, {"tolerance": -1}]
+)
+def test_bad_arguments_are_refused(arguments):
+    with pytest.raises(WinnowError):
+        verify(**{"reference": "1", "response": "1", **arguments})

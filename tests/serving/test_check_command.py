@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+ROWS = [
+    {"id": 1, "answer": "0.5", "response": r"So \boxed{\frac12}.", "note": {"kept": ["好"]}},
+    {"id": 2, "answer": "3", "response": "It is 4.", "note": None},
+    {"id": 3, "answer": "3", "response": "We begin by", "note": None},
+    {"id": 4, "answer": None, "response": "#### 3", "note": None},
+    {"id": 5, "answer": "3", "response": None, "note": None},
+]
+VERDICTS = ["correct", "incorrect", "no_answer", "undecided", "no_answer"]
+
+
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_each_row_keeps_its_columns_and_gains_a_verdict(cli, tmp_path):
+    out = tmp_path / "out.jsonl"
+    done = cli("check", write(tmp_path / "in.jsonl", ROWS), "--out", out, "--json")
+    rows = read(out)
+    assert [{name: row[name] for name in ROWS[0]} for row in rows] == ROWS
+    assert [row["verdict"] for row in rows] == VERDICTS
+    assert (rows[0]["extracted_answer"], rows[0]["reason"]) == (r"\frac12", "same value")
+    assert json.loads(done.stdout) == {
+        "rows": 5, "responses": 5, "correct": 1, "incorrect": 1, "no_answer": 2, "undecided": 1,
+        "failures": 0,
+    }  # fmt: skip
+
+
+def test_lists_of_responses_get_lists_of_verdicts(cli, tmp_path):
+    lists = [["#### 2", "#### 3"], ["#### 2"], []]
+    rows = [{"answer": "2", "completions": responses} for responses in lists]
+    cli("check", write(tmp_path / "in.jsonl", rows), "--out", tmp_path / "out.parquet")
+    verdicts = pq.read_table(tmp_path / "out.parquet")["verdict"].to_pylist()
+    assert verdicts == [["correct", "incorrect"], ["correct"], []]
+
+
+def test_flags_and_named_columns(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("want,got\n007,It is 7.\n007,#### 7\n")
+    names = ("--reference-column", "want", "--response-column", "got")
+    done = cli("check", tmp_path / "in.csv", *names, "--strict", "--out", tmp_path / "out.jsonl")
+    rows = read(tmp_path / "out.jsonl")
+    assert [(r["want"], r["verdict"]) for r in rows] == [("007", "no_answer"), ("007", "correct")]
+    assert "2 responses in 2 rows" in done.stdout
+
+
+def test_a_response_at_the_length_limit_needs_a_marker(cli, tmp_path):
+    rows = [{"answer": "4", "response": "It is 4.", "finish_reason": r} for r in ("stop", "length")]
+    counts = json.loads(cli("check", write(tmp_path / "in.jsonl", rows), "--json").stdout)
+    assert (counts["correct"], counts["no_answer"]) == (1, 1)
+
+
+def test_workers_keep_the_order_even_when_the_file_is_its_own_output(cli, tmp_path):
+    rows = [{"answer": str(n), "response": f"#### {n + n % 2}"} for n in range(4000)]
+    path = write(tmp_path / "in.jsonl", rows)
+    cli("check", path, "--out", path, "--workers", 2)
+    assert [(row["answer"], row["verdict"] == "correct") for row in read(path)] == [
+        (str(n), n % 2 == 0) for n in range(4000)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        (None, [], "in.jsonl"),
+        ("", [], "in.jsonl"),
+        ('{"answer": "1", "response": "1"}\n{"answer": \n', [], "2"),
+        ('{"response": "1"}\n', [], "--reference-column"),
+        ('{"answer": "1"}\n', [], "--response-column"),
+        ('{"answer": "1", "response": "1"}\n', ["--reference-column", "gold"], "gold"),
+        ('{"answer": "1", "response": "1"}\n', ["--check-timeout", "0"], "check-timeout"),
+        ('{"answer": "1", "response": "1"}\n', ["--checker", "absent:f"], "absent"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_the_output_alone(cli, tmp_path, text, flags, cause):
+    if text is not None:
+        (tmp_path / "in.jsonl").write_text(text)
+    (tmp_path / "out.jsonl").write_text("earlier\n")
+    done = cli("check", "in.jsonl", "--out", "out.jsonl", *flags, code=None, cwd=tmp_path)
+    assert done.returncode
+    assert cause in done.stderr
+    assert (tmp_path / "out.jsonl").read_text() == "earlier\n"
+    assert {path.name for path in tmp_path.iterdir()} <= {"in.jsonl", "out.jsonl"}
+
+
+def test_the_users_module_checks_and_its_failure_is_reported(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def divides(reference, response, problem):\n"
+        "    print('noise')\n"
+        "    return problem.extra['n'] % int(response) == 0\n"
+    )
+    write(tmp_path / "in.jsonl", [{"n": 12, "response": text} for text in ("4", "5", "x")])
+    flags = ("--checker", "mine:divides", "--check-timeout", 60, "--out", "out.jsonl", "--json")
+    done = cli("check", "in.jsonl", *flags, code=None, cwd=tmp_path)
+    rows = read(tmp_path / "out.jsonl")
+    assert [row["verdict"] for row in rows] == ["correct", "incorrect", "undecided"]
+    assert "ValueError" in rows[2]["reason"]
+    assert json.loads(done.stdout)["failures"] == 1
+    assert done.returncode
+
+
+def test_checking_imports_neither_torch_nor_ray(tmp_path):
+    script = (
+        "import atexit, sys, winnow.rewards\n"
+        "from winnow_serving.cli.main import main\n"
+        "atexit.register(lambda: print({'torch', 'ray', 'transformers'} & set(sys.modules)))\n"
+        "main()"
+    )
+    path = write(tmp_path / "in.jsonl", ROWS)
+    command = [sys.executable, "-c", script, "check", path, "--out", tmp_path / "out.jsonl"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "set()"
