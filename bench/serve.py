@@ -91,7 +91,9 @@ def watch(port: int, pid: int, seconds: float) -> list[tuple[float, int]]:
         connection, readings = await asyncio.open_connection("127.0.0.1", port), []
         deadline = time.monotonic() + seconds
         while (began := time.monotonic()) < deadline:
-            status, _ = await exchange(connection, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            status, _ = await exchange(
+                connection, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+            )
             assert status == 200
             readings.append((time.monotonic() - began, psutil.Process(pid).memory_info().rss))
             await asyncio.sleep(0.05)
@@ -113,7 +115,7 @@ def measure(server, calls, expected, waves: int, ceiling: float) -> list[dict]:
     port, rows, everyone = int(server.url.rpartition(":")[2]), [], range(workloads.N)
     # A client's script is a list of (problem, candidate).
     for scripts in (
-        [[(0, c) for c in range(4 * waves)]],
+        [[(0, c) for c in everyone[: 16 * waves]]],
         [[(p, c) for p in range(waves)] for c in everyone],
         [
             [(p, c) for p in range(first, len(calls), PROBLEMS_AT_ONCE)]
@@ -177,7 +179,9 @@ def main() -> None:
 
     flags = ("--no-chat", "--replicas=1", f"--max-queue={QUEUE}", f"--rubric={rubric}")
     with serving("--critic", folder, *flags) as server:
-        server.call("/v1/score", {"problem": warm_up.problem.text, "responses": warm_up.responses[:2]})
+        server.call(
+            "/v1/score", {"problem": warm_up.problem.text, "responses": warm_up.responses[:2]}
+        )
         rows = measure(server, calls, expected, options.waves, ceiling)
         stressed = overload(server, calls, 10 * rows[-1]["candidates/s"], options.overload_seconds)
     harness.publish(

@@ -46,7 +46,7 @@ def server(critic, model):
     names = ("--critic", critic, "--model", model, "--served-model-name=judge", "--dtype=float32")
     with serving(*names, *flags, key=KEY) as endpoint:
         yield endpoint
-        assert "Traceback" not in endpoint.log()
+        assert "Traceback" not in endpoint.log() and KEY not in endpoint.log()
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,9 @@ def test_chat_honours_n_seed_stop_and_logprobs(client, model):
     chat_format = Chat(model)
     [prompt] = chat_format.encode([chat_format.render([Message("user", PROBLEM)])])
     assert reply.usage.prompt_tokens == len(prompt)
-    assert sum(len(c.logprobs.content) for c in reply.choices) <= reply.usage.completion_tokens <= 60
+    assert (
+        sum(len(c.logprobs.content) for c in reply.choices) <= reply.usage.completion_tokens <= 60
+    )
     stop = next(letter for letter in texts[0][3:] if letter.isascii())
     [stopped] = chat(stop=stop).choices
     assert (stopped.message.content, stopped.finish_reason) == (texts[0].split(stop)[0], "stop")
@@ -179,6 +181,7 @@ def test_a_stream_adds_up_to_the_plain_reply(client):
         assert [t.bytes for t in ours.logprobs.content] == [t.bytes for t in whole.logprobs.content]
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of this route
 def test_completions_continue_each_prompt(client, model):
     asked = {"model": model, "prompt": ["1 2", "<think>"], "n": 2, "seed": 0, "logprobs": 0}
     plain = client.completions.create(**asked)
@@ -264,7 +267,7 @@ def test_what_cannot_be_honoured_is_refused(client, change, status, param, code)
         ("/v1/score", {"problem": "p"}, 400, "responses"),
         ("/v1/score", {"problem": "p", "responses": ["x"] * 65}, 400, "--max-responses"),
         ("/v1/score", {"problem": "p", "responses": ["7 " * 5000]}, 400, "tokens"),
-        ("/v1/score", {"problem": "p" * 2**20, "responses": []}, 413, "--max-body-mb"),
+        ("/v1/score", {"problem": "p" * 2**24, "responses": []}, 413, "--max-body-mb"),
         ("/classify", {"input": "no template"}, 400, "chat template"),
         ("/get_reward", {"query": ["a"], "labels": [1, 2]}, 400, "equally long"),
         ("/nowhere", {}, 404, "/nowhere"),
@@ -319,9 +322,15 @@ def test_winnow_judge_reaches_the_critic(server, cli, tmp_path):
     cli("judge", source, *flags, "--max-tokens=8", "--api-key", KEY, code=None)
     assert server.metric(answered) > before
     failures = winnow.Run(tmp_path / "run").table("failures").to_pylist()
-    assert [failure["kind"] for failure in failures] == [
-        "cut_off"
-    ]  # a random critic gives no grade
+    # A random critic gives no grade.
+    assert [failure["kind"] for failure in failures] == ["cut_off"]
+
+
+def test_winnow_run_samples_the_served_model(server, model, tmp_path):
+    settings = {"n": 2, "max_tokens": 4, "raw_prompt": True, "logprobs": True, "in_process": True}
+    api = {"model": model, "base_url": f"{server.url}/v1", "api_key": KEY}
+    run = winnow.run([{"problem": PROBLEM}], out=tmp_path / "run", **api, **settings)
+    assert [len(values) > 0 for values in run.table("candidates")["logprobs"]] == [True] * 2
 
 
 def test_dead_replicas_are_replaced_and_their_work_is_redone(server, scorer):

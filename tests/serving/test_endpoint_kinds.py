@@ -43,21 +43,34 @@ def test_the_checker_alone():
         assert server.call("/v1/models", Host="elsewhere.example")[0] == 403
 
 
-def test_a_full_queue_refuses_and_sigterm_drains_it(tmp_path):
-    (tmp_path / "slow.py").write_text(SLOW_CHECKER)
-    flags = (f"--checker={tmp_path / 'slow.py'}:check", "--check-timeout=300", "--max-queue=3")
+@pytest.fixture(scope="module")
+def server(tiny_model, tmp_path_factory):
+    """A step model, and a checker that can be held up. Its last test stops it."""
+    (checker := tmp_path_factory.mktemp("checker") / "slow.py").write_text(SLOW_CHECKER)
+    flags = [f"--checker={checker}:check", "--check-timeout=300", "--drain-timeout=300"]
+    flags += ["--critic", tiny_model(), "--readout=steps", "--dtype=float32", "--max-queue=3"]
+    with serving(*flags) as endpoint:
+        yield endpoint
+
+
+def test_step_scores_are_served(server, tiny_model):
+    response = "One.\n\nTwo.\n\nThree."
+    [item] = server.call("/v1/score", {"problem": "p", "responses": [response]})[1]["data"]
+    [score] = winnow.Scorer(tiny_model(), readout="steps", dtype="float32").score("p", [response])
+    assert len(item["steps"]) == 3
+    assert item["steps"] == pytest.approx(score.steps, abs=1e-4)
+
+
+def test_a_full_queue_refuses_and_sigterm_drains_it(server, tmp_path):
     body = {"reference": str(tmp_path / "go"), "responses": ["wait"]}
-    with serving(*flags, "--drain-timeout=300") as server, ThreadPoolExecutor(3) as threads:
+    with ThreadPoolExecutor(3) as threads:
         held = [threads.submit(server.call, "/v1/verify", body) for _ in range(3)]
         try:
             while server.metric("winnow_queued") < 3:
                 time.sleep(0.05)
-            status, reply, headers = server.call("/v1/verify", body)
-            assert (status, reply["error"]["code"], headers["Retry-After"]) == (
-                503,
-                "overloaded",
-                "1",
-            )
+            status, reply, headers = server.call("/v1/verify", body | {"responses": ["x" * 2**23]})
+            assert (status, reply["error"]["code"]) == (503, "overloaded")
+            assert headers["Retry-After"] == "1"
             assert server.call("/health")[0] == 200
             family = psutil.Process(server.process.pid).children(recursive=True)
             server.process.terminate()
@@ -95,15 +108,6 @@ def test_verl_gets_the_reward_models_own_output(tiny_model):
         assert reward(input=[text, "no template"], use_activation=False) == -100
         while server.metric('winnow_replicas{pool="scorer"}') < 2:
             time.sleep(0.2)
-
-
-def test_step_scores_are_served(tiny_model):
-    response = "One.\n\nTwo.\n\nThree."
-    with serving("--critic", tiny_model(), "--readout=steps", "--dtype=float32") as server:
-        [item] = server.call("/v1/score", {"problem": "p", "responses": [response]})[1]["data"]
-    [score] = winnow.Scorer(tiny_model(), readout="steps", dtype="float32").score("p", [response])
-    assert len(item["steps"]) == 3
-    assert item["steps"] == pytest.approx(score.steps, abs=1e-4)
 
 
 def test_bad_settings_stop_it_before_anything_loads(cli):

@@ -7,6 +7,7 @@ import re
 import secrets
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,6 +18,7 @@ from winnow_serving.http.service import Service
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _BODIES_HELD = 16  # all open requests together may hold this many of the largest body
 _STALL_SECONDS = 60
+_LINGER_SECONDS = 5  # for the rest of a refused request's body
 
 
 class _Exchange:
@@ -27,6 +29,7 @@ class _Exchange:
         self.status: int | None = None
         self.complete = False
         self.body_bytes = 0
+        self.body_read = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -35,6 +38,19 @@ class _Exchange:
         elif not message.get("more_body"):
             self.complete = True
         await self._send(message)
+
+    async def refuse(self, error: ApiError, receive: Receive) -> None:
+        """Reply at once, but end only after the body. A client that is still writing when the
+        connection closes sees a broken pipe, and never the reply."""
+        reply = error.response()
+        start = {"status": reply.status_code, "headers": reply.raw_headers}
+        await self.send({"type": "http.response.start", **start})
+        await self.send({"type": "http.response.body", "body": reply.body, "more_body": True})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while not self.body_read:
+                    self.body_read = not (await receive()).get("more_body")
+        await self.send({"type": "http.response.body"})
 
 
 class Gate:
@@ -59,7 +75,7 @@ class Gate:
             if body is not None:
                 await self._answer(scope, body, receive, exchange)
         except ApiError as error:
-            await error.response()(scope, receive, exchange.send)
+            await exchange.refuse(error, receive)
         except asyncio.CancelledError:  # only the end of a drain cancels a request
             if exchange.status is None:
                 refusal = unavailable("the server is stopping", "stopping")
@@ -85,11 +101,12 @@ class Gate:
                 return None
             chunks.append(chunk := message.get("body", b""))
             exchange.body_bytes += len(chunk)
+            exchange.body_read = not message.get("more_body")
             self._held += len(chunk)
             self._check_size(exchange.body_bytes)
             if chunk and self._held > _BODIES_HELD * self._largest:
                 raise unavailable("the open requests fill the server's buffer", "overloaded")
-            if not message.get("more_body"):
+            if exchange.body_read:
                 return b"".join(chunks)
 
     def _check_size(self, size: int) -> None:
