@@ -51,7 +51,10 @@ def measure(path: Path, problems: int) -> list[harness.Row]:
     rows = [{"what": "winnow report --by level", "seconds": seconds}]
     with subprocess.Popen([*WINNOW, "view", path, "--port=0"], stdout=subprocess.PIPE) as viewer:
         try:
-            address, client = viewer.stdout.readline().decode().strip(), build_opener(ProxyHandler({}))
+            address, client = (
+                viewer.stdout.readline().decode().strip(),
+                build_opener(ProxyHandler({})),
+            )
             for what, page in PAGES.items():
                 url = address + page.format(middle=problems // 2)
                 seconds, _ = harness.timed(lambda url=url: client.open(url).read())

@@ -45,7 +45,9 @@ def test_bad_input_is_one_line(cli, tmp_path):
     assert ".html, .xlsx" in cli("report", tmp_path, "--out", "report.pdf", code=2).stderr
 
 
-def test_stored_rewards_give_the_files_own_figures_but_for_its_wrong_flags(cli, shared_data, tmp_path):
+def test_stored_rewards_give_the_files_own_figures_but_for_its_wrong_flags(
+    cli, shared_data, tmp_path
+):
     source = shared_data / "candidates/math_qwen_n8_rm.jsonl.gz"
     cli("score", source, "--score-column", "pred_score", "--out", tmp_path, "--in-process")
     with gzip.open(source, "rt", encoding="utf-8") as lines:

@@ -97,7 +97,8 @@ _KIND_NAMES = {
 
 
 @cache
-def declared(cls: type["Settings"]) -> tuple[Declared, ...]:
+def declared(cls: type) -> tuple[Declared, ...]:
+    """The settings of a `Settings` class."""
     hints, found = get_type_hints(cls), []
     for field in dataclasses.fields(cls):
         hint = hints[field.name]

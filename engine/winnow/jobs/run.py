@@ -59,7 +59,7 @@ def run_job(
             _check_stopping(writer, job, everything=len(positions) == len(intake))
             del intake
 
-            name = scorer and writer.register("scorers", scorer.name, scorer.identity)
+            name = writer.register("scorers", scorer.name, scorer.identity) if scorer else None
             if isinstance(problems, str | os.PathLike):
                 note_source(writer, source_identity(problems))
             manifest.sampling, manifest.checker = sampler.identity, checker

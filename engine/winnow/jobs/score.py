@@ -25,7 +25,7 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
             if manifest.checker not in (None, checker) and job.checking == CheckConfig():
                 checker = None  # the run's own verdicts stand, unless others are asked for
             manifest.checker = checker or manifest.checker
-            name = scorer and writer.register("scorers", scorer.name, scorer.identity)
+            name = writer.register("scorers", scorer.name, scorer.identity) if scorer else None
             if name and name == manifest.job.get("scorer", name) and job.work.score_only == "all":
                 manifest.job.pop("score_only", None)
             elif job.work.score_only == "correct":

@@ -47,11 +47,10 @@ class TransformersModel:
         ids, reads = upload(one.ids, self.device)[None], upload(one.reads, self.device)
         if self._head is not None:
             return self._head(self._model(ids).last_hidden_state[0, reads])
-        logits: Tensor
-        if self._keeps_logits:
-            logits = self._model(ids, logits_to_keep=reads).logits
+        only_reads = {"logits_to_keep": reads} if self._keeps_logits else {}
+        logits: Tensor = self._model(ids, **only_reads).logits
+        if only_reads:
             return logits[0]
-        logits = self._model(ids).logits
         return logits if logits.dim() == 2 else logits[0, reads]  # a classifier picks its own row
 
 

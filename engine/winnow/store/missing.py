@@ -1,6 +1,7 @@
 """Which of some incoming rows a run lacks, so that importing or merging twice adds nothing."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -12,7 +13,7 @@ from winnow.store.run import Run
 from winnow.store.schemas import SCHEMAS
 
 Flags = npt.NDArray[np.bool_]
-Subjects = Sequence[Subject] | pa.Table
+Subjects: TypeAlias = Sequence[Subject] | pa.Table
 
 
 class Held:

@@ -34,7 +34,9 @@ def exported(run, **config):
 def test_a_fixed_job_draws_and_checks_each_sample_once(tmp_path):
     summary, _ = job(tmp_path, 10, n=40)
     assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(10, 40)
-    right = [c for c in map(scripted.sample, all_keys(10, 40)) if f"{{{c.problem_id[1:]}}}" in c.text]
+    right = [
+        c for c in map(scripted.sample, all_keys(10, 40)) if f"{{{c.problem_id[1:]}}}" in c.text
+    ]
     distinct = Counter(problem_id for problem_id, _ in {(c.problem_id, c.text) for c in right})
     assert summary.pass_at_1 == pytest.approx(len(right) / 400)
     assert summary.kept == sum(min(4, count) for count in distinct.values())
@@ -142,7 +144,9 @@ def test_work_past_the_stopping_point_is_cancelled(tmp_path):
 def test_until_pair_leaves_a_pair_wherever_there_is_one(tmp_path):
     job(tmp_path / "fixed", n=16)
     job(tmp_path / "pairs", n=16, until_pair=True)
-    found = [[r["problem_id"] for r in exported(tmp_path / n, format="dpo")] for n in ("fixed", "pairs")]
+    found = [
+        [r["problem_id"] for r in exported(tmp_path / n, format="dpo")] for n in ("fixed", "pairs")
+    ]
     assert found[0] == found[1] != []
 
 

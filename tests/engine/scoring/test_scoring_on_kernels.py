@@ -4,8 +4,8 @@ import os
 import sys
 
 import pytest
-from scoring_oracle import PROBLEM, RESPONSES, model_for
 
+from scoring_oracle import PROBLEM, RESPONSES, model_for
 from winnow import Scorer
 
 pytestmark = pytest.mark.skipif(
