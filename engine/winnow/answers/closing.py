@@ -23,18 +23,23 @@ _CHATTER = re.compile(
     r"\bhope\b|let me know|feel free|happy to|would you like|if you (?:have|need|want|like|would)"
     r"|good luck|\bthank|you can (?:check|verify)|^(?:that|this)(?:'s| is) (?:it|all|the)\b\D*$"
     r"|^(?:that|this) (?:is correct|is because|checks out|makes sense)\D*$|^done\b|^[-*_=\s]*$"
-    r"|^(?:good|great|nice) (?:job|work|question)|^(?:and )?(?:we|i) (?:are|am) (?:done|confident)\D*$"
+    r"|^(?:good|great|nice) (?:job|work|question)"
+    r"|^(?:and )?(?:we|i) (?:are|am) (?:done|confident)\D*$"
     r"|^(?:that|this) (?:completes|concludes|matches|agrees|confirms)\D*$"
-    r"|希望|如果你|如有|does (?:that|this) (?:make sense|help)|anything else|any (?:other )?questions"
-    r"|^q\.?e\.?d|^\W*\\(?:blacksquare|square|qed|checkmark)\W*$|^[\u2580-\u27bf\U0001f000-\U0001ffff\ufe0f ]+$"
+    r"|希望|如果你|如有"
+    r"|does (?:that|this) (?:make sense|help)|anything else|any (?:other )?questions"
+    r"|^q\.?e\.?d|^\W*\\(?:blacksquare|square|qed|checkmark)\W*$"
+    r"|^[\u2580-\u27bf\U0001f000-\U0001ffff\ufe0f ]+$"
 )
 _UNSETTLED = re.compile(
     r"^(?:step \d+\W*)?(?:first|next|let|to find|suppose|assume|now,? (?!there|s?he|they|it|the)"
     r"|consider|recall|we (?:try|are given)|if (?:it|this|that) were)\b"
-    r"|^(?:step \d+\W*)?(?:then,? )?(?:multiply|divide|add|subtract|find|compute|calculate|determine"
-    r"|substitute|solve)\b(?!.*(?:\bto (?:get|obtain)|: .*=))"
+    r"|^(?:step \d+\W*)?(?:then,? )?(?:multiply|divide|add|subtract|find|compute|calculate"
+    r"|determine|substitute|solve)\b(?!.*(?:\bto (?:get|obtain)|: .*=))"
     r"|\b(?:we|i)(?:'ll| will| still| must| should| need to| have to| now need)\b"
-    r"(?!.*: .*=| get| have (?:\d|\W*\w ?=)| need \d)|\blet(?:'s| me| us)\b|接下来|首先|我们需要|^(?:已知|假?设)[^，]*$"
+    r"(?!.*(?:: |leading to|giving|which gives).*=| get| have (?:\d|\W*\w ?=)| need \d)"
+    r"|\blet(?:'s| me| us)\b"
+    r"|接下来|首先|我们需要|^(?:已知|假?设)[^，]*$"
     r"|^假设.*矛盾|unable to|is unknown|cannot confirm|is false that"
     r"|\b(?:not sure|unsure|(?:don't|do not) (?:know|think)|cannot (?:tell|determine)|none of)"
 )
@@ -51,7 +56,11 @@ _VERB = r"\b(?:is|are|be|was|were|has|have|had|equals|faces|facing)"
 _COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
 _SPELLED = re.compile(
     rf"{_VERB} (?:exactly |only )?((?:negative )?(?:(?:{_COUNT})\b[ -]?){{1,12}}+"
-    r"(?:half|thirds?|quarters?|\w+ths?)?)(?! ?(?:of|or|and|more|less|times)\b)(?: [a-z]+| ?\b[a-z]+){0,3}$"
+    r"(?:half|thirds?|quarters?|\w+ths?)?)(?! ?(?:of|or|and|more|less|times)\b)"
+    r"(?: [a-z]+| ?\b[a-z]+){0,3}$"
+)
+_SPELLED_CHINESE = re.compile(
+    r"(?<![不或])[是为](负?[零一二两三四五六七八九十][零一二三四五六七八九十百千万亿分之点]*)$"
 )
 _NAMED = re.compile(
     rf"{_VERB} (?:an? )?(even|odd|neither|true|false|undefined|north|south|east|west|\w+day"
@@ -93,7 +102,7 @@ def closing_value(text: str) -> Mark | None:
     values = results([v for v in values if alone or _asserted(text, v)])
     if not values:
         lower = whole.lower().replace("*", "")
-        worded = _NAMED.search(lower) or _SPELLED.search(lower)
+        worded = _NAMED.search(lower) or _SPELLED.search(lower) or _SPELLED_CHINESE.search(lower)
         return Mark(0, len(text), worded[1].strip(), weak=not last.bold) if worded else None
     value = next((v for v in reversed(values) if v.bold or _concludes(v)), values[-1])
     value = value if value.bold else values[-1]

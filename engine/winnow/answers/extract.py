@@ -27,9 +27,9 @@ def extract(response: str, *, strict: bool = False, cut_off: bool = False) -> Fo
     if tagged is not None:
         text, strict, cut_off = tagged + "\n", False, False
     boxes = find_boxes(text)
-    if len(boxes) == 1 and boxes[0].content and len(text) - boxes[0].end < 5:
-        if not _QUALIFIED.search(text, max(0, boxes[0].start - 24), boxes[0].start):
-            return Found(boxes[0].content, trailing=text[boxes[0].end :])  # most responses
+    ends_on_a_box = len(boxes) == 1 and boxes[0].content and len(text) - boxes[0].end < 5
+    if ends_on_a_box and not _QUALIFIED.search(text, max(0, boxes[0].start - 24), boxes[0].start):
+        return Found(boxes[0].content, trailing=text[boxes[0].end :])  # most responses
 
     marks = _box_marks(text, boxes) if boxes and boxes[-1].content else []
     searched = max(boxes[-1].end if boxes else 0, len(text) - _MOST_SEARCHED)

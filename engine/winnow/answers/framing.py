@@ -45,9 +45,9 @@ def in_answer_tags(text: str) -> str | None:
     if closing[-2:] != [False, True] or "\\boxed" in text[tags[-1].end() :]:
         return None
     inside = text[tags[-2].end() : tags[-1].start()].strip()
-    if closing[:-2] == [False, True]:
-        if _SIDE_BY_SIDE.fullmatch(text[tags[1].end() : tags[2].start()][:40]):
-            return f"{text[tags[0].end() : tags[1].start()].strip()} or {inside}"
+    two_pairs = closing[:-2] == [False, True]
+    if two_pairs and _SIDE_BY_SIDE.fullmatch(text[tags[1].end() : tags[2].start()][:40]):
+        return f"{text[tags[0].end() : tags[1].start()].strip()} or {inside}"
     return inside
 
 

@@ -19,10 +19,10 @@ CARDINALS = {word: n for n, word in enumerate(_ONES.split())} | {
 _DENOMINATORS = {word: n for n, word in enumerate(_PARTS.split(), 2)} | {"quarter": 4, "halve": 2}
 _SIGNS = {
     "negative": "-", "minus": "-", "负": "-", "plus": "+", "times": "*", "divided by": "/",
-    "out of": "/", "to the power of": "^", "is greater than": ">", "is less than": "<", "大 于": ">", "小 于": "<",
-    "to": ":", "比": ":", "square root of": "sqrt", "the square root of": "sqrt",
-    "root": "sqrt", "根 号": "sqrt", "倍 根 号": "sqrt", "零 下": "-",
-    "plus or minus": "pm", "usd": "$", "rs .": "₹",
+    "out of": "/", "to the power of": "^", "is greater than": ">", "is less than": "<",
+    "大 于": ">", "小 于": "<", "to": ":", "比": ":", "square root of": "sqrt",
+    "the square root of": "sqrt", "root": "sqrt", "根 号": "sqrt", "倍 根 号": "sqrt",
+    "零 下": "-", "plus or minus": "pm", "usd": "$", "rs .": "₹",
 }  # fmt: skip
 _DIGITS = {char: n for n, char in enumerate("零一二三四五六七八九")} | {"两": 2}
 _PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}

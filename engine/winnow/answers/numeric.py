@@ -154,7 +154,7 @@ def _plainly_differ(first: Expr, second: Expr, budget: Budget) -> bool:
     budget.spend(20)
     try:
         (a, b), (c, d) = (
-            (x, 0) if isinstance(x, Fraction) else approximate(x) for x in (first, second)
+            (x, ex.ZERO) if isinstance(x, Fraction) else approximate(x) for x in (first, second)
         )
     except (TooLarge, Undefined):
         return False

@@ -115,9 +115,9 @@ class _Reader:
         if words := self._phrase(tokens):
             return words
         parts, joints = split(tokens, _SEPARATORS)
-        if len(parts) > 1 and (index := _ANY_INTEGER.fullmatch(spelled(parts[-1], ""))):
-            if re.search(rf"pi {index[1]}|{index[1]} (?:\* )?pi", spelled(parts[0])):
-                parts, joints = parts[:-1], joints[:-1]  # 2kπ says so already
+        index = _ANY_INTEGER.fullmatch(spelled(parts[-1], "")) if joints else None
+        if index and re.search(rf"pi {index[1]}|{index[1]} (?:\* )?pi", spelled(parts[0])):
+            parts, joints = parts[:-1], joints[:-1]  # 2kπ says so already
         items: list[Value] = []
         for part in filter(None, parts):
             for choice in _sign_choices(part):

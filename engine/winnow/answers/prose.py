@@ -42,7 +42,8 @@ DOUBT = (
 )
 _JOINT = re.compile(r"[,;，、]?\s*(?:and|or|和|或者?|与|且)?")
 _HEDGE = re.compile(
-    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:(?:and/)?\bor(?: else| is it)?\b|(?:or|but|though|although|也|或者?)? ?"
+    rf"(?:[a-z]+ ?){{0,2}}[,;，]? ?(?:(?:and/)?\bor(?: else| is it)?\b"
+    r"|(?:or|but|though|although|也|或者?)? ?"
     rf"(?:it |that |the answer )?(?:{DOUBT})).{{0,20}}"
 )
 # Words that tie two numbers into one expression, range or mixed quantity.
@@ -57,8 +58,8 @@ _PREFIX = re.compile(
     r"|reciprocal|inverse|square|cube|factorial|opposite|multiple|log|logarithm|(?:co)?sine|tangent"
     r"|absolute value) of|twice|double|triple|thrice|(?:two|three|four|five|ten) times|lambda:"
     r"|(?:more|less|greater|fewer|smaller|larger|bigger|other) than(?: or equal to)?|between"
-    r"|above|below|under|over|(?:factor|divisor) of|divisible by|close to)|负|根号|[大小]于(?:等于)?"
-    r"|[百千万]分之|零下|[上下]午|早上|晚上)$"
+    r"|above|below|under|over|(?:factor|divisor) of|divisible by|close to)"
+    r"|负|根号|[大小]于(?:等于)?|[百千万]分之|零下|[上下]午|早上|晚上)$"
 )
 _SUFFIX = re.compile(
     r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)|times (?:the|its|that)"
@@ -87,6 +88,8 @@ STATES = re.compile(
     r"(?: about| exactly| approximately)?:?|[是为有要共得剩]|等于)$"
 )
 _MEASURED = re.compile(r"[^ ]*[\d$}] (?!if\b|or\b|when\b|depending)([a-z]{2,})")
+_RELATION = re.compile(r"[=<>≤≥]|\\[lg]eq?\b")
+_PREMISE = re.compile(r"(?:since|because|when|if|from|substituting|using|由|因为|当)(?![a-z])")
 _GIVEN = re.compile(
     r"\b(?:(?:for|in|of|from|among|across|on) (?:the|all|his|her|their|its)|up to)$"
 )
@@ -97,7 +100,8 @@ _CHOSEN = re.compile(
 _IS_RIGHT = re.compile(r" is (?:the )?(?:correct|right|answer)\b|项?正确")
 _DELIMITED = re.compile(r"\$\$(.*)\$\$|\$([^$]*)\$|\\[(\[]((?:(?!\\[)\]]).)*)\\[)\]]", re.DOTALL)
 _HEDGING_WORDS = re.compile(
-    rf"[,，(（ ]*(?:(?:and/)?\bor\b|也|或者?|\bbut\b|\b(?:al)?though\b|{DOUBT})[a-z' \u4e00-\u9fff]*"
+    rf"[,，(（ ]*(?:(?:and/)?\bor\b|也|或者?|\bbut\b|\b(?:al)?though\b|{DOUBT})"
+    r"[a-z' \u4e00-\u9fff]*"
 )
 
 
@@ -144,12 +148,19 @@ def _joined(text: str, first: Stated, second: Stated, rest: Sequence[Piece]) -> 
         # In "11, and 3 is too small", the second number starts a clause of its own.
         following = next((piece.text for piece in rest if piece.start >= second.end), "")
         own_clause = following in _VERBS or (gap == ";" and following.isalpha())
+        own_clause |= gap in (",", "，") and _is_premise(text, first, second)
         return None if own_clause and "or" not in gap else both
     if _HEDGE.fullmatch(gap):
         return both._replace(hedged=True)
     if text[second.start] in "+-*/×÷=≈" and not text[second.start + 1 : second.end][:1].isdigit():
         return second._replace(before=first.before)  # 3 apples + 4 apples = 7
     return None
+
+
+def _is_premise(text: str, first: Stated, second: Stated) -> bool:
+    """The first value of "Dividing by 2, x = 3", or of "Since 2x = 6, x = 3"."""
+    states = [bool(_RELATION.search(text, value.start, value.end)) for value in (first, second)]
+    return states[1] and (not states[0] or bool(_PREMISE.match(first.before)))
 
 
 def _in_another_unit(text: str, first: Stated, second: Stated) -> bool:

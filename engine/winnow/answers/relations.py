@@ -73,6 +73,8 @@ def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> V
         named = tuple(Named(*pair) for pair in zip(names, value.items, strict=False))
         if len(names) == len(value.items):
             return Bracketed(coordinates(named) or value.items, value.brackets)
+    if name.startswith("fracddx"):
+        return Named(name, value)
     try:
         expr = read_formula(parts[0], budget)
     except Unreadable:
@@ -107,12 +109,14 @@ def _is_constant(value: Value) -> bool:
 def _is_label(tokens: Tokens) -> bool:
     if tokens[0].text in _OPERATORS or all(t.kind == "word" or t.text == "'" for t in tokens):
         return True
+    if any(token.text in ("cup", "cap", "setminus") for token in tokens):
+        return all(token.kind in ("letters", "sign") for token in tokens)
     named = tokens[0].kind in ("word", "letters") and tokens[-1].text in ("()", "[]")
     return named and not any(token.text in ("+", "-") for token in tokens)
 
 
 def _is_name(expr: Expr) -> bool:
-    """x, f(2), a + b and sin θ name what was asked for. 3x - y = 4 is an equation in its own right."""
+    """x, f(2), a + b and sin θ name what was asked for. 3x - y = 4 is an equation."""
     if isinstance(expr, str) or expr in (ex.E, ex.IMAGINARY):
         return True
     if not isinstance(expr, Call):

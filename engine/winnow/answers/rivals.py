@@ -19,7 +19,8 @@ _ADJACENT = re.compile(
 )
 _AND, _OR = re.compile(r"\band\b|和"), re.compile(r"\bor\b|或")
 _ANOTHER = re.compile(
-    r"\b(?:the other|another|the second|the larger|the smaller) (?:\w+ )?(?:is|root|solution|value|one)"
+    r"\b(?:the other|another|the second|the larger|the smaller) "
+    r"(?:\w+ )?(?:is|root|solution|value|one)"
 )
 _MOVES_ON = re.compile(
     r"\b(?:so|thus|hence|therefore|then|finally|final|gives?|giving|get|means|sum|total|product"
@@ -38,7 +39,7 @@ _TWO_CASES = re.compile(
     r"if\b[^.\d]{0,80}?(?:,|;|\band|\bor|\bbut) \$?(-?[\d./]+)\$? (?:if|otherwise)"
 )
 _ALTERNATIVE = re.compile(
-    r"\bunless\b|in which case|\bvs\b|versus|alternat(?:iv)?e (?:\w+ ?)?$|another possib|then again"
+    r"\bunless\b|in which case|\bvs\b|versus|alternat(?:iv)?e(?: \w+)?$|another possib|then again"
     r"|(?:other|another|second) (?:interpretation|reading)|under the other|the other gives"
     r"|\b(?:option|possibility|guess) (?:2|b|two)\b|否则|要么|还是"
 )
@@ -55,6 +56,7 @@ _OTHER_CASE = re.compile(
     r"(?:\botherwise,?|\bunless\b.{0,80}in which case|\balternatively,?|否则)"
     r"(?: ?(?:it is|it's|it would be|答案[是为]|是|为))?$"
 )
+_DOUBTED = re.compile(rf"(?:{DOUBT}|also accept)(?: it is| it's|是)?$")
 _OFFERS = re.compile(rf"\b(?:or|also|otherwise|unless|alternatively|equally)\b|或|否则|{DOUBT}")
 _OR_WORDS = re.compile(
     rf",? ?or ((?:{'|'.join(CARDINALS)})|undefined|none|no solutions?|infinity)(?:[.\n]|$)"
@@ -87,7 +89,7 @@ def rivals(text: str, mark: Mark, tail: str) -> Iterator[tuple[str, bool]]:
             plain_or = re.fullmatch(r"(?:[a-z]+)?,? ?(?:\bor|或者?)", value.before)
             if plain_or and (not count or last):
                 yield rival, bool(count)
-            elif re.search(rf"(?:{DOUBT}|also accept)(?: it is| it's|是)?$", value.before) or (
+            elif _DOUBTED.search(value.before) or (
                 last and not count and _OTHER_CASE.search(value.before)
             ):
                 yield rival, True

@@ -35,15 +35,22 @@ _HAN_ASIDE = rf"[(（][^()（）\n{_HAN}]{{0,20}}[{_HAN}][^()（）\n]{{0,40}}[)
 # A dollar sign opens maths unless it starts a price: $5 for one and $6.
 _PRICE = r"\d[\d,.]*+(?:\ [a-z]{2,}\b(?<!\ pi)|[,.;]\ [A-Za-z]{2})"
 _PIECE = re.compile(
-    rf"""(?P<set>\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|\\begin\{{(?P<name>\w+\*?)\}}.+?\\end\{{(?P=name)\}}
+    rf"""(?P<set>\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)
+        |\\begin\{{(?P<name>\w+\*?)\}}.+?\\end\{{(?P=name)\}}
         |(?<!\\)\$(?!{_PRICE})(?:\\.|[^$\n\\])++\$(?!\d))
     |(?P<bold>\*\*\*?|__)|(?P<aside>{_HAN_ASIDE})
     |(?P<word>[{_HAN}]+|(?:[apAP]\.[mM]|sq|approx|i\.e|e\.g|Mrs?|Ms|Dr|Rs)\.(?!\s*\Z))
     |(?P<end>(?:[.!?](?![.\w=])|\.(?=[A-Z][a-z])|[。！？．](?!\d))|\n)
-    |(?P<mark>[*_](?=[.,]|\Z)|[,;，；：、"“”`\#]|-(?=\ (?:an?\ )?[a-z]{{3,}}\ )(?<=\d\ -)|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})|^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))
-    |(?P<chunk>(?:(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|(?<=\b[A-E])\.(?=\ [-\d$\\])|\\[^a-zA-Z\n]|\.\.\.+|(?<=[\w)])\*\*(?=[\d(]|-\d)
-        |[.．](?=\d)|\.(?=[a-z])|(?<=[AP])\.(?=M\b)|(?:(?<=\))|(?<=\b[nkx]))(?<![a-z]{2}\))!!?(?!\w)|[,:](?=[\d\\-])|(?<=[０-９])，(?=[０-９]{{3}})|(?<=\d)：(?=\d)
-        |!(?=[.,)/*=]|\ [=*/+-])|(?<=\ ):|(?<=\b[a-z]):(?=[a-z]\b)|\*(?![*.,])|_(?![_.,\s]|\Z)
+    |(?P<mark>[*_](?=[.,]|\Z)|[,;，；：、"“”`\#]|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})
+        |-(?=\ (?:an?\ )?[a-z]{{3,}}\ )(?<=\d\ -)  # a dash, not a minus
+        |^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))  # a bullet or a heading
+    |(?P<chunk>(?:(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|\\[^a-zA-Z\n]
+        |\.\.\.+|[.．](?=\d)|\.(?=[a-z])|(?<=[AP])\.(?=M\b)
+        |(?<=\b[A-E])\.(?=\ [-\d$\\])  # an option and its content
+        |(?<=[\w)])\*\*(?=[\d(]|-\d)|\*(?![*.,])|_(?![_.,\s]|\Z)  # operators, not Markdown
+        |!(?=[.,)/*=]|\ [=*/+-])|(?:(?<=\))|(?<=\b[nkx]))(?<![a-z]{{2}}\))!!?(?!\w)  # factorials
+        |[,:](?=[\d\\-])|(?<=[０-９])，(?=[０-９]{{3}})
+        |(?<=\d)：(?=\d)|(?<=\ ):|(?<=\b[a-z]):(?=[a-z]\b)  # ratios
         |[^\s{_HAN}.．,;:!?，；：。！？、*_"“”`\#]))++)
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
@@ -54,6 +61,8 @@ _OPERATOR_AHEAD = re.compile(r" ?[-+*/=<>^≤≥≈]")
 _MATHS_WORDS = {*FUNCTIONS, "arcsin", "arccos", "arctan", "pi", "sqrt", "infinity", "inf", "theta"}
 _KINDS: dict[str, Kind] = {"set": "maths", "word": "word", "aside": "aside"}
 _NOT_AN_ASIDE = re.compile(r"x|^\([A-E]\)$")
+_STOP_INSIDE = re.compile(r"(?<!\.)\. ?(?:\$\$?|\\[)\]])$")  # $x = 3.$ Then
+_CAPITAL = re.compile(r"\s*[A-Z][a-z]")
 _TEXT_COMMAND = re.compile(r"\\[a-z]+\{[^{}]*\}")
 
 
@@ -79,6 +88,9 @@ def sentences(text: str) -> list[Sentence]:
                 pieces[-1] = last._replace(end=match.end(), text=text[last.start : match.end()])
             else:
                 pieces.append(Piece(kind, match.start(), match.end(), word, bold))
+            if group == "set" and _STOP_INSIDE.search(word) and _CAPITAL.match(text, match.end()):
+                found.append(Sentence(pieces, "."))
+                pieces = []
     return [*found, Sentence(pieces, "")] if pieces else found
 
 

@@ -39,7 +39,7 @@ GREEK = _names(
 _SPELLED_OUT = FUNCTIONS | _names("sqrt pi infty theta alpha beta lambda omega phi")
 _SHORT_WORDS = _names(
     "a an am as at be by do he if in is it no of on or pm so to up us we all and any are ago age"
-    " ant egg end eye ice odd off old one out own she the two use who why yes try sum"
+    " ant egg end eye ice odd off old one out own she the two use who why yes try sum go me my"
 )
 _TEXT = _names("text textbf textit textrm textnormal textsf texttt textup mbox hbox emph mathrm")
 _STYLES = _names(
@@ -48,18 +48,21 @@ _STYLES = _names(
 )
 _DROPPED = _names(
     "left right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr middle displaystyle textstyle"
-    " limits bf rm it large Large LARGE huge Huge scriptstyle strut square small hline checkmark therefore blacksquare qed ( ) [ ] !"
+    " limits bf rm it large Large LARGE huge Huge scriptstyle strut square small"
+    " hline checkmark therefore blacksquare qed ( ) [ ] !"
 )
 _SPACES = _names("quad qquad , ; : > enspace thinspace space") | {" ", "\n"}
 _SYNONYMS = {
     "frac": "dfrac tfrac cfrac nicefrac sfrac", "binom": "dbinom tbinom", "*": "cdot times ast",
     "/": "div", "<=": "le leq leqslant =<", ">=": "ge geq geqslant", "!=": "ne neq", "<": "lt",
-    ">": "gt", "^": "**", "pm": "+/- +-", "°": "circ degree textdegree", "|": "mid vert lvert rvert",
+    ">": "gt", "^": "**", "pm": "+/- +-", "°": "circ degree textdegree",
+    "|": "mid vert lvert rvert",
     "\\{": "lbrace", "\\}": "rbrace", "[": "lbrack", "]": "rbrack", ":": "colon", "cup": "bigcup",
     "emptyset": "varnothing empty", "setminus": "backslash", "...": "dots ldots cdots",
     "infty": "inf infinity oo Infinity", "phi": "varphi", "epsilon": "varepsilon", "sqrt": "surd",
-    "approx": "simeq ~=", "$": "textdollar mathdollar", "€": "euro", "£": "pounds", "overline": "bar",
-    "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow", "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
+    "approx": "simeq ~=", "$": "textdollar mathdollar", "€": "euro", "£": "pounds",
+    "overline": "bar", "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow",
+    "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
 }  # fmt: skip
 _ALIASES = {old: new for new, olds in _SYNONYMS.items() for old in olds.split()} | {
     f"{arc}{name}{h}": f"a{name}{h}"
@@ -111,6 +114,7 @@ _NOTATIONS = [
         r"(?<=\d)\\(?:text|mathrm)\{[eE]\}(?=\d)|(?<=\d)\\(?:text|mathrm)\{E\}(?=[-+]\d)": "e",
         r"\\SI\{([^{}]*)\}": r"\1 \\text",
         r"\\in\s*\{([^{}]*,[^{}]*)\}$": r"\\in \\{\1\\}",
+        r'(?<=\d)"(?= ?[*+])': "'",  # "2" * 3 is code, and its quotes are not for show
         r"\\imath\b": " i",
         r"(?<=\d)\s*\\q?quad\s*(?=[a-z](?:_\{?\d\}?)? ?=)": ", ",
     }.items()

@@ -82,9 +82,13 @@ def check_response(
     expected = read_reference(reference)
     if not expected.spelling:
         return Check("undecided", shown, "the reference is empty", answer.key)
-    if found.trailing[2:] and config.units != "ignored" and not getattr(answer.value, "unit", None):
-        if _unit_conflicts(expected.value, found.trailing):
-            return Check("incorrect", shown, "different unit or form", answer.key)
+    unit_outside = found.trailing[2:] and not getattr(answer.value, "unit", None)
+    if (
+        unit_outside
+        and config.units != "ignored"
+        and _unit_conflicts(expected.value, found.trailing)
+    ):
+        return Check("incorrect", shown, "different unit or form", answer.key)
     if _PERCENT_SIGN.match(found.trailing) and getattr(expected.value, "unit", None) == "%":
         answer = answer if "%" in answer.spelling else read_answer(found.answer + "%")
     if expected.spelling == answer.spelling:
@@ -104,9 +108,9 @@ def _equal(expected: Reading, answer: Reading, comparison: Comparison) -> bool:
         raise TooLarge
     for one, other in ((expected, answer), (answer, expected)):
         # 1A is a product, until it meets 1A in base 16.
-        if isinstance(one.value, Numeral) and not isinstance(other.value, Numeral):
-            if one.value.digits == other.spelling.replace(" ", "").upper():
-                return True
+        digits = None if isinstance(other.value, Numeral) else other.spelling.replace(" ", "")
+        if isinstance(one.value, Numeral) and digits and one.value.digits == digits.upper():
+            return True
     first = expected.other if _is_number(expected.other) == _is_number(answer.value) else None
     second = answer.other if _is_number(answer.other) == _is_number(expected.value) else None
     return comparison.equal(expected.value, answer.value) or (
@@ -122,7 +126,7 @@ def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
     """Whether the words after a box, as in "\\boxed{25} km", name another unit."""
     words = re.findall(r"[ap]\.m|[a-z]+|[^\s$\\)}{]", trailing.lower().replace("\\text", ""))
     if isinstance(expected, Clock) and words and words[0] in ("a.m", "am", "p.m", "pm"):
-        return (words[0][0] == "p") != (expected.seconds >= 12 * 3600)
+        return bool(words[0][0] == "p") != (expected.seconds >= 12 * 3600)
     if not isinstance(expected, Scalar) or not expected.unit or words[:1] == ["in"]:
         return False
     unit = read_unit(words)

@@ -102,8 +102,9 @@ def _groups(
             responses = ResponseColumns.of(row, data, wanted, earlier)
             if source.reference_column:
                 reference = columns.named(row, source.reference_column, "reference_column")
-            elif not (reference := columns.find(row, columns.REFERENCE, responses.taken)):
-                if not config.checker:
+            else:
+                reference = columns.find(row, columns.REFERENCE, responses.taken)
+                if not reference and not config.checker:
                     raise row.error(
                         "no column of references (reference, ground_truth, answer and the like); "
                         f"{columns.listing(row)}. Name one with --reference-column"
