@@ -1,8 +1,10 @@
 """The check stage of a job, with our rules and with the user's own function."""
 
+import json
+
 import pytest
 
-from winnow import Failure, WinnowError
+from winnow import Failure, Run, WinnowError
 from winnow.answers import checker_name, make_checker
 from winnow.config.checking import CheckConfig
 from winnow.records import Group, Problem
@@ -72,3 +74,14 @@ def test_the_name_changes_with_whatever_changes_a_verdict(mine):
     assert checker_name(own) == names[-1]
     mine.write_text(MINE + "# edited\n")
     assert len({*names, checker_name(own)}) == 4
+
+
+def test_a_job_uses_the_function_and_checks_again_after_an_edit(cli, tmp_path):
+    rows = [{"problem": "Name a prime.", "answer": "2", "response": text} for text in ("3", "4")]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = ("--checker", "primes:check", "--check-timeout", 60, "--in-process")
+    for source, body in ((["in.jsonl", "--out", "run"], "response == '3'"), (["run"], "None")):
+        (tmp_path / "primes.py").write_text(f"def check(reference, response):\n    return {body}\n")
+        cli("score", *source, *flags, cwd=tmp_path)
+    verdicts = Run(tmp_path / "run").table("checks")["verdict"].to_pylist()
+    assert sorted(verdicts) == ["correct", "incorrect", "undecided", "undecided"]
