@@ -6,6 +6,7 @@ takes that one's text. All the model work is real.
 
 import argparse
 import dataclasses
+import sys
 import tempfile
 import time
 from collections.abc import Collection, Sequence
@@ -97,6 +98,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     scale = 1.0 if on_gpu else workloads.CPU_SCALE
     work = job_peer.Work.of(workloads.checkpoint(options.shape), options.problems, scale)
+    if "torch" in sys.modules:  # it has just made the checkpoint, on the card
+        sys.modules["torch"].cuda.empty_cache()
     results = {
         "winnow, fixed N": ours(work, backend=options.backend),
         f"winnow, --until-correct {KEEP}": ours(work, backend=options.backend, until_correct=KEEP),

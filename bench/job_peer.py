@@ -1,7 +1,6 @@
 """The rejection-sampling script that people write: generate, then verify, then grade."""
 
 import multiprocessing
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import replay
 import workloads
+from winnow.sampling.vllm import set_environment
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,13 @@ class Vllm:
     name = "vllm"
 
     def __init__(self, model: str) -> None:
-        os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1")
-        os.environ.update(VLLM_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+        set_environment()
         import torch
         import vllm
 
         on_cpu = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
         settings = {} if torch.cuda.is_available() else on_cpu
-        self._llm = vllm.LLM(model, max_model_len=4096, enable_prefix_caching=True, **settings)
+        self._llm = vllm.LLM(model, max_model_len=8192, enable_prefix_caching=True, **settings)
         self._params = vllm.SamplingParams
 
     def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> None:
@@ -93,7 +92,10 @@ class Transformers:
         chats = [[{"role": "user", "content": prompt}] for prompt in sorted(prompts, key=len)]
         for start in range(0, len(chats), 8):
             batch = self._tokenizer.apply_chat_template(
-                chats[start : start + 8], add_generation_prompt=True, padding=True, return_tensors="pt"
+                chats[start : start + 8],
+                add_generation_prompt=True,
+                padding=True,
+                return_tensors="pt",
             )
             self._model.generate(**batch, max_new_tokens=1, do_sample=False)
 

@@ -6,7 +6,6 @@ On a CPU: the native sampler against transformers' `generate`.
 
 import argparse
 import multiprocessing
-import os
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -19,6 +18,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.model.checkpoint import weight_bytes
 from winnow.sampling.choose import make_sampler
+from winnow.sampling.vllm import set_environment
 from winnow.sampling.vllm_tuning import replicas_per_gpu
 from winnow.stages import Draw, Request
 
@@ -99,9 +99,13 @@ def transformers_generate(model: str, context: int, batch: int) -> Generate:
 
 def replica(pipe: Connection, load: Callable[..., Generate], options: dict) -> None:
     generate = load(**options)
-    generate([Request("warm-up", "1 + 1 =", [Draw(i, i, 4) for i in range(8)], DECODING)])
+    draws = [Draw(index, index, 4) for index in range(workloads.N if ON_CARD else 8)]
+    for problems in (1, 64) if ON_CARD else (1,):  # a card picks its kernels by the batch's size
+        generate([Request(str(p), f"{p} + 1 = " * 20, draws, DECODING) for p in range(problems)])
     pipe.send("ready")
     pipe.send(generate(pipe.recv()))
+    for engine in multiprocessing.active_children():  # or this process would wait for it for ever
+        engine.terminate()
 
 
 def measure(requests: list[Request], load: Callable[..., Generate], **options) -> dict:
@@ -170,9 +174,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, nargs="+", default=[16, 32], help="for generate")
     parser.add_argument("--fp8", action="store_true")
     arguments = parser.parse_args()
-    os.environ.update(
-        VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo"
-    )
+    set_environment()  # stock vLLM stays local too; none of it changes its speed
     rows = [row for name in arguments.runs for row in run(*name.split(":"), arguments)]
     lengths = "`long` takes 8 times those" if ON_CARD else "here a quarter of those, in float32"
     harness.publish(

@@ -16,9 +16,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from scoring_oracle import PROBLEM, RESPONSES, model_for
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 
+from scoring_oracle import PROBLEM, RESPONSES, model_for
 from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.model.backbone import Backbone

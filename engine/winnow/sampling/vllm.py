@@ -175,7 +175,7 @@ def set_environment() -> None:
     """To be called before vLLM is imported."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin"
     if not (shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)):
         os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")  # older releases try it without nvcc too
 

@@ -89,4 +89,5 @@ def test_the_cache_stays_within_its_share_of_a_card(tiny_model, monkeypatch, sha
         return
     capacity = fit(backbone, 32768, share, None)
     assert 0.75 * room < capacity.pages * PAGE * 28 * 2 * 4 * 128 * 2 / 2**30 < room - 2
+    assert fit(backbone, 100, share, 4).pages == 4 * (7 + 3)  # no more than its slots can fill
     assert capacity.batch_sizes == (*sorted(set(capacity.batch_sizes[:-1])), capacity.slots)
