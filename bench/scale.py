@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,6 @@ N = 32
 SAMPLES_A_CARD = 108_000 / 500
 
 
-@lru_cache(maxsize=1024)
 def digits(number: int) -> dict[int, int]:
     """Each problem permutes the digits of a stored one, so that no cache has seen its answers."""
     return str.maketrans("123456789", "".join(random.Random(number).sample("123456789", 9)))
@@ -43,11 +41,11 @@ class InstantSampler:
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
             number = int(request.problem_id)
-            samples = self._stored[number % len(self._stored)].samples
+            samples, table = self._stored[number % len(self._stored)].samples, digits(number)
             for draw in request.draws:
                 text, tokens = samples[draw.index % len(samples)]
                 key = request.problem_id, draw.index
-                self._done.append(replay.as_candidate(key, text.translate(digits(number)), tokens))
+                self._done.append(replay.as_candidate(key, text.translate(table), tokens))
 
     def collect(self, timeout: float) -> list[Candidate | Failure]:
         done, self._done = self._done, []

@@ -17,6 +17,16 @@ def digest(*parts: str) -> str:
     return blake2b("\x1f".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
+class Travelling:
+    """Pickles a dataclass with slots by its values. The default takes several times as long, and
+    a job sends several of these for each candidate."""
+
+    __slots__: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple([getattr(self, name) for name in self.__slots__])
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     role: str
@@ -33,7 +43,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(Travelling):
     problem_id: str
     index: int
     text: str  # the answer; a reasoning model's thinking is apart, in `reasoning`
@@ -82,7 +92,7 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class Check(Travelling):
     verdict: Verdict | None  # None when there is an answer but no reference to hold it against
     answer: str | None = None  # as the response wrote it
     reason: str = ""
@@ -94,7 +104,7 @@ class Check:
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class Score(Travelling):
     value: float
     distribution: tuple[float, ...] | None = None  # a critic's probabilities of grades 1 to 10
     grade_mass: float | None = None  # how much of a critic's probability fell on grades at all

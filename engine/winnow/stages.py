@@ -5,11 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from winnow.config.sampling import Decoding
-from winnow.records import Candidate, Check, Failure, Group, Judgment, Key, Message, Problem, Score
+from winnow.records import (
+    Candidate,
+    Check,
+    Failure,
+    Group,
+    Judgment,
+    Key,
+    Message,
+    Problem,
+    Score,
+    Travelling,
+)
 
 
 @dataclass(frozen=True, slots=True)
-class Draw:
+class Draw(Travelling):
     index: int
     seed: int  # 0 <= seed < 2**63
     length: int | None = None  # benchmarks only: draw exactly so many tokens, whatever they are

@@ -93,7 +93,7 @@ def plan(nodes: Sequence[Node], needs: Needs) -> list[Post]:
     posts = []
     working = [node for node in nodes if node.cpus or node.gpus]
     for node in working:
-        checkers = min(8, max(1, node.cpus // 4))
+        checkers = max(1, min(2, node.cpus), min(8, node.cpus // 4))
         posts += [Post("check", node.id, number) for number in range(checkers)]
     if needs.samples and not needs.samples_on_cards:
         posts += [Post("sample", node.id, on_driver=True) for node in nodes if node.has_driver]

@@ -96,9 +96,13 @@ _KIND_NAMES = {
 }
 
 
+def declared(cls: type["Settings"]) -> tuple[Declared, ...]:
+    key: Any = cls  # mypy does not take a dataclass's type for hashable
+    return _declared(key)
+
+
 @cache
-def declared(cls: type) -> tuple[Declared, ...]:
-    """The settings of a `Settings` class."""
+def _declared(cls: Any) -> tuple[Declared, ...]:
     hints, found = get_type_hints(cls), []
     for field in dataclasses.fields(cls):
         hint = hints[field.name]
