@@ -106,7 +106,10 @@ def rules_table(shuffles: range) -> list[dict[str, Any]]:
                 "vote, % right": None
                 if "correct" in name or "at a time" in name
                 else f"{100 * fmean(one.vote() for one, _ in pairs):.2f}",
-                "slots busy until the queue empties": f"{min(o.busy for o, _ in pairs):.1%} or more"
+                "slots busy until the queue empties": f"{min(o.busy for o, _ in pairs):.1%}"
+                if real
+                else None,
+                "with the tail": f"{fmean(o.tokens / o.steps for o, _ in pairs) / SLOTS:.0%}"
                 if real
                 else None,
                 "decode steps": round(fmean(o.steps for o, _ in pairs)) if real else None,
@@ -145,8 +148,8 @@ if __name__ == "__main__":
         f"""The real job loop, checker and store, on 32 Llama-3.1-8B samples for each of 100
         MATH-500 problems, in {len(shuffles)} shuffles (mean ± standard deviation). A simulated
         engine with {SLOTS} slots replays them a token a step, and is polled every 16 steps. Tokens
-        include cancelled and overshot samples. The queue is empty once the last problem has begun.
-        The peers are computed from the fixed run, with no waste and no slots to fill.""",
+        include cancelled and overshot samples. The queue is empty once the last problem has begun,
+        and the share of busy slots until then is the worst shuffle's. The peers are computed from the fixed run, with no waste and no slots to fill.""",
         rules_table(shuffles),
         budget_table(shuffles),
         note="![Problems covered against sampled tokens](images/budget.png)",

@@ -8,9 +8,6 @@ from winnow.records import Candidate, Problem
 from winnow.selection.keeping import Outcome, flaw_before_scoring
 from winnow.selection.rules import Stopping, StoppingPoint
 
-# With slots to spare, a problem draws this share of the samples that it is expected to need.
-_BOLDNESS = 0.5
-
 
 @dataclass(slots=True, eq=False)
 class Item:
@@ -90,8 +87,9 @@ class Progress:
             if not self._forecast and self._stopping.bar.keeps(outcome):
                 self._kept.add(outcome.solution_hash)
 
-    def wanted(self, *, goal: int = 1, bold: bool = False) -> int:
-        """How many to draw now: only samples that are sure to count, unless `bold`.
+    def wanted(self, *, goal: int = 1, boldness: float = 0) -> int:
+        """How many to draw now: those that are sure to count, or if that is more, `boldness` times
+        those that the problem is expected to need.
 
         Under a token budget with no rule, the problem aims at `goal` kept solutions.
         """
@@ -104,8 +102,8 @@ class Progress:
             needed = max(1, *(rule.needed() for rule in self._forecast))
         else:
             needed = goal - len(self._kept)
-        if bold:
-            needed = max(needed, int(needed * _BOLDNESS / self.chance()))
+        if boldness:
+            needed = max(needed, int(needed * boldness / self.chance()))
         return max(0, min(needed - self.untold, len(self.undrawn)))
 
     def chance(self) -> float:

@@ -9,6 +9,11 @@ from winnow.pipeline.progress import Item, Progress
 
 Opened = tuple[Progress, list[Item]]
 
+# Slots that would stand idle cost little, and each further round costs its longest sample.
+_IDLE_BOLDNESS = 1.5
+# Under a budget every token counts: this is only to keep the slots filled.
+_BUDGET_BOLDNESS = 0.5
+
 
 class Scheduler:
     """Open problems first, then new ones. Only when there is no other way to fill the slots does it
@@ -35,7 +40,7 @@ class Scheduler:
                     return stored
             elif self._hopeful:
                 progress = _pop(self._hopeful)
-                if items := self._draw(progress, progress.wanted(bold=True), most):
+                if items := self._draw(progress, progress.wanted(boldness=_IDLE_BOLDNESS), most):
                     return items
             else:
                 return []
@@ -101,7 +106,8 @@ class BudgetScheduler(Scheduler):
                 continue
             else:
                 return []
-            if count := min(most, progress.wanted(goal=self._goal, bold=progress.seen > 0)):
+            boldness = _BUDGET_BOLDNESS if progress.seen else 0
+            if count := min(most, progress.wanted(goal=self._goal, boldness=boldness)):
                 self._left -= count * self._longest
                 self._live.add(progress)
                 return progress.draw(count)
