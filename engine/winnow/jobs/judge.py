@@ -15,7 +15,7 @@ import uvloop
 from winnow.config.job import Job, JobConfig
 from winnow.config.judging import JudgeJob
 from winnow.config.remote import RemoteConfig
-from winnow.errors import BudgetSpent, InputError
+from winnow.errors import BudgetSpent, InputError, WinnowError
 from winnow.judging.judge import RubricJudge
 from winnow.judging.local import LocalModel
 from winnow.judging.rubric import Rubric
@@ -158,6 +158,9 @@ def judge_run(path: Path, setup: JudgeSetup) -> JudgeSummary:
                 _with_local_model(judging, setup)
         except BudgetSpent as error:
             stopped = str(error)
+        except WinnowError:
+            _forget_if_unused(writer, name)
+            raise
         return _summary(writer.read(), name, setup, flags, stopped)
 
 
@@ -176,6 +179,18 @@ def estimate(path: Path, setup: JudgeSetup) -> Estimate:
     usual = pc.mean(stored["completion_tokens"]).as_py() or _USUAL_REPLY_TOKENS
     outputs = round(plan.calls * min(usual, setup.job.decoding.max_tokens or usual))
     return Estimate(plan.calls, inputs, outputs, setup.job.remote.cost(inputs, outputs))
+
+
+def _forget_if_unused(writer: RunWriter, name: str) -> None:
+    """A mistyped judge must not stay the run's latest, which other commands take by default."""
+    run, ledger = writer.read(), ledger_path(writer.path, name)
+    spend = Ledger(ledger, RemoteConfig()).spend
+    graded = (run.index.label_rows("judgments", name) >= 0).any()
+    failed = name in run.table("failures", ["maker"])["maker"].to_pylist()
+    if not (graded or failed or spend.calls or spend.unconfirmed_calls):
+        del writer.manifest.judges[name]
+        writer.save_manifest()
+        ledger.unlink(missing_ok=True)
 
 
 def _check_first(path: Path, setup: JudgeSetup) -> None:

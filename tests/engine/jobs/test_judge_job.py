@@ -187,6 +187,19 @@ def test_an_account_that_runs_dry_keeps_the_grades_in_flight(tmp_path):
     assert len(grades(run)) == 10 and not Run(run).table("failures").num_rows
 
 
+def test_a_mistyped_judge_leaves_no_trace(tmp_path):
+    run = make_run(tmp_path, *numbered(3))
+
+    def reply(body):
+        return by_number(body) if body["model"] == "judge" else error(404, "No such model")
+
+    with ApiServer(reply) as server:
+        judge_run(run, setup(server))
+        with pytest.raises(WinnowError, match="unknown model"):
+            judge_run(run, setup(server, judge_model="jugde"))
+    assert list(Run(run).manifest.judges) == list(read_spend(run)) == ["judge"]
+
+
 def test_batches_are_split_and_a_lost_order_is_not_placed_again(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "MOST_REQUESTS", 4)
     run = make_run(tmp_path, *numbered(10))
