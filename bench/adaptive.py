@@ -149,7 +149,8 @@ if __name__ == "__main__":
         MATH-500 problems, in {len(shuffles)} shuffles (mean ± standard deviation). A simulated
         engine with {SLOTS} slots replays them a token a step, and is polled every 16 steps. Tokens
         include cancelled and overshot samples. The queue is empty once the last problem has begun,
-        and the share of busy slots until then is the worst shuffle's. The peers are computed from the fixed run, with no waste and no slots to fill.""",
+        and the share of busy slots until then is the worst shuffle's. The peers are computed from
+        the fixed run, with no waste and no slots to fill.""",
         rules_table(shuffles),
         budget_table(shuffles),
         note="![Problems covered against sampled tokens](images/budget.png)",

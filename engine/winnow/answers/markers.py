@@ -18,7 +18,7 @@ from winnow.answers.sentences import Piece, sentences
 
 _MOST_MARKERS = 8
 _MARKER = re.compile(
-    r"""(?P<line>\#\#\#\#(?!\#)|^A:(?![^\n]{0,200}\n+B:))
+    r"""(?P<line>(?<!\#)\#\#\#\#(?!\#)|^A:(?![^\n]{0,200}\n+B:))
     |\b(?i:answers?(?:\ to\ (?:the|this|your)\ (?:\w+\ )?(?:question|problem)|\ here)?[*_]*
         (?:\ (?:is|are|equals|(?:should|must|will|would)\ be)\b|\ ?[:：=→]|\ [-–—](?=\ )|[ ]*(?=\n))
       |(?:correct|right|best)\ (?:choice|option)(?:\ is\b|[*_]*:)|final\ result(?:\ is\b|[*_]*:)
@@ -54,6 +54,7 @@ _BOUND = re.compile(
     r"(?:\b(?:by|(?<!equal )to|(?<!total )of|than|least|most|from|but|near|nearly|almost|beyond|in"
     r"|exceeds|before|after|unlike|except)|[大小近]于|至[少多]|超过|不到)$"
 )
+_FRAGMENT = re.compile(r"[-+*/=^×(]$|^\\[(\[](?!.*\\[)\]])|\A[)\]}>;,.]+\Z", re.DOTALL)
 _DANGLING = ("times", "or", "and", "plus", "minus", "by", "over", "to", "of", "the", "*")
 
 
@@ -112,7 +113,7 @@ def _announced(text: str, marker: re.Match[str], cut_off: bool) -> Mark | None:
             stated = [v for v in stated if v.bold] or results(stated)
             value = stated[-1] if stated else value._replace(start=pieces[0].start)
     answer = written(after, value)
-    if re.search(r"[-+*/=^×(]$|^\\[(\[](?!.*\\[)\]])", answer, re.DOTALL):
+    if _FRAGMENT.search(answer):
         return None
     return Mark(marker.start(), offset + value.end, answer, True, value.hedged, weak)
 

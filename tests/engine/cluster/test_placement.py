@@ -28,7 +28,7 @@ def test_by_default_each_card_samples_and_scores(gpus):
 
 def test_scorer_gpus_are_set_apart_across_nodes():
     posts = plan([Node("a", 4, 1), Node("b", 4, 8)], needs(scorer_gpus=3, tensor_parallel=2))
-    assert stages(posts) == {"sample": 3, "score": 3, "check": 2}
+    assert stages(posts) == {"sample": 3, "score": 3, "check": 4}
     assert len({post.unit for post in posts if post.unit}) == 6
 
 
