@@ -108,9 +108,16 @@ def main() -> None:
     for decoding, arm, stage in itertools.product(("sampled", "greedy"), ARMS[1:], [*STAGES][1:]):
         pairs = zip(figures(arm, stage, decoding), figures("random", stage, decoding), strict=True)
         lead = [ours - control for ours, control in pairs]
-        about = {"decoding": decoding, "chosen by": arm, "after": stage}
+        pairs = zip(figures(arm, stage, decoding), figures(arm, "start", decoding), strict=True)
         gains.append(
-            about | {"points over random": over_seeds(lead, "+"), "by seed": by_seed(lead, "+")}
+            {
+                "decoding": decoding,
+                "chosen by": arm,
+                "after": stage,
+                "points over random": over_seeds(lead, "+"),
+                "by seed": by_seed(lead, "+"),
+                "points over the start": over_seeds([now - then for now, then in pairs], "+"),
+            }
         )
     choices = [
         {
@@ -146,9 +153,12 @@ def main() -> None:
         gains,
         choices,
         critics,
-        note="""The task was picked because this critic can learn it. In a pilot on sums of five
-        digits, where mistakes are off by one, it stayed close to chance. Nothing here shows a gain
-        on real maths or at a larger size.""",
+        note="""The task and the settings come from pilot runs, which may have shared a seed with
+        these. The task was picked in the critic's favour: in a pilot on sums of five digits, where
+        mistakes are off by one, it stayed close to chance. The script makes its own problems, which
+        are shorter than those of `winnow generate`. A pair needs two different solutions, so a
+        random one comes from the harder problems. The last table has a row for each seed. None of
+        this says how a larger model would do on real maths.""",
     )
 
 

@@ -81,7 +81,7 @@ def test_every_stage_runs_resumes_and_the_model_gains(loop, tmp_path, monkeypatc
     ]
     assert critic["quality"]["auroc"]["value"] > 0.9
     assert (dpo["chosen_correct"], dpo["rejected_correct"]) == (1, 0)
-    assert 0 < rft["gain"]["low"] and rft["gain"]["value"] < dpo["gain"]["value"]
+    assert rft["gain"]["low"] > 0 and rft["gain"]["value"] < dpo["gain"]["value"]
     assert dpo["gain"]["value"] == pytest.approx(
         dpo["accuracy"]["value"] - start["accuracy"]["value"]
     )
