@@ -3,6 +3,9 @@
 The bits are SplitMix64's. A stored run is redrawn from its seeds, so they must never change.
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import torch

@@ -1,5 +1,8 @@
 """The online softmax that both attention kernels are built on."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from winnow_kernels._triton import jit, tl

@@ -1,5 +1,8 @@
 """The main loop of a matrix product x @ weight.T, for kernels that bring their own epilogue."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from typing import NamedTuple

@@ -3,6 +3,9 @@
 Tokens that tie with the last one kept are kept too.
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import math

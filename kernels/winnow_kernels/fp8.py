@@ -1,5 +1,8 @@
 """FP8 (e4m3) with one scale a row, and the matrix product of two such operands."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from functools import cache

@@ -1,5 +1,8 @@
 """The logits of a few labels, in float32, from those rows of the head alone."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import torch

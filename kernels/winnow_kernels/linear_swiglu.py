@@ -4,6 +4,9 @@ Apart, they write a matrix twice as wide as the result and read it back. Whether
 up for leaving cuBLAS depends on the card and the shape, so both are timed.
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from collections.abc import Callable

@@ -3,6 +3,9 @@
 Each tile of the projection is reduced to its log-sum-exp while still in registers.
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from collections.abc import Callable

@@ -1,5 +1,8 @@
 """The residual add and the RMSNorm that follows it, in one pass, with FP8 output if asked."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import torch

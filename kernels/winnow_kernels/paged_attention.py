@@ -1,5 +1,8 @@
 """One query a row, over keys and values that lie in pages: the attention of a decode step."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from collections.abc import Callable

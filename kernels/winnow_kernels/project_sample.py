@@ -1,5 +1,8 @@
 """The vocabulary projection with sampling in its epilogue: the logits are never written."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from collections.abc import Callable

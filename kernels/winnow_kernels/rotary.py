@@ -1,5 +1,8 @@
 """Rotary position embedding of queries and keys, in place, after their norms if they have any."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from torch import Tensor

@@ -5,6 +5,9 @@ that block. That is exact, needs about a hundredth of the random numbers, and un
 the cumulative sum it hardly ever changes its mind over a rounding error in the logits.
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import math

@@ -3,6 +3,9 @@
 Segment i is values[offsets[i] : offsets[i + 1]], and the offsets run from 0 to len(values).
 """
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 import math

@@ -1,5 +1,8 @@
 """SwiGLU, silu(gate) * up, with FP8 output if asked."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from torch import Tensor

@@ -1,5 +1,8 @@
 """Causal attention over a packed prefix tree. The kernel walks the tree, and copies no key."""
 
+# Triton reads a kernel's annotations as its own types, so most arguments can have none.
+# mypy: disable-error-code="no-untyped-def"
+
 from __future__ import annotations
 
 from collections.abc import Callable
