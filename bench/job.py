@@ -113,7 +113,8 @@ if __name__ == "__main__":
         {KEEP} a problem. The model draws each sample to {scale:g} of the length of a real
         Llama-3.1-8B sample, whose text (or that share of it, from the end) is then checked. The
         same model grades the correct ones under a 300-token rubric. The script generates all N,
-        runs Math-Verify on all cores, and then asks for a one-token grade. Loading is timed apart.""",
+        runs Math-Verify on all cores, and then asks for a one-token grade. Loading is timed
+        apart.""",
         [
             {
                 "way": name,

@@ -83,8 +83,11 @@ class Transformers:
         for prompt, own in zip(prompts, lengths, strict=True):  # a batch runs to its longest
             self._model.generate(
                 **self._tokenizer(prompt, return_tensors="pt"),
-                **{"do_sample": True, "temperature": temperature, "top_k": 0},
-                **{"min_new_tokens": max(own), "max_new_tokens": max(own)},
+                do_sample=True,
+                temperature=temperature,
+                top_k=0,
+                min_new_tokens=max(own),
+                max_new_tokens=max(own),
                 num_return_sequences=len(own),
             )
 

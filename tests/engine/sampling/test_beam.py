@@ -62,7 +62,10 @@ def prompts(tiny_model):
     return Prompts(Path(tiny_model()), EngineConfig())
 
 
-def ask(name="p", prompt=(Message("user", "Add."),), **decoding):
+CHAT = (Message("user", "Add."),)
+
+
+def ask(name="p", prompt=CHAT, **decoding):
     return Request(name, prompt, [Draw(i, 100 + i) for i in range(16)], Decoding(**decoding))
 
 

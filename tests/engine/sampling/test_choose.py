@@ -66,7 +66,8 @@ def test_choosing_loads_no_torch(tiny_model):
     script = f"""
 import sys
 from winnow.sampling.choose import *
-choose(EngineConfig(model={tiny_model()!r}), Decoding(), Precision(), RemoteConfig(), gpu_bytes=None)
+engine = EngineConfig(model={tiny_model()!r})
+choose(engine, Decoding(), Precision(), RemoteConfig(), gpu_bytes=None)
 sys.exit("torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
