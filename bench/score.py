@@ -51,7 +51,8 @@ def workload(options, readout):
     """The model, the rubric, the groups to warm up on, and those that are timed."""
     folder = workloads.checkpoint(options.shape, reward=readout in ("outcome", "steps"))
     spare = 4 if ON_GPU else 1
-    rubric, groups = workloads.scoring_inputs(folder, readout, options.problems + spare, SCALE)
+    count = options.problems + spare
+    rubric, groups = workloads.scoring_inputs(folder, readout, count, options.scale)
     warm = groups[:spare] if ON_GPU else [Group(groups[0].problem, groups[0].responses[:1])]
     return folder, rubric, warm, groups[spare:]
 
@@ -176,7 +177,7 @@ def setup(options):
         "SmolLM2-135M" if options.shape == workloads.SMALL else f"A random {options.shape} model"
     )
     return f"""{model} in {DTYPE} (outcome and steps under a random head), {options.problems} x
-        {workloads.N} candidates of {400 * SCALE:.0f} tokens on average"""
+        {workloads.N} candidates of {400 * options.scale:.0f} tokens on average"""
 
 
 def report(options, name, title, method, *tables, note):
@@ -184,6 +185,8 @@ def report(options, name, title, method, *tables, note):
         print(*map(harness.markdown, tables), sep="\n\n")
     else:
         name += f"-gpu-{options.shape}" if ON_GPU else "-cpu"
+        if options.scale != SCALE:
+            name, title = f"{name}-scaled", f"{title} at {400 * options.scale:.0f} tokens"
         harness.publish(name, f"{title}, {options.shape}", method, *tables, note=note)
 
 
@@ -195,6 +198,7 @@ if __name__ == "__main__":
     shapes = [workloads.SMALL, *workloads.SHAPES]
     parser.add_argument("--shape", choices=shapes, default="1.5B" if ON_GPU else workloads.SMALL)
     parser.add_argument("--problems", type=int, default=96 if ON_GPU else 2)
+    parser.add_argument("--scale", type=float, default=SCALE, help="of a candidate's 400 tokens")
     parser.add_argument("--readouts", nargs="+", choices=READOUTS, default=READOUTS)
     parser.add_argument("--peers", nargs="*", choices=installed, default=installed)
     options = parser.parse_args()

@@ -1,0 +1,87 @@
+"""The examples run, and the manual matches the product."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+import tables
+from winnow_serving.cli.main import cli as root_command
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CLUSTER_EXAMPLES = sorted(ROOT.glob("examples/cluster/*"))
+
+
+def test_the_demo_keeps_right_solutions_in_files_that_datasets_loads(tmp_path, cli, smollm):
+    """The Makefile's own commands, on half of the problems."""
+    import datasets
+
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    run, *exports = re.findall(r"\$\(BIN\)/winnow (.*)", (ROOT / "Makefile").read_text())
+    smaller = ["--limit", 3, "--max-tokens", 64, "--json"]
+    summary = json.loads(cli(*run.split(), *smaller, cwd=tmp_path).stdout)
+    assert summary["complete"] and 0 < summary["pass_at_1"] < 1
+    for command in exports:
+        cli(*command.split(), cwd=tmp_path)
+    sft, dpo = (
+        datasets.Dataset.from_json(str(tmp_path / f"runs/demo-{name}.jsonl"), cache_dir=tmp_path)
+        for name in ("sft", "dpo")
+    )
+    assert len(sft) == summary["kept"] > 0
+    assert [turn["role"] for turn in sft[0]["messages"]] == ["user", "assistant"]
+    assert dpo[0]["prompt"][0]["role"] == "user" and dpo[0]["chosen"] != dpo[0]["rejected"]
+
+
+def test_the_library_example(tiny_model):
+    command = [sys.executable, ROOT / "examples/library.py", tiny_model()]
+    verified, scores, verdicts = subprocess.check_output(command, text=True).splitlines()
+    assert verified == "True"
+    assert [1 <= score <= 10 for score in json.loads(scores)] == [True, True]
+    assert verdicts.count(",") == 3
+
+
+@pytest.mark.parametrize("path", CLUSTER_EXAMPLES, ids=lambda path: path.name)
+def test_a_cluster_example_parses(path):
+    if path.suffix == ".sh":
+        subprocess.run(["bash", "-n", path], check=True)
+    else:
+        assert yaml.safe_load(path.read_text())["kind"] == "RayJob"
+
+
+@pytest.mark.parametrize("path", PAGES + CLUSTER_EXAMPLES, ids=lambda path: path.name)
+def test_commands_in_the_manual_have_only_flags_that_exist(path):
+    text = path.read_text().replace("\\\n", " ")
+    for line in re.findall(r"(?:^ *|`)winnow ([a-z][^`|#\n]*)", text, re.MULTILINE):
+        command, words = root_command, line.split()
+        while words and isinstance(command, click.Group) and command.get_command(None, words[0]):
+            command = command.get_command(None, words.pop(0))
+        if not isinstance(command, click.Group):
+            known = {flag for one in command.params for flag in one.opts + one.secondary_opts}
+            used = {word.split("=")[0] for word in words if re.match(r"--?[a-z]", word)}
+            assert used <= known | {"--help"}, shlex.join(["winnow", line])
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_files(path):
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+def test_the_performance_page_shows_the_published_results():
+    assert tables.PAGE.read_text() == tables.page(), "run python bench/tables.py"
+
+
+def test_the_shell_completes_commands_and_flags(cli):
+    def complete(*words):
+        request = {"COMP_WORDS": " ".join(["winnow", *words]), "COMP_CWORD": str(len(words))}
+        return cli(env=request | {"_WINNOW_COMPLETE": "bash_complete"}).stdout.split()
+
+    assert complete("exp") == ["plain,export"]
+    assert complete("run", "--until-c") == ["plain,--until-correct"]
