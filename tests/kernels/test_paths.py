@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,12 +21,23 @@ SHARED_MEMORY = {80: 163 << 10, 90: 227 << 10}
 HOPPER_ONLY = {"_quantize_kernel", "_swiglu_fp8_kernel", "_persistent_kernel"}
 
 
-@pytest.mark.parametrize("capability", SHARED_MEMORY)
-def test_every_kernel_compiles_and_fits(capability):
+@pytest.fixture(scope="module")
+def compilations():
+    """Side by side: with an empty cache, each takes most of a minute."""
     pytest.importorskip("triton")
-    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(capability)]
-    compiling = os.environ | {"TRITON_INTERPRET": "0"}
-    done = subprocess.run(command, env=compiling, capture_output=True, text=True)
+    script = Path(__file__).with_name("compile_kernels.py")
+
+    def run(capability):
+        command, compiling = [sys.executable, script, str(capability)], {"TRITON_INTERPRET": "0"}
+        return subprocess.run(command, env=os.environ | compiling, capture_output=True, text=True)
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(SHARED_MEMORY, pool.map(run, SHARED_MEMORY), strict=True))
+
+
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+def test_every_kernel_compiles_and_fits(compilations, capability):
+    done = compilations[capability]
     assert done.returncode == 0, done.stderr
     compiled = json.loads(done.stdout)
     written = {n for file in SOURCES for n in re.findall(r"def (\w+_kernel)\(", file.read_text())}
