@@ -17,6 +17,7 @@ from winnow.model.rotary import rotary_table
 from winnow.model.shape import Shape
 from winnow.model.weights import Weights, resolve_dtype
 from winnow_kernels.fp8 import Quantized, fp8_linear, quantize, supports_fp8
+from winnow_kernels.linear import linear, prepack
 from winnow_kernels.linear_swiglu import linear_swiglu
 from winnow_kernels.norm import add_rms_norm, add_rms_norm_fp8
 from winnow_kernels.rotary import rotate_
@@ -25,19 +26,24 @@ from winnow_kernels.swiglu import swiglu, swiglu_fp8
 # (layer index, q [Q, heads, D], k and v [T, kv_heads, D]) -> [Q, heads, D]. It is called after the
 # rotary embedding, with views of one buffer. Q is T, but for the last layer when `rows` is given.
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+_LayOut = Callable[[Tensor], Tensor | Quantized]
 
 
 class Backbone:
-    def __init__(self, folder: Path, precision: Precision, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, precision: Precision, device: torch.device, *, decodes: bool = False
+    ) -> None:
+        """`decodes` lays the weights out for a few rows at a time, which slows a long prefill."""
         fp8 = precision.quantization == "fp8"
         if fp8 and not supports_fp8(device):
-            raise InputError("--quantization fp8 needs an Ada, Hopper or newer card")
+            raise InputError("--quantization fp8 needs an Ada or newer card that torch has FP8 for")
+        lay_out: _LayOut = quantize if fp8 else prepack if decodes else Tensor.contiguous
         self.shape = shape = Shape.read(folder)
         self.device, self.dtype = device, resolve_dtype(precision, device)
         self._folder = folder
         weights = Weights(folder, device, self.dtype)
         self._embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
-        self._layers = [_Layer(weights, shape, index, fp8) for index in range(shape.layers)]
+        self._layers = [_Layer(weights, shape, index, lay_out) for index in range(shape.layers)]
         self._norm = weights.read("norm.weight", shape.hidden)
         self._cos_sin = rotary_table(shape).to(device)
 
@@ -65,12 +71,12 @@ class _Linear:
     """Projections of one input, stacked into one matrix; in FP8, with a scale an output."""
 
     def __init__(
-        self, weights: Weights, outputs: Mapping[str, int], inputs: int, fp8: bool
+        self, weights: Weights, outputs: Mapping[str, int], inputs: int, lay_out: _LayOut
     ) -> None:
         stacked = torch.cat(
             [weights.read(f"{n}.weight", size, inputs) for n, size in outputs.items()]
         )
-        self.weight, self._dtype = quantize(stacked) if fp8 else stacked, stacked.dtype
+        self.weight, self._dtype = lay_out(stacked), stacked.dtype
         self.bias = None
         if any(f"{name}.bias" in weights for name in outputs):
             self.bias = torch.cat([weights.read(f"{n}.bias", size) for n, size in outputs.items()])
@@ -80,20 +86,20 @@ class _Linear:
             quantized = x if isinstance(x, Quantized) else quantize(x)
             return fp8_linear(quantized, self.weight, self.bias, self._dtype)
         assert isinstance(x, Tensor)
-        return functional.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
 
 
 class _Layer:
-    def __init__(self, weights: Weights, shape: Shape, index: int, fp8: bool) -> None:
-        self._shape, self._index, self._fp8 = shape, index, fp8
+    def __init__(self, weights: Weights, shape: Shape, index: int, lay_out: _LayOut) -> None:
+        self._shape, self._index = shape, index
         attn, mlp = f"layers.{index}.self_attn", f"layers.{index}.mlp"
         q, kv = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
         qkv = {f"{attn}.q_proj": q, f"{attn}.k_proj": kv, f"{attn}.v_proj": kv}
         gate_up = {f"{mlp}.gate_proj": shape.mlp, f"{mlp}.up_proj": shape.mlp}
-        self._qkv = _Linear(weights, qkv, shape.hidden, fp8)
-        self._out = _Linear(weights, {f"{attn}.o_proj": shape.hidden}, q, fp8)
-        self._gate_up = _Linear(weights, gate_up, shape.hidden, fp8)
-        self._down = _Linear(weights, {f"{mlp}.down_proj": shape.hidden}, shape.mlp, fp8)
+        self._qkv = _Linear(weights, qkv, shape.hidden, lay_out)
+        self._out = _Linear(weights, {f"{attn}.o_proj": shape.hidden}, q, lay_out)
+        self._gate_up = _Linear(weights, gate_up, shape.hidden, lay_out)
+        self._down = _Linear(weights, {f"{mlp}.down_proj": shape.hidden}, shape.mlp, lay_out)
         self._attention_norm = weights.read(f"layers.{index}.input_layernorm.weight", shape.hidden)
         self._mlp_norm = weights.read(
             f"layers.{index}.post_attention_layernorm.weight", shape.hidden
@@ -129,7 +135,7 @@ class _Layer:
     def _add_norm(
         self, x: Tensor, residual: Tensor | None, weight: Tensor
     ) -> tuple[Tensor | Quantized, Tensor]:
-        if self._fp8:
+        if isinstance(self._qkv.weight, Quantized):
             return add_rms_norm_fp8(x, residual, weight, self._shape.norm_eps)
         return add_rms_norm(x, residual, weight, self._shape.norm_eps)
 

@@ -47,7 +47,7 @@ class NativeSampler:
                 f"--max-model-len is {prompts.context}, but the model takes only {most}"
             )
         try:
-            backbone = Backbone(folder, precision, device)
+            backbone = Backbone(folder, precision, device, decodes=True)
             self._vocabulary = len(backbone.lm_head)  # loaded now, before the cache takes the rest
             room = capacity or fit(backbone, prompts.context, memory, engine.max_num_seqs)
             self._runner = Runner(backbone, room, prompts.context, prompts.end_tokens)
