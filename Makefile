@@ -21,8 +21,9 @@ demo: .venv/installed
 	$(BIN)/winnow export runs/demo --format sft --out runs/demo-sft.jsonl
 	$(BIN)/winnow export runs/demo --format dpo --out runs/demo-dpo.jsonl
 
+# On a card the tests run one at a time, as engines size themselves by its free memory.
 test: lint
-	$(BIN)/pytest $(TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(if $(GPU),,--numprocesses 2 --dist loadfile) $(TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

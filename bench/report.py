@@ -37,8 +37,8 @@ def write_run(path: Path, problems: int) -> None:
                 chance = draw.random()
                 answers += [0 if draw.random() < chance else draw.randint(1, 5) for _ in range(N)]
             writer.add_problems(batch)
-            hashes = writer.add_candidates(candidates)
-            keys = [(c.problem_id, c.index, h[0]) for c, h in zip(candidates, hashes, strict=True)]
+            writer.add_candidates(candidates)
+            keys = [candidate.subject for candidate in candidates]
             checks = [Check("incorrect" if a else "correct", str(a), "", str(a)) for a in answers]
             scores = [Score(draw.gauss(-1 if answer else 1, 1)) for answer in answers]
             writer.add_labels("check", "checker", zip(keys, checks, strict=True))

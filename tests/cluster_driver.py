@@ -43,10 +43,10 @@ class Probe:
         self._where = [os.environ["CUDA_VISIBLE_DEVICES"], round(memory, 2)]
 
     def collect(self, timeout):
-        return self._where
+        return [self._where]
 
     def score_groups(self, groups):
-        return [self._where]
+        return [[(self._where,)]]
 
 
 def job(address, out, count, n):
@@ -69,7 +69,7 @@ def place(address, needs):
                 if isinstance(event, Started):
                     fleet.call(event.worker, *[[]] * (2 if event.stage == "sample" else 1))
                 elif isinstance(event, Returned):
-                    found.append([event.stage, *event.results])
+                    found.append([event.stage, *event.results[0][0]])
         fleet.close()
     print(json.dumps(sorted(found)))
 

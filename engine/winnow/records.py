@@ -10,6 +10,7 @@ Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 FinishReason = Literal["stop", "length", "loop", "cancelled"]
 Key = tuple[str, int]  # (problem id, sample index)
 Subject = tuple[str, int, str]  # what a label is about: (problem id, sample index, text hash)
+Hashes = tuple[str, str]  # a candidate's (text hash, solution hash)
 
 
 def digest(*parts: str) -> str:
@@ -72,6 +73,10 @@ class Candidate(Travelling):
         else:
             bare = "".join(text.split()).encode(errors="replace")
         return blake2b(bare, digest_size=8).hexdigest()
+
+    @property
+    def hashes(self) -> Hashes:
+        return self.text_hash, self.solution_hash
 
     @property
     def full_text(self) -> str:

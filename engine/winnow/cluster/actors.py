@@ -61,9 +61,10 @@ class Worker:
             return self._failed(error)
         return self._reply(value=self._station.info)
 
-    def work(self, *arguments: Any) -> Reply:
+    def work(self, arguments: bytes) -> Reply:
+        """Batches come and go pickled: Ray's own pickler runs Python code for every record."""
         try:
-            return self._reply(value=self._station.work(*arguments))
+            return self._reply(value=pickle.dumps(self._station.work(*pickle.loads(arguments))))
         except Exception as error:
             return self._failed(error)
 

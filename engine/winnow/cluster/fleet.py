@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Collection, Mapping
@@ -66,7 +67,7 @@ class RayFleet:
         actor = self._actors[worker]
         if not actor.calls:
             actor.heard = time.monotonic()
-        actor.calls.append(actor.handle.work.remote(*arguments))
+        actor.calls.append(actor.handle.work.remote(pickle.dumps(arguments)))
 
     def wait(self, timeout: float) -> list[Event]:
         firsts = {actor.calls[0]: number for number, actor in self._actors.items() if actor.calls}
@@ -106,7 +107,7 @@ class RayFleet:
             actor.ready, actor.visible, self._next_look = True, reply.value, 0.0
             self.gpus = max(self.gpus, sum(len(one.visible) for one in self._actors.values()))
         elif actor.ready:
-            self._events.append(Returned(actor.post.stage, number, *reply.value))
+            self._events.append(Returned(actor.post.stage, number, *pickle.loads(reply.value)))
         else:
             actor.ready, self._next_look = True, 0.0
             self._failed_starts.pop(actor.post, None)

@@ -40,9 +40,11 @@ def ray_session(address: str | None = None) -> Iterator[None]:
         if loopback:  # otherwise Ray finds its own address by opening a socket to a public one
             stack.enter_context(_environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}))
         import ray
+        import ray._private.node
 
         if not ray.is_initialized():
-            stack.enter_context(_on_loopback(loopback))
+            if loopback:  # Ray reads that variable once, at an import that may have come first
+                stack.enter_context(_replaced(ray._private.ray_constants, ENABLE_RAY_CLUSTER=False))
             if address is None:
                 _start_private(ray, stack)
             else:
@@ -71,7 +73,10 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     # Ray would start a worker a core in advance, and none of them has our runtime environment.
     private |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     for_workers = _ONE_MACHINE | _SILENT | {"HOME": str(Path.home())}
-    with _environment(private):
+    # A private instance has no use for these, and each is a Python process that takes seconds.
+    spare = ["start_monitor", "start_api_server", *([] if _debugging() else ["start_log_monitor"])]
+    skipped = dict.fromkeys(spare, lambda *_, **__: None)
+    with _environment(private), _replaced(ray._private.node.Node, **skipped):
         _init(
             ray,
             stack,
@@ -100,8 +105,7 @@ def _init(ray: Any, stack: ExitStack, **options: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     stack.callback(ray.shutdown)
     try:
-        verbose = bool(os.environ.get("WINNOW_DEBUG"))
-        ray.init(log_to_driver=verbose, logging_level=logging.ERROR, **options)
+        ray.init(log_to_driver=_debugging(), logging_level=logging.ERROR, **options)
     except Exception as error:
         raise WinnowError(f"Ray did not start: {str(error).strip().splitlines()[0]}") from None
     finally:
@@ -109,17 +113,21 @@ def _init(ray: Any, stack: ExitStack, **options: Any) -> None:
             signal.signal(signal.SIGTERM, handler)  # Ray has put its own in
 
 
-@contextmanager
-def _on_loopback(loopback: bool) -> Iterator[None]:
-    """Ray reads that variable once, at an import that may have come before ours."""
-    from ray._private import ray_constants
+def _debugging() -> bool:
+    return bool(os.environ.get("WINNOW_DEBUG"))
 
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = before and not loopback
+
+@contextmanager
+def _replaced(owner: object, **values: object) -> Iterator[None]:
+    """For Ray's private attributes. One that a version lacks is left out."""
+    before = {name: getattr(owner, name) for name in values if hasattr(owner, name)}
     try:
+        for name in before:
+            setattr(owner, name, values[name])
         yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
+        for name, value in before.items():
+            setattr(owner, name, value)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from winnow.records import Problem, digest
 from winnow.store import RunWriter
 from winnow.store.index import Ints
 from winnow.store.manifest import Identity
+from winnow.store.schemas import problem_from
 
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any] | str]
@@ -74,8 +75,11 @@ class ProblemIntake:
 
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
-        problems = enumerate(writer.read().problems())
-        self._held = {problem.id: (place, _content(problem)) for place, problem in problems}
+        self._held: dict[str, tuple[int, int]] = {}  # by id: the position, and a hash
+        # Not `Run.problems`, which would first index every candidate.
+        for batch in writer.read().view("problems").batches():
+            for problem in map(problem_from, batch.to_pylist()):
+                self._held.setdefault(problem.id, (len(self._held), _content(problem)))
 
     def __len__(self) -> int:
         return len(self._held)

@@ -1,5 +1,6 @@
 """Doing what is missing from a run, on Ray or in this process."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -69,7 +70,7 @@ def do_work(
     fleet = None
     try:
         if backlog.has_work():
-            with _fleet(job, stages) as fleet:
+            with _fleet(job, stages) as fleet, _collecting_seldom():
                 JobLoop(job, wants, backlog, scheduler, fleet, writer, meter).run()
     finally:
         seconds = {"all": time.monotonic() - start, "start-up": meter.start_up, **meter.busy}
@@ -91,6 +92,17 @@ def do_work(
     meter.status.failures = sum(summary.failures.values())
     meter.tick(len(positions), force=True)
     return summary
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The loop's records are freed by their counts, so looking for cycles among them is waste."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _scheduler(

@@ -176,7 +176,12 @@ class SampleLane(Lane):
 
     def _returned(self, seat: _Seat, event: Returned) -> Results:
         seat.calls.popleft()
-        return [(seat.items.pop((one.problem_id, one.index)), one) for one in event.results]
+        results = []
+        for one, hashes in event.results:
+            item = seat.items.pop((one.problem_id, one.index))
+            item.text_hash, item.solution_hash = hashes
+            results.append((item, one))
+        return results
 
     def _held(self, seat: _Seat) -> tuple[list[Item], list[Item]]:
         unsent = set(seat.unsent)

@@ -80,7 +80,8 @@ class JobLoop:
             staffed = (staffed - {"score"}) | {"sample"}
         elif self._score.pending and not self._check.pending:
             staffed = (staffed - {"sample"}) | {"score"}
-        if self._wants.checker and ("sample" in staffed or self._check.pending):
+        # Checkers start quickly, so they wait for a sampler and leave it the cores until then.
+        if self._wants.checker and (self._sample.slots or self._check.pending):
             staffed.add("check")
         self._staffed = staffed
         return set(staffed)
@@ -101,14 +102,15 @@ class JobLoop:
         returned = [(item, one) for item, one in results if isinstance(one, Candidate)]
         drawn = [(item, one) for item, one in returned if one.finish_reason != "cancelled"]
         failures = [one for _, one in results if isinstance(one, Failure)]
-        hashes = self._writer.add_candidates([candidate for _, candidate in drawn])
+        hashes = [(item.text_hash, item.solution_hash) for item, _ in drawn]
+        self._writer.add_candidates([candidate for _, candidate in drawn], hashes)
         self._writer.add_sample_failures(failures)
 
         checked, scored = self._wants.checker is not None, self._wants.scorer is not None
-        for (item, one), (text_hash, solution_hash) in zip(drawn, hashes, strict=True):
-            item.candidate, item.text_hash, item.strikes = one, text_hash, 0
+        for item, one in drawn:
+            item.candidate, item.strikes = one, 0
             item.needs_check, item.needs_score = checked, scored
-            item.outcome = Outcome(one.index, one.finish_reason, one.tokens, solution_hash)
+            item.outcome = Outcome(one.index, one.finish_reason, one.tokens, item.solution_hash)
             if item.owner.problem.reference is not None:
                 item.outcome.verdict = "undecided"
         for item, _ in results:

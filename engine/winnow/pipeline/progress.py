@@ -17,6 +17,7 @@ class Item:
     index: int
     candidate: Candidate | None = None
     text_hash: str = ""
+    solution_hash: str = ""
     outcome: Outcome | None = None
     needs_check: bool = False
     needs_score: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from winnow.errors import EngineDied, WinnowError
-from winnow.records import Key
+from winnow.records import Candidate, Key
 from winnow.stages import Request, SamplerInfo
 
 Stage = Literal["sample", "check", "score"]
@@ -33,7 +33,8 @@ class Station:
     def work(self, *arguments: Any) -> tuple[list[Any], float]:
         """The results, and the seconds that they took.
 
-        A sampler takes new requests and draws to cancel. The others take groups.
+        A sampler takes new requests and draws to cancel, and gives each candidate with its hashes,
+        which spares the one driver making them. The others take groups.
         """
         start = time.monotonic()
         if self.stage == "sample":
@@ -53,7 +54,7 @@ class Station:
         self._fruitless = 0.0 if results else self._fruitless + time.monotonic() - start
         if self._fruitless > SLOW_FACTOR * self._patience:
             raise EngineDied(f"no sample finished in {self._fruitless:.0f} s (see --stall-timeout)")
-        return results
+        return [(one, one.hashes if isinstance(one, Candidate) else ("", "")) for one in results]
 
     def close(self) -> None:
         if hasattr(self._engine, "close"):

@@ -152,7 +152,7 @@ class _Exporter:
                 yield {
                     "prompt": self._asked(problem),
                     "chosen": self._reply(text),
-                    "rejected": self._reply(self._text(problem, rejected)),
+                    "rejected": self._reply(self._texts(problem, [rejected])[0]),
                     **self._facts(chosen, "chosen_"),
                     **self._facts(rejected, "rejected_"),
                 }
@@ -162,7 +162,7 @@ class _Exporter:
         if self._scorer is None and problem.reference is None:
             best = vote_winner(o for o in outcomes if not flaw_before_scoring(o))
         if best:
-            text = self._text(problem, best)
+            [text] = self._texts(problem, [best])
             row = {"problem": problem.text, "reference": problem.reference, "response": text}
             yield _joined(row | self._example(problem, text) | self._facts(best), problem.extra)
 
@@ -181,8 +181,8 @@ class _Exporter:
             )
             room = max(1, math.ceil(room * (len(outcomes) - passed) / len(outcomes)))
         chains = set()
-        for outcome in self._bar.best(outcomes):
-            text = self._text(problem, outcome)
+        best = self._bar.best(outcomes)[: room if self._config.dedupe == "text" else None]
+        for outcome, text in zip(best, self._texts(problem, best), strict=True):
             chain = equation_chain(text) if self._config.dedupe == "equations" else ()
             if not chain or chain not in chains:
                 chains.add(chain)
@@ -190,8 +190,9 @@ class _Exporter:
                 if not (room := room - 1):
                     return
 
-    def _text(self, problem: Problem, outcome: Outcome) -> str:
-        return reply_prefix(problem) + self._run.candidates([outcome.row])[0].full_text
+    def _texts(self, problem: Problem, outcomes: list[Outcome]) -> list[str]:
+        candidates = self._run.candidates([one.row for one in outcomes]) if outcomes else []
+        return [reply_prefix(problem) + candidate.full_text for candidate in candidates]
 
     def _asked(self, problem: Problem) -> list[Row] | str:
         prompt = prompt_for(problem, self._prompt)

@@ -6,7 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from winnow.records import Candidate, Check, Failure, Judgment, Message, Problem, Score, Subject
+from winnow.records import (
+    Candidate,
+    Check,
+    Failure,
+    Hashes,
+    Judgment,
+    Message,
+    Problem,
+    Score,
+    Subject,
+)
 
 _TEXT = pa.large_string()  # a whole table of it may pass 2 GiB
 _KEY = [("problem_id", pa.string()), ("index", pa.int32())]
@@ -107,10 +117,10 @@ def problem_from(row: dict[str, Any]) -> Problem:
     return Problem(row["problem_id"], row["problem"], row["reference"], extra, history)
 
 
-def candidate_row(c: Candidate) -> Row:
+def candidate_row(c: Candidate, hashes: Hashes) -> Row:
     return (
         *(c.problem_id, c.index, c.text, c.finish_reason, c.tokens, c.reasoning),
-        *(c.prompt_tokens, c.token_ids, c.logprobs, c.text_hash, c.solution_hash),
+        *(c.prompt_tokens, c.token_ids, c.logprobs, *hashes),
     )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from winnow.errors import InputError, WinnowError
-from winnow.records import Candidate, Check, Failure, Judgment, Problem, Score, Subject
+from winnow.records import Candidate, Check, Failure, Hashes, Judgment, Problem, Score, Subject
 from winnow.store import files, schemas, segments
 from winnow.store.manifest import Identity, Manifest, differences, is_run
 from winnow.store.run import Run
@@ -89,11 +89,12 @@ class RunWriter:
     def add_problems(self, problems: Sequence[Problem]) -> None:
         self._add("problems", [schemas.problem_row(problem) for problem in problems])
 
-    def add_candidates(self, candidates: Sequence[Candidate]) -> list[tuple[str, str]]:
-        """Returns each one's text hash and solution hash."""
-        rows = [schemas.candidate_row(candidate) for candidate in candidates]
-        self._add("candidates", rows)
-        return [(row[-2], row[-1]) for row in rows]
+    def add_candidates(
+        self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None = None
+    ) -> None:
+        """`hashes` are the candidates' own, where a worker has already made them."""
+        pairs = zip(candidates, hashes or [one.hashes for one in candidates], strict=True)
+        self._add("candidates", [schemas.candidate_row(*pair) for pair in pairs])
 
     def add_sample_failures(self, failures: Sequence[Failure]) -> None:
         rows = [schemas.failure_row((f.problem_id, f.index, ""), "sample", "", f) for f in failures]
