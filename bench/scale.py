@@ -111,7 +111,11 @@ def measure(folder: Path, candidates: int) -> tuple[list[dict[str, Any]], str]:
     write_problems(folder / "problems.jsonl", range(problems, problems + 100))
     start, _, peak, lines = watch(__file__, "--drive", folder)
     first = next(p for p in map(json.loads, lines.splitlines()) if p["sample"] > total)
-    figures["resuming: from the command to the first new sample stored"] = (
+    ready = json.loads(lines.splitlines()[0])
+    figures["resuming: until Ray is up and the missing work is known"] = (
+        f"{ready['time'] - start:.1f} s"
+    )
+    figures["resuming: until a worker has loaded and its first sample is stored"] = (
         f"{first['time'] - start:.1f} s, peak {peak} MB"
     )
     for name, *flags in (["export", "--out", folder / "sft.jsonl"], ["report", "--json"]):

@@ -35,7 +35,7 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Travelling):
     id: str
     text: str
     reference: str | None = None

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from winnow.cluster.start import restore_home
 from winnow.errors import WinnowError
 from winnow.pipeline.station import Stage, Station, is_fatal
 
@@ -40,6 +41,7 @@ class _Notices(logging.Handler):
 
 class Worker:
     def __init__(self) -> None:
+        restore_home()
         self._notices = _Notices()
         log = logging.getLogger("winnow")
         log.addHandler(self._notices)

@@ -9,6 +9,7 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 from winnow.cluster.placement import local_card_bytes
+from winnow.cluster.start import restore_home
 from winnow.errors import EngineDied, WinnowError
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,9 @@ def local_cards() -> list[str]:
 
 
 class _Host:
+    def __init__(self) -> None:
+        restore_home()
+
     def load(self, make: Callable[[], Any], environment: Mapping[str, str]) -> _Answer:
         os.environ.update(environment)  # before torch is imported, and so reads it
         self._notices = BufferingHandler(1000)

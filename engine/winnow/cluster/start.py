@@ -28,6 +28,7 @@ _ONE_MACHINE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
+_REAL_HOME = "WINNOW_REAL_HOME"
 _STORE_BYTES = 512 << 20  # batches pass through Ray's object store, and nothing stays in it
 
 
@@ -52,6 +53,12 @@ def ray_session(address: str | None = None) -> Iterator[None]:
         yield
 
 
+def restore_home() -> None:
+    """An actor's first act: a private Ray's processes start with a private home folder."""
+    if home := os.environ.pop(_REAL_HOME, None):
+        os.environ["HOME"] = home
+
+
 def _start_private(ray: Any, stack: ExitStack) -> None:
     # A socket's path holds about 100 characters, of which Ray takes 70.
     short = len(tempfile.gettempdir()) < 20
@@ -70,9 +77,8 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     private = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.mark(folder)}
     private["RAY_worker_niceness"] = "0"  # by default any other program would starve the job
-    # Ray would start a worker a core in advance, and none of them has our runtime environment.
-    private |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-    for_workers = _ONE_MACHINE | _SILENT | {"HOME": str(Path.home())}
+    # Workers inherit these. With a runtime_env, those that Ray starts in advance would be no use.
+    private |= _ONE_MACHINE | {_REAL_HOME: str(Path.home())}
     # A private instance has no use for these, and each is a Python process that takes seconds.
     spare = ["start_monitor", "start_api_server", *([] if _debugging() else ["start_log_monitor"])]
     skipped = dict.fromkeys(spare, lambda *_, **__: None)
@@ -83,7 +89,6 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
             address="local",
             include_dashboard=False,
             object_store_memory=_STORE_BYTES,
-            runtime_env={"env_vars": for_workers},
             _temp_dir=str(folder),
         )
 

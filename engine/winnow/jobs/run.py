@@ -14,7 +14,7 @@ from winnow.data import source_identity
 from winnow.errors import InputError
 from winnow.jobs.intake import ProblemIntake, Source, chosen_problems, note_source, spooled
 from winnow.jobs.recipes import SamplerPlan, plan_sampler, plan_scorer
-from winnow.jobs.work import OnProgress, Stages, do_work, machines
+from winnow.jobs.work import OnProgress, Stages, collecting_seldom, do_work, machines
 from winnow.pipeline.backlog import Wants
 from winnow.selection.outcomes import has_reference, stopping_of
 from winnow.selection.summary import Summary
@@ -36,6 +36,7 @@ def run(problems: Source, *, out: str | os.PathLike[str], **settings: Any) -> Ru
     return Run(Path(out))
 
 
+@collecting_seldom()
 def run_job(
     problems: Source,
     out: str | os.PathLike[str],

@@ -8,12 +8,13 @@ from winnow.answers import checker_name
 from winnow.config.checking import CheckConfig
 from winnow.config.job import Job
 from winnow.jobs.recipes import plan_scorer
-from winnow.jobs.work import OnProgress, Stages, do_work, machines
+from winnow.jobs.work import OnProgress, Stages, collecting_seldom, do_work, machines
 from winnow.pipeline.backlog import Wants
 from winnow.selection.summary import Summary
 from winnow.store import Manifest, RunWriter
 
 
+@collecting_seldom()
 def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None) -> Summary:
     """Add the missing scores by the job's critic, if it has one, and the missing checks."""
     Manifest.load(Path(path))  # a mistyped path must not become a new run

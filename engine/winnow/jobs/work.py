@@ -4,9 +4,11 @@ import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 from winnow.cluster import placement
 from winnow.cluster.start import ray_session
@@ -20,12 +22,14 @@ from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import BudgetScheduler, Scheduler
 from winnow.pipeline.station import SLOW_FACTOR, Recipe, Stage
 from winnow.selection.summary import Summary, summarise
-from winnow.store import RunWriter, Status
+from winnow.store import Run, RunWriter, Status
 from winnow.store.index import Ints
 
 log = logging.getLogger(__name__)
 
 OnProgress = Callable[[Status], None]
+
+_MANY_PROBLEMS = 5000
 
 
 @contextmanager
@@ -63,28 +67,19 @@ def do_work(
         if on_progress:
             on_progress(status)
 
-    backlog = Backlog(writer.read(), positions, wants)
-    scheduler = _scheduler(job, stages.sampler, backlog, writer)
-    meter = Meter(backlog, show)
-    meter.tick(0)
-    fleet = None
-    try:
-        if backlog.has_work():
-            with _fleet(job, stages) as fleet, _collecting_seldom():
-                JobLoop(job, wants, backlog, scheduler, fleet, writer, meter).run()
-    finally:
-        seconds = {"all": time.monotonic() - start, "start-up": meter.start_up, **meter.busy}
-        if fleet and meter.busy:
-            sampler = meter.sampler
-            session = {
-                "started": began.isoformat(timespec="seconds"),
-                "seconds": {name: round(value, 3) for name, value in seconds.items()},
-                "gpus": fleet.gpus,
-                "cancelled_tokens": meter.cancelled_tokens,
-                "sampler": sampler and {"backend": sampler.backend, **sampler.used},
-            }
-            writer.manifest.sessions.append(session)
-            writer.save_manifest()
+    with _backlog(job, writer.read(), positions, wants) as backlog:
+        scheduler = _scheduler(job, stages.sampler, backlog, writer)
+        meter, fleet = Meter(backlog, show, start), None
+        meter.tick(0)
+        try:
+            if backlog.has_work():
+                with _fleet(job, stages) as fleet:
+                    JobLoop(job, wants, backlog, scheduler, fleet, writer, meter).run()
+        finally:
+            seconds = {"all": time.monotonic() - start, "start-up": meter.start_up, **meter.busy}
+            if fleet and meter.busy:
+                writer.manifest.sessions.append(_session(began, seconds, fleet, meter))
+                writer.save_manifest()
     del backlog, scheduler
     summary = summarise(writer.read())
     summary.seconds = seconds
@@ -95,8 +90,30 @@ def do_work(
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """The loop's records are freed by their counts, so looking for cycles among them is waste."""
+def _backlog(job: Job, run: Run, positions: Ints, wants: Wants) -> Iterator[Backlog]:
+    """Ray starts while a large run is read. A small one may turn out not to need it."""
+    with ThreadPoolExecutor(1, "winnow-backlog") as thread, ExitStack() as stack:
+        reading = thread.submit(Backlog, run, positions, wants)
+        if len(positions) >= _MANY_PROBLEMS and not job.work.in_process:
+            stack.enter_context(ray_session(job.work.ray_address))
+        yield reading.result()
+
+
+def _session(
+    began: datetime, seconds: dict[str, float], fleet: Fleet, meter: Meter
+) -> dict[str, Any]:
+    return {
+        "started": began.isoformat(timespec="seconds"),
+        "seconds": {name: round(value, 3) for name, value in seconds.items()},
+        "gpus": fleet.gpus,
+        "cancelled_tokens": meter.cancelled_tokens,
+        "sampler": meter.sampler and {"backend": meter.sampler.backend, **meter.sampler.used},
+    }
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """A job's records are freed by their counts, so looking for cycles among them is waste."""
     before = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

@@ -13,7 +13,8 @@ _SHOW_SECONDS = 0.5
 
 
 class Meter:
-    def __init__(self, backlog: Backlog, show: Callable[[Status], None]) -> None:
+    def __init__(self, backlog: Backlog, show: Callable[[Status], None], start: float) -> None:
+        """`start` is when the job began, by `time.monotonic`."""
         self.status = Status(
             problems=backlog.problems,
             planned=backlog.planned,
@@ -29,7 +30,7 @@ class Meter:
         self._counts: Counter[str] = Counter()
         self._ready: dict[str, float] = {}
         self._show = show
-        self._start = time.monotonic()
+        self._start = start
         self._shown = -_SHOW_SECONDS
 
     def started(self, stage: Stage, info: SamplerInfo | None) -> None:

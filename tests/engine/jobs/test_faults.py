@@ -91,6 +91,18 @@ def test_a_job_resumes_after_sigkill(tmp_path, cli, env, tiny_model):
     assert_nothing_is_left(env)
 
 
+def test_a_large_job_starts_ray_early_and_its_workers_have_the_real_home(tmp_path, cli, env):
+    (tmp_path / "mine.py").write_text(
+        "import os\ndef at_home(reference, response):\n"
+        f"    return os.environ['HOME'] == {env['HOME']!r}\n"
+    )
+    command = ["run", write_problems(tmp_path, 5000), "--model", MODEL, "--out", tmp_path / "run"]
+    done = cli(*command, "--checker", f"{tmp_path}/mine.py:at_home", "--json", env=env)
+    assert json.loads(done.stdout)["pass_at_1"] == 1
+    assert keys(tmp_path / "run") == all_keys(5000, 1)
+    assert_nothing_is_left(env)
+
+
 def connections(process):
     try:
         return process.net_connections("inet")
