@@ -39,8 +39,9 @@ def test_a_problem_gets_ranked_solutions(page):
     expect(page.locator("article h3")).to_have_text(["Rank 1", "Rank 2", "Rank 3"])
     expect(page.locator(".statement mfrac")).to_have_count(2)
     scores = [float(text) for text in page.locator(".opinion b").all_inner_texts()]
-    assert len(scores) == 3
-    assert scores == sorted(scores, reverse=True)
+    whole = ["cut off" not in text for text in page.locator("article").all_inner_texts()]
+    ranks = list(zip(whole, scores, strict=True))
+    assert ranks == sorted(ranks, reverse=True)
 
 
 def test_a_pasted_solution_is_criticised_and_stays_text(page, server):
