@@ -102,7 +102,13 @@ def layer_work(options, readout):
     return np.mean([len(one.ids) for one in inputs]), distinct, flops
 
 
+def version(name):
+    """By the module's name: a CPU build of vLLM is a distribution of another name."""
+    return metadata.version(metadata.packages_distributions()[name.lower()][0])
+
+
 def speed(options):
+    versions = [f"{name} {version(name)}" for name in ("torch", *options.peers)]
     peak, rates, details = matrix_rate(), [], []
     for readout in options.readouts:
         start, rate, values = measure(ours, options, readout)
@@ -118,7 +124,6 @@ def speed(options):
         rates.append(row | {"share of the matrix rate": f"{rate * flops / peak:.0%}"})
         details.append(detail)
         print(rates[-1], flush=True)
-    versions = [f"{name} {metadata.version(name)}" for name in ("torch", *options.peers)]
     method = f"""{setup(options)}, from text to scores, one timed run after a warm-up. transformers
         runs batches sorted by length; vLLM has its prefix cache on and writes a one-token grade.
         The last column counts the layers' matrix products on the distinct tokens, against the
