@@ -9,15 +9,14 @@ from winnow.errors import InputError
 from winnow.evaluation import quoted
 from winnow.evaluation.results import Result, Share
 from winnow.reports.plots import Chart, Line
-from winnow.reports.statistics import Interval
-from winnow.reports.tables import Cell, Table
+from winnow.reports.tables import Cell, Table, percent_cell
 
 log = logging.getLogger(__name__)
 
 
 def tables(benchmark: str, results: Sequence[Result]) -> Iterator[Table]:
     rows = [
-        [*map(Cell, (r.run, r.model, r.setup, f"{r.problems:,}")), _percent(r.accuracy)]
+        [*map(Cell, (r.run, r.model, r.setup, f"{r.problems:,}")), percent_cell(r.accuracy)]
         for r in results
     ]
     header = ["run", "model", "setup", "problems", "accuracy"]
@@ -27,7 +26,7 @@ def tables(benchmark: str, results: Sequence[Result]) -> Iterator[Table]:
     rows = [
         [
             Cell(r.run),
-            _percent(c.auroc),
+            percent_cell(c.auroc),
             Cell(f"{c.mean:.1%}"),
             Cell(f"{c.answers:,}"),
             Cell(c.tokens_of),
@@ -87,7 +86,7 @@ def size_chart(benchmark: str, results: Sequence[Result]) -> Chart:
 def _split(by: str, results: Sequence[Result], splits: list[dict[str, Share]]) -> Iterator[Table]:
     def cells(share: Share | None) -> list[Cell]:
         share = share or Share(0, None)
-        return [Cell(f"{share.problems:,}"), _percent(share.accuracy)]
+        return [Cell(f"{share.problems:,}"), percent_cell(share.accuracy)]
 
     names = dict.fromkeys(name for split in splits for name in split)
     rows = [
@@ -96,9 +95,3 @@ def _split(by: str, results: Sequence[Result], splits: list[dict[str, Share]]) -
     titles = [r.run for r in results] if len(results) > 1 else ["accuracy"]
     if rows:
         yield Table(f"By {by}", [by, *(h for title in titles for h in ("problems", title))], rows)
-
-
-def _percent(figure: Interval | None) -> Cell:
-    if figure is None:
-        return Cell("–")
-    return Cell(f"{100 * figure.value:.1f}", f"{100 * figure.low:.1f}–{100 * figure.high:.1f}")

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from winnow.reports.accuracy import PASS
 from winnow.reports.figures import Comparison, Method, Point, RunReport, Split
+from winnow.reports.statistics import Interval
 
 
 @dataclass(frozen=True)
@@ -187,12 +188,16 @@ def _number(value: float | None, style: str = ",.0f") -> Cell:
     return _GAP if value is None else Cell(format(value, style))
 
 
-def _percent(point: Point | None, style: str = ".1f", between: str = "–") -> Cell:
-    if point is None:
+def percent_cell(figure: Interval | None, style: str = ".1f", between: str = "–") -> Cell:
+    if figure is None:
         return _GAP
-    value, low, high = (format(100 * x, style) for x in asdict(point.accuracy).values())
+    value, low, high = (format(100 * x, style) for x in asdict(figure).values())
     return Cell(value, f"{low}{between}{high}")
 
 
+def _percent(point: Point | None) -> Cell:
+    return percent_cell(point.accuracy if point else None)
+
+
 def _signed(point: Point | None) -> Cell:
-    return _percent(point, "+z.1f", "…")
+    return percent_cell(point.accuracy if point else None, "+z.1f", "…")
