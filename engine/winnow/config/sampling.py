@@ -55,6 +55,12 @@ class EngineConfig(Settings):
         0.9, "Share of each card's memory that the job may use.", above=0, most=1
     )
     max_num_seqs: int | None = setting(None, "Samples in flight on each replica.", least=1)
+    draft: Literal["auto", "on", "off"] = setting(
+        "auto", "Speculative decoding: auto drafts where the GPU has arithmetic to spare."
+    )
+    kv_cache_dtype: Literal["auto", "fp8"] = setting(
+        "auto", "fp8 fits twice as many tokens in the KV cache, and changes the samples a little."
+    )
     engine_args: dict[str, Any] = setting({}, "JSON of further vLLM engine arguments.")
 
 
