@@ -13,5 +13,9 @@ class EngineDied(WinnowError):
     """A stage's engine is gone though its process lives. A fresh worker can redo the work."""
 
 
+class BackendFailed(WinnowError):
+    """A backend cannot run this model here, though another may. A fresh worker would not help."""
+
+
 class BudgetSpent(WinnowError):
     """The user's limit on money or tokens is reached. With a higher one, the job resumes."""

@@ -16,6 +16,12 @@ from winnow.sampling.custom import CustomSampler, is_custom, load_class
 from winnow.sampling.text import context_length
 from winnow.stages import Sampler
 
+# By whether there is a GPU.
+_FASTEST_FIRST = {
+    True: ("native", "vllm", "transformers"),
+    False: ("native", "transformers", "vllm"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Choice:
@@ -23,6 +29,7 @@ class Choice:
     why: str
     replicas_per_gpu: int
     identity: dict[str, Any]  # of the model, for the manifest
+    fallback: "Choice | None" = None  # what takes over if this backend fails
 
 
 def choose(
@@ -32,8 +39,10 @@ def choose(
     remote: RemoteConfig,
     *,
     gpu_bytes: int | None,
+    last_backend: str | None = None,
 ) -> Choice:
-    """`gpu_bytes` is one card's memory, or None where there is no card."""
+    """`gpu_bytes` is one GPU's memory, or None with no GPU. `last_backend` is the one that last
+    stored samples in the run, which `auto` goes on with."""
     model = engine.model
     if not model:
         raise InputError("name the model to sample from, with --model")
@@ -54,14 +63,23 @@ def choose(
     folder = checkpoint.locate(model)
     context_length(folder, engine.max_model_len)
     vllm_tuning.check_engine_args(engine)
-    backend, why = _local_backend(engine, precision, gpu_bytes is not None)
-    replicas = 1
-    if backend == "vllm" and gpu_bytes:
-        replicas = engine.replicas_per_gpu or 1
-        if engine.replicas_per_gpu is None and engine.tensor_parallel_size == 1:
-            weights = checkpoint.weight_bytes(folder, precision)
-            replicas = vllm_tuning.replicas_per_gpu(weights, gpu_bytes)
-    return Choice(backend, why, replicas, checkpoint.identity(model))
+    backends, why = _local_backends(engine, precision, gpu_bytes is not None, last_backend)
+    identity, choice = checkpoint.identity(model), None
+    for backend in reversed(backends):
+        replicas = _replicas(engine, precision, gpu_bytes) if backend == "vllm" else 1
+        reason = why if backend == backends[0] else "the backend before it failed"
+        choice = Choice(backend, reason, replicas, identity, choice)
+    assert choice is not None
+    return choice
+
+
+def _replicas(engine: EngineConfig, precision: Precision, gpu_bytes: int | None) -> int:
+    if not gpu_bytes:
+        return 1
+    if engine.replicas_per_gpu or engine.tensor_parallel_size > 1:
+        return engine.replicas_per_gpu or 1
+    weights = checkpoint.weight_bytes(str(engine.model), precision)
+    return vllm_tuning.replicas_per_gpu(weights, gpu_bytes)
 
 
 def make_sampler(
@@ -73,7 +91,7 @@ def make_sampler(
     memory: float = 0.9,
     ledger: Path | None = None,
 ) -> Sampler:
-    """Load the backend that `choose` named. `memory` is this replica's share of its card."""
+    """Load the backend that `choose` named. `memory` is this replica's share of its GPU."""
     if backend == "native":
         from winnow.sampling.native import NativeSampler
 
@@ -95,20 +113,27 @@ def make_sampler(
     raise InputError(f"no backend is called {backend!r}")
 
 
-def _local_backend(engine: EngineConfig, precision: Precision, on_gpu: bool) -> tuple[str, str]:
+def _local_backends(
+    engine: EngineConfig, precision: Precision, on_gpu: bool, last: str | None
+) -> tuple[list[str], str]:
+    """The backends to try in turn, and why the first is first."""
     if engine.backend != "auto":
         if obstacle := _obstacle(engine.backend, engine, precision, on_gpu):
             raise InputError(f"--backend {engine.backend} cannot be used: {obstacle}")
-        return engine.backend, "as asked"
-    # Fastest first. On a card native must be asked for, until its tests have passed on one.
-    order = ("vllm", "transformers") if on_gpu else ("native", "transformers", "vllm")
-    passed_over: list[str] = []
-    for backend in order:
-        if not (obstacle := _obstacle(backend, engine, precision, on_gpu)):
-            fastest = f"the default on a {'GPU' if on_gpu else 'CPU'}"
-            return backend, "; ".join(passed_over) or fastest
-        passed_over.append(f"not {backend}: {obstacle}")
-    raise InputError(f"no backend can run this ({'; '.join(passed_over)})")
+        return [engine.backend], "as asked"
+    order = _FASTEST_FIRST[on_gpu]
+    obstacles = {backend: _obstacle(backend, engine, precision, on_gpu) for backend in order}
+    usable = [backend for backend in order if not obstacles[backend]]
+    passed_over = order[: order.index(usable[0])] if usable else order
+    why = "; ".join(f"not {backend}: {obstacles[backend]}" for backend in passed_over)
+    if not usable:
+        raise InputError(f"no backend can run this ({why})")
+    if last in usable[1:]:
+        return [last], "this run's last samples were drawn on it"
+    # Only native has a fallback. When vLLM fails, its cause is worth more than a slow job.
+    return usable[: 2 if usable[0] == "native" else 1], why or (
+        f"the default on a {'GPU' if on_gpu else 'CPU'}"
+    )
 
 
 def _obstacle(backend: str, engine: EngineConfig, precision: Precision, on_gpu: bool) -> str | None:

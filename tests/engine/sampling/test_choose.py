@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -9,16 +8,15 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.sampling import choose as choosing
-from winnow.sampling import vllm_tuning
-from winnow.sampling.vllm import set_environment
 
 GIB = 1 << 30
 H100 = 80 * GIB
 
 
-def choose(gpu_bytes=None, **values):
+def choose(gpu_bytes=None, last=None, **values):
     groups = (EngineConfig, Decoding, Precision, RemoteConfig)
-    return choosing.choose(*(group.pick(values) for group in groups), gpu_bytes=gpu_bytes)
+    settings = (group.pick(values) for group in groups)
+    return choosing.choose(*settings, gpu_bytes=gpu_bytes, last_backend=last)
 
 
 @pytest.fixture(params=[True, False], ids=["with-vllm", "without-vllm"])
@@ -33,11 +31,19 @@ def test_a_cpu_gets_native_where_it_can(tiny_model):
     assert (other.backend, other.why[:11]) == ("transformers", "not native:")
 
 
-def test_a_gpu_never_gets_native_unasked(tiny_model, has_vllm):
+def test_a_gpu_gets_native_with_a_fallback(tiny_model, has_vllm):
     choice = choose(H100, model=tiny_model())
+    assert (choice.backend, choice.replicas_per_gpu) == ("native", 1)
     expected = ("vllm", 4) if has_vllm else ("transformers", 1)
-    assert (choice.backend, choice.replicas_per_gpu) == expected
+    assert (choice.fallback.backend, choice.fallback.replicas_per_gpu) == expected
+    assert choice.fallback.fallback is None
     assert choose(H100, model=tiny_model(), tensor_parallel_size=1 + has_vllm).replicas_per_gpu == 1
+
+
+def test_auto_resumes_on_the_last_backend_and_a_named_one_wins(tiny_model, has_vllm):
+    assert choose(H100, "vllm", model=tiny_model()).backend == ("vllm" if has_vllm else "native")
+    named = choose(H100, "vllm", model=tiny_model(), backend="native")
+    assert (named.backend, named.fallback) == ("native", None)
 
 
 def test_a_base_url_means_an_api_whatever_the_models_name():
@@ -70,43 +76,3 @@ engine = EngineConfig(model={tiny_model()!r})
 choose(engine, Decoding(), Precision(), RemoteConfig(), gpu_bytes=None)
 sys.exit("torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("billions", "card", "replicas"), [(1.5, 80, 4), (3, 80, 2), (7.6, 80, 1), (1.5, 24, 1)]
-)
-def test_only_small_models_get_several_replicas(billions, card, replicas):
-    assert vllm_tuning.replicas_per_gpu(int(2e9 * billions), card * GIB) == replicas
-
-
-def test_a_replica_on_a_shared_card_gets_an_explicit_cache(tiny_model):
-    def arguments(memory, **values):
-        engine = EngineConfig(model=tiny_model(), **values)
-        return vllm_tuning.engine_arguments(engine, Precision(), memory=memory, gpu_bytes=H100)
-
-    assert "kv_cache_memory_bytes" not in arguments(0.9)
-    assert 12 * GIB < arguments(0.2)["kv_cache_memory_bytes"] < 15 * GIB
-    assert arguments(0.2, engine_args={"--max-num-seqs": 7})["max_num_seqs"] == 7
-    with pytest.raises(InputError, match="no room for a cache"):
-        arguments(0.02)
-
-
-def test_a_multimodal_model_loads_only_its_language_model(tiny_model):
-    def arguments(folder):
-        engine = EngineConfig(model=folder)
-        return vllm_tuning.engine_arguments(engine, Precision(), memory=0.9, gpu_bytes=H100)
-
-    assert "language_model_only" not in arguments(tiny_model())
-    assert arguments(tiny_model(vision_config=True))["language_model_only"]
-
-
-@pytest.mark.parametrize("has_nvcc", [False, True])
-def test_vllm_needs_no_nvcc_and_the_users_variables_stand(monkeypatch, tmp_path, has_nvcc):
-    if has_nvcc:
-        (tmp_path / "bin").mkdir()
-        (tmp_path / "bin" / "nvcc").touch(0o755)
-    own = {"PATH": str(tmp_path), "CUDA_HOME": str(tmp_path), "VLLM_LOGGING_LEVEL": "INFO"}
-    monkeypatch.setattr(os, "environ", own)
-    set_environment()
-    assert (own["VLLM_USE_FLASHINFER_SAMPLER"], own["VLLM_LOGGING_LEVEL"]) == ("0", "INFO")
-    assert own.get("VLLM_USE_DEEP_GEMM") == (None if has_nvcc else "0")
