@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from winnow.answers.pool import Pool, WorkerError
-from winnow.answers.verdicts import check_response
+from winnow.answers.verdicts import NO_VERDICT, check_response
 from winnow.config.checking import CheckConfig
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
@@ -31,7 +31,7 @@ class AnswerChecker:
 
     def _one(self, problem: Problem, response: str, cut_off: bool) -> Check | Failure:
         try:
-            return check_response(problem.reference, response, self._config, cut_off)
+            return check_response(problem.reference, response, self._config, cut_off, problem.text)
         except Exception as error:  # a fault of ours on one response must not stop a fleet
             return Failure("error", f"the checker raised {type(error).__name__}: {error}")
 
@@ -52,7 +52,7 @@ class _UsersChecker(AnswerChecker):
             if error.kind == "unloadable":
                 raise _unloadable(self._config, error) from None
             if error.kind == "timeout":
-                return replace(ours, verdict="undecided", reason=f"no verdict in {timeout:g} s")
+                return replace(ours, verdict="undecided", reason=f"{NO_VERDICT} {timeout:g} s")
             return Failure(error.kind, f"{self._config.checker}: {error.message}")
         if isinstance(result, Check):
             return result if result.answer_key else replace(result, answer_key=ours.answer_key)
@@ -77,6 +77,11 @@ def checker_name(config: CheckConfig) -> str:
             pool.close()
     changed = {k: v for k, v in config.stored().items() if v != defaults[k] and k != "checker"}
     return " ".join([name, *(k if v is True else f"{k}={v}" for k, v in changed.items())])
+
+
+def is_outdated(name: str | None) -> bool:
+    """Whether a stored checker's name is that of our earlier rules, with their default settings."""
+    return name in [f"winnow-{version}" for version in range(1, _VERSION)]
 
 
 def _users_pool(config: CheckConfig) -> Pool:

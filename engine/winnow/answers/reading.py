@@ -4,13 +4,14 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from winnow.answers.closing import sole_value
-from winnow.answers.extract import extract, final_answer
-from winnow.answers.keys import answer_key, shortened
+from winnow.answers.compare.keys import answer_key, shortened
+from winnow.answers.extract.closing import sole_value
+from winnow.answers.extract.response import extract
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.parse import parse
-from winnow.answers.tokens import spelled, tokenize
-from winnow.answers.values import Text, Value
+from winnow.answers.parse.grammar import parse
+from winnow.answers.parse.tokens import spelled, tokenize
+from winnow.answers.parse.values import Text, Value
+from winnow.answers.references import final_answer
 
 _LONGEST = 20_000
 _AMBIGUOUS = re.compile(r"(?<=\d,)(?=[1-9]\d\d)|(?<=\de)(?=[-+]\d)")

@@ -6,17 +6,24 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-from winnow.answers.compare import Comparison
-from winnow.answers.extract import extract
+from winnow.answers.compare.comparison import Comparison
+from winnow.answers.extract.response import extract
 from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.parse.units import read_unit, units_agree
+from winnow.answers.parse.values import Clock, Listed, Numeral, Scalar, Text, Value
 from winnow.answers.reading import Reading, read_answer, read_reference
-from winnow.answers.units import read_unit, units_agree
-from winnow.answers.values import Clock, Listed, Numeral, Scalar, Text, Value
+from winnow.answers.references import alternatives
 from winnow.config.checking import CheckConfig, Percent, Units
 from winnow.errors import InputError
 from winnow.records import Check
 
 Reference = str | int | float | Fraction | Decimal | None
+
+TOO_LARGE = "too large to compare in time"
+NO_VERDICT = "no verdict in"  # so many seconds, from a user's function
+# How the reason of a check that ran out of time starts. Runs store these, so they must not change.
+TIME_OUT_REASONS = (TOO_LARGE, NO_VERDICT)
+_EMPTY_REFERENCE = "the reference is empty"
 
 _LONGEST_SHOWN = 2_000
 _PERCENT_SIGN = re.compile(r"[$ \\)]*%")
@@ -27,6 +34,7 @@ def verify(
     reference: Reference,
     response: str,
     *,
+    problem: str | None = None,
     strict: bool = False,
     cut_off: bool = False,
     timeout: float = 1.0,
@@ -50,7 +58,14 @@ def verify(
         percent=percent,
         ordered_lists=ordered_lists,
     )
-    return check_response(reference_text(reference), response, config, cut_off)
+    return check_response(reference_text(reference), response, config, cut_off, problem or "")
+
+
+def is_failure(check: Check) -> bool:
+    """Whether the check timed out or had no reference, as against one that the rules left open."""
+    if check.verdict != "undecided":
+        return check.verdict is None
+    return check.reason.startswith((*TIME_OUT_REASONS, _EMPTY_REFERENCE))
 
 
 def reference_text(reference: object) -> str | None:
@@ -66,8 +81,16 @@ def reference_text(reference: object) -> str | None:
 
 
 def check_response(
-    reference: str | None, response: str, config: CheckConfig, cut_off: bool = False
+    reference: str | None, response: str, config: CheckConfig, cut_off: bool, problem: str
 ) -> Check:
+    options = dict(re.findall(r"^\(([A-J])\) (.+)$", problem, re.MULTILINE))
+    wanted: list[str | None] = [None] if reference is None else [*alternatives(reference)]
+    wanted += [options[letter] for letter in wanted if letter in options]
+    checks = [_check(one, response, config, cut_off) for one in wanted]
+    return next((check for check in checks if check.correct), checks[0])
+
+
+def _check(reference: str | None, response: str, config: CheckConfig, cut_off: bool) -> Check:
     deadline = time.monotonic() + config.check_timeout
     found = extract(response, strict=config.strict, cut_off=cut_off)
     if not found.answer:
@@ -81,7 +104,7 @@ def check_response(
         return Check(None, shown, "no reference", answer.key)
     expected = read_reference(reference)
     if not expected.spelling:
-        return Check("undecided", shown, "the reference is empty", answer.key)
+        return Check("undecided", shown, _EMPTY_REFERENCE, answer.key)
     unit_outside = found.trailing[2:] and not getattr(answer.value, "unit", None)
     if (
         unit_outside
@@ -97,7 +120,7 @@ def check_response(
         if _equal(expected, answer, Comparison(config, deadline)):
             return Check("correct", shown, "same value", answer.key)
     except (TooLarge, RecursionError):
-        return Check("undecided", shown, "too large to compare in time", answer.key)
+        return Check("undecided", shown, TOO_LARGE, answer.key)
     except Unreadable:
         pass
     return Check("incorrect", shown, _difference(expected, answer), answer.key)

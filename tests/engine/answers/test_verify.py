@@ -7,6 +7,7 @@ import pytest
 
 from answer_cases import cases, responses_with
 from winnow import WinnowError, verify
+from winnow.answers import all_of, any_of, is_failure
 
 ANSWERS, RESPONSES = cases("answers.txt"), cases("responses.txt")
 
@@ -105,3 +106,21 @@ def test_a_reference_may_be_a_number_or_a_solution(reference, answer):
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(WinnowError):
         verify(**{"reference": "1", "response": "1", **arguments})
+
+
+def test_a_reference_may_have_parts_or_alternatives():
+    parts, either = all_of(["3", r"So \boxed{5}."]), any_of(["0.5", "50 cents"])
+    assert [verify(parts, text).correct for text in ("3, 5", "3", "5")] == [True, False, False]
+    assert [verify(either, text).correct for text in ("1/2", "50", "5")] == [True, True, False]
+
+
+def test_the_value_of_an_option_equals_its_letter():
+    problem = "What is 4 * 7?\n(A) 21\n(B) 28"
+    assert verify("B", r"\boxed{28}", problem=problem).correct
+    assert not verify("B", r"\boxed{21}", problem=problem).correct
+
+
+def test_only_a_time_out_or_a_missing_reference_is_a_failure():
+    tower = verify("9^{9^{9^9}}", r"\boxed{3^{2 \cdot 9^{9^9}}}", timeout=0.01)
+    assert all(map(is_failure, [tower, verify("", "7"), verify(None, "7")]))
+    assert not any(map(is_failure, [verify("7", "8"), verify("7", ""), verify("7 R 1", "7 R 2")]))

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from winnow.answers.prose import (
+from winnow.answers.extract.prose import (
     NEGATED,
     WINDOW,
     Mark,
@@ -14,7 +14,7 @@ from winnow.answers.prose import (
     stated_values,
     written,
 )
-from winnow.answers.sentences import Piece, sentences
+from winnow.answers.extract.sentences import Piece, sentences
 
 _MOST_MARKERS = 8
 _MARKER = re.compile(

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
 
-from winnow.answers import expressions as ex
-from winnow.answers.expressions import Call, Expr
 from winnow.answers.limits import Budget, TooLarge
-from winnow.answers.numeric import Undefined, approximate, dwarfs, same
-from winnow.answers.pool import Pool, WorkerError
-from winnow.answers.regions import REALS, as_region
-from winnow.answers.relations import restates
-from winnow.answers.units import units_agree
-from winnow.answers.values import (
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.numeric import Undefined, approximate, dwarfs, same
+from winnow.answers.parse.regions import REALS, as_region
+from winnow.answers.parse.relations import restates
+from winnow.answers.parse.units import units_agree
+from winnow.answers.parse.values import (
     Bracketed,
     Choice,
     Clock,
@@ -31,9 +30,10 @@ from winnow.answers.values import (
     Value,
     coordinates,
 )
+from winnow.answers.pool import Pool, WorkerError
 from winnow.config.checking import CheckConfig
 
-_algebra = Pool("winnow.answers.symbolic:same")
+_algebra = Pool("winnow.answers.compare.symbolic:same")
 _HALF_DAY = 12 * 3600
 
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from winnow.answers.sentences import Piece
-from winnow.answers.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
+from winnow.answers.extract.sentences import Piece
+from winnow.answers.parse.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
 
 WINDOW = 1000  # characters read as prose after a marker, or at the end of a response
 

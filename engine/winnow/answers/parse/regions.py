@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from winnow.answers import expressions as ex
-from winnow.answers.expressions import INFINITY, MINUS_INFINITY, Call, Expr
 from winnow.answers.limits import Budget, Unreadable
-from winnow.answers.numeric import Undefined, approximate, same
-from winnow.answers.values import Bracketed, Interval, Listed, Named, Region, Scalar, Value
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Call, Expr
+from winnow.answers.parse.numeric import Undefined, approximate, same
+from winnow.answers.parse.values import Bracketed, Interval, Listed, Named, Region, Scalar, Value
 
 REALS = Region((Interval(MINUS_INFINITY, INFINITY, False, False),))
 EMPTY = Region(())

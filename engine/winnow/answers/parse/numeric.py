@@ -13,9 +13,9 @@ from zlib import crc32
 
 import mpmath
 
-from winnow.answers import expressions as ex
-from winnow.answers.expressions import Call, Expr
 from winnow.answers.limits import Budget, TooLarge
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse.expressions import Call, Expr
 
 _LEAST_BITS, _MOST_BITS = 320, 8192
 # (scale, sign) of the points at which variables are tried; a sign of 0 varies with the variable.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.spelling import respell
-from winnow.answers.units import split_chinese
+from winnow.answers.parse.spelling import respell
+from winnow.answers.parse.units import split_chinese
 
 _MOST_DEPTH = 40
 _MOST_TOKENS = 5_000

@@ -3,13 +3,13 @@
 import re
 from fractions import Fraction
 
-from winnow.answers import expressions as ex
-from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, Unreadable
-from winnow.answers.numberwords import CARDINALS, chinese_number, english_number
-from winnow.answers.regions import EMPTY, REALS
-from winnow.answers.tokens import Token, Tokens, spelled, split
-from winnow.answers.units import (
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse.formula import read_formula
+from winnow.answers.parse.numberwords import CARDINALS, chinese_number, english_number
+from winnow.answers.parse.regions import EMPTY, REALS
+from winnow.answers.parse.tokens import Token, Tokens, spelled, split
+from winnow.answers.parse.units import (
     CHANGES_VALUE,
     CURRENCIES,
     LETTER_UNITS,
@@ -18,7 +18,7 @@ from winnow.answers.units import (
     read_unit,
     unit_named,
 )
-from winnow.answers.values import (
+from winnow.answers.parse.values import (
     Choice,
     Clock,
     Interval,

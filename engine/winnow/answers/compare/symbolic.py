@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from winnow.answers.expressions import Expr
+from winnow.answers.parse.expressions import Expr
 
 _OPERATORS = {
     "+": sympy.Add, "*": sympy.Mul, "^": sympy.Pow, "!": sympy.factorial, "!!": sympy.factorial2,

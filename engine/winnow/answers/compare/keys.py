@@ -3,12 +3,12 @@
 from decimal import Context, Decimal
 from fractions import Fraction
 
-from winnow.answers import expressions as ex
-from winnow.answers import values as v
-from winnow.answers.expressions import INFINITY, MINUS_INFINITY, Call, Expr
 from winnow.answers.limits import Budget, TooLarge
-from winnow.answers.numeric import Undefined, approximate
-from winnow.answers.relations import restates
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse import values as v
+from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Call, Expr
+from winnow.answers.parse.numeric import Undefined, approximate
+from winnow.answers.parse.relations import restates
 from winnow.records import digest
 
 _LONGEST = 40

@@ -5,15 +5,21 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 
-from winnow.answers import expressions as ex
-from winnow.answers import regions
-from winnow.answers.atoms import read_compound, read_quantity, read_ratio, read_special, read_words
-from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, TooLarge, Unreadable
-from winnow.answers.numberwords import with_signs
-from winnow.answers.relations import RELATIONS, read_relation, restates
-from winnow.answers.tokens import Token, Tokens, spelled, split
-from winnow.answers.values import (
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse import regions
+from winnow.answers.parse.atoms import (
+    read_compound,
+    read_quantity,
+    read_ratio,
+    read_special,
+    read_words,
+)
+from winnow.answers.parse.formula import read_formula
+from winnow.answers.parse.numberwords import with_signs
+from winnow.answers.parse.relations import RELATIONS, read_relation, restates
+from winnow.answers.parse.tokens import Token, Tokens, spelled, split
+from winnow.answers.parse.values import (
     Bracketed,
     Choice,
     Forms,

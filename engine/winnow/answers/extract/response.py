@@ -2,13 +2,13 @@
 
 import re
 
-from winnow.answers.boxes import Box, find_boxes
-from winnow.answers.closing import closing_value
-from winnow.answers.framing import in_answer_tags, reply, without_markup
-from winnow.answers.markers import marked_phrases
-from winnow.answers.prose import WINDOW, Found, Mark
-from winnow.answers.retractions import revised
-from winnow.answers.rivals import rivals, together
+from winnow.answers.extract.boxes import Box, find_boxes
+from winnow.answers.extract.closing import closing_value
+from winnow.answers.extract.framing import in_answer_tags, reply, without_markup
+from winnow.answers.extract.markers import marked_phrases
+from winnow.answers.extract.prose import WINDOW, Found, Mark
+from winnow.answers.extract.retractions import revised
+from winnow.answers.extract.rivals import rivals, together
 
 _ASIDE = re.compile(r"(?:^|[.!?\n]\s*)(?:But |However, )?(?:[Ii]f|Had|Note)\b[^.\n]*$")
 _DENIED_BEFORE = re.compile(r"(?:\bnot|n't)(?: be)?[\s$\\(]*$")
@@ -52,7 +52,7 @@ def extract(response: str, *, strict: bool = False, cut_off: bool = False) -> Fo
     return Found(closing.answer, hedged=closing.hedged)
 
 
-def final_answer(solution: str) -> str | None:
+def marked_answer(solution: str) -> str | None:
     """The marked answer of a worked solution: its last box, `#### x` or `A: x`.
 
     Boxes that end it as a list, such as two roots, are one answer.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from winnow.answers.numberwords import CARDINALS
-from winnow.answers.prose import DOUBT, Found, Mark, stated_values
-from winnow.answers.retractions import RETRACTION, SECOND_THOUGHT
-from winnow.answers.sentences import sentences
+from winnow.answers.extract.prose import DOUBT, Found, Mark, stated_values
+from winnow.answers.extract.retractions import RETRACTION, SECOND_THOUGHT
+from winnow.answers.extract.sentences import sentences
+from winnow.answers.parse.numberwords import CARDINALS
 
 _LAYOUT = re.compile(
     r"\\(?:text|mbox|q?quad|left|right|begin\{\w+\*?\}|end\{\w+\*?\})|\\[\\()\[\] ,;]|[${}*&~]"

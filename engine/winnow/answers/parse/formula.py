@@ -4,10 +4,18 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-from winnow.answers import expressions as ex
-from winnow.answers.expressions import HALF, MINUS_ONE, Call, Expr
 from winnow.answers.limits import Budget, TooLarge, Unreadable
-from winnow.answers.tokens import FUNCTIONS, GREEK, TRIGONOMETRIC, Token, Tokens, spelled, split
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse.expressions import HALF, MINUS_ONE, Call, Expr
+from winnow.answers.parse.tokens import (
+    FUNCTIONS,
+    GREEK,
+    TRIGONOMETRIC,
+    Token,
+    Tokens,
+    spelled,
+    split,
+)
 
 _END = Token("sign", "")
 _CONSTANTS = {"pi": ex.PI, "infty": ex.INFINITY, "e": ex.E, "i": ex.IMAGINARY}

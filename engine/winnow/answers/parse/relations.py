@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from winnow.answers import expressions as ex
-from winnow.answers import regions
-from winnow.answers.atoms import read_quantity
-from winnow.answers.expressions import Call, Expr
-from winnow.answers.formula import read_formula
 from winnow.answers.limits import Budget, Unreadable
-from winnow.answers.numeric import Undefined, approximate, same
-from winnow.answers.tokens import TRIGONOMETRIC, Tokens, spelled, split
-from winnow.answers.values import (
+from winnow.answers.parse import expressions as ex
+from winnow.answers.parse import regions
+from winnow.answers.parse.atoms import read_quantity
+from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.formula import read_formula
+from winnow.answers.parse.numeric import Undefined, approximate, same
+from winnow.answers.parse.tokens import TRIGONOMETRIC, Tokens, spelled, split
+from winnow.answers.parse.values import (
     Bracketed,
     Forms,
     Named,

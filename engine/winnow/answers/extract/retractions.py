@@ -2,9 +2,9 @@
 
 import re
 
-from winnow.answers.closing import closing_value
-from winnow.answers.prose import WINDOW, Found, is_value, stated_values, written
-from winnow.answers.sentences import sentences
+from winnow.answers.extract.closing import closing_value
+from winnow.answers.extract.prose import WINDOW, Found, is_value, stated_values, written
+from winnow.answers.extract.sentences import sentences
 
 RETRACTION = re.compile(
     r"(?:that|this|which|(?<!so )it|answer|result)(?:['’]s| is| was| seems| must be)"

@@ -2,8 +2,7 @@
 
 import re
 
-from winnow.answers.numberwords import CARDINALS
-from winnow.answers.prose import (
+from winnow.answers.extract.prose import (
     DOUBT,
     NEGATED,
     STATES,
@@ -15,8 +14,9 @@ from winnow.answers.prose import (
     stated_values,
     written,
 )
-from winnow.answers.sentences import Sentence, sentences
-from winnow.answers.units import SCALES
+from winnow.answers.extract.sentences import Sentence, sentences
+from winnow.answers.parse.numberwords import CARDINALS
+from winnow.answers.parse.units import SCALES
 
 _FULL_STOPS = (".", "!", "。", "！", "．", "\n")
 _CHATTER = re.compile(

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from winnow.answers.tokens import FUNCTIONS, is_word
+from winnow.answers.parse.tokens import FUNCTIONS, is_word
 
 Kind = Literal["maths", "word", "aside", "mark"]  # an aside is prose in brackets
 

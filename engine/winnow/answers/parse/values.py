@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from winnow.answers.expressions import Expr
+from winnow.answers.parse.expressions import Expr
 
 
 @dataclass(frozen=True, slots=True)

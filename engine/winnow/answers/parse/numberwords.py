@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from winnow.answers.tokens import Token, Tokens
-from winnow.answers.units import SCALES
+from winnow.answers.parse.tokens import Token, Tokens
+from winnow.answers.parse.units import SCALES
 
 _ONES = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"

@@ -1,0 +1,1 @@
+"""Decides whether two values are the same answer, differ, or are beyond the rules."""
