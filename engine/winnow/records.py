@@ -8,6 +8,10 @@ from typing import Any, Literal
 Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 # Only "stop" is a whole solution. A "cancelled" sample reports its tokens and is never stored.
 FinishReason = Literal["stop", "length", "loop", "cancelled"]
+# A sample is drawn once. If it was cut off, it may be continued from its tokens, or drawn afresh.
+Origin = Literal["drawn", "continued", "redrawn"]
+# Who gave a verdict. "majority" is the rules, with the commonest answer for a missing reference.
+Decider = Literal["rules", "majority", "model", "user"]
 Key = tuple[str, int]  # (problem id, sample index)
 Subject = tuple[str, int, str]  # what a label is about: (problem id, sample index, text hash)
 Hashes = tuple[str, str]  # a candidate's (text hash, solution hash)
@@ -18,9 +22,11 @@ def digest(*parts: str) -> str:
     return blake2b("\x1f".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
-class Travelling:
-    """Pickles a dataclass with slots by its values. The default takes several times as long, and
-    a job sends several of these for each candidate."""
+class PickledByValue:
+    """Pickles a slotted dataclass as a tuple of its values, several times faster than the default.
+
+    Not for a dataclass that inherits fields: `__slots__` lists only a class's own.
+    """
 
     __slots__: tuple[str, ...] = ()
 
@@ -29,13 +35,38 @@ class Travelling:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
-    role: str
-    content: str
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, usually JSON
 
 
 @dataclass(frozen=True, slots=True)
-class Problem(Travelling):
+class Message:
+    role: str
+    content: str
+    reasoning: str | None = None  # an assistant's thinking
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # with the role "tool": the call that this is the result of
+
+
+@dataclass(frozen=True, slots=True)
+class Turn(Message):
+    """A message within a sample: the model's own, or a tool's result."""
+
+    tokens: int | None = None
+    seconds: float | None = None  # how long the tool ran
+    error: str | None = None  # how the tool's call went wrong: exception, timeout, ...
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """What was said, without the ids and times that differ between equal turns."""
+        calls = (part for call in self.tool_calls for part in (call.name, call.arguments))
+        return self.role, self.reasoning or "", self.content, *calls
+
+
+@dataclass(frozen=True, slots=True)
+class Problem(PickledByValue):
     id: str
     text: str
     reference: str | None = None
@@ -44,7 +75,7 @@ class Problem(Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate(Travelling):
+class Candidate(PickledByValue):
     problem_id: str
     index: int
     text: str  # the answer; a reasoning model's thinking is apart, in `reasoning`
@@ -52,13 +83,18 @@ class Candidate(Travelling):
     tokens: int | None = None  # generated tokens; unknown for some imported candidates
     reasoning: str | None = None
     prompt_tokens: int | None = None
-    token_ids: Sequence[int] | None = None
+    token_ids: Sequence[int] | None = None  # kept with logprobs, and to continue a cut-off sample
     logprobs: Sequence[float] | None = None
+    model: str | None = None  # the store fills in the run's own
+    extra: Mapping[str, Any] = field(default_factory=dict)  # its own imported columns, as JSON
+    turns: tuple[Turn, ...] = ()  # calls and results before the last turn, which is `text`
+    origin: Origin = "drawn"
+    token_limit: int | None = None  # the max_tokens that cut it off; the store fills in the run's
 
     @property
     def text_hash(self) -> str:
         """What a label names, so that a redrawn sample never inherits one."""
-        return digest(self.text, self.reasoning or "")
+        return digest(self.text, self.reasoning or "", *self._earlier_texts())
 
     @property
     def subject(self) -> Subject:
@@ -67,12 +103,15 @@ class Candidate(Travelling):
     @property
     def solution_hash(self) -> str:
         """Equal for candidates that differ only in white space."""
-        text = (self.reasoning or "") + self.text
+        text = "".join([*self._earlier_texts(), self.reasoning or "", self.text])
         if text.isascii():  # a tenth of the time of split()
             bare = text.encode().translate(None, b" \t\n\r\f\v\x1c\x1d\x1e\x1f")
         else:
             bare = "".join(text.split()).encode(errors="replace")
         return blake2b(bare, digest_size=8).hexdigest()
+
+    def _earlier_texts(self) -> list[str]:
+        return [text for turn in self.turns for text in turn.texts]
 
     @property
     def hashes(self) -> Hashes:
@@ -97,11 +136,16 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Check(Travelling):
+class Check(PickledByValue):
     verdict: Verdict | None  # None when there is an answer but no reference to hold it against
     answer: str | None = None  # as the response wrote it
     reason: str = ""
     answer_key: str | None = None  # equal answers have equal keys: one vote
+    decided_by: Decider = field(default="rules", repr=False)
+    # What the check saw: the reference, and the names of the problem's other columns that it read.
+    # None for `columns` means any of them. A correction to what it saw makes it lapse.
+    reference: str | None = field(default=None, repr=False, compare=False)
+    columns: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
 
     @property
     def correct(self) -> bool:
@@ -109,7 +153,7 @@ class Check(Travelling):
 
 
 @dataclass(frozen=True, slots=True)
-class Score(Travelling):
+class Score(PickledByValue):
     value: float
     distribution: tuple[float, ...] | None = None  # a critic's probabilities of grades 1 to 10
     grade_mass: float | None = None  # how much of a critic's probability fell on grades at all

@@ -13,14 +13,14 @@ from winnow.records import (
     Judgment,
     Key,
     Message,
+    PickledByValue,
     Problem,
     Score,
-    Travelling,
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Draw(Travelling):
+class Draw(PickledByValue):
     index: int
     seed: int  # 0 <= seed < 2**63
     length: int | None = None  # benchmarks only: draw exactly so many tokens, whatever they are
