@@ -24,6 +24,10 @@ class Draw(PickledByValue):
     index: int
     seed: int  # 0 <= seed < 2**63
     length: int | None = None  # benchmarks only: draw exactly so many tokens, whatever they are
+    # What a cut-off sample already has. A local sampler goes on from there, counts these against
+    # the limits and returns the whole sample; any other draws afresh.
+    token_ids: Sequence[int] = ()
+    logprobs: Sequence[float] = ()  # one for each of those, if the request asks for them
 
 
 @dataclass(frozen=True, slots=True)

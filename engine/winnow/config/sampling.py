@@ -10,6 +10,17 @@ from winnow.errors import InputError
 DEFAULT_TEMPERATURE = 1.0
 DEFAULT_MAX_TOKENS = 2048
 
+PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+# Settings that not every backend has, and the value at which each changes nothing. A run stores
+# them only when they are set.
+_NEUTRAL: dict[str, Any] = {
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repetition_penalty": 1,
+    "thinking_token_budget": None,
+    "extra_body": {},
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding(Settings):
@@ -21,16 +32,42 @@ class Decoding(Settings):
     min_p: float | None = setting(
         None, "Drop tokens below this share of the top probability.", least=0, most=1
     )
+    presence_penalty: float | None = setting(
+        None, "Lower the logit of each token that the sample has used.", least=-2, most=2
+    )
+    frequency_penalty: float | None = setting(
+        None, "Lower a token's logit for each use in the sample.", least=-2, most=2
+    )
+    repetition_penalty: float | None = setting(
+        None, "Above 1, discourage the tokens of the prompt and the sample.", above=0
+    )
     max_tokens: int | None = setting(None, "Most tokens in a sample. [default: 2048]", least=1)
+    thinking_token_budget: int | None = setting(
+        None,
+        "End the thinking after so many tokens, and let the model answer.",
+        least=0,
+        aliases=("--thinking-budget",),
+    )
     stop: tuple[str, ...] = setting((), "End a sample at this text. May be repeated.")
     stop_loops: bool = setting(False, "End samples that repeat themselves (finish reason: loop).")
     logprobs: bool = setting(False, "Store each sample's token ids and their log-probabilities.")
     reasoning_effort: str | None = setting(None, "Passed to an API model, such as low or high.")
+    extra_body: dict[str, Any] = setting({}, "JSON of further fields for each request to an API.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not all(isinstance(text, str) and text for text in self.stop):
             raise InputError("--stop must be text, and not empty")
+
+    @property
+    def in_effect(self) -> dict[str, Any]:
+        """Those of the settings that not every backend has which would change a sample."""
+        values = {name: getattr(self, name) for name in _NEUTRAL}
+        return {name: v for name, v in values.items() if v not in (None, _NEUTRAL[name])}
+
+    def stored(self) -> dict[str, Any]:
+        unset = [name for name in _NEUTRAL if getattr(self, name) in (None, {})]
+        return {name: value for name, value in super().stored().items() if name not in unset}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,9 +16,8 @@ from winnow.data.row import Row
 from winnow.data.sources import read_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.errors import InputError
-from winnow.model.chat import END_THINK
 from winnow.records import Candidate, FinishReason, Problem, Score
-from winnow.sampling.reasoning import split_reasoning
+from winnow.thinking import split
 
 log = logging.getLogger(__name__)
 
@@ -128,8 +127,8 @@ def _candidate(part: Row, problem_id: str, index: int) -> Candidate:
     text, reasoning = part.values["text"], as_text(given("reasoning_content", "reasoning"))
     finish = _FINISH_REASONS.get(str(given("finish_reason", "finish_reasons")).lower(), "stop")
     if reasoning is None:
-        text, reasoning = split_reasoning(text)
-        if reasoning is not None and END_THINK not in part.values["text"] and finish == "stop":
+        text, reasoning, unfinished = split(text, cut_off=finish != "stop")
+        if unfinished and finish == "stop":
             finish = "length"  # it never stopped thinking
     count = as_count(given("completion_tokens", "num_tokens", "tokens"))
     return Candidate(problem_id, index, text, finish, count, reasoning)

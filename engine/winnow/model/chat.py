@@ -15,6 +15,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from winnow.errors import InputError
 from winnow.records import Message
+from winnow.thinking import Format, formats_in
 
 THINK, END_THINK = "<think>", "</think>"
 _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
@@ -51,6 +52,11 @@ class Chat:
         self._fast.no_truncation()
         self._fast.no_padding()
         self._controls = self._control_tokens()
+        added = {t.content: index for index, t in self._fast.get_added_tokens_decoder().items()}
+        formats = formats_in(str(self.tokenizer.chat_template or ""), added)
+        self.thinking: Format | None = formats[0] if formats else None  # how the model marks it
+        markers = "".join(one.open + one.close for one in formats)
+        self._hidden = {i for i, token in self._controls.items() if token.content not in markers}
         spellings = sorted((t.content for t in self._controls.values()), key=len, reverse=True)
         control = "|".join(map(re.escape, spellings)) or "(?!)"
         self._control = re.compile(control)
@@ -65,6 +71,14 @@ class Chat:
         if not text.isascii():
             text = _SURROGATE.sub("\ufffd", text.replace(_MARK, ""))
         return self._control_start.sub(_MARK, text) if self._control.search(text) else text
+
+    def escape_reply(self, text: str) -> str:
+        """As `escape`, for the model's own turn: the markers of its thinking are meant."""
+        if self.thinking is None:
+            return self.escape(text)
+        markers = f"({re.escape(self.thinking.open)}|{re.escape(self.thinking.close)})"
+        parts = re.split(markers, text)  # text, marker, text, ...
+        return "".join(part if at % 2 else self.escape(part) for at, part in enumerate(parts))
 
     def render(
         self, messages: Sequence[Message], *, open_reply: bool = True, escaped: bool = False
@@ -104,8 +118,8 @@ class Chat:
         ]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text that generated ids add to a prompt, without control tokens."""
-        shown = self._anchor + [token for token in ids if token not in self._controls]
+        """The text that generated ids add to a prompt. Of control tokens, only thinking's show."""
+        shown = self._anchor + [token for token in ids if token not in self._hidden]
         text: str = self._fast.decode(shown, skip_special_tokens=False)
         return text[self._anchor_length :]
 

@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from winnow.config.sampling import Decoding
+from winnow.config.sampling import PENALTIES, Decoding
 from winnow.records import Failure, Message
 
 _MESSAGE_TOKENS = 4  # a role and its delimiters
 _TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, such as a system prompt
+_AS_NAMED = (
+    *("temperature", "top_p", "top_k", "min_p", *PENALTIES),
+    *("reasoning_effort", "thinking_token_budget"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +62,14 @@ def make_call(
         body["messages"] = [{"role": one.role, "content": one.content} for one in prompt]
         body["max_completion_tokens"] = decoding.max_tokens
         body["logprobs"] = decoding.logprobs or None
-    for name in ("temperature", "top_p", "top_k", "min_p", "reasoning_effort"):
+    for name in _AS_NAMED:
         body[name] = getattr(decoding, name)
     body["stop"] = list(decoding.stop) or None
+    body |= extra | decoding.extra_body
     framing = _MESSAGE_TOKENS * len(texts)
     return Call(
         path,
-        {name: value for name, value in (body | extra).items() if value is not None},
+        {name: value for name, value in body.items() if value is not None},
         input_guess=sum(map(guess_tokens, texts)) + framing,
         # No token is shorter than a byte.
         input_bound=sum(len(t.encode(errors="replace")) for t in texts)

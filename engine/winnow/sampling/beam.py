@@ -12,9 +12,9 @@ from winnow.config.sampling import SearchConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, FinishReason, Group, Key, Problem, Score, digest
 from winnow.sampling.loops import first_loop
-from winnow.sampling.reasoning import split_reasoning
 from winnow.sampling.text import STEP_END, StepRequest, resolve
 from winnow.stages import Draw, Request, Sampler, Scorer
+from winnow.thinking import split
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,7 +179,7 @@ class BeamSampler:
         if isinstance(outcome, Failure):
             search.ended.append(replace(outcome, problem_id=request.problem_id, index=index))
             return
-        text, reasoning = split_reasoning(beam.partial.text, search.thinking)
+        text, reasoning, _ = split(beam.partial.text, search.thinking, cut_off=outcome != "stop")
         kept = request.decoding.logprobs
         candidate = Candidate(
             request.problem_id,

@@ -2,6 +2,7 @@
 
 The class has `generate(messages, *, temperature, max_tokens, seed) -> str`, naming only the
 keywords that it wants, or else the original MathUserEval tool's `get_api_result(sample) -> str`.
+`generate` may also take the penalties, `thinking_token_budget` and `extra_body`, when they are set.
 """
 
 import importlib
@@ -19,8 +20,8 @@ from typing import Any
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, EngineConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Key, Message
-from winnow.sampling.reasoning import split_reasoning
 from winnow.stages import Draw, Request, SamplerInfo
+from winnow.thinking import split
 
 _NAME = re.compile(r"(.+\.py|[^\W\d]\w*(\.\w+)*):[^\W\d]\w*")
 _WAITS = (0.0, 0.2, 1.0)  # seconds before each attempt
@@ -53,6 +54,12 @@ def load_class(model: str) -> type:
     if not isinstance(found, type) or not any(hasattr(found, method) for method in methods):
         raise InputError(f"{model} must be a class with a method generate or get_api_result")
     return found
+
+
+def keywords_taken(model: str, names: Collection[str]) -> Collection[str]:
+    """Those of these settings that the class would be given."""
+    cls: Any = load_class(model)
+    return () if hasattr(cls, "get_api_result") else _wanted(cls.generate, dict.fromkeys(names))
 
 
 class CustomSampler:
@@ -119,7 +126,7 @@ class CustomSampler:
                 continue
             if isinstance(text, str):
                 cuts = [at for stop in request.decoding.stop if (at := text.find(stop)) >= 0]
-                answer, reasoning = split_reasoning(text[: min(cuts, default=None)])
+                answer, reasoning, _ = split(text[: min(cuts, default=None)])
                 return Candidate(*key, answer, reasoning=reasoning)
             why = f"it returned {type(text).__name__}, not text"
         return Failure("error", f"the model's class failed {len(_WAITS)} times: {why}", *key)
@@ -139,6 +146,7 @@ class CustomSampler:
             "temperature": temperature,
             "max_tokens": decoding.max_tokens or DEFAULT_MAX_TOKENS,
             "seed": draw.seed,
+            **decoding.in_effect,
         }
         messages = [{"role": turn.role, "content": turn.content} for turn in turns]
         return self._model.generate(messages, **_wanted(self._model.generate, offered))

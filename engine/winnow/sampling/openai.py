@@ -18,8 +18,8 @@ from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import Call, Reply, make_call
 from winnow.remote.pool import Pool, bounded
 from winnow.remote.throttle import most_in_flight
-from winnow.sampling.reasoning import split_reasoning
 from winnow.stages import Draw, Request, SamplerInfo
+from winnow.thinking import split
 
 
 class OpenAISampler:
@@ -104,7 +104,7 @@ class OpenAISampler:
             return replace(reply, problem_id=request.problem_id, index=draw.index)
         text, reasoning = reply.text, reply.reasoning
         if reasoning is None:
-            text, reasoning = split_reasoning(text)
+            text, reasoning, _ = split(text, cut_off=reply.finish_reason == "length")
         finish: FinishReason = "length" if reply.finish_reason == "length" else "stop"
         return Candidate(
             request.problem_id,

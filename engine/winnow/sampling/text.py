@@ -16,8 +16,8 @@ from winnow.model.chat import Chat
 from winnow.model.checkpoint import read_config
 from winnow.records import Candidate, Failure, FinishReason, Key
 from winnow.sampling.loops import first_loop
-from winnow.sampling.reasoning import is_thinking, settled, split_reasoning, without_partial
 from winnow.stages import Draw, Request
+from winnow.thinking import THINK, Format, opened_by, settled, split, without_partial
 
 STEP_END = "\n\n"
 
@@ -42,13 +42,26 @@ class StepRequest(Request):
 
 @dataclass(frozen=True, slots=True)
 class Resolved:
-    """A `Decoding` with its defaults filled in. The order is temperature, min-p, top-k, top-p."""
+    """A `Decoding` with its defaults filled in.
+
+    The order is vLLM's: repetition, frequency and presence penalty, temperature, min-p, top-k,
+    top-p. The penalties apply to greedy decoding too.
+    """
 
     temperature: float  # 0 is greedy
     top_p: float  # 1 is off
     top_k: int  # 0 is off
     min_p: float  # 0 is off
     max_tokens: int
+    presence_penalty: float = 0.0  # taken from the logit of each token in the reply
+    frequency_penalty: float = 0.0  # the same, for each time that it is there
+    # For each token in the prompt or the reply: divides a positive logit, multiplies a negative one
+    repetition_penalty: float = 1.0
+    thinking_token_budget: int | None = None
+
+    @property
+    def penalised(self) -> bool:
+        return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
 
 
 def resolve(decoding: Decoding) -> Resolved:
@@ -58,6 +71,10 @@ def resolve(decoding: Decoding) -> Resolved:
         decoding.top_k or 0,
         decoding.min_p or 0.0,
         decoding.max_tokens or DEFAULT_MAX_TOKENS,
+        decoding.presence_penalty or 0.0,
+        decoding.frequency_penalty or 0.0,
+        decoding.repetition_penalty or 1.0,
+        decoding.thinking_token_budget,
     )
 
 
@@ -97,6 +114,8 @@ class Prompts:
             listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
+        marks = self.chat.thinking or THINK
+        self.open_thinking, self.close_thinking = self.chat.encode([marks.open, marks.close])  # ids
 
     def prepare(self, request: Request) -> "Prompt | list[Failure]":
         """The request's prompt, or a failure for each of its draws."""
@@ -105,13 +124,13 @@ class Prompts:
             text = chat.raw(prompt) if isinstance(prompt, str) else chat.render(prompt)
         except InputError as error:
             return failures(request, "refused", str(error))
-        ids = chat.encode([text + chat.escape(request.prefix)])[0]
+        ids = chat.encode([text + chat.escape_reply(request.prefix)])[0]
         if not ids:
             return failures(request, "refused", "the prompt is empty")
         if len(ids) >= self.context:
             message = f"the prompt has {len(ids)} tokens, and the model's context {self.context}"
             return failures(request, "too_long", message)
-        thinking = is_thinking(text, request.prefix)
+        thinking = opened_by(text, request.prefix)
         return Prompt(request, ids, resolve(request.decoding), thinking, self)
 
 
@@ -124,7 +143,7 @@ class Prompt:
     request: Request
     ids: list[int]
     sampling: Resolved
-    thinking: bool  # it ends inside a think block
+    thinking: Format | None  # of the thinking that it leaves open
     maker: Prompts
 
     @property
@@ -134,23 +153,53 @@ class Prompt:
         early = request.decoding.stop or request.decoding.stop_loops
         return bool(early or request.stream or isinstance(request, StepRequest))
 
+    @property
+    def thinking_limit(self) -> int | None:
+        """The length at which a reply has spent its thinking budget: see `Reply.forced`."""
+        budget = self.sampling.thinking_token_budget
+        if budget is None or self.thinking:
+            return budget
+        return budget + len(self.maker.open_thinking)
+
     def limit(self, draw: Draw) -> int:
-        """The most tokens of this draw."""
+        """The most tokens of this draw, with those that it already has."""
         return min(draw.length or self.sampling.max_tokens, self.maker.context - len(self.ids))
 
 
 class Reply:
-    """One draw's tokens. Log-probabilities are the model's own, before temperature and filters."""
+    """One draw's tokens. Log-probabilities are the model's own, before temperature and filters.
+
+    It starts with the tokens that its draw has. If those leave no room, it has ended already.
+    """
 
     def __init__(self, prompt: Prompt, draw: Draw) -> None:
         self.prompt, self.draw = prompt, draw
         self.key: Key = (prompt.request.problem_id, draw.index)
-        self.ids: list[int] = []  # with the end-of-text token, if one came
-        self.logprobs: list[float] = []
+        self.ids = list(draw.token_ids)  # with the end-of-text token, if one came
+        self.logprobs = list(draw.logprobs)
         self.finish_reason: FinishReason | None = None
         self._limit = prompt.limit(draw)
         self._stops = () if draw.length else prompt.request.decoding.stop
         self._one_step = isinstance(prompt.request, StepRequest) and not prompt.request.to_end
+        self._closing: list[int] | None = None
+        if len(self.ids) >= self._limit:
+            self.finish_reason = "length"
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, to close thinking that has spent its budget.
+
+        A backend draws no further than `prompt.thinking_limit` before it asks. It passes these to
+        `extend`, each with a log-probability of 0, and goes on from them.
+        """
+        limit = self.prompt.thinking_limit
+        if limit is None or len(self.ids) < limit or self.finish_reason:
+            return []
+        if self._closing is None:
+            close, drawn = self.prompt.maker.close_thinking, self.ids[:limit]
+            begun = max(n for n in range(len(close)) if drawn[len(drawn) - n :] == close[:n])
+            thinking = split(self._text(0, limit), self.prompt.thinking or False, cut_off=True)
+            self._closing = close[begun:] if thinking.unfinished else []
+        return self._closing[len(self.ids) - limit :]
 
     def extend(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> bool:
         """Add new tokens; True once the reply has ended. Tokens past its end are dropped."""
@@ -180,12 +229,13 @@ class Reply:
     def so_far(self) -> Candidate:
         """The unfinished sample. Later text and reasoning will begin with these."""
         text = without_partial(self._text(0, len(self.ids)).rstrip("\ufffd"), self._stops)
-        return self._candidate(settled(text, self.prompt.thinking), "cancelled")
+        return self._candidate(settled(text, self.prompt.thinking or False), "cancelled")
 
     def _candidate(self, text: str, reason: FinishReason) -> Candidate:
-        reasoning = "" if self.prompt.thinking else None
+        opened, cut_off = self.prompt.thinking or False, reason in ("length", "loop")
+        reasoning = "" if opened else None
         if not isinstance(self.prompt.request, StepRequest):
-            text, reasoning = split_reasoning(text, self.prompt.thinking)
+            text, reasoning, _ = split(text, opened, cut_off=cut_off)
         kept = self.prompt.request.decoding.logprobs
         return Candidate(
             *self.key,
@@ -194,7 +244,7 @@ class Reply:
             tokens=len(self.ids),
             reasoning=reasoning,
             prompt_tokens=len(self.prompt.ids),
-            token_ids=tuple(self.ids) if kept else None,
+            token_ids=tuple(self.ids) if kept or reason == "length" else None,
             logprobs=tuple(self.logprobs) if kept else None,
         )
 

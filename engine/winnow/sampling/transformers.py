@@ -54,10 +54,12 @@ class TransformersSampler:
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
             prompt = self._prompts.prepare(request)
-            if isinstance(prompt, Prompt):
-                self._waiting += (Reply(prompt, draw) for draw in request.draws)
-            else:
+            if not isinstance(prompt, Prompt):
                 self._done += prompt
+                continue
+            replies = [Reply(prompt, draw) for draw in request.draws]
+            self._waiting += (reply for reply in replies if not reply.finish_reason)
+            self._done += (reply.candidate() for reply in replies if reply.finish_reason)
 
     @torch.inference_mode()
     def collect(self, timeout: float) -> list[Candidate | Failure]:
@@ -96,25 +98,27 @@ class TransformersSampler:
         if free < worthwhile or len(self._batches) >= _MOST_BATCHES:
             return []
         replies: list[Reply] = []
-        lengths: dict[Prompt, int] = {}
+        starts: set[tuple[int, ...]] = set()
         while self._waiting and len(replies) < free:
-            prompt = self._waiting[0].prompt
-            lengths[prompt] = len(prompt.ids)
-            if len(lengths) > 1 and len(lengths) * max(lengths.values()) > _PREFILL_TOKENS:
+            starts.add(_start(self._waiting[0]))
+            if len(starts) > 1 and len(starts) * max(map(len, starts)) > _PREFILL_TOKENS:
                 break
             replies.append(self._waiting.popleft())
         return replies
 
     def _prefill(self, replies: list[Reply]) -> _Batch:
         """Compute each prompt once, and copy its cache for each of its replies."""
-        prompts = list(dict.fromkeys(reply.prompt for reply in replies))
-        width = max(len(prompt.ids) for prompt in prompts)
-        padded = self._tensor([[-1] * (width - len(p.ids)) + p.ids for p in prompts])
+        starts = list(dict.fromkeys(map(_start, replies)))
+        width = max(map(len, starts))
+        padded = self._tensor([(-1,) * (width - len(ids)) + ids for ids in starts])
         mask = (padded >= 0).long()
         logits, cache = self._forward(padded.clamp(min=0), mask, None)
-        rows = self._tensor([prompts.index(reply.prompt) for reply in replies])
+        rows = self._tensor([starts.index(_start(reply)) for reply in replies])
         cache.reorder_cache(rows)
         generators = [torch.Generator(self._device).manual_seed(r.draw.seed) for r in replies]
+        for reply, generator in zip(replies, generators, strict=True):
+            for _ in reply.ids:  # so that a continued sample is the one that was never cut off
+                _noise(logits[0], generator)
         return _Batch(replies, generators, cache, mask[rows], logits[rows])
 
     def _step(self, batch: _Batch) -> bool:
@@ -141,8 +145,11 @@ class TransformersSampler:
             message = "the model's logits are not finite: try another --dtype"
             self._done.append(Failure("error", message, *reply.key))
             return False
-        token = pick_token(logits, reply.prompt.sampling, batch.generators[row])
-        if ended := reply.extend([token], [float(logits[token] - total)]):
+        token = pick_token(penalise(logits, reply), reply.prompt.sampling, batch.generators[row])
+        logprob = float(logits[token] - total)
+        if forced := reply.forced():
+            token, logprob = forced[0], 0.0
+        if ended := reply.extend([token], [logprob]):
             self._done.append(reply.candidate())
         return not ended
 
@@ -163,6 +170,27 @@ class TransformersSampler:
         return torch.tensor(values, device=self._device)
 
 
+def _start(reply: Reply) -> tuple[int, ...]:
+    return *reply.prompt.ids, *reply.ids
+
+
+def penalise(logits: torch.Tensor, reply: Reply) -> torch.Tensor:
+    sampling = reply.prompt.sampling
+    if not sampling.penalised:
+        return logits
+
+    def uses(ids: list[int]) -> torch.Tensor:
+        tokens = torch.tensor(ids, dtype=torch.long, device=logits.device)
+        return tokens.bincount(minlength=len(logits))
+
+    in_reply, penalty = uses(reply.ids), sampling.repetition_penalty
+    repeated = torch.where(logits > 0, logits / penalty, logits * penalty)
+    logits = torch.where(in_reply + uses(reply.prompt.ids) > 0, repeated, logits)
+    return (
+        logits - sampling.frequency_penalty * in_reply - sampling.presence_penalty * (in_reply > 0)
+    )
+
+
 def pick_token(logits: torch.Tensor, sampling: Resolved, generator: torch.Generator) -> int:
     """One token, by the Gumbel trick: unlike a walk along the cumulative sum, it is all but
     deaf to the rounding that a sample's neighbours cause."""
@@ -177,8 +205,11 @@ def pick_token(logits: torch.Tensor, sampling: Resolved, generator: torch.Genera
         ranked = weights.sort(descending=True).values
         sums = ranked.cumsum(0)
         weights[weights < ranked[(sums < sampling.top_p * sums[-1]).sum()]] = 0
-    noise = torch.empty_like(weights).exponential_(generator=generator)
-    return int((weights / noise.clamp(min=1e-30)).argmax())
+    return int((weights / _noise(weights, generator).clamp(min=1e-30)).argmax())
+
+
+def _noise(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty_like(like).exponential_(generator=generator)
 
 
 def _load(folder: Path, precision: Precision) -> Any:

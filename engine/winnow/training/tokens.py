@@ -12,9 +12,9 @@ from winnow.config.training import TrainConfig
 from winnow.errors import InputError
 from winnow.model.chat import END_THINK, THINK
 from winnow.records import Message
-from winnow.sampling.reasoning import is_thinking
 from winnow.sampling.text import Prompts
 from winnow.store.files import replacing
+from winnow.thinking import opened_by
 
 _IGNORED = -100  # the label of a token that takes no loss
 _IDS = pa.list_(pa.int32())
@@ -75,7 +75,7 @@ class Encoder:
         except InputError as error:
             raise InputError(f"{example.where}: {error}") from None
         replies = example.replies
-        if is_thinking(prompt):  # the template has opened the block already
+        if opened_by(prompt):  # the template has opened the block already
             if not any(END_THINK in reply for reply in replies):
                 prompt += f"\n{END_THINK}\n\n"  # closed as the scorer closes it
             replies = tuple(reply.removeprefix(THINK).lstrip("\n") for reply in replies)

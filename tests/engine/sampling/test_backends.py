@@ -3,6 +3,7 @@
 import collections
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,8 +16,8 @@ from winnow.errors import EngineDied, InputError
 from winnow.model.chat import Chat
 from winnow.records import Message, Score
 from winnow.sampling.beam import BeamSampler
-from winnow.sampling.text import Resolved
-from winnow.sampling.transformers import TransformersSampler, pick_token
+from winnow.sampling.text import Prompts, Reply, Resolved
+from winnow.sampling.transformers import TransformersSampler, penalise, pick_token
 from winnow.sampling.vllm import VllmSampler
 from winnow.stages import Draw, Request
 
@@ -145,6 +146,27 @@ def test_a_stream_shows_the_text_as_it_grows(sampler):
         seen |= {partial.text for partial in sampler.so_far()}
     assert len(seen) > 2
     assert all(results[0].text.startswith(text) for text in seen)
+
+
+def test_a_cut_off_sample_goes_on_as_if_it_had_not_been(tiny_model):
+    sampler = TransformersSampler(EngineConfig(model=tiny_model("qwen2")), FLOAT32)
+    short, long = (
+        ask("p", QUESTIONS[0], [1, 2], max_tokens=most, frequency_penalty=1) for most in (5, 14)
+    )
+    cut, whole = draw_all(sampler, short), draw_all(sampler, long)
+    draws = [Draw(c.index, c.index + 1, None, c.token_ids, c.logprobs) for c in cut]
+    for ours, theirs in zip(draw_all(sampler, replace(long, draws=draws)), whole, strict=True):
+        assert replace(ours, logprobs=None) == replace(theirs, logprobs=None)
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+    assert draw_all(sampler, replace(short, draws=draws)) == cut  # there is no more room
+
+
+def test_penalties_have_vllms_meaning(tiny_model):
+    prompts = Prompts(Path(tiny_model()), EngineConfig())
+    decoding = Decoding(presence_penalty=0.5, frequency_penalty=0.25, repetition_penalty=2)
+    prompt = replace(prompts.prepare(Request("p", "a", [], decoding)), ids=[0, 1])
+    reply = Reply(prompt, Draw(0, 0, token_ids=[1, 2, 2]))
+    assert penalise(torch.tensor([4.0, -1, 2, 3]), reply).tolist() == [2, -2.75, 0, 3]
 
 
 def test_a_beam_search_repeats_itself(sampler):

@@ -10,7 +10,6 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.records import Message
 from winnow.sampling.loops import first_loop
-from winnow.sampling.reasoning import split_reasoning
 from winnow.sampling.text import Prompts, Reply, StepRequest
 from winnow.stages import Draw, Request
 
@@ -36,28 +35,39 @@ def finish(prompts, text, **keywords):
     return reply.candidate()
 
 
-@pytest.mark.parametrize(
-    ("text", "opened", "parts"),
-    [
-        ("<think>\nhm\n</think>\n\n4", False, ("4", "hm")),
-        ("hm</think>4", True, ("4", "hm")),
-        ("hm</think>4", None, ("4", "hm")),
-        ("hm</think>4", False, ("hm</think>4", None)),
-        ("<think>it is 4", False, ("", "it is 4")),
-        ("it is 4", True, ("", "it is 4")),
-        ("<think></think>4", False, ("4", "")),
-        (" 4 <think>", None, (" 4 <think>", None)),
-    ],
-)
-def test_thinking_is_split_from_the_answer(text, opened, parts):
-    assert split_reasoning(text, opened) == parts
-
-
 def test_the_prompt_may_open_the_think_block(prompts):
     done = finish(prompts, "so 4</think>4", prompt="Q\n<think>\n")
     assert (done.text, done.reasoning) == ("4", "so 4")
     asked = finish(prompts, "4", prompt=(Message("user", "What does this mean: <think>"),))
     assert (asked.text, asked.reasoning) == ("4", None)
+
+
+def test_a_cut_off_sample_keeps_its_tokens(prompts):
+    assert finish(prompts, "123", max_tokens=2).token_ids == tuple(prompts.chat.encode(["12"])[0])
+    assert finish(prompts, "123").token_ids is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "written", "closed"),
+    [
+        ("Q<think>", "1234567890123456", "12345678</think>"),
+        ("Q", "<think>1234567890123456", "<think>12345678</think>"),
+        ("Q<think>", "123456</think>7", "123456</think>7"),
+        ("Q<think>", "</think>12345678", "</think>12345678"),
+        ("Q", "1234567890123456789", "1234567890123456789"),
+    ],
+)
+def test_a_spent_budget_closes_the_thinking_once(prompts, prompt, written, closed):
+    reply = reply_to(prompts, prompt, thinking_token_budget=8)
+    for token in prompts.chat.encode([written])[0][: len(prompts.chat.encode([closed])[0])]:
+        reply.extend(reply.forced()[:1] or [token])
+    assert prompts.chat.decode(reply.ids) == closed
+    assert reply.forced() == []
+
+
+def test_settings_left_unset_are_not_stored():
+    assert "presence_penalty" not in Decoding().stored() and not Decoding().in_effect
+    assert Decoding(thinking_token_budget=0).in_effect == {"thinking_token_budget": 0}
 
 
 def test_each_way_to_end(prompts):

@@ -1,0 +1,33 @@
+"""Which decoding settings each backend can honour. None is ever dropped in silence."""
+
+from winnow.config.base import flag
+from winnow.config.sampling import PENALTIES, Decoding, EngineConfig
+from winnow.model.chat import Chat
+from winnow.model.checkpoint import locate
+from winnow.sampling.custom import keywords_taken
+
+_FOR_AN_API = ("extra_body",)
+_LACKS: dict[str, tuple[str, ...]] = {
+    "native": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),
+    "vllm": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),
+    "transformers": _FOR_AN_API,
+    "openai": (),  # the server refuses what it lacks
+    "custom": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),  # unless `generate` takes them
+    # Each step is a request of its own, in which the earlier steps count as prompt.
+    "beam": ("presence_penalty", "frequency_penalty", "thinking_token_budget"),
+}
+
+
+def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | None:
+    """Why this backend, or "beam", cannot draw with these settings. None if it can."""
+    lacking = [name for name in _LACKS[backend] if name in decoding.in_effect]
+    if lacking and backend == "custom":
+        taken = keywords_taken(str(engine.model), lacking)
+        lacking = [name for name in lacking if name not in taken]
+    if lacking:
+        return f"it has no {', '.join(map(flag, lacking))}"
+    local = backend not in ("openai", "custom")
+    budgeted = decoding.thinking_token_budget is not None
+    if local and budgeted and not Chat(locate(str(engine.model))).thinking:
+        return "--thinking-token-budget needs a model whose template or tokenizer marks thinking"
+    return None

@@ -1,0 +1,277 @@
+"""Telling a reasoning model's thinking from its answer, in every family's format.
+
+Samplers, the checker, the scorer, the importer and the rewards all read replies here. Rewards run
+inside a trainer, so this module imports only the standard library.
+"""
+
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    """How a family marks its thinking: it writes `open`, thinks, writes `close`, and answers."""
+
+    name: str
+    open: str
+    close: str
+    cues: tuple[str, ...]  # each marker holds one of these, so that most texts need no search
+    opens: str = ""  # a pattern, where `open` has other spellings
+    closes: str = ""
+    frame: str = ""  # a pattern for what belongs to neither the thinking nor the answer
+    prose: bool = False  # the markers are ordinary words, so one alone proves nothing
+
+    @cached_property
+    def markers(self) -> re.Pattern[str]:
+        """Matches either marker. The group "close" is set for one that ends the thinking."""
+        opens, closes = self.opens or re.escape(self.open), self.closes or re.escape(self.close)
+        return re.compile(f"(?:{closes})(?P<close>)|(?:{opens})")
+
+    def unframed(self, text: str) -> str:
+        return re.sub(self.frame, "", text) if self.frame else text
+
+
+def _tag(name: str, tag: str) -> Format:
+    return Format(name, f"<{tag}>", f"</{tag}>", (f"{tag}>",))
+
+
+def _pair(name: str, open: str, close: str, frame: str = "") -> Format:
+    return Format(name, open, close, (open, close), frame=frame)
+
+
+# DeepSeek, Qwen, GLM, Kimi K2, MiniMax M2, Nemotron, Olmo, Step and most others. Hunyuan adds a
+# suffix to the tag, and ERNIE wraps its answer.
+THINK = Format(
+    "think",
+    "<think>",
+    "</think>",
+    ("<think", "</think"),
+    opens=r"<think(?::[\w-]{1,40})?>",
+    closes=r"</think(?::[\w-]{1,40})?>",
+    frame=r"\A\s*<response>|</response>\s*\Z",
+)
+# As a trainer or a server gives it, after decoding without special tokens.
+_DECODED_GPT_OSS = Format(
+    "gpt-oss, decoded",
+    "analysis",
+    "assistantfinal",
+    ("analysis", "assistantfinal"),
+    opens=r"\A\s*analysis(?:(?=[^\sa-z,.:;])|(?=(?s:.*)assistantfinal))",
+)
+_CHANNEL_END = r"[^<\n]{0,80}(?:<\|constrain\|>[^<\n]{0,40})?"
+FORMATS = (
+    THINK,
+    Format(
+        "gpt-oss",
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final<|message|>",
+        ("<|channel|>",),
+        opens=rf"<\|channel\|>{_CHANNEL_END}(?:<\|message\|>|\Z)",
+        closes=rf"<\|channel\|>final{_CHANNEL_END}<\|message\|>",
+        frame=rf"<\|start\|>[^<\n]{{0,80}}|<\|channel\|>{_CHANNEL_END}"
+        r"|<\|(?:end|message|return|call)\|>",
+    ),
+    _DECODED_GPT_OSS,
+    _pair("mistral", "[THINK]", "[/THINK]"),
+    Format(
+        "gemma",
+        "<|channel>thought\n",
+        "<channel|>",
+        ("<|channel>", "<channel|>"),
+        opens=r"<\|channel>(?:thought\b)?",
+    ),
+    _tag("seed", "seed:think"),
+    _pair("kimi", "◁think▷", "◁/think▷"),
+    _pair(
+        "kimi-k3",
+        "<|open|>think<|sep|>",
+        "<|close|>think<|sep|>",
+        r"<\|(?:open|close)\|>(?:(?:response|message)<\|sep\|>|\w*\Z)",
+    ),
+    _tag("minimax-m3", "mm:think"),
+    _tag("k2-horizon", "ifm|think"),
+    _tag("k2-horizon, fast", "ifm|think_fast"),
+    _tag("k2-horizon, faster", "ifm|think_faster"),
+    _tag("exaone", "thought"),
+    _pair(
+        "cohere",
+        "<|START_THINKING|>",
+        "<|END_THINKING|>",
+        r"<\|(?:START|END)_(?:RESPONSE|TEXT)\|>",
+    ),
+    _pair("plamo", "<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
+    Format(
+        "muse",
+        " to=self<|message|>",
+        "<|eom|><|start|>assistant to=user<|message|>",
+        ("to=self<|message|>", "to=user<|message|>"),
+        opens=r"to=self<\|message\|>",
+        closes=r"to=user<\|message\|>",
+        frame=r"<\|start\|>[^<\n]{0,80}|(?:to=user)?<\|message\|>|<\|eo[mt]\|>",
+    ),
+    Format(
+        "inkling",
+        "<|content_thinking|>",
+        "<|end_message|><|message_model|><|content_text|>",
+        ("<|content_thinking|>", "<|content_text|>"),
+        closes=r"<\|content_text\|>",
+        frame=r"<\|(?:end_message|message_model|content_text|content_model_end_sampling)\|>",
+    ),
+    Format(
+        "granite",
+        "Here is my thought process:",
+        "Here is my response:",
+        ("my thought process:",),
+        opens=r"\A\s*Here(?: is|'s) my thought process:",
+        closes=r"Here(?: is|'s) my response:",
+        prose=True,
+    ),
+)
+# Tags that a prompt asks for. They hold no answer, but stay in the text: it was asked for so.
+_PROMPTED_TAGS = "think|thinking|thought|reasoning|scratchpad|analysis"
+_PROMPTED = Format(
+    "prompted",
+    "<thinking>",
+    "</thinking>",
+    ("<",),
+    opens=rf"<(?i:(?:{_PROMPTED_TAGS}) ?|\|begin_of_thought\|)>",
+    closes=rf"<(?i:/(?:{_PROMPTED_TAGS}) ?|\|end_of_thought\|)>",
+)
+
+_TEMPLATE_TOKEN = (
+    r"<[|｜][\w▁:]{1,40}[|｜]>|</s>|<(?:eos|pad|end_of_turn|turn\||seed:eos|\|endoftext\|)>|\[e~\["
+)
+_TURN_START = re.compile(r"(?i:assistant|model|chatbot_token|\[/INST\])\W{0,12}\Z")
+_PARTIAL_TAG = re.compile(r"<[^\s<>]{0,48}\Z")
+
+
+class Split(NamedTuple):
+    text: str  # the answer: empty if the thinking never ended
+    reasoning: str | None  # None if the reply has no thinking
+    unfinished: bool = False  # the reply ended while it was thinking
+
+
+def split(reply: str, opened: Format | bool | None = None, *, cut_off: bool = False) -> Split:
+    """A reply's answer and thinking. One that does not begin by thinking comes back as it is.
+
+    `opened` says whether the prompt left the thinking open, as `opened_by` finds. Where that is
+    unknown, as behind an API, a closing marker is taken to show it.
+    """
+    format, inside = _beginning(reply, opened, cut_off)
+    if format is None:
+        return Split("", reply.strip(), True) if inside else Split(reply, None)
+    thoughts: list[str] = []
+    answers: list[str] = []
+    done = 0
+    for marker in format.markers.finditer(reply):
+        if _closes(marker) and not inside and done:
+            continue  # nothing is open: it is part of the answer
+        (thoughts if inside else answers).append(reply[done : marker.start()])
+        inside, done = not _closes(marker), marker.end()
+    (thoughts if inside else answers).append(reply[done:])
+    text = "\n\n".join(part for part in map(format.unframed, answers) if part.strip())
+    reasoning = "\n\n".join(filter(None, (format.unframed(part).strip() for part in thoughts)))
+    return Split(text.lstrip(), reasoning if thoughts else None, inside)
+
+
+def answer(reply: str, opened: Format | bool | None = None) -> str | None:
+    """What follows the last of the thinking, wherever that began. None if it never ends."""
+    last = _last_marker(reply, (*FORMATS, _PROMPTED))
+    if last is None:
+        return None if opened else reply
+    format, marker = last
+    if not _closes(marker) or (opened and format is _PROMPTED and split(reply, opened).unfinished):
+        return None
+    return format.unframed(reply[marker.end() :])
+
+
+def opened_by(prompt: str, prefix: str = "") -> Format | None:
+    """The format of the thinking that a rendered prompt, and the start of its reply, leave open."""
+    opened = None
+    if last := _last_marker(prompt, FORMATS):
+        format, marker = last
+        before, after = prompt[max(0, marker.start() - 40) : marker.start()], prompt[marker.end() :]
+        # Anywhere else the prompt only speaks of the marker.
+        begins_reply = _TURN_START.search(before) and not re.search(_TEMPLATE_TOKEN, after)
+        if not _closes(marker) and (begins_reply or not after.strip()):
+            opened = format
+    if not split(prefix, opened or False).unfinished:
+        return None
+    return opened or _beginning(prefix, False, cut_off=False)[0]
+
+
+def settled(reply: str, opened: Format | bool) -> str:
+    """As much of a reply in progress as is surely thinking, or surely answer."""
+    start = reply.lstrip()
+    if any(one.open.lstrip().startswith(start) for one in FORMATS) or _PARTIAL_TAG.match(start):
+        return ""
+    format, _ = _beginning(reply, opened, cut_off=True)
+    if format is None:
+        return reply
+    if format.prose and not re.search(format.closes, reply):
+        return ""
+    return _PARTIAL_TAG.sub("", without_partial(reply, (format.open, format.close)))
+
+
+def without_partial(text: str, endings: Iterable[str]) -> str:
+    """The text without a tail that may yet grow into one of `endings`."""
+    held = (n for end in endings for n in range(1, len(end)) if text.endswith(end[:n]))
+    return text[: len(text) - max(held, default=0)]
+
+
+def formats_in(template: str, tokens: Collection[str] = ()) -> list[Format]:
+    """The formats that a chat template names, and then those that a tokenizer has `tokens` for."""
+    marked = [one for one in FORMATS if one is not _DECODED_GPT_OSS]
+    found = dict.fromkeys([*_cued(template, marked), *_cued("\n".join(tokens), marked)])
+    return [_as_spelled(one, tokens) if one is THINK else one for one in found]
+
+
+def _as_spelled(format: Format, tokens: Collection[str]) -> Format:
+    markers = filter(None, map(format.markers.fullmatch, sorted(tokens, key=len, reverse=True)))
+    spelled = {"close" if _closes(marker) else "open": marker[0] for marker in markers}
+    return replace(
+        format, open=spelled.get("open", format.open), close=spelled.get("close", format.close)
+    )
+
+
+def _closes(marker: re.Match[str]) -> bool:
+    return marker["close"] is not None
+
+
+def _cued(text: str, formats: Iterable[Format]) -> Iterator[Format]:
+    return (one for one in formats for cue in one.cues if cue in text)
+
+
+def _beginning(
+    reply: str, opened: Format | bool | None, cut_off: bool
+) -> tuple[Format | None, bool]:
+    """The reply's format, and whether its first words are thinking that it did not open itself."""
+    if isinstance(opened, Format):
+        return opened, True
+    closings: list[tuple[int, Format]] = []
+    for format in dict.fromkeys(_cued(reply, FORMATS)):
+        markers = list(format.markers.finditer(reply))
+        closing = next(filter(_closes, markers), None)
+        if format.prose and (not markers or _closes(markers[0]) or not (closing or cut_off)):
+            continue
+        if markers and not format.unframed(reply[: markers[0].start()]).strip():
+            return format, bool(opened)
+        if closing:
+            closings.append((closing.start(), format))
+    if closings and opened is not False:
+        return min(closings, key=lambda closing: closing[0])[1], True
+    return None, bool(opened)
+
+
+def _last_marker(text: str, formats: Iterable[Format]) -> tuple[Format, re.Match[str]] | None:
+    found = [
+        (format, marker)
+        for format in dict.fromkeys(_cued(text, formats))
+        for marker in deque(format.markers.finditer(text), 1)
+        if not format.prose or (_closes(marker) and re.match(format.opens, text))
+    ]
+    return max(found, key=lambda one: one[1].end(), default=None)
