@@ -40,6 +40,7 @@ class Request:
     decoding: Decoding
     prefix: str = ""  # the start of the reply, already written; not repeated in the candidate
     stream: bool = False  # keep the text so far available; slower
+    template_kwargs: Mapping[str, Any] | None = None  # laid over --chat-template-kwargs
 
 
 @dataclass(frozen=True, slots=True)

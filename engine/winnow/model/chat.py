@@ -81,7 +81,12 @@ class Chat:
         return "".join(part if at % 2 else self.escape(part) for at, part in enumerate(parts))
 
     def render(
-        self, messages: Sequence[Message], *, open_reply: bool = True, escaped: bool = False
+        self,
+        messages: Sequence[Message],
+        *,
+        open_reply: bool = True,
+        escaped: bool = False,
+        template_kwargs: Mapping[str, Any] | None = None,
     ) -> str:
         """The conversation as text for `encode`, with any BOS in it.
 
@@ -92,7 +97,7 @@ class Chat:
         if not escaped:
             messages = [Message(self.escape(m.role), self.escape(m.content)) for m in messages]
         if self.has_template:
-            return self._templated(messages, open_reply)
+            return self._templated(messages, open_reply, **template_kwargs or {})
         return self.raw("\n\n".join(m.content for m in messages) + "\n\n" * open_reply)
 
     def raw(self, text: str) -> str:
@@ -123,9 +128,10 @@ class Chat:
         text: str = self._fast.decode(shown, skip_special_tokens=False)
         return text[self._anchor_length :]
 
-    def _templated(self, messages: Sequence[Message], open_reply: bool) -> str:
+    def _templated(self, messages: Sequence[Message], open_reply: bool, /, **kwargs: Any) -> str:
         turns = [{"role": m.role, "content": m.content} for m in messages]
-        keywords = self._template_kwargs | {"tokenize": False, "add_generation_prompt": open_reply}
+        keywords = self._template_kwargs | kwargs
+        keywords |= {"tokenize": False, "add_generation_prompt": open_reply}
         try:
             text: str = self.tokenizer.apply_chat_template(turns, **keywords)
         except Exception as error:  # a template is a program: it may raise anything

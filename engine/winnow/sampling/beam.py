@@ -105,6 +105,7 @@ class BeamSampler:
                         logprobs=decoding.logprobs or decoding.stop_loops,  # for the token ids
                     ),
                     prefix=request.prefix + parent.text,
+                    template_kwargs=request.template_kwargs,
                     to_end=to_end,
                 )
                 for parent, draws in families.items()

@@ -127,7 +127,8 @@ class OpenAISampler:
             # This route's own default is 16 tokens.
             decoding = replace(decoding, max_tokens=decoding.max_tokens or DEFAULT_MAX_TOKENS)
         else:
-            extra["chat_template_kwargs"] = self._engine.chat_template_kwargs or None
+            keywords = {**self._engine.chat_template_kwargs, **(request.template_kwargs or {})}
+            extra["chat_template_kwargs"] = keywords or None
             if request.prefix:
                 prompt = (*prompt, Message("assistant", request.prefix))
                 extra |= {"continue_final_message": True, "add_generation_prompt": False}

@@ -121,7 +121,10 @@ class Prompts:
         """The request's prompt, or a failure for each of its draws."""
         chat, prompt = self.chat, request.prompt
         try:
-            text = chat.raw(prompt) if isinstance(prompt, str) else chat.render(prompt)
+            if isinstance(prompt, str):
+                text = chat.raw(prompt)
+            else:
+                text = chat.render(prompt, template_kwargs=request.template_kwargs)
         except InputError as error:
             return failures(request, "refused", str(error))
         ids = chat.encode([text + chat.escape_reply(request.prefix)])[0]
