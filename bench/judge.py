@@ -23,7 +23,7 @@ from winnow.config.sampling import Decoding
 from winnow.judging.rubric import Rubric
 from winnow.records import Message, Problem
 from winnow.remote.calls import Call, make_call
-from winnow.remote.pool import Pool
+from winnow.remote.client import ApiClient
 
 QUOTAS = {"requests": {"rpm": 1500, "tpm": 6e6}, "tokens": {"rpm": 5000, "tpm": 2e6}}
 REPLY = "回答与参考答案一致。" * 30 + "{'事实正确性': 9, '综合得分': 8}"
@@ -40,7 +40,7 @@ def calls() -> list[Call]:
 
 def pool_client(url: str, seconds: float, **limits: float) -> None:
     async def work(ledger: Path) -> None:
-        pool = Pool(RemoteConfig.pick({"base_url": url, "api_key": "none", **limits}), ledger)
+        pool = ApiClient(RemoteConfig.pick({"base_url": url, "api_key": "none", **limits}), ledger)
         supply = itertools.cycle(calls())
 
         async def worker() -> None:

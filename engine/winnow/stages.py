@@ -76,7 +76,7 @@ class Checker(Protocol):
         """One result a response, in order."""
 
 
-class Scorer(Protocol):
+class GroupScorer(Protocol):
     def score_groups(self, groups: Sequence[Group]) -> Sequence[Sequence[Score | Failure]]:
         """One result a response, in order. One bad response never fails another."""
 

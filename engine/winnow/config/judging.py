@@ -122,8 +122,8 @@ class JudgeOverrides(Settings):
         own = {name: getattr(self, f"judge_{name}") for name in names}
         if self.judge_base_url:
             check_url(self.judge_base_url)
-        answering = shared.base_url or os.environ.get("OPENAI_BASE_URL")
-        if answering and self.judge_base_url not in (None, answering):
+        answering = shared.base_url or (os.environ.get("OPENAI_BASE_URL"),)
+        if any(answering) and self.judge_base_url not in (None, *answering):
             if shared.max_cost is not None and self.judge_input_price is None:
                 raise InputError("--max-cost needs --judge-input-price and --judge-output-price")
             return replace(shared, **own)

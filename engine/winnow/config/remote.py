@@ -9,7 +9,9 @@ from winnow.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteConfig(Settings):
-    base_url: str | None = setting(None, "An OpenAI-compatible server, such as http://host/v1.")
+    base_url: tuple[str, ...] | None = setting(
+        None, "An OpenAI-compatible server, such as http://host/v1. May be repeated."
+    )
     api_key: str | None = setting(
         None, "The API's key, for a config file. [default: $OPENAI_API_KEY]", secret=True
     )
@@ -35,8 +37,9 @@ class RemoteConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.base_url is not None:
-            check_url(self.base_url)
+        object.__setattr__(self, "base_url", self.base_url or None)  # the flag, not given, is ()
+        for url in self.base_url or ():
+            check_url(url)
         if (self.input_price is None) != (self.output_price is None):
             raise InputError("give both --input-price and --output-price, or neither")
         if self.max_cost is not None and self.input_price is None:
@@ -56,7 +59,7 @@ class RemoteConfig(Settings):
 def check_url(url: str) -> None:
     """The address is stored and printed, so it may hold no key. The errors do not quote it."""
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(str(url))
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False

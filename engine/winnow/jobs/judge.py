@@ -24,9 +24,9 @@ from winnow.pipeline.judge_plan import Plan, chosen
 from winnow.records import Message
 from winnow.remote.batches import Batches
 from winnow.remote.calls import Call, make_call
+from winnow.remote.client import ApiClient, bounded
 from winnow.remote.endpoint import Endpoint
 from winnow.remote.ledger import Ledger, Spend, ledger_path
-from winnow.remote.pool import Pool, bounded
 from winnow.remote.throttle import most_in_flight
 from winnow.sampling.custom import can_find, is_custom, load_class
 from winnow.store import Manifest, Run, RunWriter
@@ -202,7 +202,7 @@ def _check_first(path: Path, setup: JudgeSetup) -> None:
 
 
 async def _with_api(judging: Judging, setup: JudgeSetup, path: Path, name: str) -> None:
-    pool = Pool(setup.job.remote, ledger_path(path, name))
+    pool = ApiClient(setup.job.remote, ledger_path(path, name))
     try:
         batches = Batches(pool, path / "batches" / quote(name, safe=""))
         await judging.finish_batches(batches)  # they are paid for, with or without --batch now

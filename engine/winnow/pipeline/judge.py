@@ -69,11 +69,11 @@ class Judging:
                 for item in self.plan().items()
                 if item.name not in self._tried
             )
-            if refusal and not batches.receipts():
-                raise refusal
+            if not batches.receipts():
+                break
             await self.finish_batches(batches)
-            if not refusal:
-                return
+        if refusal:
+            raise refusal
 
     async def finish_batches(self, batches: Batches) -> None:
         for receipt in batches.receipts():

@@ -14,8 +14,8 @@ from openai.types import Batch
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import Call, Reply, read_reply
+from winnow.remote.client import CLIENT_ERRORS, ApiClient
 from winnow.remote.faults import backoff, read_fault
-from winnow.remote.pool import CLIENT_ERRORS, Pool
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Receipt:
 
 
 class Batches:
-    def __init__(self, pool: Pool, folder: Path) -> None:
+    def __init__(self, pool: ApiClient, folder: Path) -> None:
         self._pool, self._folder = pool, folder
         self._client, self._ledger = pool.endpoint.client, pool.ledger
 

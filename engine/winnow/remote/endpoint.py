@@ -23,7 +23,7 @@ _AZURE_PATH = re.compile(r"(?P<root>.*?)(/openai(/deployments/(?P<deployment>[^/
 
 class Endpoint:
     def __init__(self, config: RemoteConfig) -> None:
-        url = config.base_url or os.environ.get("OPENAI_BASE_URL")
+        url = config.base_url[0] if config.base_url else os.environ.get("OPENAI_BASE_URL")
         if not url:  # the client would go to OpenAI, which the user has not named
             raise InputError(
                 "name the server with --base-url (OpenAI's is https://api.openai.com/v1)"

@@ -13,7 +13,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Failure, FinishReason, Group, Key, Problem, Score, digest
 from winnow.sampling.loops import first_loop
 from winnow.sampling.text import STEP_END, StepRequest, resolve
-from winnow.stages import Draw, Request, Sampler, Scorer
+from winnow.stages import Draw, GroupScorer, Request, Sampler
 from winnow.thinking import split
 
 
@@ -46,7 +46,7 @@ class _Search:
 
 
 class BeamSampler:
-    def __init__(self, sampler: Sampler, scorer: Scorer, config: SearchConfig) -> None:
+    def __init__(self, sampler: Sampler, scorer: GroupScorer, config: SearchConfig) -> None:
         if sampler.info.backend in ("openai", "custom"):
             raise InputError("--search beam needs a local model, which can continue a reply")
         self._sampler, self._scorer, self._config = sampler, scorer, config

@@ -16,7 +16,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, EngineConfig
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import Call, Reply, make_call
-from winnow.remote.pool import Pool, bounded
+from winnow.remote.client import ApiClient, bounded
 from winnow.remote.throttle import most_in_flight
 from winnow.stages import Draw, Request, SamplerInfo
 from winnow.thinking import split
@@ -29,7 +29,7 @@ class OpenAISampler:
         self, engine: EngineConfig, remote: RemoteConfig, *, ledger: Path | None = None
     ) -> None:
         self._engine, self._remote = engine, remote
-        self._pool = Pool(remote, ledger)
+        self._pool = ApiClient(remote, ledger)
         self.info = SamplerInfo("openai", most_in_flight(remote), {"url": self._pool.endpoint.url})
         self._owed = 0
         self._error: BaseException | None = None

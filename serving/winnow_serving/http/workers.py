@@ -14,7 +14,7 @@ from winnow.model.checkpoint import locate
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.choose import make_sampler
 from winnow.sampling.text import Streaming
-from winnow.stages import Checker, Request, Scorer
+from winnow.stages import Checker, GroupScorer, Request
 
 _STEP_SECONDS = 0.04  # the longest that a new request waits to join a busy sampler
 
@@ -25,7 +25,7 @@ def checker(config: CheckConfig) -> Checker:
     return make_checker(config)
 
 
-def scorer(config: ScoringConfig, precision: Precision, memory: float) -> Scorer:
+def scorer(config: ScoringConfig, precision: Precision, memory: float) -> GroupScorer:
     from winnow.scoring import make_scorer
 
     return make_scorer(config, precision, memory=memory)

@@ -9,7 +9,7 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError, WinnowError
 from winnow.jobs.judge import JudgeSetup, estimate, judge_run
 from winnow.records import Candidate, Check, Problem, Score
-from winnow.remote import batches, pool
+from winnow.remote import batches, client
 from winnow.remote.ledger import read_spend
 from winnow.store import Run, RunWriter
 
@@ -17,7 +17,7 @@ from winnow.store import Run, RunWriter
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-    for module in (pool, batches):
+    for module in (client, batches):
         monkeypatch.setattr(module, "backoff", lambda attempt, fault: 0.01)
 
 

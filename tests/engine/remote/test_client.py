@@ -10,24 +10,24 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding
 from winnow.errors import BudgetSpent, InputError, WinnowError
 from winnow.records import Failure, Message
-from winnow.remote import pool as pool_module
+from winnow.remote import client as client_module
 from winnow.remote.calls import Reply, make_call
+from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Ledger
-from winnow.remote.pool import Pool
 
 KEY = "sk-test-0123456789abcdef"
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(pool_module, "backoff", lambda attempt, fault: 0.01)
+    monkeypatch.setattr(client_module, "backoff", lambda attempt, fault: 0.01)
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "AZURE_OPENAI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
 
 def ask(url, count=1, ledger=None, **settings):
     async def work():
-        pool = Pool(RemoteConfig(base_url=url, **settings), ledger)
+        pool = ApiClient(RemoteConfig(base_url=url, **settings), ledger)
         prompts = [[Message("user", f"question {i}")] for i in range(count)]
         asks = [pool.ask(make_call("m", prompt, Decoding(max_tokens=20))) for prompt in prompts]
         try:
@@ -173,7 +173,7 @@ def test_an_azure_deployment_gets_its_version_and_its_own_key_header(monkeypatch
 
 def test_without_an_address_there_is_no_client():
     with pytest.raises(InputError, match="--base-url"):
-        Pool(RemoteConfig(api_key=KEY))
+        ApiClient(RemoteConfig(api_key=KEY))
 
 
 @pytest.mark.parametrize(
@@ -188,5 +188,5 @@ def test_without_an_address_there_is_no_client():
 )
 def test_unusable_settings_are_refused_without_showing_the_key(settings):
     with pytest.raises(InputError) as refusal:
-        Pool(RemoteConfig(**settings))
+        ApiClient(RemoteConfig(**settings))
     assert KEY not in str(refusal.value)

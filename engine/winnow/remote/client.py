@@ -38,7 +38,7 @@ def bounded(decoding: Decoding, config: RemoteConfig) -> Decoding:
     return decoding
 
 
-class Pool:
+class ApiClient:
     """Use it from one event loop. Once one `ask` has raised, every other soon ends as well."""
 
     def __init__(self, config: RemoteConfig, ledger: Path | None = None) -> None:
