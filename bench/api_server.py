@@ -1,4 +1,4 @@
-"""A stand-in for a paid API, on loopback: quotas, latency, keys, faults and the Batch API."""
+"""A stand-in for a paid API, on loopback: streams, quotas, keys, faults and the Batch API."""
 
 import asyncio
 import itertools
@@ -6,9 +6,10 @@ import json
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import uvloop
 from aiohttp import web
@@ -24,6 +25,16 @@ def count_tokens(text: str) -> int:
 
 def prompt_of(body: Body) -> str:
     return body.get("prompt") or "".join(message["content"] for message in body["messages"])
+
+
+def chunks(answer: Body, size: int) -> Iterator[Body]:
+    """A completion as a stream gives it, `size` characters at a time."""
+    choice = answer["choices"][0]
+    for name, text in choice.get("message", {"text": choice.get("text")}).items():
+        for at in range(0, len(text) if isinstance(text, str) and name != "role" else 0, size):
+            piece = {name: text[at : at + size]}
+            yield {"choices": [{"index": 0, **(piece if name == "text" else {"delta": piece})}]}
+    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
 
 
 def error(status: int, message: str, code: str = "", **headers: str) -> web.Response:
@@ -67,7 +78,14 @@ class ApiServer:
     most_at_once: int | None = None
     key: str | None = None
     fault_share: float = 0.0
+    streams: bool = True  # else it ignores a request for a stream
+    chunk_size: int = 4096  # characters
+    chunk_gap: float = 0.0  # seconds
+    gateway_status: int | None = None  # while set, the answer to every call; streams break off
+    listed: Body | None = None  # the entry in GET /models
     hold_batches: bool = False  # they stay in progress while this is set
+    queue_cap: int | None = None  # prompt tokens in batches at once
+    expire_after: int | None = None  # requests, at which each batch expires
     lose_orders: int = 0  # so many batches are created without the client being told
 
     arrivals: list[Arrival] = field(default_factory=list)
@@ -93,17 +111,26 @@ class ApiServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self.go_down()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
+    def go_down(self) -> None:
+        """Drop every connection, and refuse new ones."""
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+
+    def come_back(self) -> None:
+        port = urlsplit(self.url).port
+        asyncio.run_coroutine_threadsafe(self._listen(port or 0), self._loop).result()
+
     def prompts(self, outcome: str = "answered") -> list[str]:
         return [prompt_of(one.body) for one in list(self.arrivals) if one.outcome == outcome]
 
-    async def _listen(self) -> None:
+    async def _listen(self, port: int = 0) -> None:
         app = web.Application(client_max_size=1 << 28)
         app.router.add_post("/{root:.*}/completions", self._complete)
+        app.router.add_get("/v1/models", self._models)
         app.router.add_post("/{root:v1|openai}/files", self._upload)
         app.router.add_get("/{root:v1|openai}/files/{name}/content", self._download)
         app.router.add_post("/{root:v1|openai}/batches", self._order)
@@ -113,10 +140,15 @@ class ApiServer:
             app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
+        await web.TCPSite(self._runner, "127.0.0.1", port, backlog=4096).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
-    async def _complete(self, request: web.Request) -> web.Response:
+    async def _models(self, _: web.Request) -> web.Response:
+        return web.json_response({"data": [self.listed] if self.listed else []})
+
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        if self.gateway_status:
+            return web.Response(status=self.gateway_status, text="<html>Bad Gateway</html>")
         body = await request.json()
         most = body.get("max_completion_tokens") or body.get("max_tokens") or 0
         headers = {name.lower(): value for name, value in request.headers.items()}
@@ -138,11 +170,30 @@ class ApiServer:
         self.peak = max(self.peak, self._busy)
         try:
             await asyncio.sleep(self.latency())
+            if self.streams and body.get("stream") and not isinstance(answer, web.Response):
+                return await self._stream(request, body, answer)
         finally:
             self._busy -= 1
         if isinstance(answer, web.Response):
             return answer
         return web.json_response(answer, headers=self._limits)
+
+    async def _stream(self, request: web.Request, body: Body, answer: Body) -> web.StreamResponse:
+        events = list(chunks(answer, self.chunk_size))
+        if body.get("stream_options", {}).get("include_usage"):
+            events.append({"choices": [], "usage": answer["usage"]})
+        lines = [f"data: {event}\n\n".encode() for event in (*map(json.dumps, events), "[DONE]")]
+        headers = self._limits | {"content-type": "text/event-stream"}
+        if not self.chunk_gap:
+            return web.Response(body=b"".join(lines), headers=headers)
+        response = web.StreamResponse(headers=headers)
+        await response.prepare(request)
+        for line in lines:
+            if self.gateway_status:
+                break
+            await response.write(line)
+            await asyncio.sleep(self.chunk_gap)
+        return response
 
     def _refusal(self, tokens: int) -> web.Response | None:
         amounts = {"requests": 1, "tokens": tokens}
@@ -171,10 +222,13 @@ class ApiServer:
             return reply
         message = {"role": "assistant", **({"content": reply} if isinstance(reply, str) else reply)}
         choice = {"index": 0, "finish_reason": message.pop("finish_reason", "stop")}
+        counts = message.pop("usage", {})
         choice |= {"text": message["content"]} if "prompt" in body else {"message": message}
         read, wrote = count_tokens(prompt_of(body)), count_tokens(message.get("content") or "")
-        self.billed += read + wrote
-        usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
+        wrote = counts.get("completion_tokens", wrote)
+        total = read + wrote + counts.get("hidden_tokens", 0)
+        self.billed += total
+        usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": total}
         return {"id": "1", "model": body["model"], "choices": [choice], "usage": usage}
 
     def _keep(self, content: bytes) -> str:
@@ -189,15 +243,27 @@ class ApiServer:
             return web.json_response({"id": self._keep(file.file.read())})
 
     async def _download(self, request: web.Request) -> web.Response:
-        return web.Response(body=self._files[request.match_info["name"]])
+        content = self._files.get(request.match_info["name"])
+        return error(404, "No such file") if content is None else web.Response(body=content)
 
     async def _order(self, request: web.Request) -> web.Response:
         name = f"batch-{next(self._numbers)}"
         self.batches[name] = await request.json() | {"id": name, "status": "in_progress"}
+        if self.queue_cap and self._queued() > self.queue_cap:
+            message = f"Enqueued token limit reached. Limit: {self.queue_cap:,} enqueued tokens."
+            errors = {"data": [{"code": "token_limit_exceeded", "message": message}]}
+            self.batches[name] |= {"status": "failed", "errors": errors}
         if self.lose_orders:
             self.lose_orders -= 1
             return await self._fault(request, "reset")
         return web.json_response(self.batches[name])
+
+    def _requests(self, batch: Body) -> list[Body]:
+        return list(map(json.loads, self._files[batch["input_file_id"]].splitlines()))
+
+    def _queued(self) -> int:
+        running = [batch for batch in self.batches.values() if batch["status"] == "in_progress"]
+        return sum(count_tokens(prompt_of(r["body"])) for b in running for r in self._requests(b))
 
     async def _list(self, _: web.Request) -> web.Response:
         return web.json_response({"data": list(self.batches.values())[::-1], "has_more": False})
@@ -206,7 +272,12 @@ class ApiServer:
         batch = self.batches[request.match_info["name"]]
         if batch["status"] == "in_progress" and not self.hold_batches:
             lines: dict[str, list[str]] = {"output_file_id": [], "error_file_id": []}
-            for one in map(json.loads, reversed(self._files[batch["input_file_id"]].splitlines())):
+            requests = self._requests(batch)[::-1]
+            answered = requests[: self.expire_after]
+            for one in requests[len(answered) :]:
+                expired = {"custom_id": one["custom_id"], "error": {"code": "batch_expired"}}
+                lines["error_file_id"].append(json.dumps(expired))
+            for one in answered:
                 self.arrivals.append(Arrival(time.monotonic(), one["body"], {}, "batch", 0))
                 answer, status = self._answer(one["body"]), 200
                 if isinstance(answer, web.Response):
@@ -215,5 +286,5 @@ class ApiServer:
                 line = json.dumps({"custom_id": one["custom_id"], "response": response})
                 lines["output_file_id" if status == 200 else "error_file_id"].append(line)
             files = {name: self._keep("\n".join(ls).encode()) for name, ls in lines.items() if ls}
-            batch |= files | {"status": "completed"}
+            batch |= files | {"status": "completed" if answered == requests else "expired"}
         return web.json_response(batch)

@@ -142,8 +142,14 @@ _PROMPTED = Format(
     closes=rf"<(?i:/(?:{_PROMPTED_TAGS}) ?|\|end_of_thought\|)>",
 )
 
-_TEMPLATE_TOKEN = (
-    r"<[|｜][\w▁:]{1,40}[|｜]>|</s>|<(?:eos|pad|end_of_turn|turn\||seed:eos|\|endoftext\|)>|\[e~\["
+# Not every <|word|>: that is also an absolute value between two inequalities.
+_TEMPLATE_TOKEN = re.compile(
+    r"<[|｜](?:[A-Za-z]{2,}(?:[_▁][A-Za-z]+)+|(?i:endoftext|end|eo[mst]|pad|return|user|assistant))"
+    r"[|｜]>|<(?:bos|eos|pad|(?:start|end)_of_turn|turn\||seed:[be]os)>|\[e~\[|</s>(?=\s*(?:<|\Z))"
+)
+_REPLY_HEADER = re.compile(
+    r"\s*(?:<s>|<\|(?:im_start\|>|start\|>|start_header_id\|>)assistant(?:<\|end_header_id\|>)?"
+    r"|(?:<start_of_turn>|<\|turn>)model|<[|｜](?i:assistant)[|｜]>)\s*"
 )
 _TURN_START = re.compile(r"(?i:assistant|model|chatbot_token|\[/INST\])\W{0,12}\Z")
 _PARTIAL_TAG = re.compile(r"<[^\s<>]{0,48}\Z")
@@ -196,12 +202,32 @@ def opened_by(prompt: str, prefix: str = "") -> Format | None:
         format, marker = last
         before, after = prompt[max(0, marker.start() - 40) : marker.start()], prompt[marker.end() :]
         # Anywhere else the prompt only speaks of the marker.
-        begins_reply = _TURN_START.search(before) and not re.search(_TEMPLATE_TOKEN, after)
+        begins_reply = _TURN_START.search(before) and not _TEMPLATE_TOKEN.search(after)
         if not _closes(marker) and (begins_reply or not after.strip()):
             opened = format
     if not split(prefix, opened or False).unfinished:
         return None
     return opened or _beginning(prefix, False, cut_off=False)[0]
+
+
+def cleaned(
+    text: str, reasoning: str | None, opened: Format | bool | None = None, *, cut_off: bool = False
+) -> tuple[Split, bool]:
+    """A reply that other software decoded, and whether it had left template tokens in it.
+
+    `reasoning` is the thinking, where that software has set it apart.
+    """
+    header = _REPLY_HEADER.match(text)
+    known = opened if reasoning is None else False
+    text, inline, unfinished = split(text[header.end() if header else 0 :], known, cut_off=cut_off)
+    if inline is not None and inline != reasoning:
+        reasoning = "\n\n".join(filter(None, [reasoning, inline]))
+    bare = [part and _TEMPLATE_TOKEN.sub("", part) for part in (text, reasoning)]
+    had_tokens = bare != [text, reasoning]
+    if had_tokens:
+        text = (bare[0] or "").rstrip()
+        text = text if inline is None else THINK.unframed(text)
+    return Split(text, bare[1], unfinished), had_tokens or bool(header)
 
 
 def settled(reply: str, opened: Format | bool) -> str:

@@ -22,10 +22,13 @@ class RemoteConfig(Settings):
         None, "Tokens per minute. [default: learnt from the server]", above=0
     )
     concurrency: int | None = setting(
-        None, "Most calls in flight. [default: 256, or 1024 under a quota]", least=1
+        None, "Most calls in flight to each server. [default: 256, or 1024 under a quota]", least=1
     )
     max_retries: int = setting(5, "Times that a failed call is sent again.", least=0)
-    request_timeout: float = setting(600.0, "Seconds to wait for a reply.", above=0)
+    request_timeout: float = setting(
+        600.0, "Seconds of silence after which a call is sent again.", above=0
+    )
+    outage_timeout: float = setting(600.0, "Seconds to wait for a server that is down.", least=0)
     input_price: float | None = setting(None, "Price of a million prompt tokens.", least=0)
     output_price: float | None = setting(None, "Price of a million reply tokens.", least=0)
     max_cost: float | None = setting(

@@ -9,6 +9,8 @@ from winnow.errors import InputError
 # What a local backend uses where the user set nothing. An API is sent only what the user set.
 DEFAULT_TEMPERATURE = 1.0
 DEFAULT_MAX_TOKENS = 2048
+# A reasoning model gets its context, up to this: the longest real traces have about 100,000 tokens.
+MOST_THINKING_TOKENS = 131_072
 
 PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 # Settings that not every backend has, and the value at which each changes nothing. A run stores
@@ -19,6 +21,15 @@ _NEUTRAL: dict[str, Any] = {
     "repetition_penalty": 1,
     "thinking_token_budget": None,
     "extra_body": {},
+}
+# Request fields on which a run's labels and its budget rest.
+_NOT_EXTRA = {
+    "model": "--model",
+    "messages": "--prompt",
+    "prompt": "--prompt",
+    "n": "-n",
+    "max_tokens": "--max-tokens",
+    "max_completion_tokens": "--max-tokens",
 }
 
 
@@ -58,6 +69,8 @@ class Decoding(Settings):
         super().__post_init__()
         if not all(isinstance(text, str) and text for text in self.stop):
             raise InputError("--stop must be text, and not empty")
+        for name in self.extra_body.keys() & _NOT_EXTRA.keys():
+            raise InputError(f"--extra-body cannot set {name}: use {_NOT_EXTRA[name]}")
 
     @property
     def in_effect(self) -> dict[str, Any]:

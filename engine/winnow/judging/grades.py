@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from winnow.thinking import split
+
 OVERALL = "综合得分"
 
 _PLAIN = str.maketrans({"【": "[", "】": "]", "−": "-"} | dict.fromkeys("*`\\\u200b"))
@@ -22,7 +24,9 @@ _VALUE = rf"[{_QUOTES}]? ?: ?[{_QUOTES}]?{_NUMBER}[{_QUOTES}]?"
 _BRACKETS = re.compile(rf"\[ ?\[ ?{_NUMBER} ?\] ?\]")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _PAIR = re.compile(rf"(\w[\w ]{{0,39}}?){_VALUE} ?(?=[,;、。\n]|\.?$|\.\s)", re.MULTILINE)
-_LABELLED = re.compile(rf"(?<![a-z])(?:{_LABEL}){_VALUE}", re.IGNORECASE)
+_LABELLED = re.compile(
+    rf"(?<![a-z])(?:{_LABEL})(?:{_VALUE}| ?: ?\[ ?{_NUMBER} ?\](?: ?/ ?10)?)", re.IGNORECASE
+)
 _ENDS_LINE = re.compile(r" ?[.。,]? ?$", re.MULTILINE)
 _OWN_LINE = re.compile(r"(?:^|\n)[ #]*(?:final )?(?:grade|equivalent) ?: ?$", re.IGNORECASE)
 _YES = r"yes|true|1|equivalent|same|correct|是"
@@ -60,7 +64,7 @@ class _Mark:
 def read_grade(reply: str, shown: str = "") -> Grade | None:
     """The last grade from 1 to 10. One out of range makes the reply unreadable."""
     quotable = list(_marks(_plain(shown), anywhere=True))
-    own = _own(list(_marks(_plain(_after_thinking(reply)))), quotable)
+    own = _own(list(_marks(_plain(split(reply).text))), quotable)
     last = max(own, key=lambda mark: (mark.form != "bare", mark.at), default=None)
     if last is None or not 1 <= last.score <= 10:
         return None
@@ -69,7 +73,7 @@ def read_grade(reply: str, shown: str = "") -> Grade | None:
 
 def read_ruling(reply: str, shown: str = "") -> Grade | None:
     """1 for yes and 0 for no."""
-    text, shown = _plain(_after_thinking(reply)), _plain(shown)
+    text, shown = _plain(split(reply).text), _plain(shown)
     own = _own(list(_rulings(text)), list(_rulings(shown, anywhere=True)))
     if not own:
         bare = _BARE_RULING.search(text)
@@ -82,11 +86,6 @@ def read_ruling(reply: str, shown: str = "") -> Grade | None:
 
 def _own(marks: list[_Mark], quotable: list[_Mark]) -> list[_Mark]:
     return [m for m in marks if m.usable and not any(map(m.could_quote, quotable))]
-
-
-def _after_thinking(reply: str) -> str:
-    _, closed, rest = reply.partition("</think>")
-    return rest if closed else "" if reply.lstrip().startswith("<think>") else reply
 
 
 def _plain(text: str) -> str:
@@ -107,7 +106,8 @@ def _marks(text: str, *, anywhere: bool = False) -> Iterator[_Mark]:
     for found in _LABELLED.finditer(text):
         ends_line = bool(_ENDS_LINE.match(text, found.end()))
         ratings = _listed_before(text, found.start())
-        yield _Mark(found.start(), "bare", float(found[1]), ratings, usable=ends_line)
+        score = float(found[1] or found[2])
+        yield _Mark(found.start(), "bare", score, ratings, usable=ends_line or bool(found[2]))
 
 
 def _rulings(text: str, *, anywhere: bool = False) -> Iterator[_Mark]:

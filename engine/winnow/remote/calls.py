@@ -14,6 +14,14 @@ _AS_NAMED = (
     *("temperature", "top_p", "top_k", "min_p", *PENALTIES),
     *("reasoning_effort", "thinking_token_budget"),
 )
+_FINISH_REASONS = {
+    **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence"], "stop"),
+    **dict.fromkeys(["length", "max_tokens", "model_length"], "length"),
+    **dict.fromkeys(["content_filter", "safety", "recitation", "sensitive"], "filtered"),
+    "repetition": "loop",
+    "refusal": "refused",
+}
+_INTERRUPTED = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +36,28 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
-    finish_reason: str = "stop"  # stop, length, refused or filtered
+    finish_reason: str = "stop"  # stop, length, loop, refused, filtered, or the server's own word
     reasoning: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     logprobs: tuple[float, ...] | None = None
+    thought: bool = False  # the model was thinking, whether or not it shows how
+
+    @property
+    def interrupted(self) -> bool:
+        """The server could not finish it, and may do so if it is asked again."""
+        return self.finish_reason in _INTERRUPTED
 
     def withheld(self) -> Failure | None:
-        """The failure that this reply is, if the model or its provider would not answer."""
-        why = {"refused": "the model refused", "filtered": "the provider filtered the reply"}
-        if self.finish_reason not in why:
+        """The failure that this reply is, unless it is whole or cut off by a known limit."""
+        reason = self.finish_reason
+        if reason in ("stop", "length", "loop"):
             return None
-        return Failure(self.finish_reason, why[self.finish_reason], reply=self.text)
+        why = {"refused": "the model refused", "filtered": "the provider filtered the reply"}
+        if reason in why:
+            return Failure(reason, why[reason], reply=self.text)
+        message = f"the reply may not be whole: its finish reason is {reason}"
+        return Failure("error", message, reply=self.text)
 
 
 def guess_tokens(text: str) -> int:
@@ -79,40 +97,62 @@ def make_call(
     )
 
 
+def probe_for(call: Call) -> Call:
+    """The cheapest call that needs the same model."""
+    prompt = "1" if "prompt" in call.body else [Message("user", "1")]
+    return make_call(call.body["model"], prompt, Decoding(max_tokens=1))
+
+
 def read_reply(body: Any) -> Reply | None:
     """None if `body` is not a completion."""
     try:
         choice = body["choices"][0]
         message = choice["message"] if "text" not in choice else {"content": choice["text"]}
+        text, reasoning, refusal = map(_storable, message_parts(message))
+        finish = str(choice.get("finish_reason", "stop")).lower()
         usage = body.get("usage") or {}
-        finish = {"length": "length", "content_filter": "filtered"}.get(choice.get("finish_reason"))
-        if choice.get("finish_reason") in ("error", "abort"):
-            return None
-        if refusal := _text(message.get("refusal")):
-            finish = "refused"
+        read, wrote = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+        hidden = 0  # Gemini and xAI count thinking only in the total
+        if read is not None and wrote is not None:
+            hidden = max(0, (_count(usage.get("total_tokens")) or 0) - read - wrote)
+            wrote += hidden
+        details = usage.get("completion_tokens_details") or {}
         return Reply(
-            refusal or _text(message.get("content")),
-            finish or "stop",
-            _text(message.get("reasoning") or message.get("reasoning_content")) or None,
-            _count(usage.get("prompt_tokens")),
-            _count(usage.get("completion_tokens")),
-            _logprobs(choice.get("logprobs") or {}),
+            refusal or text,
+            "refused" if refusal else _FINISH_REASONS.get(finish, _storable(finish[:40])),
+            reasoning or None,
+            read,
+            wrote,
+            tuple(map(float, read_logprobs(choice.get("logprobs") or {}))) or None,
+            thought=bool(reasoning or hidden or details.get("reasoning_tokens")),
         )
     except (LookupError, TypeError, AttributeError, ValueError):
         return None
 
 
+def message_parts(message: Mapping[str, Any]) -> tuple[str, str, str]:
+    """The text, reasoning and refusal of a message, or of a stream's delta."""
+    content = message.get("content")
+    reasoning = _text(message.get("reasoning") or message.get("reasoning_content"))
+    if isinstance(content, list):  # Mistral's thinking is among the parts
+        reasoning += "".join(_text(part.get("thinking")) for part in content)
+    return _text(content), reasoning, _text(message.get("refusal"))
+
+
+def read_logprobs(found: Mapping[str, Any]) -> list[Any]:
+    return found.get("token_logprobs") or [one["logprob"] for one in found.get("content") or ()]
+
+
 def _text(content: Any) -> str:
     if isinstance(content, list):
-        content = "".join(part["text"] for part in content if part.get("type") == "text")
-    # JSON can carry half of a surrogate pair, which no file can.
-    return "" if content is None else str.encode(content, errors="replace").decode()
+        return "".join(part["text"] for part in content if part.get("type") == "text")
+    return "" if content is None else str.__str__(content)  # a TypeError unless it is text
+
+
+def _storable(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which no file can."""
+    return text.encode(errors="replace").decode()
 
 
 def _count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**31 else None
-
-
-def _logprobs(found: Mapping[str, Any]) -> tuple[float, ...] | None:
-    values = found.get("token_logprobs") or [one["logprob"] for one in found.get("content") or ()]
-    return tuple(map(float, values)) or None

@@ -1,34 +1,31 @@
-"""The pool through which every call of a job goes, so that one quota and one budget hold."""
+"""The client through which every call of a job goes, so that its quotas and its budget hold."""
 
 import asyncio
-import json
 import logging
 import math
 import resource
 import time
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import aiohttp
-import httpx2
-import openai
 
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, Decoding
 from winnow.errors import WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import Call, Reply, read_reply
-from winnow.remote.endpoint import Endpoint
-from winnow.remote.faults import Fault, backoff, read_fault
+from winnow.remote.calls import Call, Reply, probe_for
+from winnow.remote.faults import BEGUN, Fault, backoff
 from winnow.remote.ledger import Ledger
-from winnow.remote.throttle import Throttle, most_in_flight
+from winnow.remote.server import Server
+from winnow.remote.throttle import most_in_flight
 
 _log = logging.getLogger(__name__)
 
-CLIENT_ERRORS = (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, TimeoutError)
-_GRACE = 5.0  # seconds that calls in flight, which are paid for, get once the pool has stopped
+_GRACE = 5.0  # seconds that calls in flight, which are paid for, get once the client has stopped
+_FIRST_PROBE_GAP, _LONGEST_PROBE_GAP = 0.25, 5.0  # seconds
+_MOST_OUTAGES = 10  # that one call outlives: it may be what brings the server down
+_REMEMBERED_GROUPS = 8192
 
 
 def bounded(decoding: Decoding, config: RemoteConfig) -> Decoding:
@@ -43,135 +40,191 @@ class ApiClient:
 
     def __init__(self, config: RemoteConfig, ledger: Path | None = None) -> None:
         self.config = config
-        self.endpoint = Endpoint(config)
+        self.servers = [Server(config, url) for url in dict.fromkeys(config.base_url or [None])]
+        self.endpoint = self.servers[0].endpoint  # takes the batches
         self.ledger = Ledger(ledger, config)
-        self._throttle = Throttle(config)
-        self._gate = asyncio.Lock()  # first come, first sent
+        self.slots = len(self.servers) * most_in_flight(config, learnt=True)
+        self._homes: OrderedDict[str, Server] = OrderedDict()  # by group, the latest last
+        self._turns = list(self.servers)  # of equally loaded servers, the first is next
         self._changed = asyncio.Event()
+        self._some_up = asyncio.Event()
         self._halt = asyncio.Event()
-        self._deadlines: set[asyncio.Timeout] = set()
         self._stopped: WinnowError | None = None
-        self._reached = False
-        _allow_sockets(most_in_flight(config, learnt=True))
+        self._watches: dict[Server, asyncio.Task[None]] = {}
+        self._all_down_at = math.inf
+        _allow_sockets(self.slots)
 
-    async def ask(self, call: Call) -> Reply | Failure:
-        """Raises WinnowError when no call can succeed, and BudgetSpent at the user's limit."""
-        attempt = 0
+    async def ask(self, call: Call, group: str | None = None) -> Reply | Failure:
+        """Calls of one `group` go to one server, whose cache then has their common prompt.
+
+        Raises WinnowError when no call can succeed, and BudgetSpent at the user's limit.
+        """
+        attempt = outages = 0
         while True:
-            hold = await self._admit(call)
+            server = await self._choose(group)
+            hold = None
+            server.load += 1
             try:
-                result = await self._send(call, hold)
+                if (hold := await self._admit(server, call)) is None:
+                    continue
+                earlier_outages = server.outages
+                result = await self._send(server, call, hold)
                 if isinstance(result, Reply):
                     return result
-                if failure := self._give_up(result, attempt):
+                if server.seems_down(result, last=attempt >= self.config.max_retries):
+                    await self._check(server, call)
+                if result.outage and server.outages > earlier_outages and outages < _MOST_OUTAGES:
+                    outages += 1
+                    continue
+                if failure := self._give_up(server, result, attempt):
                     return failure
                 # It keeps its place meanwhile, or a failing server would be sent ever more calls.
                 await _wait(self._halt, backoff(attempt, result))
+                attempt += 1
             finally:
-                self._throttle.finish()
-                self._changed.set()
-            attempt += 1
+                server.load -= 1
+                if hold is not None:
+                    server.throttle.finish()
+                    self._changed.set()
 
     async def close(self) -> None:
-        await self.endpoint.client.close()
+        for watch in self._watches.values():
+            watch.cancel()
+        await asyncio.gather(*self._watches.values(), return_exceptions=True)
+        for server in self.servers:
+            await server.close()
         self.ledger.close()
 
-    async def _admit(self, call: Call) -> str:
-        """Wait for room in the quotas and the budget, then hold the call's worst case."""
+    async def _choose(self, group: str | None) -> Server:
+        while self._stopped is None and all(server.down for server in self.servers):
+            self._some_up.clear()
+            await self._some_up.wait()
+        self._raise_if_stopped()
+        server = None if group is None else self._homes.pop(group, None)
+        if server is None or server.down:
+            server = min((one for one in self._turns if not one.down), key=lambda one: one.load)
+            self._turns.remove(server)
+            self._turns.append(server)
+        if group is not None:
+            self._homes[group] = server
+            if len(self._homes) > _REMEMBERED_GROUPS:
+                self._homes.popitem(last=False)
+        return server
+
+    async def _admit(self, server: Server, call: Call) -> str | None:
+        """Wait for room in the quotas and the budget, then hold the call's worst case.
+
+        None if the server goes down first.
+        """
         worst = call.input_bound, call.output_bound or 0
-        async with self._gate:
-            while self._stopped is None:
-                delay = self._throttle.delay(time.monotonic())
+        async with server.gate:
+            while self._stopped is None and not server.down:
+                delay = server.throttle.delay(time.monotonic())
                 if refusal := self.ledger.refusal(*worst):
-                    if not self._throttle.in_flight:
+                    if not any(one.throttle.in_flight for one in self.servers):
                         self._stop(refusal)
                         break
                     delay = math.inf  # calls in flight will settle for less than they hold
                 if delay <= 0:
                     hold = self.ledger.hold(*worst)
-                    self._throttle.start(call, time.monotonic())
+                    server.throttle.start(call, time.monotonic())
                     return hold
                 self._changed.clear()
                 await _wait(self._changed, delay)
-        assert self._stopped is not None
-        raise type(self._stopped)(*self._stopped.args)
+        return None
 
-    async def _send(self, call: Call, hold: str) -> Reply | Fault:
-        sent_at = time.monotonic()
-        result = await self._post(call)
-        if isinstance(result, Reply):
-            self._throttle.answered(call, result, time.monotonic() - sent_at)
-            if result.input_tokens is not None and result.output_tokens is not None:
-                self.ledger.settle(hold, result.input_tokens, result.output_tokens)
-        else:
-            if not result.billable:
-                self.ledger.release(hold)
+    async def _send(self, server: Server, call: Call, hold: str) -> Reply | Fault:
+        sent_at, throttle = time.monotonic(), server.throttle
+        result = await server.post(call)
+        self._settle(hold, result)
+        if isinstance(result, Fault):
             if result.sign:
-                self._throttle.slow_down(result.sign, sent_at, time.monotonic())
+                throttle.slow_down(result.sign, sent_at, time.monotonic())
             if result.sign and result.wait:
-                self._throttle.pause(time.monotonic() + result.wait)
-        self._reached |= isinstance(result, Reply) or not result.unreachable
+                throttle.pause(time.monotonic() + result.wait)
+            return result
+        throttle.answered(call, result, time.monotonic() - sent_at)
+        if result.interrupted:
+            return Fault("retry", f"the server broke the reply off ({result.finish_reason})")
         return result
 
-    async def _post(self, call: Call) -> Reply | Fault:
-        deadline = asyncio.timeout(self.config.request_timeout)
-        try:
-            async with deadline:
-                self._deadlines.add(deadline)
-                # Not `chat.completions.create`: its typed models cost more CPU than all the rest.
-                response = await self.endpoint.client.post(
-                    call.path, body=call.body, cast_to=httpx2.Response
-                )
-        except CLIENT_ERRORS as error:
-            if isinstance(error, openai.APIStatusError):
-                self._learn(error.response)
-            return self.endpoint.fault(error)
-        finally:
-            self._deadlines.discard(deadline)
-        self._learn(response)
-        try:
-            body = json.loads(response.content)
-        except (ValueError, RecursionError):
-            body = None
-        return read_reply(body) or self._no_completion(body)
+    def _settle(self, hold: str, result: Reply | Fault) -> None:
+        if isinstance(result, Fault):
+            if not result.billable:
+                self.ledger.release(hold)
+        elif result.input_tokens is not None and result.output_tokens is not None:
+            self.ledger.settle(hold, result.input_tokens, result.output_tokens)
 
-    def _no_completion(self, body: Any) -> Fault:
-        error = body.get("error") if isinstance(body, dict) else None
-        if isinstance(error, dict) and type(error.get("code")) is int and error["code"] >= 400:
-            fault = read_fault(error["code"], error, {})  # some gateways send errors as 200
-            return replace(fault, message=self.endpoint.redact(fault.message))
-        return Fault("retry", "the response is not a completion", billable=True)
+    async def _check(self, server: Server, call: Call) -> None:
+        """Find out whether the server fails every call, or only this one."""
+        failed_at = time.monotonic()
+        async with server.probing:
+            if server.down or server.probed_at > failed_at or self._stopped is not None:
+                return
+            server.probed_at = time.monotonic()
+            if (fault := await self._probe(server, call)) is None:
+                return
+            if not server.reached:  # a wrong address
+                self._stop(server.endpoint.error(fault.message))
+                return
+            server.down = True
+            server.outages += 1
+            if all(one.down for one in self.servers):
+                self._all_down_at = time.monotonic()
+            self._changed.set()
+            _log.warning("%s is down (%s): waiting for it", server.endpoint.url, fault.message)
+            self._watches[server] = asyncio.create_task(self._watch(server, call, fault))
 
-    def _learn(self, response: httpx2.Response) -> None:
-        throttle = self._throttle
-        knew = throttle.rpm or throttle.tpm
-        throttle.learn(response.headers)
-        if not knew and (throttle.rpm or throttle.tpm):
-            limits = {"requests": throttle.rpm, "tokens": throttle.tpm}
-            said = " and ".join(f"{n:,.0f} {name}" for name, n in limits.items() if n)
-            _log.info("the server allows %s a minute", said)
+    async def _watch(self, server: Server, call: Call, fault: Fault) -> None:
+        """Probe a server until it is back. The job stops when all have been down too long."""
+        patience, gap = self.config.outage_timeout, _FIRST_PROBE_GAP
+        while (left := self._all_down_at + patience - time.monotonic()) > 0:
+            await asyncio.sleep(min(max(gap, fault.wait or 0), left))
+            if (latest := await self._probe(server, call)) is None:
+                _log.info("%s is back", server.endpoint.url)
+                server.recover()
+                self._all_down_at = math.inf
+                self._some_up.set()
+                return
+            fault, gap = latest, min(2 * gap, _LONGEST_PROBE_GAP)
+        advice = "the same command resumes, and --outage-timeout waits longer"
+        self._stop(server.endpoint.error(f"down for {patience:g} s ({fault.message}); {advice}"))
 
-    def _give_up(self, fault: Fault, attempt: int) -> Failure | None:
-        last = attempt >= self.config.max_retries
-        gone = fault.unreachable and (last or (attempt >= 1 and not self._reached))
-        if fault.action == "stop" or gone:
-            self._stop(self.endpoint.error(fault.message))
-        if self._stopped is not None:
-            raise type(self._stopped)(*self._stopped.args)
+    async def _probe(self, server: Server, call: Call) -> Fault | None:
+        """Ask for one token: a gateway may list its models while none of them answers."""
+        probe = probe_for(call)
+        worst = probe.input_bound, probe.output_bound or 0
+        if self.ledger.refusal(*worst):
+            return None
+        hold = self.ledger.hold(*worst)
+        result = await server.post(probe)
+        if isinstance(result, Fault) and result.outage and result.status != BEGUN:
+            self.ledger.release(hold)
+            return result
+        self._settle(hold, result)
+        return None
+
+    def _give_up(self, server: Server, fault: Fault, attempt: int) -> Failure | None:
+        if fault.action == "stop":
+            self._stop(server.endpoint.error(fault.message))
+        self._raise_if_stopped()
         if fault.action == "fail":
             return Failure(fault.kind, fault.message)
+        last = attempt >= self.config.max_retries
         return Failure(fault.kind, f"{fault.message} (attempts: {attempt + 1})") if last else None
+
+    def _raise_if_stopped(self) -> None:
+        if self._stopped is not None:
+            raise type(self._stopped)(*self._stopped.args)
 
     def _stop(self, error: WinnowError) -> None:
         if self._stopped is not None:
             return
         self._stopped = error
-        self._halt.set()
-        self._changed.set()
-        soon = asyncio.get_running_loop().time() + _GRACE
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(min(soon, deadline.when() or soon))
+        for event in (self._halt, self._changed, self._some_up):
+            event.set()
+        for server in self.servers:
+            server.end_calls_in(_GRACE)
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -13,6 +13,7 @@ from winnow.config.remote import RemoteConfig, check_url
 from winnow.errors import InputError, WinnowError
 from winnow.remote.faults import Fault, read_fault
 
+CLIENT_ERRORS = (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, TimeoutError)
 _NOT_CONNECTED = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
@@ -22,8 +23,8 @@ _AZURE_PATH = re.compile(r"(?P<root>.*?)(/openai(/deployments/(?P<deployment>[^/
 
 
 class Endpoint:
-    def __init__(self, config: RemoteConfig) -> None:
-        url = config.base_url[0] if config.base_url else os.environ.get("OPENAI_BASE_URL")
+    def __init__(self, config: RemoteConfig, url: str | None = None) -> None:
+        url = url or (config.base_url[0] if config.base_url else os.environ.get("OPENAI_BASE_URL"))
         if not url:  # the client would go to OpenAI, which the user has not named
             raise InputError(
                 "name the server with --base-url (OpenAI's is https://api.openai.com/v1)"
@@ -70,11 +71,11 @@ class Endpoint:
         if isinstance(error, openai.APIStatusError):
             fault = read_fault(error.status_code, error.body, error.response.headers)
         elif isinstance(cause, _NOT_CONNECTED):
-            fault = Fault("retry", f"cannot connect: {cause}", unreachable=True)
+            fault = Fault("retry", f"cannot connect: {cause}", outage=True)
         elif isinstance(cause, TimeoutError):
-            fault = Fault("retry", f"no reply in {self._timeout:g} s", sign="load", billable=True)
+            fault = Fault("retry", f"silent for {self._timeout:g} s", sign="load", billable=True)
         else:
-            fault = Fault("retry", f"the connection was lost: {cause}", billable=True)
+            fault = Fault("retry", f"the connection was lost: {cause}", billable=True, outage=True)
         return replace(fault, message=self.redact(fault.message))
 
     def redact(self, text: str) -> str:

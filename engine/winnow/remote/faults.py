@@ -5,21 +5,29 @@ import random
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
+BEGUN = 200  # the status of a fault that came after the reply had begun
 _LONGEST_WAIT = 600  # a server that asks for more has run out of a daily quota
-_EMPTY_ACCOUNT = re.compile(r"insufficient[_ ](quota|balance|credit)|billing_(hard_limit|not_act)")
+_EMPTY_ACCOUNT = re.compile(
+    r"insufficient[_ ](quota|balance|credit)|billing_(hard_limit|not_act)|credit balance is too low"
+)
 _BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key")
 _NO_MODEL = re.compile(
     r"model_not_found|(unknown|invalid) model|model\b.{0,80}(not exist|not found)"
+    r"|not a valid model"
 )
 _BAD_SETTING = re.compile(
     r"unsupported_(parameter|value)|unknown_parameter|unrecognized request arg"
+    r"|unknown name .{1,80}cannot find field|extra inputs are not permitted|is unsupported"
 )
 _TOO_LONG = re.compile(r"context.(length|window|size)|too (long|large)|maximum model length")
-_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|\bflagged")
+_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini's, in the body
+# What a gateway answers when nothing stands behind it. The 52x are Cloudflare's.
+_OUTAGE = (502, 503, 504, 520, 521, 522, 523, 529, 530)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +38,18 @@ class Fault:
     sign: Literal["quota", "load"] | None = None  # why the pool should slow down
     wait: float | None = None  # seconds, as the server asked
     billable: bool = False  # the model may have run, though no reply came
-    unreachable: bool = False
+    outage: bool = False  # a server that is down fails so
+    status: int | None = None
 
 
 def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     """`body` is the response's `error` object, or else whatever it held."""
+    if isinstance(body, list) and body and isinstance(body[0], Mapping):  # Gemini
+        body = body[0].get("error", body[0])
+    return replace(_meaning(status, body, headers), status=status, outage=status in _OUTAGE)
+
+
+def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     error = body if isinstance(body, Mapping) else {}
     said = " ".join(str(error.get("message") or error.get("detail") or body or "").split())
     clues = f"{error.get('code')} {error.get('type')} {said}".lower()
@@ -45,6 +60,8 @@ def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         # Not the server's words: they quote part of the key.
         advice = "set OPENAI_API_KEY, or api_key in a config file"
         return Fault("stop", f"the API key is missing or was refused (HTTP {status}); {advice}")
+    if status == 403 and _FILTERED.search(f"{clues} {error.get('metadata')}"):  # OpenRouter
+        return Fault("fail", detail, "filtered")
     if status == 403:
         return Fault("stop", f"the API key has no access to this model ({detail})")
     if status in (404, 405) or status < 400 or (status == 400 and _NO_MODEL.search(clues)):
@@ -56,6 +73,8 @@ def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     if status not in (408, 409, 429) and status < 500:
         return Fault("fail", detail, "filtered" if _FILTERED.search(clues) else "error")
     wait = retry_after(headers)
+    if wait is None and (delay := _RETRY_DELAY.search(str(body))):
+        wait = float(delay[1])
     if wait is not None and wait > _LONGEST_WAIT:
         return Fault("stop", f"asked to wait {wait / 60:.0f} minutes; run again then ({detail})")
     if status == 429:

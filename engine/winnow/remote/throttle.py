@@ -1,6 +1,7 @@
 """When the next call may go. The caller passes the time, so this can be tested without waiting."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -13,6 +14,9 @@ _LEAST_SHARE = 0.5  # below this, fewer calls in flight do the slowing
 _MOST_CATCH_UP, _LEAST_CATCH_UP = 0.5, 0.05
 _OPENING_GAP = 0.4
 _FIRST_WINDOW = 16
+_RATION = 3000  # seconds; a quota for an hour or a day says nothing of the pace
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 def most_in_flight(config: RemoteConfig, *, learnt: bool = False) -> int:
@@ -101,6 +105,11 @@ class Throttle:
             self._window = max(1.0, 0.8 * min(self._window, self.in_flight))
             self._doubling = False
 
+    def restart(self) -> None:
+        """Forget how many calls the server took at once: it was failing for another reason."""
+        self._window, self._doubling, self._heard, self._sent = math.inf, True, False, 0
+        self._due["window"] = -math.inf
+
     def pause(self, until: float) -> None:
         self._paused_until = max(self._paused_until, until)
 
@@ -117,8 +126,21 @@ class Throttle:
 
 
 def _limit(headers: Mapping[str, str], quota: str) -> float | None:
+    """The quota for a minute. Azure names its period; Groq's, a day, shows in how it refills."""
+    if not (limit := _number(headers, f"limit-{quota}")):
+        return None
+    period = _number(headers, f"renewalperiod-{quota}")
+    if not period and quota == "requests":
+        used = limit - (_number(headers, "remaining-requests") or 0)
+        reset = _DURATION.findall(headers.get("x-ratelimit-reset-requests", ""))
+        if sum(float(n) * _SECONDS[unit] for n, unit in reset) * limit > _RATION * max(used, 1):
+            return None
+    return limit * 60 / (period or 60) if (period or 0) <= _RATION else None
+
+
+def _number(headers: Mapping[str, str], name: str) -> float | None:
     try:
-        limit = float(headers.get(f"x-ratelimit-limit-{quota}", ""))
+        number = float(headers.get(f"x-ratelimit-{name}", ""))
     except ValueError:
         return None
-    return limit if 0 < limit < math.inf else None
+    return number if 0 < number < math.inf else None

@@ -8,18 +8,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvloop
 
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import DEFAULT_MAX_TOKENS, EngineConfig
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, MOST_THINKING_TOKENS, EngineConfig
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import Call, Reply, make_call
-from winnow.remote.client import ApiClient, bounded
-from winnow.remote.throttle import most_in_flight
+from winnow.remote.client import ApiClient
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import split
+from winnow.thinking import Split, cleaned, opened_by, split
+
+_HOSTED_THINKING_TOKENS = 32_768  # a reasoning model's limit, where its context is unknown
 
 
 class OpenAISampler:
@@ -29,8 +30,11 @@ class OpenAISampler:
         self, engine: EngineConfig, remote: RemoteConfig, *, ledger: Path | None = None
     ) -> None:
         self._engine, self._remote = engine, remote
-        self._pool = ApiClient(remote, ledger)
-        self.info = SamplerInfo("openai", most_in_flight(remote), {"url": self._pool.endpoint.url})
+        self._api = ApiClient(remote, ledger)
+        urls = " ".join(server.endpoint.url for server in self._api.servers)
+        self.info = SamplerInfo("openai", self._api.slots, {"url": urls})
+        self._thinks = False  # until a reply shows it
+        self._opens: dict[str, bool] = {}  # whether the template opens thinking, by its keywords
         self._owed = 0
         self._error: BaseException | None = None
         self._finished: queue.SimpleQueue[Candidate | Failure | BaseException] = queue.SimpleQueue()
@@ -94,42 +98,73 @@ class OpenAISampler:
         tasks = list(self._tasks.values())
         self._cancel(list(self._tasks))
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._pool.close()
+        await self._api.close()
 
     async def _sample(self, request: Request, draw: Draw) -> Candidate | Failure:
-        reply = await self._pool.ask(self._call(request, draw))
+        call = self._call(request, draw)
+        reply = await self._api.ask(call, request.problem_id)
         if isinstance(reply, Reply):
             reply = reply.withheld() or reply
         if isinstance(reply, Failure):
             return replace(reply, problem_id=request.problem_id, index=draw.index)
-        text, reasoning = reply.text, reply.reasoning
-        if reasoning is None:
-            text, reasoning, _ = split(text, cut_off=reply.finish_reason == "length")
-        finish: FinishReason = "length" if reply.finish_reason == "length" else "stop"
+        text, reasoning, _ = await self._split(request, call, reply)
+        self._thinks |= reply.thought or bool(reasoning)
+        if reply.finish_reason == "length" and self._call(request, draw) != call:
+            return await self._sample(request, draw)  # it had the limit of a plain model
         return Candidate(
             request.problem_id,
             draw.index,
             text,
-            "stop" if draw.length else finish,
+            "stop" if draw.length else cast(FinishReason, reply.finish_reason),
             tokens=reply.output_tokens,
             reasoning=reasoning,
             prompt_tokens=reply.input_tokens,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
         )
 
+    async def _split(self, request: Request, call: Call, reply: Reply) -> Split:
+        """A server with no reasoning parser leaves the thinking in the text."""
+        cut_off, raw = reply.finish_reason != "stop", isinstance(request.prompt, str)
+        opened = opened_by(str(request.prompt) if raw else "", request.prefix)
+        parts, _ = cleaned(reply.text, reply.reasoning, opened, cut_off=cut_off)
+        if raw or request.prefix or reply.reasoning is not None:
+            return parts
+        # A template that opens the thinking leaves no marker in a reply that never closes it.
+        template = str(call.body.get("chat_template_kwargs"))
+        if parts.reasoning is not None and split(reply.text, False, cut_off=True).reasoning is None:
+            self._opens[template] = True
+        elif parts.reasoning is None and cut_off:
+            if template not in self._opens:
+                asked = bool(opened_by(await self._api.servers[0].rendered(call)))
+                self._opens.setdefault(template, asked)
+            if self._opens[template]:
+                return cleaned(reply.text, None, True)[0]
+        return parts
+
     def _call(self, request: Request, draw: Draw) -> Call:
-        prompt, decoding = request.prompt, bounded(request.decoding, self._remote)
+        prompt, decoding = request.prompt, request.decoding
         extra: dict[str, Any] = {}  # vLLM's and SGLang's additions to the API
-        if draw.length:
-            decoding, extra["ignore_eos"] = replace(decoding, max_tokens=draw.length), True
         if isinstance(prompt, str):
             prompt += request.prefix
-            # This route's own default is 16 tokens.
-            decoding = replace(decoding, max_tokens=decoding.max_tokens or DEFAULT_MAX_TOKENS)
         else:
             keywords = {**self._engine.chat_template_kwargs, **(request.template_kwargs or {})}
             extra["chat_template_kwargs"] = keywords or None
             if request.prefix:
                 prompt = (*prompt, Message("assistant", request.prefix))
                 extra |= {"continue_final_message": True, "add_generation_prompt": False}
-        return make_call(str(self._engine.model), prompt, decoding, **extra)
+        if draw.length:
+            decoding, extra["ignore_eos"] = replace(decoding, max_tokens=draw.length), True
+        model = str(self._engine.model)
+        call = make_call(model, prompt, decoding, **extra)
+        # A budget can hold only if each reply has a limit, and the raw route's own is 16 tokens.
+        if decoding.max_tokens is None and (self._remote.limited or isinstance(prompt, str)):
+            decoding = replace(decoding, max_tokens=self._default_limit(call))
+            return make_call(model, prompt, decoding, **extra)
+        return call
+
+    def _default_limit(self, call: Call) -> int:
+        if not self._thinks:
+            return DEFAULT_MAX_TOKENS
+        contexts = [one.dialect.context for one in self._api.servers if one.dialect.context]
+        room = min(contexts) - call.input_bound if contexts else _HOSTED_THINKING_TOKENS
+        return max(DEFAULT_MAX_TOKENS, min(room, MOST_THINKING_TOKENS))

@@ -31,6 +31,11 @@ def test_ratings_are_read_however_they_are_written(reply):
     [
         ("Fine. Grade: [[10]]", 10),
         ("Rating: **[[ 8/10 ]]**.", 8),
+        ("Rating: [7]", 7),
+        ("Rating: **[7.5/10]**, all told.", 7.5),
+        ("See [7].", None),
+        ("Score: [3, 7]", None),
+        ("[THINK]Rating: [9][/THINK]Rating: [4]", 4),
         ("评分：【【６】】", 6),
         ("[[3]] at first, but on reflection [[4]]", 4),
         ("The matrix [[1, 2], [3, 4]] is singular.\nGrade: 2", 2),

@@ -1,48 +1,25 @@
-import asyncio
 import socket
 
 import pytest
-import uvloop
 from aiohttp import web
 
 from api_server import ApiServer, error
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import Decoding
 from winnow.errors import BudgetSpent, InputError, WinnowError
-from winnow.records import Failure, Message
-from winnow.remote import client as client_module
-from winnow.remote.calls import Reply, make_call
+from winnow.records import Failure
+from winnow.remote.calls import Reply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Ledger
 
 KEY = "sk-test-0123456789abcdef"
+STREAM = {"stream", "stream_options"}
 
 
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(client_module, "backoff", lambda attempt, fault: 0.01)
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "AZURE_OPENAI_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-
-
-def ask(url, count=1, ledger=None, **settings):
-    async def work():
-        pool = ApiClient(RemoteConfig(base_url=url, **settings), ledger)
-        prompts = [[Message("user", f"question {i}")] for i in range(count)]
-        asks = [pool.ask(make_call("m", prompt, Decoding(max_tokens=20))) for prompt in prompts]
-        try:
-            return await asyncio.gather(*asks, return_exceptions=True)
-        finally:
-            await pool.close()
-
-    return uvloop.run(work())
-
-
-def test_each_call_gets_its_own_reply_and_only_set_values_are_sent():
+def test_each_call_gets_its_own_reply_and_only_set_values_are_sent(ask):
     with ApiServer(lambda body: body["messages"][0]["content"]) as server:
         replies = ask(server.url, 50)
     assert [reply.text for reply in replies] == [f"question {i}" for i in range(50)]
-    assert set(server.arrivals[0].body) == {"model", "messages", "max_completion_tokens"}
+    assert set(server.arrivals[0].body) - STREAM == {"model", "messages", "max_completion_tokens"}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +32,7 @@ def test_each_call_gets_its_own_reply_and_only_set_values_are_sent():
         ((400, "temperature does not support 0", "unsupported_value"), "settings"),
     ],
 )
-def test_a_hopeless_error_stops_every_call_with_one_line(response, words):
+def test_a_hopeless_error_stops_every_call_with_one_line(ask, response, words):
     with ApiServer(lambda _: error(*response)) as server:
         results = ask(server.url, 200, api_key=KEY)
     assert all(type(result) is WinnowError for result in results)
@@ -64,7 +41,7 @@ def test_a_hopeless_error_stops_every_call_with_one_line(response, words):
     assert len(server.arrivals) < 200 and len(set(server.prompts())) == len(server.arrivals)
 
 
-def test_retries_are_bounded_and_end_in_a_failure_without_the_key():
+def test_retries_are_bounded_and_end_in_a_failure_without_the_key(ask):
     with ApiServer(lambda _: error(500, f"broken for {KEY}")) as server:
         (failure,) = ask(server.url, max_retries=2, api_key=KEY)
     assert failure == Failure("error", "HTTP 500: broken for [key] (attempts: 3)")
@@ -74,7 +51,7 @@ def test_retries_are_bounded_and_end_in_a_failure_without_the_key():
 @pytest.mark.parametrize(
     ("code", "kind"), [("context_length_exceeded", "too_long"), ("content_filter", "filtered")]
 )
-def test_a_bad_request_fails_alone_and_is_not_sent_again(code, kind):
+def test_a_bad_request_fails_alone_and_is_not_sent_again(ask, code, kind):
     def reply(body):
         return error(400, "no", code) if body["messages"][0]["content"] == "question 1" else "fine"
 
@@ -84,7 +61,7 @@ def test_a_bad_request_fails_alone_and_is_not_sent_again(code, kind):
     assert len(server.arrivals) == 3
 
 
-def test_retry_after_is_honoured():
+def test_retry_after_is_honoured(ask):
     responses = [error(429, "slow down", **{"retry-after-ms": "300", "retry-after": "100"}), "ok"]
     with ApiServer(lambda _: responses.pop(0)) as server:
         (reply,) = ask(server.url)
@@ -92,14 +69,14 @@ def test_retry_after_is_honoured():
     assert 0.3 <= server.arrivals[1].at - server.arrivals[0].at < 50
 
 
-def test_a_server_that_is_not_there_stops_the_job():
+def test_a_server_that_is_not_there_stops_the_job(ask):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         results = ask(f"http://127.0.0.1:{unheard.getsockname()[1]}/v1", 100)
     assert all(isinstance(r, WinnowError) and "cannot connect" in str(r) for r in results)
 
 
-def test_a_redirect_is_not_followed():
+def test_a_redirect_is_not_followed(ask):
     with ApiServer() as other:
         moved = web.Response(status=307, headers={"location": f"{other.url}/chat/completions"})
         with ApiServer(lambda _: moved) as server:
@@ -107,7 +84,7 @@ def test_a_redirect_is_not_followed():
     assert isinstance(result, WinnowError) and not other.arrivals
 
 
-def test_limits_are_learnt_from_the_headers():
+def test_limits_are_learnt_from_the_headers(ask):
     with ApiServer(rpm=6000) as server:
         replies = ask(server.url, 150)
     assert all(isinstance(reply, Reply) for reply in replies)
@@ -115,14 +92,14 @@ def test_limits_are_learnt_from_the_headers():
     assert len(server.prompts("refused")) <= 2
 
 
-def test_concurrency_comes_down_to_what_the_server_takes():
+def test_concurrency_comes_down_to_what_the_server_takes(ask):
     with ApiServer(latency=lambda: 0.02, most_at_once=6) as server:
         replies = ask(server.url, 200, max_retries=30)
     assert all(isinstance(reply, Reply) for reply in replies)
     assert len(server.prompts("refused")) < 100
 
 
-def test_the_budget_counts_calls_in_flight_and_holds_across_restarts(tmp_path):
+def test_the_budget_counts_calls_in_flight_and_holds_across_restarts(ask, tmp_path):
     ledger = tmp_path / "ledger.jsonl"
     with ApiServer(latency=lambda: 0.01) as server:
         results = ask(server.url, 300, ledger, max_total_tokens=1000, rpm=1e6)
@@ -141,7 +118,7 @@ def test_the_budget_counts_calls_in_flight_and_holds_across_restarts(tmp_path):
     assert spend.cost is None and spend.unconfirmed_calls == 0
 
 
-def test_a_lost_reply_still_counts_and_a_refused_call_does_not(tmp_path):
+def test_a_lost_reply_still_counts_and_a_refused_call_does_not(ask, tmp_path):
     responses = [error(429, "later"), web.Response(text="<html>"), "ok"]
     with ApiServer(lambda _: responses.pop(0)) as server:
         ask(server.url, 1, tmp_path / "ledger")
@@ -162,7 +139,7 @@ def test_a_torn_ledger_line_spoils_no_other(tmp_path):
     assert third.refusal(10, 10) is None and third.refusal(10, 11) is not None
 
 
-def test_an_azure_deployment_gets_its_version_and_its_own_key_header(monkeypatch):
+def test_an_azure_deployment_gets_its_version_and_its_own_key_header(ask, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
     path = "/openai/deployments/judge/chat/completions?api-version=2024-10-21"
     with ApiServer(key=KEY) as server:
