@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any
 
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import columns
+from winnow.data.batching import batched
 from winnow.data.cells import as_count, as_text, is_blank
 from winnow.data.columns import cell, find, folded
 from winnow.data.problems import ProblemColumns, Tally, content_id, to_problem
 from winnow.data.responses import ResponseColumns
-from winnow.data.row import Row
+from winnow.data.row import MAX_ROW_CHARACTERS, Row
 from winnow.data.sources import read_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.errors import InputError
@@ -39,6 +40,10 @@ class Imported:
     candidates: list[Candidate]
     scores: list[Score | None] | None  # one a candidate; None when the source has no scores
 
+    @property
+    def characters(self) -> int:
+        return sum(len(one.text) + len(one.reasoning or "") for one in self.candidates)
+
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
@@ -63,10 +68,13 @@ def read_candidates(
     scores = ScoreColumns.of(sample, config.score_column)
     first = head[0][1]
     log.info("%s: taking %s, %s, %s", source, first.problem, first.responses, scores)
-    parts = _imported(chain(head, rows), scores, data)
+    parts = _imported(chain(iter(head), rows), scores, data)
+    del head, sample  # they may be a thousand long traces
     for _, adjacent in groupby(parts, lambda part: part.problem.id):
-        while batch := list(islice(adjacent, _MOST_ROWS_JOINED)):
-            yield _joined(batch)
+        batches = batched(
+            adjacent, lambda part: part.characters, MAX_ROW_CHARACTERS, _MOST_ROWS_JOINED
+        )
+        yield from map(_joined, batches)
 
 
 def _laid_out(

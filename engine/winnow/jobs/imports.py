@@ -1,11 +1,12 @@
 """Anyone's candidates, as a run."""
 
+from itertools import compress
 from pathlib import Path
 
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import Imported, read_candidates, source_identity
 from winnow.errors import InputError
-from winnow.jobs.intake import ProblemIntake, note_source, spooled
+from winnow.jobs.intake import ProblemIntake, note_source, problem_size, spooled
 from winnow.store import RunWriter, is_run
 from winnow.store.missing import Held
 
@@ -28,7 +29,7 @@ def open_source(
     if out is None:
         next(rows, None)  # a missing or malformed file is the first thing to hear of
         raise InputError(f"{source} is not a run folder: name one for its candidates, with --out")
-    with spooled(rows, batch=32) as batches, RunWriter(out) as writer:
+    with spooled(rows, _size) as batches, RunWriter(out) as writer:
         if writer.manifest.sampling is not None:
             raise InputError(f"{out} holds winnow's own samples: import into a new --out")
         importer = _Importer(writer, str(source), candidates)
@@ -37,6 +38,10 @@ def open_source(
         note_source(writer, source_identity(source))
         writer.save_manifest()
     return Path(out)
+
+
+def _size(imported: Imported) -> int:
+    return problem_size(imported.problem) + imported.characters
 
 
 class _Importer:
@@ -57,7 +62,9 @@ class _Importer:
                 f"{problem_id!r} than {self._source} does: import into a new --out"
             )
         self._intake.add(one.problem for one in batch)
-        self._writer.add_candidates([c for c, new in zip(candidates, lacking, strict=True) if new])
+        new = list(compress(zip(candidates, subjects, strict=True), lacking))
+        hashes = [(subject[2], candidate.solution_hash) for candidate, subject in new]
+        self._writer.add_candidates([candidate for candidate, _ in new], hashes)
 
         scores = [s for one in batch for s in one.scores or [None] * len(one.candidates)]
         if any(scores):
@@ -68,5 +75,5 @@ class _Importer:
                 )
             wanted = self._held.labels("scores", self._scorer, subjects)
             rows = zip(subjects, scores, wanted, strict=True)
-            labels = [(subject, score) for subject, score, new in rows if score and new]
+            labels = [(subject, score) for subject, score, lacks in rows if score and lacks]
             self._writer.add_labels("score", self._scorer, labels)

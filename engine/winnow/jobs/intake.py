@@ -1,10 +1,11 @@
 """Bringing problems into a run. All of the input is read, and so checked, before any is written."""
 
 import itertools
+import json
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,27 +14,36 @@ import numpy as np
 from winnow.config.data import DataConfig
 from winnow.config.job import Job
 from winnow.data import Row, read_problems
+from winnow.data.batching import batched
 from winnow.data.problems import problems_in
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.store import RunWriter
 from winnow.store.index import Ints
 from winnow.store.manifest import Identity
-from winnow.store.schemas import problem_from
 
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any] | str]
 
-_BATCH = 512
+_BATCH_ROWS = 2048
+_BATCH_CHARACTERS = 4 << 20
+
+
+def problem_size(problem: Problem) -> int:
+    """Roughly, in characters."""
+    texts = (value for value in problem.extra.values() if isinstance(value, str))
+    return len(problem.text) + sum(map(len, texts))
 
 
 @contextmanager
-def spooled(values: Iterable[T], batch: int = _BATCH) -> Iterator[Iterator[list[T]]]:
+def spooled(
+    values: Iterable[T], size: Callable[[Any], int] = problem_size
+) -> Iterator[Iterator[list[T]]]:
     """Reads `values` to their end, into a file with no name, and yields them back in batches."""
     with tempfile.TemporaryFile() as file:
-        source, batches = iter(values), 0
-        while some := list(itertools.islice(source, batch)):
-            pickle.dump(some, file)
+        batches = 0
+        for batch in batched(values, size, _BATCH_CHARACTERS, _BATCH_ROWS):
+            pickle.dump(batch, file)
             batches += 1
         file.seek(0)
         yield (pickle.load(file) for _ in range(batches))
@@ -78,8 +88,12 @@ class ProblemIntake:
         self._held: dict[str, tuple[int, int]] = {}  # by id: the position, and a hash
         # Not `Run.problems`, which would first index every candidate.
         for batch in writer.read().view("problems").batches():
-            for problem in map(problem_from, batch.to_pylist()):
-                self._held.setdefault(problem.id, (len(self._held), _content(problem)))
+            columns = batch.to_pydict().values()
+            for name, text, reference, history, extra in zip(*columns, strict=True):
+                turns = [(turn["role"], turn["content"]) for turn in history]
+                prefix = json.loads(extra).get("reply_prefix") if "reply_prefix" in extra else None
+                content = _content(text, reference, turns, prefix)
+                self._held.setdefault(name, (len(self._held), content))
 
     def __len__(self) -> int:
         return len(self._held)
@@ -88,7 +102,9 @@ class ProblemIntake:
         """Their positions in the run."""
         new, positions = [], []
         for problem in problems:
-            content = _content(problem)
+            turns = [(turn.role, turn.content) for turn in problem.history]
+            prefix = problem.extra.get("reply_prefix")
+            content = _content(problem.text, problem.reference, turns, prefix)
             if problem.id not in self._held:
                 self._held[problem.id] = len(self._held), content
                 new.append(problem)
@@ -103,11 +119,11 @@ class ProblemIntake:
         return np.array(positions, dtype=np.int64)
 
 
-def _content(problem: Problem) -> int:
-    turns = (part for turn in problem.history for part in (turn.role, turn.content))
-    prefix = str(problem.extra.get("reply_prefix") or "")
-    text = problem.text.replace("\r\n", "\n").strip()
-    return int(digest(text, _plain_number(problem.reference or ""), prefix, *turns), 16)
+def _content(text: str, reference: str | None, turns: list[tuple[str, str]], prefix: object) -> int:
+    """Only ever compared within this process."""
+    text = text.replace("\r\n", "\n").strip()
+    parts = text, _plain_number(reference or ""), str(prefix or ""), *itertools.chain(*turns)
+    return hash("\x1f".join(parts).encode(errors="replace"))  # as half a surrogate pair is stored
 
 
 def _plain_number(reference: str) -> str:

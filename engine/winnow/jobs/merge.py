@@ -1,6 +1,5 @@
 """Joining runs, such as the shards of a job array."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,12 +13,12 @@ from winnow.jobs.intake import ProblemIntake, note_source
 from winnow.selection.summary import Summary, summarise
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences
+from winnow.store.migration import upgrader
 from winnow.store.missing import Held
-from winnow.store.schemas import MAKER_COLUMN
+from winnow.store.rows import problems_from
+from winnow.store.schemas import MAKER_COLUMN, with_column
 
 log = logging.getLogger(__name__)
-
-_ROWS = 2048
 
 
 def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
@@ -37,6 +36,7 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
         else:
             held.sampling, held.checker = manifests[0].sampling, manifests[0].checker
             held.job, held.notes = dict(manifests[0].job), manifests[0].notes
+        writer.save_status(Status())  # so that a merge that is killed reads as interrupted
         intake = ProblemIntake(writer)
         for path in paths:
             _add(writer, intake, Run(path))
@@ -74,6 +74,7 @@ def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     held, theirs = writer.manifest, run.manifest
     names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
     names |= {n: writer.register("judges", n, about) for n, about in theirs.judges.items()}
+    names |= {n: writer.register("verifiers", n, about) for n, about in theirs.verifiers.items()}
     if theirs.job.get("scorer"):
         held.job["scorer"] = names[theirs.job["scorer"]]
     for source in theirs.sources:
@@ -81,31 +82,39 @@ def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     held.sessions += [session for session in theirs.sessions if session not in held.sessions]
     writer.save_manifest()
 
-    before = Held(writer.read())
-    problems = run.problems()
-    while batch := list(itertools.islice(problems, _ROWS)):
-        intake.add(batch)
+    known = len(intake)
+    overlaps = [
+        (intake.add(problems_from(rows)) < known).any() for rows in _counted(run, "problems")
+    ]
+    # Shards share no problem, and indexing the whole run again for each would be quadratic.
+    before = Held(writer.read()) if any(overlaps) else None
     for rows in _counted(run, "candidates"):
-        _append(writer, "candidates", rows.filter(before.candidates(rows)[0]))
+        _append(writer, "candidates", rows.filter(before.candidates(rows)[0]) if before else rows)
     for table, column in MAKER_COLUMN.items():
         for rows in _counted(run, table):
-            rows = _renamed(rows.filter(~before.candidates(rows)[1]), column, names)
-            for maker in rows[column].unique().to_pylist():
-                labels = rows.filter(pc.field(column) == maker)
-                _append(writer, table, labels.filter(before.labels(table, maker, labels)))
+            rows = _renamed(rows, column, names)
+            if table == "checks":
+                rows = _renamed(rows, "verifier", names)
+            _append(writer, table, _lacking_labels(before, table, rows) if before else rows)
     for rows in _counted(run, "failures"):
         _append(writer, "failures", _renamed(rows, "maker", names))
 
 
+def _lacking_labels(held: Held, table: str, rows: pa.Table) -> pa.Table:
+    lacking, makers = ~held.candidates(rows)[1], rows[MAKER_COLUMN[table]]
+    for maker in makers.unique().to_pylist():
+        lacking &= np.asarray(pc.not_equal(makers, maker)) | held.labels(table, maker, rows)
+    return rows.filter(lacking)
+
+
 def _counted(run: Run, table: str) -> Iterator[pa.Table]:
     rows = np.sort(run.index.counted_rows(table))
-    for start in range(0, len(rows), _ROWS):
-        yield run.view(table).take(rows[start : start + _ROWS])
+    return map(upgrader(run, table), run.view(table).take_batches(rows))
 
 
 def _renamed(rows: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
     makers = pa.array([names.get(name, name) for name in rows[column].to_pylist()], pa.string())
-    return rows.set_column(rows.schema.get_field_index(column), column, makers)
+    return with_column(rows, column, makers)
 
 
 def _append(writer: RunWriter, table: str, rows: pa.Table) -> None:

@@ -11,7 +11,7 @@ from winnow import __version__
 from winnow.errors import InputError
 from winnow.store.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 NAME = "manifest.json"
 
 Identity = dict[str, Any]  # JSON: everything about a maker that changes its results
@@ -30,8 +30,27 @@ class Manifest:
     checker: str | None = None  # the one whose verdicts count
     scorers: dict[str, Identity] = field(default_factory=dict)  # the default one is last
     judges: dict[str, Identity] = field(default_factory=dict)
+    verifiers: dict[str, Identity] = field(default_factory=dict)  # models that give verdicts
+    dropped: list[str] = field(default_factory=list)  # the ids of problems that the user dropped
     sessions: list[dict[str, Any]] = field(default_factory=list)  # each job's backend and times
     notes: dict[str, Any] = field(default_factory=dict)  # kept by benchmarks and judges
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model that the run samples from."""
+        name: str | None = (self.sampling or {}).get("model", {}).get("name")
+        return name
+
+    @property
+    def max_tokens(self) -> int | None:
+        return (self.sampling or {}).get("max_tokens")
+
+    def sees_reference(self, maker: str) -> bool:
+        """Whether this scorer or judge is shown the reference. Reward models never are."""
+        about = self.scorers.get(maker)
+        if about is None:
+            return True
+        return about.get("readout") == "critic" and not about.get("hide_reference")
 
     def save(self, folder: Path) -> None:
         with replacing(folder / NAME) as draft:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from winnow.records import Subject
-from winnow.store.index import Ints
+from winnow.store.index import Flags, Ints
 from winnow.store.run import Run
 from winnow.store.schemas import SCHEMAS
 
-Flags = npt.NDArray[np.bool_]
 Subjects: TypeAlias = Sequence[Subject] | pa.Table
 
 

@@ -14,9 +14,12 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.store.index import Index, or_null
 from winnow.store.manifest import Manifest
-from winnow.store.schemas import CANDIDATE_FIELDS, SCHEMAS, problem_from
+from winnow.store.rows import CANDIDATE_FIELDS, candidates_from, problems_from
+from winnow.store.schemas import SCHEMAS, defaults_for
 from winnow.store.status import Status
-from winnow.store.view import Rows, TableView
+from winnow.store.view import Rows, RunChanged, TableView
+
+_FEW_VALUES = ("finish_reason", "verdict", "decided_by")
 
 
 class Run:
@@ -27,6 +30,10 @@ class Run:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self._open()
+
+    def _open(self) -> None:
+        self.__dict__.pop("index", None)
         self.manifest = Manifest.load(self.path)
         self._views: dict[str, TableView] = {}
 
@@ -36,17 +43,25 @@ class Run:
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """One of problems, candidates, checks, scores, judgments and failures.
 
-        Rows are in problem and index order, each key once. Labels of texts that the run no longer
-        holds are left out, and so are failures that were made good. Problems come with the other
+        Rows are in problem and index order, each key once. Replaced rows and lapsed labels are left
+        out, and so are failures that were made good. Problems and candidates come with the other
         columns of their file.
         """
-        view = self.view(name)
-        rows = self.index.counted_rows(name)
-        stored = SCHEMAS[name].names
-        if name == "problems" and not set(columns or ["*"]) <= set(stored):
-            table = _with_extra_columns(view.read().take(rows))
-        else:
-            table = view.read([c for c in columns or stored if c in stored]).take(rows)
+        while True:
+            try:
+                return self._table(name, columns)
+            except RunChanged:  # a job has ended since this run was first read
+                self._open()
+
+    def _table(self, name: str, columns: Sequence[str] | None) -> pa.Table:
+        view, stored = self.view(name), SCHEMAS[name].names
+        wanted = [column for column in dict.fromkeys(columns or stored) if column in stored]
+        spread = "extra" in stored and not set(columns or ["*"]) <= set(stored)
+        if spread and "extra" not in wanted:
+            wanted.append("extra")
+        table = view.take(self.index.counted_rows(name), wanted)
+        if spread:
+            table = _with_extra_columns(table, stored)
         for column in columns or ():
             if column not in table.column_names:
                 known = ", ".join(dict.fromkeys([*stored, *table.column_names]))
@@ -57,12 +72,12 @@ class Run:
         if name not in SCHEMAS:
             raise InputError(f"a run has no table {name!r}; its tables are {', '.join(SCHEMAS)}")
         if name not in self._views:
-            self._views[name] = TableView(self.path / name)
+            self._views[name] = TableView(self.path / name, defaults_for(self.manifest.model))
         return self._views[name]
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.view)
+        return Index(self.view, self.manifest)
 
     def status(self) -> Status | None:
         """The latest job's progress, read afresh. None if no job has run here."""
@@ -72,19 +87,27 @@ class Run:
         """All problems in order, or those at these positions."""
         rows = self.index.problem_rows
         rows = rows if positions is None else rows[np.asarray(positions, dtype=np.int64)]
-        for start in range(0, len(rows), 256):
-            batch = self.view("problems").take(rows[start : start + 256])
-            yield from map(problem_from, batch.to_pylist())
+        for batch in self.view("problems").take_batches(rows):
+            yield from problems_from(batch)
 
     def candidates(self, rows: Rows) -> list[Candidate]:
         """The candidates at these `row`s of `outcomes`."""
-        columns = self.view("candidates").take(rows, CANDIDATE_FIELDS).to_pydict().values()
-        return [Candidate(*values) for values in zip(*columns, strict=True)]
+        return candidates_from(self.view("candidates").take(rows, CANDIDATE_FIELDS))
+
+    def iter_candidates(self, rows: Rows) -> Iterator[Candidate]:
+        """As `candidates`, with a few megabytes held at a time. Faster than many calls of that."""
+        for batch in self.view("candidates").take_batches(rows, CANDIDATE_FIELDS):
+            yield from candidates_from(batch)
 
     def scorer(self, name: str | None = None) -> str | None:
-        """The full name of a scorer or judge. By default the latest scorer, else judge."""
+        """The full name of a scorer or judge.
+
+        By default the judge whose grades the latest job read, else the latest scorer, else judge.
+        """
         judges = [j for j, about in self.manifest.judges.items() if not _settles(about)]
         names = [*judges, *self.manifest.scorers]
+        if name is None and self.manifest.job.get("scorer") in judges:
+            return str(self.manifest.job["scorer"])
         if name is None:
             return names[-1] if names else None
         matches = [n for n in names if n == name] or [n for n in names if n.endswith(f"/{name}")]
@@ -102,9 +125,10 @@ class Run:
         """
         index, scorer = self.index, self.scorer(scorer)
         facts = ["index", "finish_reason", "tokens", "prompt_tokens", "solution_hash"]
-        candidates = self.view("candidates").read(facts).take(index.rows)
+        candidates = self._gather("candidates", facts, index.rows)
         check_rows = or_null(index.label_rows("checks", self.manifest.checker))
-        checks = self.view("checks").read(["verdict", "answer_key"]).take(check_rows)
+        checks = self._gather("checks", ["verdict", "answer_key", "decided_by"], check_rows)
+        verdicts, deciders = self._settled(checks["verdict"], checks["decided_by"])
         score_rows, scores = self._scores(scorer)
         positions = index.slots >> 32
         return pa.table(
@@ -116,38 +140,50 @@ class Run:
                 "row": index.rows,
                 "checked": check_rows.is_valid(),
                 "check_row": check_rows,
-                "verdict": self._settled(checks["verdict"]),
+                "verdict": verdicts,
+                "decided_by": deciders,
                 "answer_key": checks["answer_key"],
                 "score_row": score_rows,
                 "score": scores,
             }
         )
 
+    def _gather(self, table: str, columns: list[str], rows: Rows | pa.Array) -> pa.Table:
+        """Short columns of most of a table's rows. A null among `rows` gives a row of nulls."""
+        encoded = [name for name in columns if name in _FEW_VALUES]
+        found = self.view(table).read(columns, encoded).combine_chunks().take(rows)
+        return found.cast(pa.schema([SCHEMAS[table].field(name) for name in columns]))
+
     def _scores(self, maker: str | None) -> tuple[pa.Array, pa.ChunkedArray]:
         table = "judgments" if maker in self.manifest.judges else "scores"
         rows = or_null(self.index.label_rows(table, maker))
         return rows, self.view(table).read(["score"])["score"].take(rows)
 
-    def _settled(self, verdicts: pa.ChunkedArray) -> pa.ChunkedArray:
+    def _settled(
+        self, verdicts: pa.ChunkedArray, deciders: pa.ChunkedArray
+    ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
         """The checker's verdicts, with an equivalence judge's where the checker was undecided."""
         for judge, about in reversed(self.manifest.judges.items()):
             if _settles(about):
                 ruling = pc.if_else(pc.equal(self._scores(judge)[1], 1), "correct", "incorrect")
                 ruled = pc.and_(pc.equal(verdicts, "undecided"), ruling.is_valid())
                 verdicts = pc.if_else(ruled, ruling, verdicts)
-        return verdicts
+                deciders = pc.if_else(ruled.fill_null(False), "model", deciders)
+        return verdicts, deciders
 
 
 def _settles(judge: dict[str, Any]) -> bool:
     return judge.get("rubric") == "equivalence"
 
 
-def _with_extra_columns(problems: pa.Table) -> pa.Table:
-    extras = [json.loads(text) for text in problems["extra"].to_pylist()]
+def _with_extra_columns(rows: pa.Table, stored: Sequence[str]) -> pa.Table:
+    if rows["extra"].null_count == rows.num_rows:
+        return rows
+    extras = [json.loads(text or "{}") for text in rows["extra"].to_pylist()]
     for name in dict.fromkeys(name for extra in extras for name in extra):
-        if name not in problems.column_names:
-            problems = problems.append_column(name, _column([e.get(name) for e in extras]))
-    return problems
+        if name not in stored:
+            rows = rows.append_column(name, _column([extra.get(name) for extra in extras]))
+    return rows
 
 
 def _column(values: list[Any]) -> pa.Array:

@@ -1,28 +1,27 @@
-"""The tables of a run, and the way between their rows and the records."""
+"""The tables of a run."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
-
-from winnow.records import (
-    Candidate,
-    Check,
-    Failure,
-    Hashes,
-    Judgment,
-    Message,
-    Problem,
-    Score,
-    Subject,
-)
 
 _TEXT = pa.large_string()  # a whole table of it may pass 2 GiB
 _KEY = [("problem_id", pa.string()), ("index", pa.int32())]
 _SUBJECT = [*_KEY, ("text_hash", pa.string())]
+_TOOL_CALL = pa.struct([("id", pa.string()), ("name", pa.string()), ("arguments", _TEXT)])
+_TURN = pa.struct(
+    [
+        ("role", pa.string()),
+        ("content", _TEXT),
+        ("reasoning", _TEXT),
+        ("tool_calls", pa.list_(_TOOL_CALL)),
+        ("tool_call_id", pa.string()),
+        ("tokens", pa.int32()),
+        ("seconds", pa.float64()),
+        ("error", pa.string()),
+    ]
+)
 
-# A later release may add columns, which read as null in older files. None may change or go.
+# A later release may append columns, which older files lack. None may change or go.
 SCHEMAS = {
     "problems": pa.schema(
         [
@@ -45,6 +44,11 @@ SCHEMAS = {
             ("logprobs", pa.large_list(pa.float32())),
             ("text_hash", pa.string()),
             ("solution_hash", pa.string()),
+            ("model", pa.string()),
+            ("extra", _TEXT),
+            ("turns", pa.list_(_TURN)),
+            ("origin", pa.string()),
+            ("token_limit", pa.int32()),
         ]
     ),
     "checks": pa.schema(
@@ -55,6 +59,10 @@ SCHEMAS = {
             ("answer", pa.string()),
             ("reason", pa.string()),
             ("answer_key", pa.string()),
+            ("decided_by", pa.string()),
+            ("verifier", pa.string()),
+            ("reference", _TEXT),
+            ("columns", pa.list_(pa.string())),
         ]
     ),
     "scores": pa.schema(
@@ -100,67 +108,27 @@ LABELS = {
     "judge": ("judgments", "judge"),
 }
 MAKER_COLUMN = dict(LABELS.values())
-CANDIDATE_FIELDS = SCHEMAS["candidates"].names[:-2]  # in the order of Candidate's own
+USER = "user"  # the `checker` of the user's own verdicts, which stand in for every other checker's
 
-Row = tuple[Any, ...]
-
-
-def problem_row(problem: Problem) -> Row:
-    history = [{"role": turn.role, "content": turn.content} for turn in problem.history]
-    extra = json.dumps(dict(problem.extra), ensure_ascii=False, default=str)
-    return problem.id, problem.text, problem.reference, history, extra
+Defaults = Mapping[str, str | None]
 
 
-def problem_from(row: dict[str, Any]) -> Problem:
-    history = tuple(Message(**turn) for turn in row["history"])
-    extra = json.loads(row["extra"])
-    return Problem(row["problem_id"], row["problem"], row["reference"], extra, history)
+def defaults_for(model: str | None) -> Defaults:
+    """What a column reads as in a file that is older than it. Any other reads as null."""
+    return {"model": model, "origin": "drawn", "decided_by": "rules"}
 
 
-def candidate_row(c: Candidate, hashes: Hashes) -> Row:
-    return (
-        *(c.problem_id, c.index, c.text, c.finish_reason, c.tokens, c.reasoning),
-        *(c.prompt_tokens, c.token_ids, c.logprobs, *hashes),
-    )
-
-
-def label_row(subject: Subject, maker: str, label: Check | Score | Judgment) -> Row:
-    if isinstance(label, Check):
-        return *subject, maker, label.verdict, label.answer, label.reason, label.answer_key
-    if isinstance(label, Score):
-        details = label.distribution, label.grade_mass, label.steps, label.critique
-        return *subject, maker, label.value, *details, label.tokens, label.truncated
-    ratings = [{"dimension": name, "score": score} for name, score in label.ratings.items()]
-    usage = label.prompt_tokens, label.completion_tokens
-    return *subject, maker, label.score, label.reply, ratings, *usage
-
-
-def failure_row(subject: Subject, stage: str, maker: str, failure: Failure) -> Row:
-    return *subject, stage, maker, failure.kind, failure.message, failure.reply
-
-
-def to_batch(table: str, rows: Sequence[Row]) -> pa.RecordBatch:
-    schema = SCHEMAS[table]
-    columns = zip(zip(*rows, strict=True), schema.types, strict=True)
-    return pa.record_batch([_to_array(values, kind) for values, kind in columns], schema=schema)
-
-
-def _to_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    try:
-        return pa.array(values, kind)
-    except UnicodeEncodeError:  # JSON can carry half a surrogate pair, and UTF-8 cannot
-        return pa.array([_encodable(value) for value in values], kind)
-
-
-def _encodable(value: Any) -> Any:
-    if isinstance(value, list):
-        return [{key: _encodable(part) for key, part in item.items()} for item in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-
-def conform(rows: pa.Table, table: str, columns: Sequence[str]) -> pa.Table:
-    """These columns of `rows`, null where the file is older than the column."""
-    schema = pa.schema([SCHEMAS[table].field(name) for name in columns])
+def conform(rows: pa.Table, table: str, columns: Sequence[str], defaults: Defaults) -> pa.Table:
+    """These columns of `rows`, with those that it lacks filled in."""
     held = rows.column_names
-    arrays = [rows[f.name] if f.name in held else pa.nulls(rows.num_rows, f.type) for f in schema]
-    return pa.table(arrays, schema=schema)
+    for name in columns:
+        if name not in held:
+            field = SCHEMAS[table].field(name)
+            value = pa.scalar(defaults.get(name), field.type)
+            rows = rows.append_column(field, pa.repeat(value, rows.num_rows))
+    return rows.select(list(columns))
+
+
+def with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """`rows`, with these values in place of a column's own."""
+    return rows.set_column(rows.column_names.index(name), name, values)

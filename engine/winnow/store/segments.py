@@ -7,6 +7,8 @@ damaged batch is told from a good one, and the batches after it are still found.
 import os
 import struct
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +16,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from winnow.store.files import replacing
-from winnow.store.schemas import SCHEMAS, conform
+from winnow.store.schemas import SCHEMAS
 
 _ENTRY = struct.Struct("<QI")
 _GROUP_BYTES = 2 << 20  # what a look-up of one row has to read
-_REPETITIVE = ["problem_id", "finish_reason", "checker", "verdict", "reason", "scorer", "judge"]
+_REPETITIVE = [
+    *("problem_id", "finish_reason", "model", "origin", "checker", "verdict", "reason"),
+    *("decided_by", "verifier", "reference", "scorer", "judge"),
+]
 
 
 def parts(folder: Path) -> list[Path]:
@@ -28,10 +33,10 @@ def parts(folder: Path) -> list[Path]:
     return list({file.stem: file for file in named}.values())
 
 
-def next_part(folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
+def next_part(folder: Path, suffix: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
     last = max((int(part.stem) for part in parts(folder) if part.stem.isdigit()), default=0)
-    return folder / f"{last + 1:08d}.arrow"
+    return folder / f"{last + 1:08d}{suffix}"
 
 
 def _checksums(segment: Path) -> Path:
@@ -42,7 +47,7 @@ class SegmentWriter:
     """Unbuffered, so that a batch survives its process from the moment `append` returns."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = next_part(folder)
+        self.path = next_part(folder, ".arrow")
         self.size = 0
         self._sums = _checksums(self.path).open("wb", buffering=0)
         self._data = self.path.open("xb", buffering=0)
@@ -70,7 +75,7 @@ class SegmentWriter:
 
 @dataclass(frozen=True)
 class Segment:
-    rows: pa.Table
+    rows: pa.Table  # with the columns of the release that wrote it
     damaged: int  # whole batches that failed their checksum; a torn tail was never written
 
 
@@ -94,7 +99,7 @@ def read_segment(path: Path) -> Segment:
     if not sums:  # copied without its hidden file
         batches = _unchecked_batches(data)
     rows = pa.Table.from_batches(batches, None if batches else schema)
-    return Segment(conform(rows, table, SCHEMAS[table].names).combine_chunks(), damaged)
+    return Segment(rows.combine_chunks(), damaged)
 
 
 def _unchecked_batches(data: pa.Buffer) -> list[pa.RecordBatch]:
@@ -111,17 +116,31 @@ def _unchecked_batches(data: pa.Buffer) -> list[pa.RecordBatch]:
 def seal(segment: Path, rows: pa.Table) -> None:
     """Replace a segment by a Parquet file of `rows`."""
     if rows.num_rows:
-        with replacing(segment.with_suffix(".parquet")) as draft:
-            pq.write_table(
-                rows,
-                draft,
-                row_group_size=max(1, rows.num_rows * _GROUP_BYTES // rows.nbytes),
-                compression="zstd",
-                use_dictionary=_REPETITIVE,
-                write_statistics=False,
-                write_page_checksum=True,
-            )
+        with writing_parquet(segment.with_suffix(".parquet"), rows.schema) as write:
+            write(rows)
     discard(segment)
+
+
+@contextmanager
+def writing_parquet(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """Yields a function that adds rows. The file appears, or replaces the old one, only whole."""
+
+    def write(rows: pa.Table) -> None:
+        if rows.num_rows:
+            file.write_table(rows, max(1, rows.num_rows * _GROUP_BYTES // rows.nbytes))
+
+    with (
+        replacing(path) as draft,
+        pq.ParquetWriter(
+            draft,
+            schema,
+            compression="zstd",
+            use_dictionary=_REPETITIVE,
+            write_statistics=False,
+            write_page_checksum=True,
+        ) as file,
+    ):
+        yield write
 
 
 def discard(segment: Path) -> None:

@@ -1,12 +1,8 @@
-"""Writing a run. Only one process does, and only by adding rows."""
+"""Writing a run. Only one process does."""
 
 import json
-import logging
-import shutil
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
@@ -15,44 +11,61 @@ import numpy as np
 import pyarrow as pa
 
 from winnow.errors import InputError, WinnowError
-from winnow.records import Candidate, Check, Failure, Hashes, Judgment, Problem, Score, Subject
-from winnow.store import files, schemas, segments
-from winnow.store.manifest import Identity, Manifest, differences, is_run
+from winnow.records import Candidate, Check, Failure, Hashes, Judgment, Key, Problem, Score, Subject
+from winnow.store import files, rows, segments
+from winnow.store.compaction import compact
+from winnow.store.corrections import Corrections, positions_of
+from winnow.store.index import Ints
+from winnow.store.journal import Journal
+from winnow.store.manifest import FORMAT, Identity, Manifest, differences, is_run
+from winnow.store.migration import migrate
 from winnow.store.run import Run
+from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
 from winnow.store.status import Status
 
-log = logging.getLogger(__name__)
-
 Label = Check | Score | Judgment | Failure
+LabelStage = Literal["check", "score", "judge"]
 
-_SEGMENT_BYTES = 16 << 20  # a reader holds unsealed segments in memory
-_SYNC_SECONDS = 5.0  # what a power cut may cost; a killed process costs nothing
+_DIRTY = ".dirty"  # exists from a writer's first change until the files are compact
 
 
 class RunWriter:
-    """Opens or creates a run, and locks it. A row is safe from kill -9 once its call returns.
+    """Opens or creates a run, and locks it. A change is safe from kill -9 once its call returns.
 
     Change `manifest` and call `save_manifest`. Use as a context manager, from one thread.
+
+    `add_*` never displaces a stored row, and `replace_*` does. Both only append, so a job may call
+    them for every batch. `correct_problems` and `drop_*` rewrite files: call each once, with all of
+    its changes, and `read` the run again afterwards.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         _check_place(self.path)
-        self._open: dict[str, segments.SegmentWriter] = {}
-        self._sealer = ThreadPoolExecutor(1, "winnow-seal")
-        self._sealing: Future[None] | None = None
-        self._synced = time.monotonic()
+        self._journal = Journal(self.path)
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = files.lock(self.path)
             try:
-                if not is_run(self.path):
-                    Manifest().save(self.path)
-                self.manifest = Manifest.load(self.path)
-                self._recover()
+                self._open()
             except BaseException:
                 self._lock.close()
                 raise
+
+    def _open(self) -> None:
+        self._dirty = (self.path / _DIRTY).exists()
+        if not is_run(self.path):
+            self._mark_dirty()
+            Manifest().save(self.path)
+        self.manifest = Manifest.load(self.path)
+        if self.manifest.format < FORMAT or any(self.path.glob("*/[!.]*.arrow")):
+            self._mark_dirty()
+        self._journal.seal_all()
+        if self.manifest.format < FORMAT:
+            migrate(self.read())
+            self.manifest = Manifest.load(self.path)
+        if self._dirty and self.manifest.dropped:  # a killed writer may have been dropping them
+            self._compact()
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +74,14 @@ class RunWriter:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         self.close(seal=kind is None)
+
+    def close(self, *, seal: bool = True) -> None:
+        """Without `seal` it needs no disk space, and leaves its files for the next writer."""
+        if self._lock.closed:
+            return
+        with self._lock, closing(self._journal), self._writing():
+            if seal and self._dirty:
+                self._compact()
 
     def read(self) -> Run:
         """The run as it stands now."""
@@ -74,12 +95,14 @@ class RunWriter:
         with self._writing():
             status.save(self.path)
 
-    def register(self, kind: Literal["scorers", "judges"], name: str, identity: Identity) -> str:
+    def register(
+        self, kind: Literal["scorers", "judges", "verifiers"], name: str, identity: Identity
+    ) -> str:
         """The name that this maker's rows go by: its earlier one, else `name`, `name#2`, ..."""
         makers: dict[str, Identity] = getattr(self.manifest, kind)
         identity = json.loads(json.dumps(identity))
         same = [known for known, about in makers.items() if not differences(about, identity)]
-        taken = {*self.manifest.scorers, *self.manifest.judges}
+        taken = {*self.manifest.scorers, *self.manifest.judges, *self.manifest.verifiers}
         names = [name, *(f"{name}#{number}" for number in range(2, len(taken) + 2))]
         name = same[0] if same else next(free for free in names if free not in taken)
         makers[name] = makers.pop(name, identity)  # last, so the default
@@ -87,114 +110,159 @@ class RunWriter:
         return name
 
     def add_problems(self, problems: Sequence[Problem]) -> None:
-        self._add("problems", [schemas.problem_row(problem) for problem in problems])
+        """A problem that was dropped comes back, with no candidates."""
+        if self.manifest.dropped:
+            ids = {problem.id for problem in problems}
+            if not ids.isdisjoint(self.manifest.dropped):
+                self.manifest.dropped = [name for name in self.manifest.dropped if name not in ids]
+                self.save_manifest()
+        self._add("problems", [rows.problem_row(problem) for problem in problems])
+
+    def correct_problems(self, problems: Sequence[Problem]) -> dict[str, int]:
+        """Give stored problems, by id, a new reference and columns. Their candidates stay.
+
+        Returns how many rows lapsed, by table: the labels that saw what has changed.
+        """
+        corrections = Corrections(self._sealed(), problems)
+        lapsed = corrections.lapsed()
+        if corrections:
+            self._compact(lapsed)  # first, so that after a kill no label stands by another problem
+            with self._writing():
+                corrections.apply()
+        return {table: len(found) for table, found in lapsed.items()}
+
+    def drop_problems(self, ids: Sequence[str]) -> None:
+        """With all of their rows. The manifest lists them, so that a job can pass them over."""
+        dropped = set(self.manifest.dropped)
+        if new := [name for name in dict.fromkeys(ids) if name not in dropped]:
+            positions_of(self.read(), new)
+            self._mark_dirty()
+            self.manifest.dropped += new
+            self.save_manifest()
+            self._compact()
 
     def add_candidates(
         self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None = None
     ) -> None:
         """`hashes` are the candidates' own, where a worker has already made them."""
+        self._add("candidates", self._candidate_rows(candidates, hashes))
+
+    def replace_candidates(
+        self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None = None
+    ) -> None:
+        """The old ones' labels and failures lapse, even where the text is the same."""
+        for table in *MAKER_COLUMN, "failures":
+            self._add(table, [rows.tombstone(table, c.problem_id, c.index) for c in candidates])
+        self._replace("candidates", self._candidate_rows(candidates, hashes))
+
+    def _candidate_rows(
+        self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None
+    ) -> list[rows.Row]:
+        model, max_tokens = self.manifest.model, self.manifest.max_tokens
         pairs = zip(candidates, hashes or [one.hashes for one in candidates], strict=True)
-        self._add("candidates", [schemas.candidate_row(*pair) for pair in pairs])
+        return [rows.candidate_row(one, own, model, max_tokens) for one, own in pairs]
 
     def add_sample_failures(self, failures: Sequence[Failure]) -> None:
-        rows = [schemas.failure_row((f.problem_id, f.index, ""), "sample", "", f) for f in failures]
-        self._add("failures", rows)
+        self._add_failures("sample", "", [((f.problem_id, f.index, ""), f) for f in failures])
+
+    def add_continuation_failures(self, failures: Iterable[tuple[Subject, Failure]]) -> None:
+        """Each names the cut-off candidate, and stands until that is replaced."""
+        self._add_failures("continue", "", failures)
 
     def add_labels(
-        self,
-        stage: Literal["check", "score", "judge"],
-        maker: str,
-        labels: Iterable[tuple[Subject, Label]],
+        self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
     ) -> None:
         """Store checks, scores or judgments, and the failures among them."""
-        rows, failures = [], []
+        self._add(LABELS[stage][0], self._label_rows(stage, maker, labels))
+
+    def replace_labels(
+        self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
+    ) -> None:
+        """In place of this maker's earlier ones. A failure leaves the earlier one standing."""
+        self._replace(LABELS[stage][0], self._label_rows(stage, maker, labels), maker)
+
+    def _label_rows(
+        self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
+    ) -> list[rows.Row]:
+        """Stores the failures, and returns the rest."""
+        results, failures = [], []
         for subject, label in labels:
             if isinstance(label, Failure):
-                failures.append(schemas.failure_row(subject, stage, maker, label))
+                failures.append((subject, label))
             else:
-                rows.append(schemas.label_row(subject, maker, label))
-        self._add(schemas.LABELS[stage][0], rows)
-        self._add("failures", failures)
+                results.append(rows.label_row(subject, maker, label))
+        self._add_failures(stage, maker, failures)
+        return results
+
+    def settle_checks(
+        self, verifier: str, labels: Sequence[tuple[Subject, Check | Failure]]
+    ) -> None:
+        """A model's verdicts, in place of those of the manifest's checker."""
+        checker = str(self.manifest.checker)
+        checks = [(subject, one) for subject, one in labels if isinstance(one, Check)]
+        failures = [(subject, one) for subject, one in labels if isinstance(one, Failure)]
+        settled = [rows.check_row(s, checker, check, "model", verifier) for s, check in checks]
+        self._replace("checks", settled, checker)
+        self._add_failures("verify", verifier, failures)
+
+    def override_checks(self, labels: Iterable[tuple[Subject, Check]]) -> None:
+        """The user's verdicts. They outlast a new checker and a corrected reference."""
+        checks = [rows.check_row(subject, USER, check, "user") for subject, check in labels]
+        self._replace("checks", checks, USER)
+
+    def drop_labels(self, stage: LabelStage, maker: str, keys: Sequence[Key]) -> None:
+        """So that a job makes them again. The maker of the user's verdicts is USER."""
+        run, (table, column) = self._sealed(), LABELS[stage]
+        ids, indices = [key[0] for key in keys], np.array([key[1] for key in keys], np.int64)
+        named = pa.table({"problem_id": pa.array(ids, pa.string()), "index": indices})
+        places = run.index.find(run.index.slots_of(named))
+        found = run.index.label_rows(table, maker)[places[places >= 0]]
+        found = found[found >= 0]
+        own = [name == maker for name in run.view(table).take(found, [column])[0].to_pylist()]
+        self._compact({table: found[np.array(own, np.bool_)]})
 
     def forget_failures(self) -> None:
+        self._mark_dirty()
         with self._writing():
+            self._journal.seal_all()
             for path in segments.parts(self.path / "failures"):
                 path.unlink()
 
-    def _add(self, table: str, rows: Sequence[schemas.Row]) -> None:
-        if rows:
-            self.append(table, schemas.to_batch(table, rows))
-
     def append(self, table: str, batch: pa.RecordBatch) -> None:
+        self._mark_dirty()
         with self._writing():
-            # Taken out while it is written: nothing may follow a half-written batch.
-            segment = self._open.pop(table, None) or segments.SegmentWriter(self.path / table)
-            try:
-                segment.append(batch)
-            except BaseException:
-                segment.close()
-                raise
-            self._open[table] = segment
-            if segment.size > _SEGMENT_BYTES:
-                self._open.pop(table).close()
-                self._await_sealing()
-                self._sealing = self._sealer.submit(self._seal, segment.path)
-            if time.monotonic() - self._synced > _SYNC_SECONDS:
-                for segment in self._open.values():
-                    segment.sync()
-                self._synced = time.monotonic()
+            self._journal.append(table, batch)
 
-    def close(self, *, seal: bool = True) -> None:
-        """Without `seal` it needs no disk space, and leaves segments for the next writer."""
-        if self._lock.closed:
-            return
-        with self._lock, self._sealer, self._writing():
-            while self._open:
-                segment = self._open.popitem()[1]
-                segment.close()
-                if seal:
-                    self._seal(segment.path)
-            if seal:
-                self._await_sealing()
-                self._drop_mended_failures()
+    def _add(self, table: str, new: Sequence[rows.Row]) -> None:
+        if new:
+            self.append(table, rows.to_batch(table, new))
 
-    def _await_sealing(self) -> None:
-        sealing, self._sealing = self._sealing, None
-        if sealing:
-            sealing.result()
+    def _replace(self, table: str, new: Sequence[rows.Row], maker: str | None = None) -> None:
+        pairs = ((rows.tombstone(table, row[0], row[1], maker), row) for row in new)
+        self._add(table, [row for pair in pairs for row in pair])
 
-    def _seal(self, path: Path) -> None:
-        segment = segments.read_segment(path)
-        if segment.damaged:
-            (self.path / "damaged").mkdir(exist_ok=True)
-            kept = shutil.copy(path, self.path / "damaged" / f"{path.parent.name}-{path.name}")
-            log.warning(
-                "%s: %d damaged batches will be redone; see %s", path, segment.damaged, kept
-            )
-        rows = segment.rows
-        if path.parent.name != "failures":
-            rows = _without_repeats(rows)
-        segments.seal(path, rows)
+    def _add_failures(
+        self, stage: str, maker: str, failures: Iterable[tuple[Subject, Failure]]
+    ) -> None:
+        self._add("failures", [rows.failure_row(s, stage, maker, one) for s, one in failures])
 
-    def _recover(self) -> None:
-        """Seal what a killed writer left."""
-        for table in schemas.SCHEMAS:
-            for path in sorted(self.path.glob(f"{table}/[!.]*.arrow")):
-                if path.with_suffix(".parquet").exists():
-                    segments.discard(path)
-                else:
-                    self._seal(path)
-            for draft in self.path.glob(f"{table}/.*.tmp"):
-                draft.unlink()
+    def _mark_dirty(self) -> None:
+        if not self._dirty:
+            with self._writing():
+                (self.path / _DIRTY).touch()
+            self._dirty = True
 
-    def _drop_mended_failures(self) -> None:
-        """So that the Parquet files say what `Run.table` says."""
-        folder, run = self.path / "failures", self.read()
-        old = segments.parts(folder)
-        if old and (still := run.table("failures")).num_rows < len(run.view("failures")):
-            segments.seal(segments.next_part(folder), still)
-            for path in old:
-                path.unlink()
+    def _sealed(self) -> Run:
+        with self._writing():
+            self._journal.seal_all()
+        return self.read()
+
+    def _compact(self, lapsed: dict[str, Ints] | None = None) -> None:
+        self._mark_dirty()
+        with self._writing():
+            compact(self._sealed(), lapsed or {})
+            (self.path / _DIRTY).unlink(missing_ok=True)
+        self._dirty = False
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -212,13 +280,3 @@ def _check_place(path: Path) -> None:
         raise InputError(f"{path} is a file, and a run is a folder")
     if path.exists() and not is_run(path) and any(path.glob("[!.]*")):
         raise InputError(f"{path} holds other files and is not a run: name a new or empty folder")
-
-
-def _without_repeats(rows: pa.Table) -> pa.Table:
-    key = ["problem_id", "index"]
-    if makers := set(schemas.MAKER_COLUMN.values()) & set(rows.column_names):
-        key += ["text_hash", *makers]
-    key = [name for name in key if name in rows.column_names]
-    numbered = rows.select(key).append_column("row", pa.array(np.arange(rows.num_rows)))
-    first = numbered.group_by(key, use_threads=False).aggregate([("row", "min")])["row_min"]
-    return rows if len(first) == rows.num_rows else rows.take(np.sort(first))

@@ -1,19 +1,33 @@
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from winnow.errors import InputError, WinnowError
-from winnow.records import Candidate, Check, Failure, Judgment, Message, Problem, Score
-from winnow.store import Run, RunWriter, writer
+from winnow.records import (
+    Candidate,
+    Check,
+    Failure,
+    Judgment,
+    Message,
+    Problem,
+    Score,
+    ToolCall,
+    Turn,
+)
+from winnow.store import Run, RunWriter, journal, segments, view
 
 PROBLEMS = [
     Problem("b", "1 + 1?", "2", {"level": 1, "tag": "x"}, (Message("system", "Be brief."),)),
     Problem("a", "2 + 2?", None, {"level": 2, "tag": 3}),
 ]
+COUNTING = pa.proxy_memory_pool(pa.default_memory_pool())  # it must outlive what it allocates
 
 
 def texts(path):
@@ -26,7 +40,7 @@ def killed_after(path, batches):
     for index in range(batches):
         out.add_candidates([Candidate("a", index, f"solution number {index}")])
     out.close(seal=False)
-    return next(path.glob("candidates/*.arrow"))
+    return next(path.glob("candidates/*.arrow"), None)
 
 
 def test_every_record_comes_back_live_and_sealed(tmp_path):
@@ -55,6 +69,29 @@ def test_every_record_comes_back_live_and_sealed(tmp_path):
     }
     assert not list(tmp_path.glob("*/*.arrow"))
     assert pq.read_table(tmp_path / "candidates").num_rows == 2
+
+
+def test_a_candidate_keeps_its_turns_and_own_columns_and_is_given_the_runs_model(tmp_path):
+    turns = (
+        Turn("assistant", "", "Try it.", (ToolCall("c1", "python", '{"code": "2+2"}'),), tokens=9),
+        Turn("tool", "4", tool_call_id="c1", seconds=0.25, error="timeout"),
+    )
+    own = Candidate("a", 0, "4", model="theirs", extra={"seed": 3}, turns=turns)
+    cut_off = Candidate("a", 1, "4", "length", token_ids=[5, 6], origin="continued")
+    with RunWriter(tmp_path) as out:
+        out.manifest.sampling = {"model": {"name": "ours"}, "max_tokens": 2}
+        out.add_problems(PROBLEMS)
+        out.add_candidates([own, cut_off])
+    run = Run(tmp_path)
+    assert list(run.iter_candidates([0, 1])) == [own, replace(cut_off, model="ours", token_limit=2)]
+    assert run.table("candidates", ["seed"])["seed"].to_pylist() == [3, None]
+    # Another output of the tool makes another solution. Another id or time does not.
+    other, same = (
+        (replace(turns[1], content="5"),),
+        (replace(turns[1], tool_call_id="c", seconds=1),),
+    )
+    assert set(replace(own, turns=turns[:1] + other).hashes).isdisjoint(own.hashes)
+    assert replace(own, turns=turns[:1] + same).hashes == own.hashes
 
 
 def test_an_empty_run_has_empty_tables(tmp_path):
@@ -161,10 +198,47 @@ def test_a_damaged_parquet_file_is_named(tmp_path):
 
 
 def test_rows_are_found_across_many_sealed_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_SEGMENT_BYTES", 3000)
+    monkeypatch.setattr(journal, "_SEGMENT_BYTES", 3000)
     killed_after(tmp_path, 40)
     assert len(list(tmp_path.glob("candidates/*.parquet"))) > 5
     assert [c.index for c in Run(tmp_path).candidates([39, 0, 17, 0])] == [39, 0, 17, 0]
+
+
+def long_run(path, count):
+    """Candidates of 10 kB, written at once and in no order."""
+    order = np.random.default_rng(0).permutation(count).tolist()
+    with RunWriter(path) as out:
+        out.add_problems(PROBLEMS)
+        out.add_candidates([Candidate("a", index, f"{index:10}" * 1000) for index in order])
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(journal, "_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(journal, "_SEGMENT_BYTES", 400_000)
+    monkeypatch.setattr(segments, "_GROUP_BYTES", 50_000)
+    monkeypatch.setattr(view, "_BATCH_BYTES", 50_000)
+
+
+def test_long_samples_are_written_and_read_in_batches_of_so_many_bytes(tmp_path, small_batches):
+    long_run(tmp_path, 200)
+    run = Run(tmp_path)
+    assert max(part.stop - part.start for part in run.view("candidates").parts) < 50
+    batches = list(run.view("candidates").take_batches(run.index.rows, ["index", "text"]))
+    assert max(map(len, batches)) <= 6
+    assert pa.concat_tables(batches)["index"].to_pylist() == list(range(200))
+
+
+def test_a_table_takes_little_more_memory_than_its_data(tmp_path, small_batches):
+    long_run(tmp_path, 600)
+    before = pa.default_memory_pool()
+    pa.set_memory_pool(COUNTING)
+    try:
+        table = Run(tmp_path).table("candidates")
+    finally:
+        pa.set_memory_pool(before)
+    assert table["text"].to_pylist() == [f"{index:10}" * 1000 for index in range(600)]
+    assert table.nbytes < COUNTING.max_memory() < 1.5 * table.nbytes
 
 
 def test_mended_failures_leave_the_files(tmp_path):

@@ -1,0 +1,112 @@
+"""Correcting stored problems, and the labels that lapse with a correction."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.errors import InputError
+from winnow.records import Problem
+from winnow.store import compaction
+from winnow.store.index import Flags, Ints
+from winnow.store.rows import problem_row, problems_from, to_batch
+from winnow.store.run import Run
+from winnow.store.schemas import MAKER_COLUMN, USER
+
+
+class Corrections:
+    """New references and columns for some of a run's problems."""
+
+    def __init__(self, run: Run, problems: Sequence[Problem]) -> None:
+        self._run = run
+        self._problems: dict[str, Problem] = {}  # those that differ from the stored ones
+        self._new_reference = np.zeros(len(run.index.problem_ids), np.bool_)  # by position
+        self._new_columns: dict[int, set[str]] = {}
+        positions = positions_of(run, [problem.id for problem in problems])
+        # As they would be stored, so that a tuple does not differ from the list that it became.
+        given = problems_from(_table(problems)) if problems else ()
+        for position, old, new in zip(positions, run.problems(positions), given, strict=True):
+            if _asked(old) != _asked(new):
+                raise InputError(
+                    f"{run.path} holds problem {old.id!r} with another text, which its candidates "
+                    "answer. Give the new one an id of its own, or drop the old one first."
+                )
+            names = {*old.extra, *new.extra}
+            if changed := {n for n in names if repr(old.extra.get(n)) != repr(new.extra.get(n))}:
+                self._new_columns[int(position)] = changed
+            self._new_reference[position] = old.reference != new.reference
+            if changed or self._new_reference[position]:
+                self._problems[old.id] = replace(old, reference=new.reference, extra=new.extra)
+
+    def __bool__(self) -> bool:
+        return bool(self._problems)
+
+    def lapsed(self) -> dict[str, Ints]:
+        """By table, the rows of labels and failures that saw what has changed."""
+        found = {}
+        for table, column in [*MAKER_COLUMN.items(), ("failures", "maker")]:
+            rows = self._run.index.counted_rows(table)
+            labels = self._run.view(table).read(["problem_id", column]).take(rows)
+            positions = self._run.index.positions_of(labels["problem_id"])
+            seeing = [m for m in labels[column].unique().to_pylist() if self._sees(table, m)]
+            sees = np.asarray(pc.is_in(labels[column], pa.array(seeing, pa.string())), np.bool_)
+            lapses = sees & self._new_reference[positions]
+            if table in ("checks", "failures"):
+                lapses |= sees & self._saw_changed_column(table, rows, positions)
+            found[table] = rows[lapses]
+        return found
+
+    def _sees(self, table: str, maker: str) -> bool:
+        """A sample's failure has no maker, and the user's verdict rests on the text alone."""
+        if table == "checks":
+            return maker != USER
+        return bool(maker) and self._run.manifest.sees_reference(maker)
+
+    def _saw_changed_column(self, table: str, rows: Ints, positions: Ints) -> Flags:
+        saw = np.isin(positions, list(self._new_columns))
+        view = self._run.view(table)
+        if table == "failures":
+            saw[saw] = [
+                stage == "check" for stage in view.take(rows[saw], ["stage"])[0].to_pylist()
+            ]
+        else:
+            read = view.take(rows[saw], ["columns"])[0].to_pylist()
+            saw[saw] = [
+                names is None or not self._new_columns[position].isdisjoint(names)
+                for position, names in zip(positions[saw].tolist(), read, strict=True)
+            ]
+        return saw
+
+    def apply(self) -> None:
+        """Rewrite the problems where they stand. The run must be compact, with no lapsed label."""
+        run = Run(self._run.path)
+        view = run.view("problems")
+        ids = view.read(["problem_id"])[0].to_pylist()
+        changed = np.array([name in self._problems for name in ids], np.bool_)
+        compaction.retire_rows(run, "problems", changed)
+        for part in view.parts:
+            if changed[part.start : part.stop].any():
+                compaction.rewrite(view, part, self._corrected)
+
+    def _corrected(self, rows: pa.Table) -> pa.Table:
+        return _table([self._problems.get(old.id, old) for old in problems_from(rows)])
+
+
+def positions_of(run: Run, ids: Sequence[str]) -> Ints:
+    positions = run.index.positions_of(pa.chunked_array([ids], pa.string()))
+    if (positions < 0).any():
+        raise InputError(f"{run.path} has no problem {ids[int(positions.argmin())]!r}")
+    return positions
+
+
+def _asked(problem: Problem) -> tuple[object, ...]:
+    """What a model is shown, without the differences that saving a file again makes."""
+    text = unicodedata.normalize("NFC", problem.text).replace("\r\n", "\n").strip()
+    return text, problem.history, problem.extra.get("reply_prefix") or ""
+
+
+def _table(problems: Sequence[Problem]) -> pa.Table:
+    return pa.table(to_batch("problems", [problem_row(problem) for problem in problems]))

@@ -1,0 +1,121 @@
+"""Records as rows of the run's tables, and back."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from winnow.records import (
+    Candidate,
+    Check,
+    Failure,
+    Hashes,
+    Judgment,
+    Message,
+    Problem,
+    Score,
+    Subject,
+    ToolCall,
+    Turn,
+)
+from winnow.store.schemas import SCHEMAS
+
+Row = tuple[Any, ...]
+
+CANDIDATE_FIELDS = [field.name for field in dataclasses.fields(Candidate)]
+
+
+def problem_row(problem: Problem) -> Row:
+    history = [{"role": turn.role, "content": turn.content} for turn in problem.history]
+    return problem.id, problem.text, problem.reference, history, _json(problem.extra)
+
+
+def problems_from(rows: pa.Table) -> Iterator[Problem]:
+    for name, text, reference, history, extra in zip(*rows.to_pydict().values(), strict=True):
+        turns = tuple(Message(**turn) for turn in history)
+        yield Problem(name, text, reference, json.loads(extra), turns)
+
+
+def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: int | None) -> Row:
+    """`model` and `max_tokens` are the run's, for a candidate that does not give its own."""
+    return (
+        *(c.problem_id, c.index, c.text, c.finish_reason, c.tokens, c.reasoning),
+        *(c.prompt_tokens, c.token_ids, c.logprobs, *hashes),
+        c.model or model,
+        _json(c.extra) if c.extra else None,
+        [dataclasses.asdict(turn) for turn in c.turns] if c.turns else None,
+        c.origin,
+        (c.token_limit or max_tokens) if c.finish_reason == "length" else None,
+    )
+
+
+def candidates_from(rows: pa.Table) -> list[Candidate]:
+    """`rows` has the columns CANDIDATE_FIELDS."""
+    columns = rows.to_pydict()
+    columns["extra"] = [json.loads(text) if text else {} for text in columns["extra"]]
+    columns["turns"] = [tuple(map(_turn_from, turns or ())) for turns in columns["turns"]]
+    return [Candidate(*values) for values in zip(*columns.values(), strict=True)]
+
+
+def _turn_from(values: dict[str, Any]) -> Turn:
+    calls = tuple(ToolCall(**call) for call in values.pop("tool_calls"))
+    return Turn(**values, tool_calls=calls)
+
+
+def label_row(subject: Subject, maker: str, label: Check | Score | Judgment) -> Row:
+    if isinstance(label, Check):
+        return check_row(subject, maker, label, label.decided_by)
+    if isinstance(label, Score):
+        details = label.distribution, label.grade_mass, label.steps, label.critique
+        return *subject, maker, label.value, *details, label.tokens, label.truncated
+    ratings = [{"dimension": name, "score": score} for name, score in label.ratings.items()]
+    usage = label.prompt_tokens, label.completion_tokens
+    return *subject, maker, label.score, label.reply, ratings, *usage
+
+
+def check_row(
+    subject: Subject, checker: str, check: Check, decided_by: str, verifier: str | None = None
+) -> Row:
+    return (
+        *(*subject, checker, check.verdict, check.answer, check.reason, check.answer_key),
+        *(decided_by, verifier, check.reference, check.columns),
+    )
+
+
+def failure_row(subject: Subject, stage: str, maker: str, failure: Failure) -> Row:
+    return *subject, stage, maker, failure.kind, failure.message, failure.reply
+
+
+def tombstone(table: str, problem_id: str, index: int, maker: str | None = None) -> Row:
+    """A row with no text hash. It ends the earlier rows of its key, by `maker` or else by anyone.
+
+    A table of labels has its maker in the fourth column.
+    """
+    return problem_id, index, None, maker, *[None] * (len(SCHEMAS[table]) - 4)
+
+
+def to_batch(table: str, rows: Sequence[Row]) -> pa.RecordBatch:
+    schema = SCHEMAS[table]
+    columns = zip(zip(*rows, strict=True), schema.types, strict=True)
+    return pa.record_batch([_to_array(values, kind) for values, kind in columns], schema=schema)
+
+
+def _to_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(values, kind)
+    except UnicodeEncodeError:  # JSON can carry half a surrogate pair, and UTF-8 cannot
+        return pa.array(_encodable(values), kind)
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _encodable(item) for key, item in value.items()}
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def _json(columns: Mapping[str, Any]) -> str:
+    return json.dumps(dict(columns), ensure_ascii=False, default=str)
