@@ -131,6 +131,21 @@ FORMATS = (
         prose=True,
     ),
 )
+_BY_NAME = {one.name: one for one in FORMATS}
+_INLINE = ("kimi", "exaone", "granite")  # as `<think>`: their templates take it inside the content
+THINK_FIELD = "think, as a field"  # `<think>`, for a template that would write the tags again
+_BY_MODEL = (
+    (r"gpt-oss", "gpt-oss"),
+    (r"magistral|mi(ni)?stral", "mistral"),
+    (r"gemma", "gemma"),
+    (r"seed-oss", "seed"),
+    (r"kimi-k3", "kimi-k3"),
+    (r"minimax-m3", "minimax-m3"),
+    (r"command-a", "cohere"),
+    (r"\bmuse", "muse"),
+    (r"inkling", "inkling"),
+    (r"qwen3\.[89]|deepseek-v4|laguna", THINK_FIELD),
+)
 # Tags that a prompt asks for. They hold no answer, but stay in the text: it was asked for so.
 _PROMPTED_TAGS = "think|thinking|thought|reasoning|scratchpad|analysis"
 _PROMPTED = Format(
@@ -228,6 +243,41 @@ def cleaned(
         text = (bare[0] or "").rstrip()
         text = text if inline is None else THINK.unframed(text)
     return Split(text, bare[1], unfinished), had_tokens or bool(header)
+
+
+def format_name(
+    reply: str, opened: Format | bool | None = None, *, cut_off: bool = False
+) -> str | None:
+    """What a candidate records of the format of this reply. None for `<think>`, and for none."""
+    header = _REPLY_HEADER.match(reply)
+    format, _ = _beginning(reply[header.end() if header else 0 :], opened, cut_off)
+    if format is None or format.name == THINK.name:
+        return None
+    return format.name.removesuffix(", decoded")
+
+
+def format_name_for(model: str) -> str | None:
+    """The same from a model's name, for a server that has set the thinking apart itself."""
+    return next((name for pattern, name in _BY_MODEL if re.search(pattern, model.lower())), None)
+
+
+def joined(text: str, reasoning: str | None, name: str | None = None) -> str:
+    """The thinking and the answer, as the family writes them."""
+    if reasoning is None:
+        return text
+    format = _BY_NAME.get(name or "", THINK)
+    if format is THINK:
+        return f"<think>\n{reasoning}\n</think>\n\n{text}"
+    return f"{format.open}{reasoning}{format.close}{text}"
+
+
+def as_message(text: str, reasoning: str | None, name: str | None = None) -> dict[str, str]:
+    """The assistant's turn, in the shape that the family's chat template renders."""
+    if reasoning is None or name is None or name in _INLINE:
+        return {"role": "assistant", "content": joined(text, reasoning, name)}
+    turn = {"role": "assistant", "content": text, "reasoning_content": reasoning}
+    # Its template reads "thinking", which only the latest transformers fills in by itself.
+    return turn | {"thinking": reasoning} if name == "gpt-oss" else turn
 
 
 def settled(reply: str, opened: Format | bool) -> str:

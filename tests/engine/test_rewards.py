@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from winnow import WinnowError, rewards
+from thinking_replies import REPLIES
+from winnow import Check, WinnowError, rewards
 
 RIGHT, WRONG = r"So \boxed{\frac12}.", r"So \boxed{2}."
 TOO_LARGE = "\\boxed{" + "1+" * 20_000 + "1}"
@@ -44,7 +45,7 @@ def test_verl_options():
         rewards.compute_score("", RIGHT, "1", on_failure=None)
 
 
-def test_trl_gets_none_for_what_is_undecided():
+def test_trl_gets_none_only_for_a_failed_check():
     logged = {}
     scores = rewards.accuracy_reward(
         prompts=["?"] * 4,
@@ -58,6 +59,14 @@ def test_trl_gets_none_for_what_is_undecided():
     assert logged == {"winnow/undecided": 0.5}
 
 
+def test_what_the_rules_leave_open_pays_nothing_and_is_no_failure(monkeypatch):
+    monkeypatch.setattr(rewards, "verify", lambda *_, problem: Check("undecided", reason=problem))
+    paid = rewards.compute_score(
+        "", RIGHT, "x", {"question": "?"}, on_failure="raise", details=True
+    )
+    assert paid == {"score": 0, "acc": 0, "undecided": 1}
+
+
 def test_trl_messages_are_judged_by_the_last_assistant_turn():
     completions = [
         [{"role": "assistant", "content": RIGHT}],
@@ -65,6 +74,29 @@ def test_trl_messages_are_judged_by_the_last_assistant_turn():
         [{"role": "assistant", "content": None}, {"role": "tool", "content": RIGHT}],
     ]
     assert rewards.accuracy_reward([], completions, [], answer=["0.5"] * 3) == [1.0, 1.0, 0.0]
+
+
+@pytest.mark.parametrize("reply", REPLIES.values(), ids=REPLIES)
+def test_only_what_follows_the_thinking_is_paid(reply):
+    assert [rewards.compute_score("", reply, answer) for answer in ("42", "41")] == [1, 0]
+
+
+def test_thinking_that_the_prompt_opened_must_be_closed():
+    prompt, both = "<|im_start|>assistant\n<think>\n", [RIGHT, f"hm</think>{RIGHT}"]
+    messages, answers = [{"role": "user", "content": "Half of 1?"}], ["0.5"] * 2
+    begun = [*messages, {"role": "assistant", "content": "<think>"}]
+    told = rewards.make_accuracy_reward(starts_in_thinking=True)
+    for reward, asked in [
+        (rewards.accuracy_reward, prompt),
+        (rewards.accuracy_reward, begun),
+        (told, messages),
+    ]:
+        assert reward([asked] * 2, both, answer=answers) == [0, 1]
+    assert rewards.accuracy_reward([messages] * 2, both, answer=answers) == [1, 1]
+    parsed = [{"role": "assistant", "reasoning_content": "hm", "content": RIGHT}]
+    assert told([messages], [parsed], answer=["0.5"]) == [1]
+    for how in ({"starts_in_thinking": True}, {"extra_info": {"question": "?", "prompt": prompt}}):
+        assert [rewards.compute_score("", text, "0.5", **how) for text in both] == [0, 1]
 
 
 def test_a_trl_function_with_settings_survives_pickling():

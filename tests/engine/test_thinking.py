@@ -6,7 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thinking_replies import ANSWER, REPLIES, THOUGHT
-from winnow.thinking import FORMATS, THINK, answer, formats_in, opened_by, settled, split
+from winnow.thinking import (
+    FORMATS,
+    THINK,
+    answer,
+    cleaned,
+    format_name,
+    formats_in,
+    joined,
+    opened_by,
+    settled,
+    split,
+)
 
 each_reply = pytest.mark.parametrize("reply", REPLIES.values(), ids=REPLIES)
 
@@ -121,6 +132,33 @@ def test_tags_that_a_prompt_asked_for_stay_in_the_text_but_hold_no_answer():
 )
 def test_only_the_reply_s_own_marker_opens_thinking(prompt, opened):
     assert bool(opened_by(prompt)) == opened
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "expected"),
+    [
+        ("4<|im_end|>\n<|endoftext|><|endoftext|>", None, ("4", None, True)),
+        ("<|im_start|>assistant\n<think>hm</think>4<|im_end|>", None, ("4", "hm", True)),
+        ("<｜Assistant｜>hm</think>4<｜end▁of▁sentence｜>", None, ("4", "hm", True)),
+        ("<s> 4</s>", "hm<|eot_id|>", ("4", "hm", True)),
+        ("<think>hm</think>4", "hm", ("4", "hm", False)),
+        (
+            "0<|x_n|>1, <|psi|> and <s>3</s> 4 ",
+            None,
+            ("0<|x_n|>1, <|psi|> and <s>3</s> 4 ", None, False),
+        ),
+    ],
+)
+def test_template_tokens_are_removed(text, reasoning, expected):
+    parts, had_tokens = cleaned(text, reasoning)
+    assert (parts.text, parts.reasoning, had_tokens) == expected
+
+
+@each_reply
+def test_a_reply_written_again_reads_the_same(reply):
+    name = format_name(reply)
+    again = joined(ANSWER, THOUGHT, name)
+    assert (split(again), format_name(again)) == ((ANSWER, THOUGHT, False), name)
 
 
 def test_a_model_s_format_comes_from_its_template_or_its_tokens():

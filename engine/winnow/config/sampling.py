@@ -52,7 +52,9 @@ class Decoding(Settings):
     repetition_penalty: float | None = setting(
         None, "Above 1, discourage the tokens of the prompt and the sample.", above=0
     )
-    max_tokens: int | None = setting(None, "Most tokens in a sample. [default: 2048]", least=1)
+    max_tokens: int | None = setting(
+        None, "Most tokens in a sample. [default: 2048, or a reasoning model's context]", least=1
+    )
     thinking_token_budget: int | None = setting(
         None,
         "End the thinking after so many tokens, and let the model answer.",
@@ -88,7 +90,7 @@ class EngineConfig(Settings):
     """Which model samples, and on what."""
 
     model: str | None = setting(
-        None, "A Hugging Face name or folder, an API's model (--base-url), or module:Class."
+        None, "A Hugging Face name[@revision] or folder, an API's model, or module:Class."
     )
     backend: Literal["auto", "vllm", "native", "transformers", "openai"] = setting(
         "auto", "What runs the model: auto takes the fastest that supports it."

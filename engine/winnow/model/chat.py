@@ -14,8 +14,9 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from winnow.errors import InputError
+from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
-from winnow.thinking import Format, formats_in
+from winnow.thinking import THINK_FIELD, Format, as_message, formats_in
 
 THINK, END_THINK = "<think>", "</think>"
 _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
@@ -23,22 +24,6 @@ _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
 _BOS = 2 * _MARK
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROBE = (Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
-
-
-def load_tokenizer(folder: Path | str) -> Any:
-    """The transformers tokenizer in a local folder. Code in the folder is never run."""
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True
-        )
-    except Exception as error:  # tokenizers raises bare Exceptions
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{folder}: the tokenizer cannot be loaded: {cause}") from None
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise InputError(f"{folder}: the model needs a tokenizer.json")
-    return tokenizer
 
 
 class Chat:
@@ -128,8 +113,24 @@ class Chat:
         text: str = self._fast.decode(shown, skip_special_tokens=False)
         return text[self._anchor_length :]
 
+    @cached_property
+    def wants_thinking_field(self) -> bool:
+        """Whether the template takes `<think>` thinking as `reasoning_content`, and only so."""
+        asked = {"role": "user", "content": "a"}
+        try:
+            field, inline = (
+                self._apply([asked, as_message("b", "thought", name)], False)
+                for name in (THINK_FIELD, None)
+            )
+        except InputError:
+            return False
+        return "thought" in field and inline.count(END_THINK) > field.count(END_THINK)
+
     def _templated(self, messages: Sequence[Message], open_reply: bool, /, **kwargs: Any) -> str:
         turns = [{"role": m.role, "content": m.content} for m in messages]
+        return self._apply(turns, open_reply, **kwargs)
+
+    def _apply(self, turns: list[dict[str, str]], open_reply: bool, /, **kwargs: Any) -> str:
         keywords = self._template_kwargs | kwargs
         keywords |= {"tokenize": False, "add_generation_prompt": open_reply}
         try:

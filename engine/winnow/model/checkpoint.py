@@ -12,7 +12,7 @@ from typing import Any
 from winnow.config.models import Precision
 from winnow.errors import InputError
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # each alone, or sharded with an index
 _TOKENIZER_FILES = (
@@ -25,7 +25,7 @@ _INCIDENTAL_KEYS = ("_name_or_path", "transformers_version")
 
 
 def locate(name_or_path: str | Path) -> Path:
-    """The model's local folder. A Hugging Face name is downloaded, unless it is in the cache."""
+    """The model's local folder. A Hugging Face `name[@revision]` is downloaded, if not cached."""
     name, folder = str(name_or_path), Path(name_or_path).expanduser()
     if not name or not folder.is_dir():
         if folder.is_file() or not _HUB_NAME.fullmatch(name):
@@ -100,18 +100,37 @@ def weight_bytes(name_or_path: str | Path, precision: Precision) -> int:
 
 
 def _fetch(name: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+
+    repo, _, pinned = name.partition("@")
+    revision = pinned or None
 
     def download(*weights: str) -> Path:
         wanted = [*_SMALL_FILES, *weights]
-        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))
+        return Path(
+            snapshot_download(
+                repo, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
+            )
+        )
 
     try:
-        cached = try_to_load_from_cache(name, "config.json")
+        cached = try_to_load_from_cache(repo, "config.json", revision=revision)
         if isinstance(cached, str) and _is_whole(Path(cached).parent):
             return Path(cached).parent
         folder = download("model*.safetensors")
         return folder if _is_whole(folder) else download("pytorch_model*.bin")
+    except errors.GatedRepoError:
+        raise InputError(
+            f"model {repo!r} is gated: accept its terms on its Hugging Face page, and then log in "
+            "(hf auth login) or set HF_TOKEN"
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"model {repo!r} has no branch, tag or commit {pinned!r}") from None
+    except errors.RepositoryNotFoundError:
+        raise InputError(
+            f"model {repo!r} is not a folder, and Hugging Face has no such model: check the "
+            "spelling, or log in if it is private"
+        ) from None
     except Exception as error:  # the hub's client raises its own, its HTTP library's and OSError
         cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
         raise InputError(
@@ -124,9 +143,8 @@ def _is_whole(folder: Path) -> bool:
         weight_files(folder)
     except InputError:
         return False
-    return any(
-        (folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
-    )
+    vocabularies = "tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"
+    return any((folder / name).exists() for name in vocabularies)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

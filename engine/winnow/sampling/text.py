@@ -14,6 +14,7 @@ from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Deco
 from winnow.errors import InputError
 from winnow.model.chat import Chat
 from winnow.model.checkpoint import read_config
+from winnow.model.tokenizer import check_exact
 from winnow.records import Candidate, Failure, FinishReason, Key
 from winnow.sampling.loops import first_loop
 from winnow.stages import Draw, Request
@@ -95,7 +96,7 @@ def context_length(folder: Path, max_model_len: int | None) -> int:
     return max_model_len or trained or 4 * DEFAULT_MAX_TOKENS
 
 
-def _generation_config(folder: Path) -> Mapping[str, Any]:
+def generation_config(folder: Path) -> Mapping[str, Any]:
     path = folder / "generation_config.json"
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -108,9 +109,10 @@ class Prompts:
 
     def __init__(self, folder: Path, engine: EngineConfig) -> None:
         self.chat = Chat(folder, engine.chat_template_kwargs)
+        check_exact(folder, self.chat.tokenizer)
         self.context = context_length(folder, engine.max_model_len)
         ends = [self.chat.tokenizer.eos_token_id]
-        for config in (text_config(folder), _generation_config(folder)):
+        for config in (text_config(folder), generation_config(folder)):
             listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)

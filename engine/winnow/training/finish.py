@@ -8,7 +8,7 @@ import transformers
 from peft import PeftModel
 
 from winnow.errors import WinnowError
-from winnow.model.chat import load_tokenizer
+from winnow.model.tokenizer import load_tokenizer
 
 _GENERATION_CONFIG = "generation_config.json"
 

@@ -19,7 +19,7 @@ from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
 
 from winnow.errors import WinnowError
-from winnow.model.chat import load_tokenizer
+from winnow.model.tokenizer import load_tokenizer
 from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, Plan, last_checkpoint
 
 log = logging.getLogger("winnow.training")

@@ -1,4 +1,7 @@
 import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import huggingface_hub
@@ -47,6 +50,44 @@ def test_a_model_that_cannot_be_downloaded(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="is not a folder, and cannot be downloaded"):
         locate("nobody/nothing")
+
+
+def test_a_revision_is_pinned(tiny_model, tmp_path, monkeypatch):
+    repo = tmp_path / "models--maker--model"
+    (repo / "refs").mkdir(parents=True)
+    for ref, commit in {"main": "a" * 40, "v1": "b" * 40}.items():
+        shutil.copytree(tiny_model(), repo / "snapshots" / commit)
+        (repo / "refs" / ref).write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
+    found = [locate(f"maker/model{pin}").name[0] for pin in ("", "@v1", "@" + "b" * 40)]
+    assert found == ["a", "b", "b"]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "words"),
+    [
+        (401, "GatedRepo", "is gated: accept its terms"),
+        (401, "RepoNotFound", "check the spelling"),
+        (404, "RevisionNotFound", "no branch, tag or commit 'v9'"),
+    ],
+)
+def test_the_hubs_refusals_are_told_apart(tmp_path, monkeypatch, status, code, words):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            assert "v9" in self.path
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        local = {"endpoint": f"http://127.0.0.1:{hub.server_port}", "cache_dir": tmp_path}
+        download = partial(huggingface_hub.snapshot_download, token=False, **local)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        with pytest.raises(InputError, match=words):
+            locate("maker/model@v9")
+        hub.shutdown()
 
 
 @pytest.mark.parametrize("name", ["", "./missing", "/missing", "runs/critic/final", __file__])

@@ -10,7 +10,7 @@ from winnow.config.training import CriticConfig, LaunchConfig, SftConfig, TrainC
 from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.evaluation.styles import template
-from winnow.model.chat import load_tokenizer
+from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
 from winnow.scoring.rubric import critic_messages, read_grade
 from winnow.training.critic_examples import critic_examples

@@ -1,0 +1,114 @@
+"""Loading a model's tokenizer, and refusing one that would garble text without raising."""
+
+import logging
+from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from winnow.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+_WORDS = "the sum is right"
+_SOLUTION = "The sum is right.\n\nStep 2:  so \\boxed{x + 10}"
+
+
+def load_tokenizer(folder: Path | str) -> Any:
+    """The transformers tokenizer in a local folder. Code in the folder is never run."""
+    from transformers import AutoTokenizer
+
+    tekken = Path(folder) / "tekken.json"
+    # Beside vLLM, transformers would choose Mistral's own class, which takes no chat template.
+    keywords = {"mistral_format": False} if tekken.exists() else {}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, local_files_only=True, **keywords
+        )
+    except Exception as error:  # tokenizers raises bare Exceptions
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{folder}: the tokenizer cannot be loaded: {cause}") from None
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise InputError(f"{folder}: the model needs a tokenizer.json")
+    # Even an encoder, which may fold case and white space, keeps these words apart.
+    if _can_spell(tokenizer, _WORDS) and _round_trip(tokenizer, _WORDS).split() != _WORDS.split():
+        raise _garbles(folder, tokenizer, _WORDS)
+    _check_against_sentencepiece(Path(folder), tokenizer)
+    if tekken.exists() and not tokenizer.chat_template:
+        tokenizer.chat_template = _mistral_template(tekken)
+    return tokenizer
+
+
+def check_exact(folder: Path | str, tokenizer: Any) -> None:
+    """A model that writes must get back the case and the white space too."""
+    if _can_spell(tokenizer, _SOLUTION) and _round_trip(tokenizer, _SOLUTION).lstrip() != _SOLUTION:
+        raise _garbles(folder, tokenizer, _SOLUTION)
+
+
+def _can_spell(tokenizer: Any, text: str) -> bool:
+    """A toy vocabulary, made for one task, lacks these words and is none the worse for it."""
+    fast = tokenizer.backend_tokenizer
+    unknown = getattr(fast.model, "unk_token", None)
+    return all(unknown not in fast.encode(word).tokens for word in text.split())
+
+
+def _round_trip(tokenizer: Any, text: str) -> str:
+    fast = tokenizer.backend_tokenizer
+    return str(fast.decode(fast.encode(text, add_special_tokens=False).ids, False))
+
+
+def _garbles(folder: Path | str, tokenizer: Any, text: str) -> InputError:
+    got = _round_trip(tokenizer, text)
+    loss = "loses white space" if "".join(got.split()) == "".join(text.split()) else "changes text"
+    cause = "look at the normalizer, pre_tokenizer and decoder in its tokenizer.json"
+    if _file_gives_back(Path(folder) / "tokenizer.json", text):
+        cause = f"its tokenizer.json is right, but {_blame(tokenizer)}"
+    return InputError(f"{folder}: the tokenizer {loss} ({text!r} comes back as {got!r}): {cause}")
+
+
+def _file_gives_back(path: Path, text: str) -> bool:
+    from tokenizers import Tokenizer
+
+    if not path.exists():
+        return False
+    plain = Tokenizer.from_file(str(path))
+    return bool(plain.decode(plain.encode(text, add_special_tokens=False).ids).strip() == text)
+
+
+def _check_against_sentencepiece(folder: Path, tokenizer: Any) -> None:
+    """A conversion that drops the first space gives the text back, but in other tokens."""
+    model = folder / "tokenizer.model"
+    converted = model.exists() and not (folder / "tokenizer.json").exists()
+    if not converted or tokenizer.init_kwargs.get("add_prefix_space") is False:
+        return
+    from sentencepiece import SentencePieceProcessor
+
+    with suppress(RuntimeError, OSError):  # Llama 3's file of that name is tiktoken's
+        pieces = SentencePieceProcessor(model_file=str(model)).encode(_WORDS, out_type=str)
+        if (got := tokenizer.tokenize(_WORDS)) != pieces:
+            raise InputError(
+                f"{folder}: the tokenizer gives {got} where tokenizer.model gives {pieces}: "
+                + _blame(tokenizer)
+            )
+
+
+def _blame(tokenizer: Any) -> str:
+    loader = f"transformers {version('transformers')} loads it as {type(tokenizer).__name__}"
+    return f"{loader}, wrongly; use transformers 5.25 or later"
+
+
+def _mistral_template(tekken: Path) -> str:
+    """Mistral's chat models keep their template in its library, and not in their folder."""
+    try:
+        templates = import_module("mistral_common.integrations.chat_templates.chat_templates")
+        return str(
+            templates.convert_tokenizer_to_chat_template(tekken, use_special_token_variables=False)
+        )
+    except Exception:  # no such library, an old one, or a base model's file
+        _log.warning(
+            "%s has no chat template: install a current mistral_common, or add a "
+            "chat_template.jinja, unless it is a base model",
+            tekken.parent,
+        )
+        return ""
