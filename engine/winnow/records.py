@@ -90,6 +90,7 @@ class Candidate(PickledByValue):
     turns: tuple[Turn, ...] = ()  # calls and results before the last turn, which is `text`
     origin: Origin = "drawn"
     token_limit: int | None = None  # the max_tokens that cut it off; the store fills in the run's
+    thinking_format: str | None = None  # the family whose markers held `reasoning`; None is <think>
 
     @property
     def text_hash(self) -> str:

@@ -48,6 +48,7 @@ def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: i
         [dataclasses.asdict(turn) for turn in c.turns] if c.turns else None,
         c.origin,
         (c.token_limit or max_tokens) if c.finish_reason == "length" else None,
+        c.thinking_format,
     )
 
 

@@ -49,6 +49,7 @@ SCHEMAS = {
             ("turns", pa.list_(_TURN)),
             ("origin", pa.string()),
             ("token_limit", pa.int32()),
+            ("thinking_format", pa.string()),
         ]
     ),
     "checks": pa.schema(

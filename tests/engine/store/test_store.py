@@ -76,7 +76,9 @@ def test_a_candidate_keeps_its_turns_and_own_columns_and_is_given_the_runs_model
         Turn("assistant", "", "Try it.", (ToolCall("c1", "python", '{"code": "2+2"}'),), tokens=9),
         Turn("tool", "4", tool_call_id="c1", seconds=0.25, error="timeout"),
     )
-    own = Candidate("a", 0, "4", model="theirs", extra={"seed": 3}, turns=turns)
+    own = Candidate(
+        "a", 0, "4", model="theirs", extra={"seed": 3}, turns=turns, thinking_format="x"
+    )
     cut_off = Candidate("a", 1, "4", "length", token_ids=[5, 6], origin="continued")
     with RunWriter(tmp_path) as out:
         out.manifest.sampling = {"model": {"name": "ours"}, "max_tokens": 2}
