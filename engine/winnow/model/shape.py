@@ -36,6 +36,8 @@ _TENSORS = re.compile(
     r"|(input_layernorm|post_attention_layernorm|self_attn\.[qk]_norm)\.weight"
     r"|self_attn\.rotary_emb\.inv_freq)"
 )
+# Of these, only the weights' are read: we scale activations as they come, if at all.
+_FP8_SCALES = re.compile(r".*\.(weight|input|output|activation|[qkv]|kv)_scale(_inv|_ub)?")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Shape:
     windows: tuple[int | None, ...]  # for each layer, the keys that a token sees, itself included
     rotary: Mapping[str, Any]  # transformers' rope_parameters
     tied: bool  # the LM head is the embedding
+    fp8: bool = False  # the checkpoint's linear layers are; `Weights.read` dequantises them
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -77,6 +80,7 @@ class Shape:
                 windows=_windows(config),
                 rotary=rotary,
                 tied=config.get("tie_word_embeddings", False),
+                fp8=bool(config.get("quantization_config")),
             )
         except KeyError as error:
             raise InputError(f"{folder / 'config.json'}: no {error}") from None
@@ -90,8 +94,8 @@ def unsupported(folder: Path) -> str | None:
         return f"the architecture {family} is not one of {', '.join(_FAMILIES)}"
     if other := [a for a in config.get("architectures") or () if not _ARCHITECTURES.fullmatch(a)]:
         return f"the class {other[0]} is not implemented"
-    if config.get("quantization_config"):
-        return "weights that are already quantised are not implemented"
+    if (quantised := config.get("quantization_config")) and not _is_fp8(quantised):
+        return "weights that are already quantised, other than to FP8, are not implemented"
     if config.get("hidden_act", "silu") != "silu":
         return f"the activation {config['hidden_act']} is not implemented"
     if rotary["rope_type"] not in _ROTARY_KINDS:
@@ -103,9 +107,26 @@ def unsupported(folder: Path) -> str | None:
         return f"{family} layers of the type {other[0]} are not implemented"
     if config.get("is_causal") is False or config.get("dual_chunk_attention_config"):
         return "attention other than causal is not implemented"
-    if other := sorted(name for name in tensor_names(folder) if not _TENSORS.fullmatch(name)):
+    names = (n for n in tensor_names(folder) if not (quantised and _FP8_SCALES.fullmatch(n)))
+    if other := sorted(name for name in names if not _TENSORS.fullmatch(name)):
         return f"the tensor {other[0]} has no place in the forward pass"
     return None
+
+
+def _is_fp8(quantised: Mapping[str, Any]) -> bool:
+    """Whether each weight is its FP8 value times a scale: the tensor's, a row's or a block's."""
+    if quantised.get("quant_method") != "compressed-tensors":
+        return quantised.get("quant_method") in ("fp8", "fbgemm_fp8")
+    schemes = [g.get("weights") or {} for g in (quantised.get("config_groups") or {}).values()]
+    return (
+        quantised.get("format") in ("float-quantized", "naive-quantized")
+        and not quantised.get("transform_config")
+        and all(
+            (scheme.get("type"), scheme.get("num_bits")) == ("float", 8)
+            and scheme.get("strategy") in ("tensor", "channel", "block")
+            for scheme in schemes
+        )
+    )
 
 
 def _config(folder: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A checkpoint's tensors, read one at a time onto a device."""
 
+import math
 import pickle
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ from safetensors import safe_open
 
 from winnow.config.models import Precision
 from winnow.errors import InputError
-from winnow.model.checkpoint import plain_name, weight_files
+from winnow.model.checkpoint import plain_name, read_config, weight_files
 
 
 def default_device() -> torch.device:
@@ -47,15 +48,45 @@ class Weights:
         return name in self._readers
 
     def read(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """The tensor of that `plain_name`, which must have `shape` if one is given."""
+        """The tensor of that `plain_name`, which must have `shape` if one is given.
+
+        An FP8 tensor comes back multiplied by its scales.
+        """
         if name not in self._readers:
             raise InputError(f"{self._folder}: the weights have no {name}")
         tensor = self._readers[name]()
         if shape and tensor.shape != shape:
             found = tuple(tensor.shape)
             raise InputError(f"{self._folder}: {name} is {found}, but config.json says {shape}")
+        if tensor.is_floating_point() and tensor.itemsize == 1:
+            return self._dequantised(name, tensor).to(dtype or self._dtype)
         # A copy even on a CPU: the file may be overwritten, by training say, while we run.
         return tensor.detach().to(self._device, dtype or self._dtype, copy=True)
+
+    def _dequantised(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        # Despite its name, `weight_scale_inv` multiplies too.
+        stored = f"{name}_scale_inv" if f"{name}_scale_inv" in self else f"{name}_scale"
+        if stored not in self:
+            raise InputError(f"{self._folder}: {name} is in FP8, and has no {stored}")
+        scales = self._readers[stored]().to(self._device).float()
+        rows, columns = values.shape
+        if scales.numel() == 1 or scales.shape in ((rows,), (rows, 1)):
+            return values.to(self._device).float().mul_(scales.view(-1, 1))
+        for height, width in _block_sizes(self._folder):
+            if scales.shape == (math.ceil(rows / height), math.ceil(columns / width)):
+                each = scales.repeat_interleave(height, 0).repeat_interleave(width, 1)
+                return values.to(self._device).float().mul_(each[:rows, :columns])
+        raise InputError(
+            f"{self._folder}: {stored} is {tuple(scales.shape)}, which does not fit "
+            f"{(rows, columns)} in the blocks that config.json names"
+        )
+
+
+def _block_sizes(folder: Path) -> list[list[int]]:
+    quantised = read_config(folder).get("quantization_config") or {}
+    groups = (quantised.get("config_groups") or {}).values()
+    sizes = [(group.get("weights") or {}).get("block_structure") for group in groups]
+    return [size for size in (quantised.get("weight_block_size"), *sizes) if size]
 
 
 def _unpickle(file: Path) -> dict[str, torch.Tensor]:
