@@ -66,20 +66,23 @@ def choose(
     backends, why = _local_backends(engine, precision, gpu_bytes is not None, last_backend)
     identity, choice = checkpoint.identity(model), None
     for backend in reversed(backends):
-        replicas = _replicas(engine, precision, gpu_bytes) if backend == "vllm" else 1
+        replicas = _replicas(engine, precision, decoding, gpu_bytes) if backend == "vllm" else 1
         reason = why if backend == backends[0] else "the backend before it failed"
         choice = Choice(backend, reason, replicas, identity, choice)
     assert choice is not None
     return choice
 
 
-def _replicas(engine: EngineConfig, precision: Precision, gpu_bytes: int | None) -> int:
+def _replicas(
+    engine: EngineConfig, precision: Precision, decoding: Decoding, gpu_bytes: int | None
+) -> int:
     if not gpu_bytes:
         return 1
     if engine.replicas_per_gpu or engine.tensor_parallel_size > 1:
         return engine.replicas_per_gpu or 1
     weights = checkpoint.weight_bytes(str(engine.model), precision)
-    return vllm_tuning.replicas_per_gpu(weights, gpu_bytes)
+    each = vllm_tuning.sample_bytes(engine, precision, decoding)
+    return vllm_tuning.replicas_per_gpu(weights, gpu_bytes, each)
 
 
 def make_sampler(
@@ -90,6 +93,7 @@ def make_sampler(
     *,
     memory: float = 0.9,
     ledger: Path | None = None,
+    decoding: Decoding | None = None,
 ) -> Sampler:
     """Load the backend that `choose` named. `memory` is this replica's share of its GPU."""
     if backend == "native":
@@ -99,7 +103,7 @@ def make_sampler(
     if backend == "vllm":
         from winnow.sampling.vllm import VllmSampler
 
-        return VllmSampler(engine, precision, memory=memory)
+        return VllmSampler(engine, precision, memory=memory, decoding=decoding)
     if backend == "transformers":
         from winnow.sampling.transformers import TransformersSampler
 

@@ -9,7 +9,7 @@ from winnow.sampling.custom import keywords_taken
 _FOR_AN_API = ("extra_body",)
 _LACKS: dict[str, tuple[str, ...]] = {
     "native": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),
-    "vllm": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),
+    "vllm": _FOR_AN_API,
     "transformers": _FOR_AN_API,
     "openai": (),  # the server refuses what it lacks
     "custom": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),  # unless `generate` takes them
@@ -26,6 +26,8 @@ def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | 
         lacking = [name for name in lacking if name not in taken]
     if lacking:
         return f"it has no {', '.join(map(flag, lacking))}"
+    if backend == "vllm" and engine.draft == "on" and decoding.min_p:
+        return "it has no --min-p with --draft on"
     local = backend not in ("openai", "custom")
     budgeted = decoding.thinking_token_budget is not None
     if local and budgeted and not Chat(locate(str(engine.model))).thinking:

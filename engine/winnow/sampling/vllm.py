@@ -1,195 +1,205 @@
-"""Sampling on vLLM, whose engine runs in a process of its own and never waits for us."""
+"""Sampling on vLLM."""
 
 import itertools
-import os
-import shutil
+import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
-from winnow.errors import EngineDied, InputError, WinnowError
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow.errors import InputError
 from winnow.model.checkpoint import locate
-from winnow.records import Candidate, Failure, Key
-from winnow.sampling.text import Prompt, Prompts, Reply
-from winnow.sampling.vllm_tuning import engine_arguments
+from winnow.model.vllm.engine import Engine, local_gpu
+from winnow.model.vllm.engine import set_environment as set_environment
+from winnow.records import Candidate, Failure, Key, digest
+from winnow.sampling.text import Prompt, Prompts, Reply, resolve
+from winnow.sampling.vllm_tuning import size_engine, user_arguments
 from winnow.stages import Request, SamplerInfo
 
-# Unless the user says otherwise: no reports, no way off this machine, and nothing on stdout.
-_ENVIRONMENT = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "VLLM_LOGGING_LEVEL": "WARNING",
-    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
-    # A forked engine cannot use a card that this process has so much as asked about.
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-    # Seeded requests never use it, but the engine would compile it as it starts, with nvcc.
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",
-}
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    reply: Reply
+    own_name: str  # vLLM's name for the request
+    streamed: bool  # its tokens come as they are drawn
 
 
 class VllmSampler:
     """Each draw is a request of its own: with `n`, vLLM would derive the seeds, and hold every
-    sample back for the slowest. The prefix cache still computes their prompt once."""
+    sample back for the slowest. The prefix cache still computes their prompt once.
 
-    def __init__(self, engine: EngineConfig, precision: Precision, *, memory: float) -> None:
-        folder = locate(str(engine.model))
-        self._prompts = Prompts(folder, engine)
-        self._engine, arguments = _start(engine, precision, memory)
-        config = self._engine.vllm_config
-        # vLLM shortens the context to what its cache can hold.
-        self._prompts.context = min(self._prompts.context, config.model_config.max_model_len)
-        used = {name: value for name, value in arguments.items() if name != "model"} | {
-            "dtype": str(config.model_config.dtype).removeprefix("torch."),
-            "max_model_len": self._prompts.context,
-        }
-        self.info = SamplerInfo("vllm", config.scheduler_config.max_num_seqs, used)
+    `decoding` is what most requests will ask for. The engine is sized by it.
+    """
+
+    def __init__(
+        self,
+        engine: EngineConfig,
+        precision: Precision,
+        *,
+        memory: float,
+        decoding: Decoding | None = None,
+    ) -> None:
+        decoding, gpu = decoding or Decoding(), local_gpu()
+        self._prompts = Prompts(locate(str(engine.model)), engine)
+        sizing = size_engine(engine, precision, decoding, memory, gpu)
+        self._engine = Engine(sizing.arguments, user_arguments(engine))
+        self._fit_context(resolve(decoding).max_tokens)
+        used = {"kv_cache_dtype": "auto"} | self._engine.used
+        used["max_model_len"] = self._prompts.context
+        used["draft"] = (self._engine.arguments.get("speculative_config") or {}).get(
+            "method", "off"
+        )
+        if sizing.cache_bound and used["kv_cache_dtype"] == "auto":
+            _log.info(
+                "the KV cache limits this job: --kv-cache-dtype fp8 would hold more samples at "
+                "once, and change them a little"
+            )
+        self.info = SamplerInfo("vllm", self._engine.sequences, used)
         self._names = map(str, itertools.count())
-        self._replies: dict[str, Reply] = {}  # by our name for the request
-        self._tickets: dict[Key, tuple[str, str]] = {}  # our name, and vLLM's
+        self._running: dict[str, _Running] = {}  # by our name for the request
+        self._named: dict[Key, str] = {}
         self._done: list[Candidate | Failure] = []
+        self._warned_of_penalties = False
 
     def submit(self, requests: Sequence[Request]) -> None:
-        with _alive():
-            for request in requests:
-                prompt = self._prompts.prepare(request)
-                if not isinstance(prompt, Prompt):
-                    self._done += prompt
-                    continue
-                for draw in request.draws:
-                    self._add(Reply(prompt, draw))
+        for request in requests:
+            prompt = self._prompts.prepare(request)
+            if not isinstance(prompt, Prompt):
+                self._done += prompt
+                continue
+            for draw in request.draws:
+                self._add(Reply(prompt, draw))
 
     def collect(self, timeout: float) -> list[Candidate | Failure]:
         deadline = time.monotonic() + timeout
-        with _alive():
-            while self._replies:
-                if self._await_step(deadline):
-                    self._take(self._engine.step())
-                if time.monotonic() >= deadline:
-                    break
-            # Steps that ran while we were away; there are more only if we keep away longer.
-            for _ in range(self._steps_ready()):
-                self._take(self._engine.step())
+        while self._running:
+            self._take(self._engine.outputs(deadline))
+            if time.monotonic() >= deadline:
+                break
         done, self._done = self._done, []
         return done
 
     def cancel(self, keys: Collection[Key]) -> None:
-        tickets = [self._tickets[key] for key in set(keys) if key in self._tickets]
-        for name, internal in tickets:
-            reply = self._replies[name]
-            # vLLM says nothing of an aborted request, but its tokens were paid for.
-            state = self._engine.output_processor.request_states.get(internal)
-            if state is not None and not reply.prompt.request.decoding.logprobs:
-                reply.ids = list(state.detokenizer.output_token_ids)
-            self._finish(name, reply.candidate())
-        with _alive():
-            self._engine.abort_request([name for name, _ in tickets])
+        names = [self._named[key] for key in set(keys) if key in self._named]
+        for running in map(self._remove, names):
+            reply = running.reply
+            if not running.streamed and not reply.prompt.request.decoding.logprobs:
+                reply.ids += self._engine.tokens_drawn(running.own_name)  # they were paid for
+            self._done.append(reply.candidate())
+        self._engine.abort(names)
 
     def so_far(self) -> list[Candidate]:
-        return [r.so_far() for r in self._replies.values() if r.ids and r.prompt.request.stream]
+        replies = (running.reply for running in self._running.values())
+        return [reply.so_far() for reply in replies if reply.ids and reply.prompt.request.stream]
 
     def close(self) -> None:
-        self._engine.engine_core.shutdown()
+        self._engine.close()
+
+    def _fit_context(self, max_tokens: int) -> None:
+        """Without --max-model-len, vLLM shortens the context to what its cache can hold."""
+        held, whole = self._engine.context, self._prompts.context
+        if held < whole:
+            self._prompts.context = held
+            cuts = ", so samples will be cut off before --max-tokens" if held <= max_tokens else ""
+            _log.warning(
+                "vLLM has room for a context of %d tokens, not the model's %d%s. "
+                "--kv-cache-dtype fp8 or --tensor-parallel-size makes more room",
+                *(held, whole, cuts),
+            )
 
     def _add(self, reply: Reply) -> None:
-        from vllm import SamplingParams
-        from vllm.exceptions import VLLMValidationError
-        from vllm.sampling_params import RequestOutputKind as Kind
-
-        prompt, draw, name = reply.prompt, reply.draw, next(self._names)
-        sampling = prompt.sampling
-        try:
-            params = SamplingParams(
-                temperature=sampling.temperature,
-                top_p=sampling.top_p,
-                top_k=sampling.top_k,
-                min_p=sampling.min_p,
-                seed=draw.seed,
-                max_tokens=prompt.limit(draw),
-                ignore_eos=True,
-                stop_token_ids=[] if draw.length else sorted(self._prompts.end_tokens),
-                logprobs=0 if prompt.request.decoding.logprobs else None,
-                detokenize=False,
-                output_kind=Kind.DELTA if prompt.watched else Kind.FINAL_ONLY,
-            )
-            tokens = {"type": "token", "prompt_token_ids": prompt.ids}
-            internal = self._engine.add_request(name, tokens, params)
-        except (ValueError, VLLMValidationError) as error:
-            self._done.append(Failure("refused", f"vLLM: {error}", *reply.key))
+        """Draw the rest of a reply, which may have tokens already."""
+        if forced := reply.forced():
+            reply.extend(forced, [0.0] * len(forced))
+        if reply.finish_reason:
+            self._done.append(reply.candidate())
             return
-        self._replies[name], self._tickets[reply.key] = reply, (name, internal)
+        prompt, name = reply.prompt, next(self._names)
+        streamed = prompt.watched or len(reply.ids) < (prompt.thinking_limit or 0)
+        if reply.ids:
+            self._warn_of_penalties(prompt)
+        try:
+            own_name = self._engine.add(name, prompt.ids + reply.ids, _params(reply, streamed))
+        except InputError as error:
+            self._done.append(Failure("refused", str(error), *reply.key))
+            return
+        self._running[name], self._named[reply.key] = _Running(reply, own_name, streamed), name
 
-    def _await_step(self, deadline: float) -> bool:
-        """vLLM's own wait would last for ever if its engine were killed."""
-        client = self._engine.engine_core
-        if not hasattr(client, "outputs_queue"):  # the engine is in this process
-            return True
-        while not self._steps_ready():
-            client.ensure_alive()
-            time.sleep(0.002)
-            if time.monotonic() >= deadline:
-                return False
-        return True
-
-    def _steps_ready(self) -> int:
-        steps = getattr(self._engine.engine_core, "outputs_queue", None)
-        return 0 if steps is None else int(steps.qsize())
+    def _warn_of_penalties(self, prompt: Prompt) -> None:
+        counts_reply = prompt.sampling.presence_penalty or prompt.sampling.frequency_penalty
+        if counts_reply and not self._warned_of_penalties:
+            self._warned_of_penalties = True
+            _log.warning(
+                "on vLLM, --presence-penalty and --frequency-penalty count afresh where a sample "
+                "is continued, or its thinking is closed for it"
+            )
 
     def _take(self, outputs: Sequence[Any]) -> None:
-        ended_early = []
+        unwanted = []
         for output in outputs:
             name, new = output.request_id, output.outputs[0]
-            reply = self._replies[name]
+            if name not in self._running:  # it ended in an earlier one of these steps
+                continue
+            reply = self._running[name].reply
             tops = zip(new.token_ids, new.logprobs or (), strict=False)
-            if reply.extend(new.token_ids, [top[token].logprob for token, top in tops]):
-                self._finish(name, reply.candidate())
-                if not output.finished:
-                    ended_early.append(name)
-            elif output.finished:
+            interrupted = _extend(reply, new.token_ids, [top[token].logprob for token, top in tops])
+            if not (interrupted or reply.finish_reason or output.finished):
+                continue
+            self._remove(name)
+            if not output.finished:
+                unwanted.append(name)
+            if interrupted:
+                self._add(reply)
+            elif reply.finish_reason:
+                self._done.append(reply.candidate())
+            else:
                 message = f"vLLM ended the sample early ({new.finish_reason})"
-                self._finish(name, Failure("error", message, *reply.key))
-        if ended_early:
-            self._engine.abort_request(ended_early)
+                self._done.append(Failure("error", message, *reply.key))
+        if unwanted:
+            self._engine.abort(unwanted)
 
-    def _finish(self, name: str, result: Candidate | Failure) -> None:
-        del self._tickets[self._replies.pop(name).key]
-        self._done.append(result)
-
-
-@contextmanager
-def _alive() -> Iterator[None]:
-    from vllm.v1.engine.exceptions import EngineDeadError
-
-    try:
-        yield
-    except EngineDeadError:
-        raise EngineDied("vLLM's engine died") from None
+    def _remove(self, name: str) -> _Running:
+        running = self._running.pop(name)
+        del self._named[running.reply.key]
+        return running
 
 
-def set_environment() -> None:
-    """To be called before vLLM is imported."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin"
-    if not (shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)):
-        os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")  # older releases try it without nvcc too
+def _extend(reply: Reply, ids: Sequence[int], logprobs: Sequence[float]) -> bool:
+    """True if the reply has spent its thinking budget. The tokens drawn past it are dropped."""
+    left = (reply.prompt.thinking_limit or 0) - len(reply.ids)
+    if 0 < left <= len(ids):
+        reply.extend(ids[:left], logprobs[:left])
+        if reply.forced():
+            return True
+        ids, logprobs = ids[left:], logprobs[left:]
+    reply.extend(ids, logprobs)
+    return False
 
 
-def _start(engine: EngineConfig, precision: Precision, memory: float) -> tuple[Any, dict[str, Any]]:
-    set_environment()
-    from vllm import EngineArgs, LLMEngine
-    from vllm.platforms import current_platform as platform
+def _params(reply: Reply, streamed: bool) -> Any:
+    from vllm import SamplingParams
+    from vllm.sampling_params import RequestOutputKind as Kind
 
-    gpu_bytes = None if platform.is_cpu() else platform.get_device_total_memory()
-    arguments = engine_arguments(engine, precision, memory=memory, gpu_bytes=gpu_bytes)
-    try:
-        return LLMEngine.from_engine_args(EngineArgs(**arguments)), arguments
-    except (TypeError, ValueError) as error:
-        raise InputError(f"vLLM refuses these settings: {' '.join(str(error).split())}") from None
-    except RuntimeError as error:
-        raise WinnowError(f"vLLM did not start (WINNOW_DEBUG=1 shows its log): {error}") from None
+    prompt, draw, sampling = reply.prompt, reply.draw, reply.prompt.sampling
+    # With its old seed, a continued sample could get the same random numbers a second time.
+    seed = int(digest(str(draw.seed), str(len(reply.ids))), 16) >> 1 if reply.ids else draw.seed
+    return SamplingParams(
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        min_p=sampling.min_p,
+        presence_penalty=sampling.presence_penalty,
+        frequency_penalty=sampling.frequency_penalty,
+        repetition_penalty=sampling.repetition_penalty,
+        seed=seed,
+        max_tokens=prompt.limit(draw) - len(reply.ids),
+        ignore_eos=True,
+        stop_token_ids=[] if draw.length else sorted(prompt.maker.end_tokens),
+        logprobs=0 if prompt.request.decoding.logprobs else None,
+        detokenize=False,
+        output_kind=Kind.DELTA if streamed else Kind.FINAL_ONLY,
+    )

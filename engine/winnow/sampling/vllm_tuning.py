@@ -1,106 +1,190 @@
-"""How many vLLM replicas a card gets, and each one's settings. Imports neither vLLM nor torch."""
+"""How many vLLM replicas a GPU gets, and each one's settings. Imports neither vLLM nor torch."""
 
-from collections.abc import Mapping
-from typing import Any
+import re
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
 
 from winnow.config.base import flag
 from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
+from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
-from winnow.model.checkpoint import locate, weight_bytes
-from winnow.sampling.text import text_config
+from winnow.model.cache import CacheSize, cache_size
+from winnow.model.checkpoint import locate, tensor_names, weight_bytes
+from winnow.model.vllm.settings import (
+    CPU_CACHE_BYTES,
+    GIB,
+    Arguments,
+    Gpu,
+    common_arguments,
+    model_config,
+    working_bytes,
+)
+from winnow.sampling.text import context_length, resolve
 
-_GIB = 1 << 30
-_MOST_REPLICAS = 4
-_CPU_CACHE = 2 * _GIB
-# The job plans its cards and prompts by these, so they cannot be changed behind its back.
+# The job plans its GPUs and prompts by these, so they cannot be changed behind its back.
 _OWN_FLAGS = ("model", "tensor_parallel_size", "gpu_memory_utilization", "max_model_len", "dtype")
 
+_MOST_REPLICAS = 4
+_REPLICA_SEQUENCES = 256  # with fewer in flight, a replica's Python keeps up with the GPU
+_PROMPT_TOKENS = 256
+_LIMIT_USED = 0.25  # of --max-tokens, by a sample in flight: so in recorded short and long samples
+_BATCH_SIZES = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4)
+_OVERBOOKING = 2  # a job's samples may be shorter than we guess; if not, vLLM preempts some
+_LOGITS_BYTES = 32  # for each word and sequence: top-p holds eight float32 copies while it sorts
+_LEAST_CACHE_BYTES = GIB // 4
+_CACHE_BOUND_SEQUENCES = 128  # with fewer, a step's time goes to reading memory, not arithmetic
+_DRAFT_TOKENS = {"mtp": 2, "suffix": 8, "ngram": 3}
 
-def replicas_per_gpu(weights: int, gpu_bytes: int) -> int:
-    """A small model's step is quicker than vLLM's Python, so one replica leaves the card idle.
 
-    Each replica wants a cache of several times its weights, and room to work.
+@dataclass(frozen=True)
+class Sizing:
+    arguments: Arguments
+    cache_bound: bool = False  # the cache holds too few samples to keep the GPU's arithmetic busy
+
+
+def replicas_per_gpu(weights: int, gpu_bytes: int, sample_bytes: int = 0) -> int:
+    """A small model's step is quicker than vLLM's Python, so one replica leaves the GPU idle.
+
+    Each replica wants a cache of several times its weights, which holds a few hundred samples,
+    and room to work.
     """
-    return max(1, min(_MOST_REPLICAS, gpu_bytes // (5 * weights + 4 * _GIB)))
+    cache = max(4 * weights, _REPLICA_SEQUENCES * sample_bytes)
+    return max(1, min(_MOST_REPLICAS, gpu_bytes // (weights + cache + 4 * GIB)))
+
+
+def sample_bytes(engine: EngineConfig, precision: Precision, decoding: Decoding) -> int:
+    """The cache and state that a sample in flight holds on each GPU, on average."""
+    return _cache_size(engine, precision).sequence_bytes(_usual_length(engine, decoding))
 
 
 def check_engine_args(engine: EngineConfig) -> None:
-    for name in _user_arguments(engine):
+    for name in user_arguments(engine):
         if name in _OWN_FLAGS:
             raise InputError(f"give {name} as {flag(name)}, not in --engine-args")
 
 
-def engine_arguments(
-    engine: EngineConfig, precision: Precision, *, memory: float, gpu_bytes: int | None
-) -> dict[str, Any]:
-    """For a replica that may use the share `memory` of each of its cards."""
-    folder = locate(str(engine.model))
-    arguments: dict[str, Any] = {
-        "model": str(folder),
-        "dtype": precision.dtype,
-        "tensor_parallel_size": engine.tensor_parallel_size,
-        "max_model_len": engine.max_model_len or -1,  # -1: as much as the cache holds
-        "generation_config": "vllm",  # not the model's sampling defaults
-        "enable_prefix_caching": True,
-        "disable_log_stats": True,
-        "stream_interval": 4,
-        "use_tqdm_on_load": False,
-    }
-    if precision.quantization:
-        arguments["quantization"] = precision.quantization
-    if "vision_config" in text_config(folder):  # or its encoder takes memory that is not budgeted
-        arguments["language_model_only"] = True
-    if engine.tensor_parallel_size > 1:
-        arguments["distributed_executor_backend"] = "mp"  # our actor already holds the cards
-    if gpu_bytes is None:
-        return arguments | _on_cpu(engine, precision) | _user_arguments(engine)
-
-    weights = weight_bytes(folder, precision) // engine.tensor_parallel_size
-    room = int(memory * gpu_bytes) - weights
-    roomy = 1024 if room > 24 * _GIB else 512 if room > 8 * _GIB else 128
-    sequences = engine.max_num_seqs or roomy
-    arguments |= {
-        "gpu_memory_utilization": memory,
-        "max_num_seqs": sequences,
-        "max_num_batched_tokens": max(2048, min(16384, 8 * sequences), sequences),
-        "max_cudagraph_capture_size": min(sequences, 1024),  # vLLM's own graphs stop at 512
-    }
-    arguments |= _user_arguments(engine)
-    if arguments.get("enforce_eager") or "compilation_config" in arguments:
-        del arguments["max_cudagraph_capture_size"]
-    if memory < engine.gpu_memory_utilization and "kv_cache_memory_bytes" not in arguments:
-        # vLLM sizes its cache by watching the card's free memory, which a neighbour upsets.
-        cache = room - _working_bytes(text_config(folder), arguments)
-        if cache < _GIB // 4:
-            raise InputError(
-                f"a replica's {memory * gpu_bytes / _GIB:.1f} GiB leave no room for a cache beside "
-                f"{weights / _GIB:.1f} GiB of weights: lower --replicas-per-gpu or --max-num-seqs, "
-                "or raise --tensor-parallel-size"
-            )
-        arguments["kv_cache_memory_bytes"] = cache
-    return arguments
-
-
-def _user_arguments(engine: EngineConfig) -> dict[str, Any]:
+def user_arguments(engine: EngineConfig) -> Arguments:
     return {name.lstrip("-").replace("-", "_"): v for name, v in engine.engine_args.items()}
 
 
-def _on_cpu(engine: EngineConfig, precision: Precision) -> dict[str, Any]:
-    return {
-        "dtype": "float32" if precision.dtype == "auto" else precision.dtype,
-        "max_num_seqs": engine.max_num_seqs or 32,
-        "kv_cache_memory_bytes": _CPU_CACHE,
-        "enforce_eager": True,
+def size_engine(
+    engine: EngineConfig, precision: Precision, decoding: Decoding, memory: float, gpu: Gpu | None
+) -> Sizing:
+    """For a replica that may use the share `memory` of each of its GPUs."""
+    folder, users = locate(str(engine.model)), user_arguments(engine)
+    fp8_cache = _cache_dtype(engine).startswith("fp8")
+    arguments = common_arguments(folder, precision, engine.tensor_parallel_size, gpu, fp8_cache)
+    arguments |= {
+        "max_model_len": engine.max_model_len or -1,  # -1: as much as the cache holds
+        "enable_prefix_caching": True,
+        "stream_interval": 4,
     }
+    drafts = _drafts(folder, gpu)
+    if gpu is None:
+        arguments["max_num_seqs"] = engine.max_num_seqs or 32
+        arguments["kv_cache_memory_bytes"] = CPU_CACHE_BYTES
+        return Sizing(arguments | ({"speculative_config": drafts} if engine.draft == "on" else {}))
+
+    weights = weight_bytes(folder, precision) // engine.tensor_parallel_size
+    room = int(memory * gpu.bytes) - weights
+    fit = _Fit(folder, room, _cache_size(engine, precision), _usual_length(engine, decoding), users)
+    cache_bound = fit.held(fit.batch_size()) < _CACHE_BOUND_SEQUENCES
+    if engine.draft == "on" or (engine.draft == "auto" and cache_bound and not decoding.min_p):
+        arguments["speculative_config"] = drafts
+    if speculation := (arguments | users).get("speculative_config"):
+        fit = replace(fit, rows=1 + (speculation.get("num_speculative_tokens") or 0))
+    sequences = users.get("max_num_seqs") or engine.max_num_seqs or fit.batch_size()
+    arguments |= {
+        "gpu_memory_utilization": memory,
+        "max_num_seqs": sequences,
+        "max_num_batched_tokens": fit.batched_tokens(sequences),
+    }
+    if memory < engine.gpu_memory_utilization:
+        # vLLM sizes its cache by watching the GPU's free memory, which a neighbour upsets.
+        cache = fit.cache_bytes(sequences)
+        if cache >= _LEAST_CACHE_BYTES:
+            arguments["kv_cache_memory_bytes"] = cache
+        elif "kv_cache_memory_bytes" not in users:
+            raise InputError(
+                f"a replica's {memory * gpu.bytes / GIB:.1f} GiB leave no room for a cache beside "
+                f"{weights / GIB:.1f} GiB of weights: lower --replicas-per-gpu or --max-num-seqs, "
+                "or raise --tensor-parallel-size"
+            )
+    return Sizing(arguments, cache_bound)
 
 
-def _working_bytes(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> int:
-    """What a replica needs beside its weights and its cache."""
-    hidden = config.get("hidden_size", 4096)
-    width = 8 * hidden + 3 * (config.get("intermediate_size") or 4 * hidden)
-    activations = 2 * width * arguments["max_num_batched_tokens"]
-    # Top-p holds about eight float32 copies of the logits while it sorts them.
-    logits = 32 * config.get("vocab_size", 150_000) * arguments["max_num_seqs"]
-    context_and_graphs = 3 * _GIB // 2
-    return int(activations + logits + context_and_graphs)
+@dataclass(frozen=True)
+class _Fit:
+    """A larger batch needs more working memory, which leaves a smaller cache to fill it from."""
+
+    folder: Path
+    room: int  # bytes beside the weights
+    size: CacheSize
+    length: int
+    users: Arguments
+    rows: int = 1  # that a sequence has in a step: its last token, and its drafts
+
+    def batched_tokens(self, sequences: int) -> int:
+        usual = max(2048, min(16384, 8 * sequences), sequences * self.rows)
+        return int(self.users.get("max_num_batched_tokens") or usual)
+
+    def cache_bytes(self, sequences: int) -> int:
+        logits = _LOGITS_BYTES * sequences * self.rows
+        config = model_config(self.folder)
+        return self.room - working_bytes(config, self.batched_tokens(sequences), logits)
+
+    def held(self, sequences: int) -> int:
+        """The samples that the cache holds. vLLM keeps a recurrent state for each row."""
+        each = self.size.sequence_bytes(self.length) + (self.rows - 1) * self.size.state
+        return self.cache_bytes(sequences) // max(each, 1)
+
+    def batch_size(self) -> int:
+        def fits(sequences: int) -> bool:
+            # vLLM refuses to start unless every sequence can have its state.
+            states = sequences * self.rows * self.size.state
+            held = self.held(sequences)
+            return sequences <= _OVERBOOKING * held and states <= self.cache_bytes(sequences)
+
+        return next(filter(fits, _BATCH_SIZES), _BATCH_SIZES[-1])
+
+
+def _cache_dtype(engine: EngineConfig) -> str:
+    return str(user_arguments(engine).get("kv_cache_dtype", engine.kv_cache_dtype))
+
+
+def _cache_size(engine: EngineConfig, precision: Precision) -> CacheSize:
+    return cache_size(
+        str(engine.model),
+        precision,
+        kv_cache_dtype=_cache_dtype(engine),
+        tensor_parallel=engine.tensor_parallel_size,
+    )
+
+
+def _usual_length(engine: EngineConfig, decoding: Decoding) -> int:
+    context = context_length(locate(str(engine.model)), engine.max_model_len)
+    drawn = int(_LIMIT_USED * min(resolve(decoding).max_tokens, context))
+    return min(_PROMPT_TOKENS + drawn, context)
+
+
+def _drafts(folder: Path, gpu: Gpu | None) -> Arguments:
+    """The model's own prediction head if it has one; else text that came before."""
+    method = "suffix" if find_spec("arctic_inference") else "ngram"
+    if _has_prediction_head(folder):
+        method = "mtp"
+    config = {"method": method, "num_speculative_tokens": _DRAFT_TOKENS[method]}
+    if method != "ngram":
+        return config
+    # Only the GPU's version lets vLLM schedule a step while the one before runs.
+    lookup = {"prompt_lookup_min": 3, "prompt_lookup_max": 6}
+    return config | lookup | {"method": "ngram_gpu" if gpu else "ngram"}
+
+
+def _has_prediction_head(folder: Path) -> bool:
+    """A fine-tune often keeps the config's entry for the head, and drops its tensors."""
+    config = model_config(folder)
+    if not (config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")):
+        return False
+    head = re.compile(rf"mtp|layers\.{config.get('num_hidden_layers')}\.")
+    return any(map(head.search, tensor_names(folder)))

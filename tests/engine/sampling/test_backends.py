@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 
+from real_vllm import SHAPE, SHARE
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
 from winnow.errors import EngineDied, InputError
@@ -33,15 +34,17 @@ def backend(request):
 
 
 @pytest.fixture(scope="module")
-def folder(backend, request, tiny_model):
-    return request.getfixturevalue("smollm") if backend == "vllm" else tiny_model("qwen2")
+def folder(backend, tiny_model):
+    return tiny_model("qwen2", **SHAPE if backend == "vllm" else {})
 
 
 @pytest.fixture(scope="module")
 def sampler(backend, folder):
     engine = EngineConfig(model=folder, max_model_len=512, max_num_seqs=6)
     if backend == "vllm":
-        made = VllmSampler(engine, FLOAT32, memory=0.3)
+        made = VllmSampler(
+            replace(engine, engine_args={"enforce_eager": True}), FLOAT32, memory=SHARE
+        )
     else:
         made = TransformersSampler(engine, FLOAT32)
     yield made
@@ -186,10 +189,10 @@ def test_a_killed_engine_is_reported(backend, sampler):
     if backend != "vllm":
         pytest.skip("only vLLM has an engine process")
     sampler.submit([replace(ask("p", QUESTIONS[0]), draws=[Draw(0, 0, length=450)])])
-    [engine] = sampler._engine.engine_core.resources.engine_manager.processes
+    [engine] = sampler._engine._engine.engine_core.resources.engine_manager.processes
     assert psutil.Process(engine.pid).ppid() == os.getpid()
     engine.kill()
-    with pytest.raises(EngineDied):
+    with pytest.raises(EngineDied, match="killed"):
         sampler.collect(60)
 
 

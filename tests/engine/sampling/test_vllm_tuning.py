@@ -1,52 +1,119 @@
-import os
+import json
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
+from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
+from winnow.model.cache import cache_size
+from winnow.model.vllm.settings import GIB, Gpu
 from winnow.sampling import vllm_tuning
-from winnow.sampling.vllm import set_environment
+from winnow.sampling.support import unhonoured
 
-GIB = 1 << 30
-H100 = 80 * GIB
+H100 = Gpu(80 * GIB)
+QWEN_1_5B = {"num_hidden_layers": 28, "num_attention_heads": 12, "num_key_value_heads": 2}
+QWEN_1_5B |= {"hidden_size": 1536, "intermediate_size": 8960, "gigabytes": 3.1}
+QWEN3_8B = {"num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
+QWEN3_8B |= {"hidden_size": 4096, "intermediate_size": 12288, "gigabytes": 16.4}
+HYBRID_27B = {"num_hidden_layers": 64, "full_attention_interval": 4, "mamba_ssm_dtype": "float32"}
+HYBRID_27B |= {"num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 256}
+HYBRID_27B |= {"linear_num_key_heads": 16, "linear_num_value_heads": 48, "vocab_size": 248_320}
+HYBRID_27B |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+HYBRID_27B |= {"hidden_size": 5120, "intermediate_size": 17408, "gigabytes": 55.6}
+THINKING = {"max_tokens": 38_000}
+
+
+@pytest.fixture
+def size(tmp_path, monkeypatch):
+    """The sizing of a model that has a real config, and a stated weight."""
+
+    def size(config, memory=0.9, gpu=H100, tensor="norm.weight", **values):
+        config = {"max_position_embeddings": 40960, "vocab_size": 152_000} | config
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        save_file({tensor: torch.ones(1)}, tmp_path / "model.safetensors")
+        monkeypatch.setattr(vllm_tuning, "weight_bytes", lambda *_: int(config["gigabytes"] * 1e9))
+        engine = EngineConfig.pick(values | {"model": tmp_path})
+        decoding, precision = Decoding.pick(values), Precision.pick(values)
+        return vllm_tuning.size_engine(engine, precision, decoding, memory, gpu).arguments
+
+    return size
 
 
 @pytest.mark.parametrize(
-    ("billions", "card", "replicas"), [(1.5, 80, 4), (3, 80, 2), (7.6, 80, 1), (1.5, 24, 1)]
+    ("billions", "gib", "replicas"), [(1.5, 80, 4), (3, 80, 2), (7.6, 80, 1), (1.5, 24, 1)]
 )
-def test_only_small_models_get_several_replicas(billions, card, replicas):
-    assert vllm_tuning.replicas_per_gpu(int(2e9 * billions), card * GIB) == replicas
+def test_only_small_models_get_several_replicas(billions, gib, replicas):
+    assert vllm_tuning.replicas_per_gpu(int(2e9 * billions), gib * GIB) == replicas
 
 
-def test_a_replica_on_a_shared_card_gets_an_explicit_cache(tiny_model):
-    def arguments(memory, **values):
-        engine = EngineConfig(model=tiny_model(), **values)
-        return vllm_tuning.engine_arguments(engine, Precision(), memory=memory, gpu_bytes=H100)
+def test_long_samples_get_one_replica(size, tmp_path):
+    size(QWEN_1_5B)
+    for decoding, replicas in [({}, 4), (THINKING, 1)]:
+        engine = EngineConfig(model=tmp_path)
+        each = vllm_tuning.sample_bytes(engine, Precision(), Decoding(**decoding))
+        assert vllm_tuning.replicas_per_gpu(int(3.1e9), H100.bytes, each) == replicas
 
-    assert "kv_cache_memory_bytes" not in arguments(0.9)
-    assert 12 * GIB < arguments(0.2)["kv_cache_memory_bytes"] < 15 * GIB
-    assert arguments(0.2, engine_args={"--max-num-seqs": 7})["max_num_seqs"] == 7
+
+def test_the_batch_follows_the_samples_lengths_and_the_caches_type(size):
+    short, long = (size(QWEN3_8B, **decoding)["max_num_seqs"] for decoding in ({}, THINKING))
+    halved = size(QWEN3_8B, kv_cache_dtype="fp8", **THINKING)
+    assert short >= 512 and 32 <= long <= 96
+    assert (halved["max_num_seqs"], halved["kv_cache_dtype"]) == (2 * long, "fp8")
+    assert size(QWEN3_8B, max_num_seqs=7)["max_num_seqs"] == 7
+
+
+@pytest.mark.parametrize("max_tokens", [16, 2048, 38_000])
+@pytest.mark.parametrize("draft", ["on", "off"])
+def test_every_sequence_of_a_hybrid_has_room_for_its_state(size, tmp_path, max_tokens, draft):
+    arguments = size(HYBRID_27B, 0.89, max_tokens=max_tokens, draft=draft)
+    rows = 1 + arguments.get("speculative_config", {}).get("num_speculative_tokens", 0)
+    states = arguments["max_num_seqs"] * rows * cache_size(tmp_path, Precision()).state
+    assert arguments["kv_cache_memory_bytes"] / 8 < states < arguments["kv_cache_memory_bytes"]
+
+
+def test_a_replica_on_a_shared_gpu_gets_an_explicit_cache(size):
+    assert "kv_cache_memory_bytes" not in size(QWEN_1_5B)
+    assert 6 * GIB < size(QWEN_1_5B, 0.2)["kv_cache_memory_bytes"] < 11 * GIB
     with pytest.raises(InputError, match="no room for a cache"):
-        arguments(0.02)
+        size(QWEN_1_5B, 0.05)
 
 
-def test_a_multimodal_model_loads_only_its_language_model(tiny_model):
-    def arguments(folder):
-        engine = EngineConfig(model=folder)
-        return vllm_tuning.engine_arguments(engine, Precision(), memory=0.9, gpu_bytes=H100)
+def test_auto_drafts_only_where_the_cache_is_the_limit(size):
+    def method(config=QWEN3_8B, **values):
+        return size(config, **values).get("speculative_config", {}).get("method")
 
-    assert "language_model_only" not in arguments(tiny_model())
-    assert arguments(tiny_model(vision_config=True))["language_model_only"]
+    assert [method(), method(draft="off", **THINKING), method(min_p=0.1, **THINKING)] == [None] * 3
+    assert method(**THINKING) == method(draft="on") == "ngram_gpu"
+    assert (method(gpu=None, **THINKING), method(gpu=None, draft="on")) == (None, "ngram")
+    with_head = HYBRID_27B | {"mtp_num_hidden_layers": 1}
+    assert method(with_head, tensor="mtp.fc.weight", **THINKING) == "mtp"
+    assert method(with_head, **THINKING) == "ngram_gpu"  # a fine-tune without the head's tensors
 
 
-@pytest.mark.parametrize("has_nvcc", [False, True])
-def test_vllm_needs_no_nvcc_and_the_users_variables_stand(monkeypatch, tmp_path, has_nvcc):
-    if has_nvcc:
-        (tmp_path / "bin").mkdir()
-        (tmp_path / "bin" / "nvcc").touch(0o755)
-    own = {"PATH": str(tmp_path), "CUDA_HOME": str(tmp_path), "VLLM_LOGGING_LEVEL": "INFO"}
-    monkeypatch.setattr(os, "environ", own)
-    set_environment()
-    assert (own["VLLM_USE_FLASHINFER_SAMPLER"], own["VLLM_LOGGING_LEVEL"]) == ("0", "INFO")
-    assert own.get("VLLM_USE_DEEP_GEMM") == (None if has_nvcc else "0")
+def test_drafts_that_were_asked_for_are_not_dropped_for_min_p():
+    assert "--min-p" in unhonoured("vllm", EngineConfig(draft="on"), Decoding(min_p=0.1))
+    assert unhonoured("vllm", EngineConfig(), Decoding(min_p=0.1, presence_penalty=1)) is None
+
+
+def test_a_multimodal_model_loads_only_its_language_model(size):
+    assert "language_model_only" not in size(QWEN3_8B)
+    assert size(QWEN3_8B | {"vision_config": {}})["language_model_only"]
+
+
+def test_without_nvcc_no_kernel_is_one_that_must_be_built(size):
+    def kernels(config, generation, builds=False, **values):
+        arguments = size(config, gpu=Gpu(80 * GIB, generation, builds), **values)
+        return arguments.get("gdn_prefill_backend"), arguments.get("attention_backend")
+
+    assert kernels(HYBRID_27B, 10, builds=True) == kernels(QWEN3_8B, 8) == (None, None)
+    assert kernels(HYBRID_27B, 9, kv_cache_dtype="fp8") == ("triton", None)
+    assert kernels(QWEN3_8B, 10) == kernels(QWEN3_8B, 8, kv_cache_dtype="fp8")
+    assert kernels(QWEN3_8B, 10) == (None, "TRITON_ATTN")
+
+
+def test_weights_are_quantised_only_once(size):
+    assert size(QWEN3_8B, quantization="fp8")["quantization"] == "fp8_per_tensor"
+    quantised = QWEN3_8B | {"quantization_config": {"quant_method": "fp8"}}
+    assert "quantization" not in size(quantised, quantization="fp8")

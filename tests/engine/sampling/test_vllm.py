@@ -1,0 +1,216 @@
+"""The sampler on real vLLM: what it does beyond the contract in test_backends.py."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from real_vllm import DTYPE, ON_GPU, SHAPE, SHARE, TOLERANCE, starting_quickly
+from tiny import save_checkpoint
+from winnow.config.models import Precision
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow.errors import BackendFailed, InputError
+from winnow.records import Message
+from winnow.sampling.transformers import TransformersSampler
+from winnow.sampling.vllm import VllmSampler
+from winnow.stages import Draw, Request
+
+pytestmark = pytest.mark.vllm
+
+EAGER = {"enforce_eager": True}
+REPETITIVE = "1 2 3 4 5 6 " * 4
+
+
+def start(folder, precision=None, **settings):
+    engine = EngineConfig(model=folder, **{"engine_args": EAGER} | settings)
+    return VllmSampler(engine, precision or Precision(dtype=DTYPE), memory=SHARE)
+
+
+def plain(folder):
+    return TransformersSampler(EngineConfig(model=folder), Precision(dtype="float32"))
+
+
+def ask(prompt=REPETITIVE, draws=None, prefix="", **decoding):
+    decoding = Decoding(**{"temperature": 0, "max_tokens": 16, "logprobs": True} | decoding)
+    return Request("p", (Message("user", prompt),), draws or [Draw(0, 0)], decoding, prefix)
+
+
+def draw(sampler, request):
+    sampler.submit([request])
+    results = []
+    while len(results) < len(request.draws):
+        results += sampler.collect(0.05)
+    return sorted(results, key=lambda result: result.index)
+
+
+def check_greedy(sampler, reference, request, tolerance=TOLERANCE):
+    """In 16 bits a near tie may go either way, so a GPU need only agree up to there."""
+    [ours], [theirs] = draw(sampler, request), draw(reference, request)
+    pairs = enumerate(zip(ours.token_ids, theirs.token_ids, strict=False))
+    same = next((at + 1 for at, (a, b) in pairs if a != b), None)
+    assert ours.logprobs[:same] == pytest.approx(theirs.logprobs[:same], abs=tolerance)
+    assert ON_GPU or replace(ours, logprobs=None) == replace(theirs, logprobs=None)
+    return ours
+
+
+def notices(caplog, when="call"):
+    records = caplog.get_records(when)
+    return [r.getMessage() for r in records if r.name.startswith("winnow") and r.levelno > 20]
+
+
+_UNGUARDED_SCRIPT = """
+import json, logging, sys
+import winnow
+logging.basicConfig(format="notice: %(message)s")
+model, problems, out, dtype, share = sys.argv[1:]
+print("began", flush=True)
+winnow.run(
+    problems, out=out, model=model, n=2, max_tokens=8, backend="vllm", in_process=True, dtype=dtype,
+    gpu_memory_utilization=float(share), max_model_len=512,
+    engine_args={"enforce_eager": True, "kv_cache_memory_bytes": 1 << 44},
+)
+"""
+
+
+def test_a_job_survives_a_refusal_with_one_notice(tiny_model, tmp_path):
+    """No machine has 16 TiB for the cache, which vLLM finds out only in its own process."""
+    from winnow import Run
+
+    (tmp_path / "job.py").write_text(_UNGUARDED_SCRIPT)
+    (tmp_path / "problems.jsonl").write_text('{"problem": "What is 1 + 1?", "answer": "2"}\n')
+    paths = tiny_model(**SHAPE), tmp_path / "problems.jsonl", tmp_path / "run"
+    command = [sys.executable, tmp_path / "job.py", *paths, DTYPE, str(SHARE)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "began\n"), done.stderr
+    [notice] = re.findall("notice: vLLM.*", done.stderr)
+    assert re.search(r"refused its first settings.*kv_cache_memory_bytes.*Error: .*memory", notice)
+    assert "Traceback" not in done.stderr
+    assert len(Run(tmp_path / "run").table("candidates")) == 2
+
+
+def test_a_start_that_fails_for_good_gives_the_engines_own_cause(tmp_path):
+    weights = save_checkpoint(tmp_path, "llama", **SHAPE) / "model.safetensors"
+    kept = {
+        name: t.clone() for name, t in load_file(weights).items() if name != "model.norm.weight"
+    }
+    save_file(kept, weights)
+    with pytest.raises(BackendFailed, match=r"not initialized.*model\.norm\.weight") as raised:
+        start(str(tmp_path))
+    log = Path(re.search(r"its log is (\S+)\)", str(raised.value))[1])
+    assert "Traceback" in log.read_text()
+    log.unlink()
+
+
+def test_an_unknown_engine_argument_is_the_users_error(tiny_model):
+    with pytest.raises(InputError, match="no_such"):
+        start(tiny_model(**SHAPE), engine_args={"no-such": 1})
+
+
+def test_an_fp8_cache_moves_the_probabilities_a_little(tiny_model):
+    folder = tiny_model(**SHAPE)
+    with starting_quickly():
+        sampler = start(folder, Precision(dtype="bfloat16"), kv_cache_dtype="fp8")
+    try:
+        assert sampler.info.used["kv_cache_dtype"] == "fp8"
+        check_greedy_loosely(sampler, folder)
+    finally:
+        sampler.close()
+
+
+def check_greedy_loosely(sampler, folder):
+    [ours], [theirs] = draw(sampler, ask()), draw(plain(folder), ask())
+    assert ours.tokens == 16
+    assert ours.logprobs[0] == pytest.approx(theirs.logprobs[0], abs=0.3)
+
+
+@pytest.mark.gpu
+def test_fp8_weights_and_drafts_in_cuda_graphs(tiny_model, caplog):
+    folder = tiny_model(**SHAPE)
+    settings = {"draft": "on", "max_num_seqs": 8, "max_model_len": 512, "engine_args": {}}
+    sampler = start(folder, Precision(dtype="bfloat16", quantization="fp8"), **settings)
+    try:
+        assert (notices(caplog), sampler.info.used["draft"]) == ([], "ngram_gpu")
+        check_greedy_loosely(sampler, folder)
+    finally:
+        sampler.close()
+
+
+@pytest.mark.gpu
+def test_a_hybrid_starts_on_its_first_settings(tmp_path, caplog):
+    """Each sequence's state takes 12 MiB, so a tenth of a GPU has no room for 1,024."""
+    layers = {"num_hidden_layers": 4, "layer_types": ["linear_attention"] * 3 + ["full_attention"]}
+    heads = {"linear_num_key_heads": 16, "linear_num_value_heads": 64, "mamba_ssm_dtype": "float32"}
+    dense = {"num_experts": 0, "mlp_only_layers": [0, 1, 2, 3]}
+    folder = str(save_checkpoint(tmp_path, "qwen3_next", **SHAPE | layers | heads | dense))
+    sampler = start(folder, Precision(dtype="bfloat16"))
+    try:
+        assert (notices(caplog), 8 < sampler.info.slots < 1024) == ([], True)
+        check_greedy_loosely(sampler, folder)
+    finally:
+        sampler.close()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("thinker")
+    return str(save_checkpoint(folder, "qwen3", special=["<think>", "</think>"], **SHAPE))
+
+
+@pytest.fixture(scope="module")
+def sampler(folder):
+    """It drafts, and its cache holds less than the model's context."""
+    two_mib = EAGER | {"kv_cache_memory_bytes": 2 << 20}
+    with starting_quickly():
+        made = start(folder, draft="on", max_num_seqs=8, engine_args=two_mib)
+    yield made
+    made.close()
+
+
+def test_a_shortened_context_is_announced_and_kept_to(sampler, caplog):
+    context = sampler.info.used["max_model_len"]
+    [notice] = notices(caplog, "setup")
+    assert f"a context of {context} tokens, not the model's 4096" in notice
+    request = ask("1" * (context - 30), [Draw(0, 0, length=100)])
+    [cut] = draw(sampler, request)
+    assert cut.prompt_tokens + cut.tokens == context
+    assert draw(sampler, ask("1" * context))[0].kind == "too_long"
+
+
+def test_drafts_change_no_greedy_token(sampler, folder):
+    assert json.loads(json.dumps(sampler.info.used))["draft"].startswith("ngram")
+    check_greedy(sampler, plain(folder), ask(max_tokens=60))
+
+
+@pytest.mark.parametrize("penalty", ["presence", "frequency", "repetition"])
+def test_a_penalty_means_what_it_does_on_transformers(sampler, folder, penalty):
+    request = ask(max_tokens=40, **{f"{penalty}_penalty": 1.5})
+    penalised = check_greedy(sampler, plain(folder), request)
+    assert penalised.token_ids != draw(sampler, ask(max_tokens=40))[0].token_ids
+
+
+def test_a_cut_off_sample_goes_on_from_its_tokens(sampler, folder):
+    [cut] = draw(sampler, ask(max_tokens=5, temperature=1))
+    again = [Draw(0, 0, None, cut.token_ids, cut.logprobs)]
+    longer = check_greedy(sampler, plain(folder), ask(draws=again))
+    assert (longer.token_ids[:5], longer.tokens) == (cut.token_ids, 16)
+    assert draw(sampler, ask(draws=again, max_tokens=5)) == [cut]
+
+
+@pytest.mark.parametrize("budget", [0, 7])
+def test_thinking_is_closed_at_its_budget(sampler, folder, budget):
+    request = ask(prefix="<think>", thinking_token_budget=budget)
+    closed = check_greedy(sampler, plain(folder), request)
+    assert closed.logprobs[budget] == 0 and closed.text
+
+
+def test_a_budget_changes_no_sample_that_does_not_think(sampler):
+    free, budgeted = (
+        draw(sampler, ask(temperature=1, thinking_token_budget=budget))[0].token_ids
+        for budget in (None, 3)
+    )
+    assert free == budgeted
