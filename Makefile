@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# PyPI's torch for Linux brings gigabytes of CUDA, so without a card it comes from PyTorch's index.
+# PyPI's torch for Linux brings gigabytes of CUDA, so without a GPU it comes from PyTorch's index.
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo yes)
 BIN := .venv/bin
@@ -14,16 +14,21 @@ install = $(PIP) -c constraints.txt -e '.$(if $(1),[$(1)])'
 endif
 comma := ,
 
-.PHONY: demo test lint install
+.PHONY: demo test test-vllm lint install
 
 demo: .venv/installed
 	$(BIN)/winnow run examples/problems.jsonl --config examples/demo.toml --out runs/demo
 	$(BIN)/winnow export runs/demo --format sft --out runs/demo-sft.jsonl
 	$(BIN)/winnow export runs/demo --format dpo --out runs/demo-dpo.jsonl
 
-# On a card the tests run one at a time, as engines size themselves by its free memory.
+# On a GPU the tests run one at a time, as engines size themselves by its free memory.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(if $(GPU),,--numprocesses 2 --dist loadfile) $(TESTS)
+
+# The tests marked vllm, on vLLM's CPU build. With a GPU, `make test` has run them already.
+test-vllm: .venv-vllm/made
+	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind .venv-vllm/bin/python -m pytest \
+		-m 'vllm and not gpu' --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -48,3 +53,7 @@ endif
 .venv/installed-dev: .venv/made pyproject.toml constraints.txt
 	$(call install,dev)
 	touch $@ .venv/installed
+
+.venv-vllm/made: .venv/installed-dev .ci/vllm_env.py
+	$(BIN)/python .ci/vllm_env.py .venv-vllm
+	touch $@

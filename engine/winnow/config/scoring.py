@@ -42,6 +42,12 @@ class ScoringConfig(Settings):
     truncate: Literal["start", "middle", "end"] | None = setting(
         None, "Drop this part of an over-long response. [default: record a failure]"
     )
+    critic_backend: Literal["auto", "native", "vllm", "transformers"] = setting(
+        "auto", "What runs the critic: auto takes the fastest that supports it."
+    )
+    critic_tensor_parallel_size: int | None = setting(
+        None, "GPUs for each copy of the critic, on vLLM. [default: as many as it needs]", least=1
+    )
     batch_tokens: int | None = setting(
         None, "Tokens in a scoring batch. [default: by the free memory]", least=1
     )

@@ -2,5 +2,6 @@
 
 from winnow.scoring.plan import describe
 from winnow.scoring.scorer import Scorer, make_scorer
+from winnow.scoring.sizing import Footprint, footprint
 
-__all__ = ["Scorer", "describe", "make_scorer"]
+__all__ = ["Footprint", "Scorer", "describe", "footprint", "make_scorer"]

@@ -1,4 +1,4 @@
-"""What the read-outs need of a model, whether our backbone or transformers runs it."""
+"""What the read-outs need of a model, whether our backbone, vLLM or transformers runs it."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -16,10 +16,14 @@ class Rows(Protocol):
         """[R, 1 or 2] the outputs of the reward head."""
 
     def label_logits(self, labels: Tensor) -> Tensor:
-        """[R, labels] the logits of a few tokens."""
+        """[R, labels] the logits of a few tokens, up to a constant for each read."""
 
     def logprobs(self, targets: Ints) -> Tensor:
         """[R] the log-probability of one token at each read."""
+
+
+class Pending:
+    """Marks `Rows` that another process is still computing: reading them waits for it."""
 
 
 class Model(Protocol):
@@ -27,10 +31,10 @@ class Model(Protocol):
     vocabulary: int
 
     def batch_tokens(self, memory: float) -> int:
-        """How many tokens to run at once, within that share of a card's memory."""
+        """How many tokens to run at once, within that share of a GPU's memory."""
 
     def run(self, inputs: Sequence[Input]) -> Rows:
-        """On a card, this returns once the work is queued."""
+        """On a GPU, this returns once the work is queued."""
 
 
 def upload(values: Ints, device: torch.device) -> Tensor:

@@ -20,7 +20,7 @@ class Encoder:
         keywords = {"enable_thinking": False} if plan.readout == "critic" else {}
         self.chat = Chat(plan.folder, keywords)
         self.format = make_format(self.chat, plan)
-        self._max_len, self._truncate = plan.max_len, truncate
+        self.max_len, self._truncate = plan.max_len, truncate
 
     def encode(self, items: Sequence[Item]) -> list[Input | Failure]:
         try:
@@ -51,11 +51,11 @@ class Encoder:
     def _fitted(self, item: Item, one: Input) -> Input | Failure:
         if not len(one.ids) or not len(one.reads):
             return Failure("empty", "the input has no token to read")
-        if len(one.ids) <= self._max_len:
+        if len(one.ids) <= self.max_len:
             return one
-        if self._truncate and (short := self.shortened(item, self._max_len)):
+        if self._truncate and (short := self.shortened(item, self.max_len)):
             return replace(self.format.encode([short])[0], truncated=True)
-        return too_long(len(one.ids), self._max_len, self._truncate)
+        return too_long(len(one.ids), self.max_len, self._truncate)
 
 
 def too_long(tokens: int, limit: int, truncate: str | None) -> Failure:

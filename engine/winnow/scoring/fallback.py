@@ -1,4 +1,4 @@
-"""Any other architecture, on transformers: one input at a time, with nothing shared."""
+"""Any architecture, on transformers: one input at a time, with nothing shared."""
 
 import inspect
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class TransformersModel:
         self.device = device
         dtype, self._head = resolve_dtype(precision, device), None
         own_code = "auto_map" in read_config(plan.folder)
-        if plan.head == "lm" or plan.readout in ("critic", "logprob"):
+        if plan.reads_words:
             kind = "AutoModelForCausalLM"
         elif plan.head == "token":
             kind = "AutoModelForTokenClassification"

@@ -14,11 +14,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from winnow.errors import InputError
-from winnow.model.chat import END_THINK, THINK, Chat
+from winnow.model.chat import Chat
 from winnow.records import Message, Problem
 from winnow.scoring.pack import Input, shared_length
 from winnow.scoring.plan import Plan
 from winnow.scoring.rubric import GRADES, critic_messages, one_pass_reply, with_history
+from winnow.thinking import opened_by
 
 _READ = "\ufdd1"  # a noncharacter that carries a place through the chat template
 _WORD_JOINER = "\u2060"
@@ -65,8 +66,8 @@ class CriticFormat:
         text = self._chat.render(
             critic_messages(problem, response, problem.reference, self._rubric)
         )
-        opens_thought = self._chat.has_template and text.rstrip().endswith(THINK)
-        return f"{text}\n{END_THINK}\n\n" if opens_thought else text
+        opened = opened_by(text) if self._chat.has_template else None
+        return f"{text}\n{opened.close}\n\n" if opened else text
 
 
 class OutcomeFormat:

@@ -9,7 +9,7 @@ from winnow.model.weights import Weights
 from winnow.scoring.plan import Plan
 from winnow_kernels.label_head import label_logits
 
-_LAYERS = {"two-layer": ("score.0", "score.2"), "v_head": ("v_head.summary",)}
+HEAD_LAYERS = {"two-layer": ("score.0", "score.2"), "v_head": ("v_head.summary",)}
 
 
 class RewardHead:
@@ -22,7 +22,7 @@ class RewardHead:
                 weights.read(f"{name}.weight"),
                 weights.read(f"{name}.bias") if f"{name}.bias" in weights else None,
             )
-            for name in _LAYERS.get(plan.head, ("score",))
+            for name in HEAD_LAYERS.get(plan.head, ("score",))
         ]
         if len(self._weight) > 2:
             raise InputError(f"{plan.folder} gives {len(self._weight)} values, not one reward")

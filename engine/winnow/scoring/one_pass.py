@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from winnow.records import Failure, Score
-from winnow.scoring.base import Model
+from winnow.scoring.base import Model, Pending
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.formats import Item
 from winnow.scoring.pack import Input, shared_length
@@ -19,7 +19,7 @@ from winnow.scoring.readouts import make_readout
 
 _log = logging.getLogger(__name__)
 
-_ENCODED_AT_ONCE = 64  # enough for the tokenizer's threads, and about a batch on a card
+_ENCODED_AT_ONCE = 64  # enough for the tokenizer's threads, and about a batch on a GPU
 _MOST_INPUTS = 2048  # attention's tables grow with the inputs, however few new tokens they add
 
 _Batch = dict[int, Input]  # by the item's place
@@ -29,8 +29,7 @@ _Results = dict[int, Score | Failure]
 @dataclass(frozen=True)
 class _Running:
     batch: _Batch
-    values: Tensor  # on the host; from a card, filled once `done` has passed
-    done: torch.cuda.Event | None
+    values: Callable[[], Tensor]  # waits for them, and gives them on the host
 
 
 class OnePass:
@@ -56,9 +55,7 @@ class OnePass:
             for place, one in enumerate(encoded, start):
                 if isinstance(one, Failure):
                     results[place] = one
-                elif (
-                    one.ids.max() >= self.model.vocabulary
-                ):  # on a card, this would end the process
+                elif one.ids.max() >= self.model.vocabulary:  # it would end a GPU's process
                     results[place] = Failure("error", f"the model has no token {one.ids.max()}")
                 else:
                     yield place, one
@@ -97,19 +94,16 @@ class OnePass:
 
     def _queue(self, batch: _Batch) -> _Running:
         inputs = list(batch.values())
-        values = self._readout.read(self.model.run(inputs), inputs)
-        if not values.is_cuda:
-            return _Running(batch, values, None)
-        running = _Running(batch, values.to("cpu", non_blocking=True), done := torch.cuda.Event())
-        done.record(torch.cuda.current_stream(values.device))
-        return running
+        rows = self.model.run(inputs)
+        if isinstance(rows, Pending):
+            return _Running(batch, lambda: self._readout.read(rows, inputs))
+        return _Running(batch, _download(self._readout.read(rows, inputs)))
 
     def _finish(self, running: Sequence[_Running], results: _Results) -> None:
         for one in running:
-            if one.done is not None:
-                one.done.synchronize()
+            values = one.values().double().numpy()
             with np.errstate(all="ignore"):
-                scores = self._readout.scores(one.values.double().numpy(), list(one.batch.values()))
+                scores = self._readout.scores(values, list(one.batch.values()))
             for (place, given), score in zip(one.batch.items(), scores, strict=True):
                 if all(map(math.isfinite, (score.value, *(score.steps or ())))):
                     results[place] = replace(
@@ -118,6 +112,20 @@ class OnePass:
                 else:
                     message = "the model's output is not a number: try another --dtype"
                     results[place] = Failure("not_finite", message)
+
+
+def _download(values: Tensor) -> Callable[[], Tensor]:
+    """Queue a copy to the host. What this returns waits for it."""
+    if not values.is_cuda:
+        return lambda: values
+    copy, done = values.to("cpu", non_blocking=True), torch.cuda.Event()
+    done.record(torch.cuda.current_stream(values.device))
+
+    def wait() -> Tensor:
+        done.synchronize()
+        return copy
+
+    return wait
 
 
 def _out_of_memory(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """What the settings and the checkpoint decide between them, before anything loads. No torch."""
 
 from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,8 +36,13 @@ class Plan:
     preset: Preset  # with the user's overrides
     rubric: str
     max_len: int
-    fallback: str | None  # why transformers must run the model, if it must
+    fallback: str | None  # why our own forward pass cannot run the model, if it cannot
     pad_id: int | None
+
+    @property
+    def reads_words(self) -> bool:
+        """Whether scores come from the LM head, and not from a reward head."""
+        return self.head == "lm" or self.readout in ("critic", "logprob")
 
 
 def make_plan(config: ScoringConfig, precision: Precision) -> Plan:
@@ -57,8 +63,8 @@ def make_plan(config: ScoringConfig, precision: Precision) -> Plan:
     readout = config.readout or preset.readout or _usual_readout(head)
     _check_readout(config, readout, head, preset)
     fallback = unsupported(folder)
-    if fallback and precision.quantization and config.critique != "written":
-        raise InputError(f"{config.critic} cannot be scored in FP8: {fallback}")
+    if config.critique != "written":
+        _check_backend(config, precision, fallback)
     longest = _longest(model) if fallback else Shape.read(folder).max_positions
     if (config.critic_max_len or 0) > longest:
         raise InputError(f"--critic-max-len must be at most {longest}, the model's limit")
@@ -132,6 +138,23 @@ def _check_readout(config: ScoringConfig, readout: Readout, head: Head, preset: 
     for name, needed in _NEEDS_READOUT.items():
         if readout != needed and getattr(config, name) != getattr(defaults, name):
             raise InputError(f"{flag(name)} is for --readout {needed}, not {readout}")
+
+
+def has_vllm() -> bool:
+    return find_spec("vllm") is not None
+
+
+def _check_backend(config: ScoringConfig, precision: Precision, fallback: str | None) -> None:
+    backend = config.critic_backend
+    if backend == "native" and fallback:
+        raise InputError(f"--critic-backend native cannot be used: {fallback}")
+    may_use_vllm = backend in ("auto", "vllm") and has_vllm()
+    why = "it is not installed" if backend in ("auto", "vllm") else f"--critic-backend is {backend}"
+    if (backend == "vllm" or (config.critic_tensor_parallel_size or 1) > 1) and not may_use_vllm:
+        asked = "--critic-backend vllm" if backend == "vllm" else "--critic-tensor-parallel-size"
+        raise InputError(f"{asked} needs vLLM, but {why}")
+    if precision.quantization and not may_use_vllm and (fallback or backend == "transformers"):
+        raise InputError(f"{config.critic} cannot be scored in FP8: {fallback or why}")
 
 
 def _longest(model: dict[str, Any]) -> int:

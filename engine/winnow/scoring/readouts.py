@@ -107,13 +107,21 @@ def make_readout(plan: Plan, encoder: Encoder, device: torch.device) -> Readout:
         return Critic(encoder.format, device)
     if plan.readout == "logprob":
         return Logprob()
-    labels = None
-    if plan.head == "lm":
-        bad, good = (ids[-1:] for ids in encoder.chat.encode(plan.preset.labels))
-        if not bad or not good or bad == good:
-            raise InputError(f"{plan.folder}: the tokenizer does not tell + from -")
-        labels = torch.tensor(bad + good, device=device)
+    ids = label_ids(plan, encoder)
+    labels = torch.tensor(ids, device=device) if ids else None
     return Steps(labels, plan) if plan.readout == "steps" else Outcome(labels)
+
+
+def label_ids(plan: Plan, encoder: Encoder) -> list[int]:
+    """The tokens whose logits the read-out asks for, if any."""
+    if isinstance(encoder.format, CriticFormat):
+        return encoder.format.labels
+    if plan.head != "lm" or plan.readout == "logprob":
+        return []
+    bad, good = (ids[-1:] for ids in encoder.chat.encode(plan.preset.labels))
+    if not bad or not good or bad == good:
+        raise InputError(f"{plan.folder}: the tokenizer does not tell + from -")
+    return bad + good
 
 
 def _probability(logits: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import gc
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,11 +12,10 @@ from winnow.config.models import Precision
 from winnow.config.scoring import Readout, ScoringConfig
 from winnow.errors import InputError, WinnowError
 from winnow.records import Failure, Group, Problem, Score
-from winnow.scoring.plan import Plan, make_plan
+from winnow.scoring.plan import make_plan
 from winnow.stages import Sampler
 
 if TYPE_CHECKING:
-    from winnow.scoring.encoder import Encoder
     from winnow.scoring.formats import Item
     from winnow.scoring.one_pass import OnePass
     from winnow.scoring.written import Written
@@ -30,7 +29,7 @@ class Scorer:
     """A critic or reward model, ready to score.
 
     `settings` are the scoring flags with underscores, such as `readout`, `truncate` and `dtype`.
-    `memory` is the share of a card that it may use. Written critiques need a `sampler` that runs
+    `memory` is the share of a GPU that it may use. Written critiques need a `sampler` that runs
     the same model, which stays the caller's to close.
     """
 
@@ -52,17 +51,20 @@ class Scorer:
         if config.critique != "one-pass" and sampler is None:
             raise InputError(f"{config.critique} critiques need a sampler, as `winnow score` gives")
         self.readout: Readout = plan.readout
+        self.used: Mapping[str, Any] = {}  # the backend and its settings, for the manifest
         self._warned_of_mass = False
         self._one_pass: OnePass | None = None
         self._written: Written | None = None
 
-        from winnow.scoring import encoder, written
+        from winnow.scoring import encoder, load, written
 
         encoding = encoder.Encoder(plan, config.truncate)
         if config.critique != "written":
-            self._one_pass = _load(plan, config, precision, encoding, memory)
+            self._one_pass, self.used = load.load(plan, config, precision, encoding, memory)
         if config.critique != "one-pass" and sampler is not None:
             self._written = written.Written(plan, config, encoding, sampler)
+            writer = {"backend": sampler.info.backend, **sampler.info.used}
+            self.used = {**self.used, "critiques": writer} if self.used else writer
 
     def score(
         self, problem: str, responses: Iterable[str], reference: str | float | None = None
@@ -89,7 +91,9 @@ class Scorer:
         return scored
 
     def close(self) -> None:
-        """Free the model's memory, on the card too."""
+        """Free the model's memory, on the GPU too."""
+        if self._one_pass is not None and hasattr(self._one_pass.model, "close"):
+            self._one_pass.model.close()
         loaded, self._one_pass, self._written = self._one_pass is not None, None, None
         if loaded:
             import torch
@@ -178,28 +182,3 @@ def make_scorer(
 ) -> Scorer:
     settings = asdict(config) | asdict(precision)
     return Scorer(settings.pop("critic"), memory=memory, sampler=sampler, **settings)
-
-
-def _load(
-    plan: Plan, config: ScoringConfig, precision: Precision, encoder: "Encoder", memory: float
-) -> "OnePass":
-    import torch
-
-    from winnow.model.weights import default_device
-    from winnow.scoring.base import Model
-    from winnow.scoring.fallback import TransformersModel
-    from winnow.scoring.one_pass import OnePass
-    from winnow.scoring.packed import PackedModel
-
-    if plan.fallback:
-        _log.warning("%s runs on transformers, which is slower: %s", config.critic, plan.fallback)
-    if plan.head == "lm" and plan.readout == "steps" and plan.preset.name == "none":
-        _log.info("%s has no reward head: its steps are read from + against -", config.critic)
-    try:
-        model: Model = (TransformersModel if plan.fallback else PackedModel)(
-            plan, precision, default_device()
-        )
-    except torch.OutOfMemoryError:
-        raise WinnowError(f"{config.critic} does not fit in the card's free memory") from None
-    tokens = model.batch_tokens(memory)
-    return OnePass(plan, encoder, model, tokens if plan.fallback else config.batch_tokens or tokens)

@@ -116,7 +116,8 @@ def test_a_group_of_1024_is_split_over_batches(tiny_model):
 
 
 @pytest.mark.parametrize("readout", AUTO_CLASSES)
-def test_another_architecture_falls_back_with_a_notice(tiny_model, readout, caplog):
+def test_another_architecture_falls_back_with_a_notice(tiny_model, readout, caplog, monkeypatch):
+    monkeypatch.setattr("winnow.scoring.plan.find_spec", lambda name: None)  # no vLLM
     # Gemma 2 caps its logits, so reading its hidden states would not do.
     folder = model_for(tiny_model, "gemma2", readout, final_logit_softcapping=1.0)
     scores = Scorer(folder, readout=readout).score(PROBLEM, RESPONSES[:2])
