@@ -21,6 +21,10 @@ T = TypeVar("T")
 Row = Mapping[str, Any]
 
 
+def has(*names: str) -> bool:
+    return all((DATA / name).exists() for name in names)
+
+
 def data_file(name: str) -> Path:
     path = DATA / name
     if not path.exists():
@@ -49,8 +53,8 @@ def machine() -> str:
     if not shutil.which("nvidia-smi"):
         return f"{cpu}, no GPU"
     query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    cards = subprocess.check_output(query, text=True).splitlines()
-    return f"{len(cards)} x {cards[0]}, {cpu}"
+    gpus = subprocess.check_output(query, text=True).splitlines()
+    return f"{len(gpus)} x {gpus[0]}, {cpu}"
 
 
 def markdown(rows: Sequence[Row]) -> str:

@@ -1,6 +1,6 @@
 """Each op's time, beside its roofline: the time that its arithmetic or its bytes alone would take.
 
-The two limits are measured here, on one large matrix product and one large copy. On a card every
+The two limits are measured here, on one large matrix product and one large copy. On a GPU every
 way of an op is timed. On a CPU there are no kernels, so this times the twins that run there.
 """
 
@@ -21,13 +21,13 @@ from winnow_kernels.norm import add_rms_norm, add_rms_norm_fp8
 from winnow_kernels.paged_attention import PagedAttention
 from winnow_kernels.rotary import rotate_
 from winnow_kernels.sample import Draws, sample
-from winnow_kernels.segments import best_of_segments, reduce_segments
+from winnow_kernels.segments import reduce_segments
 from winnow_kernels.swiglu import swiglu, swiglu_fp8
 from winnow_kernels.tree import TreeLayout
 
-ON_CARD = torch.cuda.is_available()
-DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_CARD else ("cpu", torch.float32)
-SCALE = 1 if ON_CARD else workloads.CPU_SCALE
+ON_GPU = torch.cuda.is_available()
+DEVICE, DTYPE = ("cuda", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
+SCALE = 1 if ON_GPU else workloads.CPU_SCALE
 SHAPES = workloads.SHAPES | {workloads.SMALL: (576, 1536, 30, 9, 3, 49152, True)}
 
 Ways = dict[str, Callable[[], object]]
@@ -39,7 +39,7 @@ arange = partial(torch.arange, device=DEVICE)
 
 
 def seconds(work: Callable[[], object]) -> float:
-    if ON_CARD:
+    if ON_GPU:
         from triton.testing import do_bench
 
         return do_bench(work, return_mode="median") / 1000
@@ -50,18 +50,18 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def only(op: Callable, *inputs) -> Ways:
-    return {"triton" if ON_CARD else "torch": partial(op, *inputs)}
+    return {"triton" if ON_GPU else "torch": partial(op, *inputs)}
 
 
 def each(ways: Callable, op: Callable, *inputs) -> Ways:
-    return ways(*inputs) if ON_CARD else only(op, *inputs)
+    return ways(*inputs) if ON_GPU else only(op, *inputs)
 
 
 def scoring_cases(shape: str) -> Iterator[Case]:
     """One batch of a critic: a rubric, and problems with their candidates."""
     hidden, mlp, _, heads, kv_heads, words, _ = SHAPES[shape]
     dim, draw, lengths, parents = hidden // heads, np.random.default_rng(0), [300], [-1]
-    for _ in range(2 if ON_CARD else 1):
+    for _ in range(2 if ON_GPU else 1):
         parents += [0, *[len(lengths)] * workloads.N]
         lengths += [300, *(draw.lognormal(5.87, 0.5, workloads.N) * SCALE).astype(int)]
     layout, tokens = TreeLayout.build(lengths, parents), sum(lengths)
@@ -74,7 +74,7 @@ def scoring_cases(shape: str) -> Iterator[Case]:
     yield "add and RMSNorm", 0, 4 * x.nbytes, only(add_rms_norm, x, residual, gain, 1e-6)
     yield "rotary", 0, 2 * (q.nbytes + k.nbytes), only(rotate_, q, k, cos_sin, positions)
     yield "SwiGLU", 0, 1.5 * gate_up.nbytes, only(swiglu, gate_up)
-    if ON_CARD and fp8.supports_fp8(DEVICE):
+    if ON_GPU and fp8.supports_fp8(DEVICE):
         ways = only(add_rms_norm_fp8, x, residual, gain, 1e-6)
         yield "add and RMSNorm to FP8", 0, 3 * x.nbytes + x.numel(), ways
         yield "SwiGLU to FP8", 0, gate_up.nbytes + tokens * mlp, only(swiglu_fp8, gate_up)
@@ -89,20 +89,19 @@ def scoring_cases(shape: str) -> Iterator[Case]:
     )
     yield "tree attention", 4 * hidden * int((layout.positions + 1).sum()), 2 * q.nbytes, ways
 
-    read, rows = x[:128], x if ON_CARD else x[:512]
+    read, rows = x[:128], x if ON_GPU else x[:512]
     ways = only(label_logits, read, head, arange(10))
     yield "label-row head", 20 * read.numel(), read.nbytes + head[:10].nbytes, ways
     ways = each(logprob.ways, logprob.token_logprobs, rows, head, positions[: len(rows), None])
     yield "vocabulary log-probability", 2 * len(rows) * head.numel(), head.nbytes, ways
     steps, offsets = randn(1 << 20).float(), arange(0, (1 << 20) + 1, 32)
     yield "segment minimum", 0, steps.nbytes, only(reduce_segments, steps, offsets, "min")
-    yield "segment best", 0, steps.nbytes, only(best_of_segments, steps, offsets)
 
 
 def sampling_cases(shape: str) -> Iterator[Case]:
     """One decode step: groups of N samples, each group on one prompt of 8 pages."""
     hidden, _, _, heads, kv_heads, words, _ = SHAPES[shape]
-    rows, dim, own = 2048 if ON_CARD else 128, hidden // heads, int(24 * SCALE)
+    rows, dim, own = 2048 if ON_GPU else 128, hidden // heads, int(24 * SCALE)
     q, (k, v) = randn(rows, heads, dim), randn(2, rows * (8 + own), 16, kv_heads, dim)
     apart = arange(len(k), dtype=torch.int32).view(rows, -1)
     shared = torch.cat([apart[arange(rows) // workloads.N * workloads.N, :8], apart[:, 8:]], 1)
@@ -110,7 +109,8 @@ def sampling_cases(shape: str) -> Iterator[Case]:
     tables = {"a prompt each": apart, "shared prompts": shared, "no prompt": apart[:, 8:]}
     for name, table in tables.items():
         lengths = full((rows,), table.shape[1] * 16, dtype=torch.int32)
-        attend = partial(PagedAttention(table.contiguous(), lengths), q, k, v)
+        attention = PagedAttention(table.contiguous(), lengths, arange(rows + 1, dtype=torch.int32))
+        attend = partial(attention, q, k, v)
         moved = 2 * len(table.unique()) * k[0].nbytes
         yield "paged attention", 4 * hidden * int(lengths.sum()), moved, {name: attend}
 
@@ -130,10 +130,10 @@ def sampling_cases(shape: str) -> Iterator[Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "shapes", nargs="*", default=["1.5B", "7B"] if ON_CARD else [workloads.SMALL]
+        "shapes", nargs="*", default=["1.5B", "7B"] if ON_GPU else [workloads.SMALL]
     )
     shapes = parser.parse_args().shapes
-    side = 8192 if ON_CARD else 2048
+    side = 8192 if ON_GPU else 2048
     square, source, target = randn(side, side), randn(16 * side**2), randn(16 * side**2)
     rate = 2 * side**3 / seconds(lambda: square @ square.T)
     bandwidth = 2 * source.nbytes / seconds(lambda: target.copy_(source))
@@ -148,8 +148,8 @@ def main() -> None:
                     share = {"bound by": bound, "share of roofline": f"{floor / taken:.0%}"}
                     rows.append({"shape": shape, "op": op, "way": way, "ms": taken * 1000} | share)
     harness.publish(
-        "kernels-gpu" if ON_CARD else "kernels-cpu",
-        "Kernels on a GPU" if ON_CARD else "The kernels' torch twins on a CPU",
+        "kernels-gpu" if ON_GPU else "kernels-cpu",
+        "Kernels on a GPU" if ON_GPU else "The kernels' torch twins on a CPU",
         f"""One layer's ops on a critic's batch, and those of one decode step, in
         {str(DTYPE).removeprefix("torch.")}. The roofline is this machine's own:
         {rate / 1e9:,.0f} GFLOP/s on one large product and {bandwidth / 1e9:,.0f} GB/s on one large

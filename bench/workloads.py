@@ -1,7 +1,8 @@
 """The models and inputs that the speed benchmarks share.
 
 Speed does not depend on the values of the weights, so the large models are random ones of
-Qwen2.5's shapes, made on the spot. They need no network: their tokenizer is trained on the data.
+real shapes, made on the spot. They need no network: their tokenizer is trained on the data. Without
+the recorded samples, made-up ones stand in.
 """
 
 import json
@@ -15,6 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import harness
+import made_up
 from winnow.model.checkpoint import locate, read_config, weight_files
 from winnow.records import Group, Problem
 
@@ -22,6 +24,7 @@ N = 32  # candidates a problem
 REPLAYED = "candidates/math500_llama31_8b_n32.jsonl.gz"
 CACHE = Path(os.environ.get("WINNOW_BENCH_CACHE", Path(tempfile.gettempdir()) / "winnow-bench"))
 SMALL = "135M"  # SmolLM2 with its real weights: the model for a CPU
+CONTEXT = 49_152  # of the random models
 CPU_SCALE = 0.25  # on a CPU, samples and candidates are this share of their length
 
 # hidden, MLP, layers, heads, KV heads, vocabulary, tied embeddings
@@ -29,6 +32,7 @@ SHAPES = {
     "tiny": (128, 256, 2, 4, 2, 8192, True),  # to try a script out
     "1.5B": (1536, 8960, 28, 12, 2, 152_064, True),
     "7B": (3584, 18944, 28, 28, 4, 152_064, False),
+    "8B": (4096, 12288, 36, 32, 8, 151_936, False),  # Qwen3; the others are Qwen2.5
 }
 _CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 _TEMPLATE = (
@@ -91,9 +95,18 @@ def checkpoint(shape: str, reward: bool = False) -> Path:
     return _cached(shape, lambda out: _write_random_model(out, shape))
 
 
+def vllm_settings() -> dict:
+    """What stock vLLM is given: on a GPU nothing, and on a CPU what its CPU build needs."""
+    import torch
+
+    if torch.cuda.is_available():
+        return {}
+    return {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
+
+
 @cache
 def _rows() -> list[dict]:
-    return harness.read_rows(REPLAYED)
+    return harness.read_rows(REPLAYED) if harness.has(REPLAYED) else made_up.short_samples()
 
 
 def _solutions() -> list[str]:
@@ -132,8 +145,11 @@ def _write_random_model(out: Path, shape: str) -> None:
 
     hidden, mlp, layers, heads, kv_heads, vocabulary, tied = SHAPES[shape]
     _write_tokenizer(out, vocabulary)
-    config = transformers.Qwen2Config(
-        architectures=["Qwen2ForCausalLM"],
+    family = "Qwen3" if shape == "8B" else "Qwen2"
+    config = transformers.AutoConfig.for_model(
+        family.lower(),
+        architectures=[f"{family}ForCausalLM"],
+        max_position_embeddings=CONTEXT,
         hidden_size=hidden,
         intermediate_size=mlp,
         num_hidden_layers=layers,
@@ -147,7 +163,7 @@ def _write_random_model(out: Path, shape: str) -> None:
     )
     config.save_pretrained(out)
     with torch.device("meta"):
-        model = transformers.Qwen2ForCausalLM(config)
+        model = transformers.AutoModelForCausalLM.from_config(config)
     shards: dict[str, dict] = {}  # a file a layer, so that the host holds little at a time
     for name, weight in model.named_parameters():
         part = name.split(".")[2] if ".layers." in name else name.split(".")[-2]

@@ -12,6 +12,7 @@ from hypothesis import settings
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["WINNOW_SELF_TEST"] = "0"  # it has tests of its own, and would run for each tiny shape
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it once, and transformers imports Triton
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -20,7 +21,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
-        pytest.skip("needs an NVIDIA card")
+        pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("vllm") and not importlib.util.find_spec("vllm"):
         pytest.skip("needs vLLM")
 
@@ -56,6 +57,28 @@ def tiny_model(tmp_path_factory):
         return str(save_checkpoint(tmp_path_factory.mktemp(family), family, **config))
 
     return make
+
+
+@pytest.fixture
+def take_the_kernels(monkeypatch):
+    """Call it, and a CPU runs the kernels in Triton's interpreter. It gives those launched."""
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        pytest.skip("the interpreter is off where there is a GPU")
+
+    def take(run=True):
+        launched, launch = [], interpreter.GridExecutor.__call__
+
+        def noting(executor, *arguments, **keywords):
+            launched.append(executor.fn.__name__)
+            if run:
+                launch(executor, *arguments, **keywords)
+
+        monkeypatch.setattr(interpreter.GridExecutor, "__call__", noting)
+        monkeypatch.setenv("WINNOW_KERNELS", "cpu")
+        return launched
+
+    return take
 
 
 @pytest.fixture(scope="session")

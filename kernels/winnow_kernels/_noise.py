@@ -15,7 +15,7 @@ from winnow_kernels._triton import jit, tl
 
 
 @jit
-def _mix(z):
+def mix(z):
     z += 0x9E3779B97F4A7C15
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
@@ -24,20 +24,20 @@ def _mix(z):
 
 @jit
 def gumbel(seed, position, index):
-    stream = _mix(_mix(seed.to(tl.uint64)) + position.to(tl.uint64))
-    bits = _mix(stream + index.to(tl.uint64) * 0x9E3779B97F4A7C15) >> 41
-    return -tl.log(-tl.log((bits.to(tl.float32) + 0.5) * 2.0**-23))  # a card's division is inexact
+    stream = mix(mix(seed.to(tl.uint64)) + position.to(tl.uint64))
+    bits = mix(stream + index.to(tl.uint64) * 0x9E3779B97F4A7C15) >> 41
+    return -tl.log(-tl.log((bits.to(tl.float32) + 0.5) * 2.0**-23))  # a GPU's division is inexact
 
 
 def gumbel_torch(seeds: Tensor, positions: Tensor, count: int) -> Tensor:
     """[rows, count]"""
-    streams = _mix_torch(_mix_torch(seeds) + positions)
+    streams = mix_torch(mix_torch(seeds) + positions)
     steps = torch.arange(count, device=seeds.device) * _signed(0x9E3779B97F4A7C15)
-    bits = _shift(_mix_torch(streams[:, None] + steps), 41)
+    bits = _shift(mix_torch(streams[:, None] + steps), 41)
     return -torch.log(-torch.log((bits.float() + 0.5) / 2**23))
 
 
-def _mix_torch(z: Tensor) -> Tensor:
+def mix_torch(z: Tensor) -> Tensor:
     z = z + _signed(0x9E3779B97F4A7C15)
     z = (z ^ _shift(z, 30)) * _signed(0xBF58476D1CE4E5B9)
     z = (z ^ _shift(z, 27)) * _signed(0x94D049BB133111EB)

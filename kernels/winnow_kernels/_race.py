@@ -1,60 +1,57 @@
-"""Where an op has several ways, the card in hand decides: each is timed once for each shape."""
+"""Where an op has several ways, the GPU in hand decides: each is timed once for each shape.
+
+The race judges speed alone. The self-test has turned off the ways that are wrong.
+"""
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
 import torch
-from torch import Tensor
 
-_Result = TypeVar("_Result", Tensor, tuple[Tensor, Tensor])
-_winners: dict[Hashable, str] = {}
-_COMPARED_ROWS = 256
-_ROUNDING = 0.05  # of the mean size of a result: ten times what bfloat16 accounts for
+from winnow_kernels.switches import still_on
+
+_Result = TypeVar("_Result")
+_winners: dict[tuple[str, Hashable, tuple[str, ...]], str | None] = {}
 
 
 def fastest(
-    shape: Hashable, ways: Mapping[str, Callable[[], _Result]], slack: float = 0.0
+    op: str,
+    shape: Hashable,
+    ways: Mapping[str, Callable[[], _Result]],
+    twin: Callable[[], _Result],
 ) -> _Result:
-    """Run the fastest of `ways`, which must have no side effects.
-
-    A way takes no part if it fails, or if its result is not that of the first which runs. `slack`
-    is a further mean difference to allow. Of a pair, the second tensor is compared.
-    """
-    key = (shape, *ways)
+    """Run the fastest of `ways`, which must have no side effects, or `twin` if none can run."""
+    ways = still_on(op, ways)
+    key = (op, shape, tuple(ways))
     if key not in _winners:
-        first = next(iter(ways))
-        if len(ways) == 1 or torch.cuda.is_current_stream_capturing():
-            return ways[first]()
-        times = _race(ways, slack)
-        _winners[key] = min(times, key=times.__getitem__, default=first)
-    return ways[_winners[key]]()
+        if len(ways) < 2 or not _can_time():
+            return next(iter(ways.values()), twin)()
+        times = _race(op, ways)
+        _winners[key] = min(times, key=times.__getitem__, default=None)
+    winner = _winners[key]
+    return twin() if winner is None else ways[winner]()
 
 
-def _race(ways: Mapping[str, Callable[[], _Result]], slack: float) -> dict[str, float]:
+def _can_time() -> bool:
+    return torch.cuda.is_available() and not torch.cuda.is_current_stream_capturing()
+
+
+def _race(op: str, ways: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     from triton.runtime.errors import OutOfResources
 
-    times, reference = {}, None
+    times = {}
     for name, way in ways.items():
         try:
-            found = _excerpt(way())
-            source, expected = reference = reference or (name, found)
-            if (found - expected).abs().mean() > _ROUNDING * expected.abs().mean() + slack:
-                raise ValueError(f"its result differs from that of {source}")
             times[name] = _milliseconds(way)
-        except OutOfResources:  # a tile too large for this card's shared memory
+        except OutOfResources:  # a tile too large for this GPU's shared memory
             continue
         except torch.OutOfMemoryError:  # it says nothing of the way, and the caller can shrink
             raise
-        except Exception as error:  # such as a FlashAttention built without this head size
-            logging.getLogger("winnow.kernels").warning("going on without %s: %s", name, error)
+        except Exception as error:
+            log = logging.getLogger("winnow.kernels")
+            log.warning("%s goes on without %s: %s", op, name, error)
     return times
-
-
-def _excerpt(result: _Result) -> Tensor:
-    """Rows from all over it. What is not finite becomes large, so that it is compared too."""
-    values = result if isinstance(result, Tensor) else result[1]
-    return values[:: len(values) // _COMPARED_ROWS + 1].float().nan_to_num(1e9, 1e9, -1e9)
 
 
 def _milliseconds(way: Callable[[], object]) -> float:

@@ -12,14 +12,18 @@ from winnow_kernels._triton import jit, tl
 def load_heads(starts, valid, DIM: tl.constexpr, BLOCK_D: tl.constexpr):
     """[len(starts), BLOCK_D], with zeros past DIM and where not `valid` (which may be None)."""
     dims = tl.arange(0, BLOCK_D)[None, :]
-    mask = dims < DIM if valid is None else valid[:, None] & (dims < DIM)
-    return tl.load(starts[:, None] + dims, mask, 0.0)
+    if valid is None and DIM == BLOCK_D:
+        heads = tl.load(starts[:, None] + dims)
+    else:
+        mask = dims < DIM if valid is None else valid[:, None] & (dims < DIM)
+        heads = tl.load(starts[:, None] + dims, mask, 0.0)
+    return heads
 
 
 @jit
 def attend_block(q, k, v, visible, weighted, total, peak, DIM: tl.constexpr):
     """Fold one block of keys into the running weighted sum, sum of weights and highest score."""
-    # In base 2, which is the card's own exponential.
+    # In base 2, which is the GPU's own exponential.
     scores = tl.dot(q, tl.trans(k), input_precision="ieee") * (1.4426950408889634 / DIM**0.5)
     if visible is not None:
         scores = tl.where(visible, scores, float("-inf"))

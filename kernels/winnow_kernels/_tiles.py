@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from torch import Tensor
+
 from winnow_kernels._triton import cdiv, jit, tl
 
 
@@ -28,12 +30,15 @@ class Tile(NamedTuple):
 
 
 WIDE = Tile(128, 256, 8, 3)  # 144 KiB of shared memory: A100 and H100
-SQUARE = Tile(128, 128, 8, 3)  # 96 KiB: any card from Ampere on
+SQUARE = Tile(128, 128, 8, 3)  # 96 KiB: any GPU from Ampere on
 FLAT = Tile(16, 128, 4, 4)  # for the last few samples of a job, where only the weights' bytes count
 
 
-def tiles_for(rows: int) -> tuple[Tile, ...]:
-    return (FLAT,) if rows <= 32 else (SQUARE, WIDE)
+def tiles_for(x: Tensor) -> tuple[Tile, ...]:
+    """The tiles worth trying on these rows. In float32 none fits, or would beat cuBLAS."""
+    if x.element_size() > 2:
+        return ()
+    return (FLAT,) if len(x) <= 32 else (SQUARE, WIDE)
 
 
 @jit

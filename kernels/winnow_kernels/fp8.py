@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl, warps_for
+from winnow_kernels._triton import cdiv, jit, power_of_two, tl, warps_for
+from winnow_kernels.switches import is_on, runs_triton
 
 
 class Quantized(NamedTuple):
@@ -30,19 +31,19 @@ class Quantized(NamedTuple):
 
 
 def supports_fp8(device: torch.device | str) -> bool:
-    """Cards have FP8 from Ada on. A CPU emulates it, with the same rounding and no gain."""
+    """GPUs have FP8 from Ada on. A CPU emulates it, with the same rounding and no gain."""
     device = torch.device(device)
     return device.type != "cuda" or _multiplies_fp8(device)
 
 
 @cache
 def _multiplies_fp8(device: torch.device) -> bool:
-    """Some builds of torch lack scales by row on cards that have FP8."""
+    """Some builds of torch lack scales by row on GPUs that have FP8."""
     if torch.cuda.get_device_capability(device) < (8, 9):
         return False
     ones = quantize_torch(torch.ones(64, 64, device=device))
     try:
-        fp8_linear(ones, ones, None, torch.bfloat16)
+        fp8_linear_cublas(ones, ones, None, torch.bfloat16)
     except RuntimeError:
         return False
     return True
@@ -50,23 +51,35 @@ def _multiplies_fp8(device: torch.device) -> bool:
 
 def fp8_linear(x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
     """x @ weight.T + bias"""
-    if x.values.is_cuda and len(x.values) and all(size % 16 == 0 for size in weight.values.shape):
-        return torch._scaled_mm(
-            x.values,
-            weight.values.T,
-            scale_a=x.scales,
-            scale_b=weight.scales.view(1, -1),
-            bias=None if bias is None else bias.bfloat16(),
-            out_dtype=torch.bfloat16,  # the one type that every version gives for scales by row
-            use_fast_accum=True,
-        ).to(dtype)
+    aligned = len(x.values) and all(size % 16 == 0 for size in weight.values.shape)
+    native = x.values.is_cuda and aligned and is_on("FP8 product", "cuBLAS")
+    return (fp8_linear_cublas if native else fp8_linear_torch)(x, weight, bias, dtype)
+
+
+def fp8_linear_cublas(
+    x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    return torch._scaled_mm(
+        x.values,
+        weight.values.T,
+        scale_a=x.scales,
+        scale_b=weight.scales.view(1, -1),
+        bias=None if bias is None else bias.bfloat16(),
+        out_dtype=torch.bfloat16,  # the one type that every version gives for scales by row
+        use_fast_accum=True,
+    ).to(dtype)
+
+
+def fp8_linear_torch(
+    x: Quantized, weight: Quantized, bias: Tensor | None, dtype: torch.dtype
+) -> Tensor:
     out = x.dequantize() @ weight.dequantize().T
     return (out if bias is None else out + bias).to(dtype)
 
 
 def quantize(x: Tensor) -> Quantized:
     """Scale each row so that its largest value is e4m3's, 448."""
-    return (quantize_triton if runs_kernels(x) else quantize_torch)(x)
+    return (quantize_triton if runs_triton("quantise to FP8", x) else quantize_torch)(x)
 
 
 def quantize_torch(x: Tensor) -> Quantized:
@@ -89,7 +102,7 @@ def scale_for(largest):
 
 @jit
 def to_fp8(x, scale):
-    """The card's conversion saturates, so nothing needs clamping."""
+    """The GPU's conversion saturates, so nothing needs clamping."""
     return (x * (1 / scale)).to(tl.float8e4nv)
 
 

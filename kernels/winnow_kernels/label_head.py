@@ -8,12 +8,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from winnow_kernels._triton import jit, power_of_two, runs_kernels, tl
+from winnow_kernels._triton import jit, power_of_two, tl
+from winnow_kernels.switches import runs_triton
 
 
 def label_logits(hidden: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
     """[rows, labels]. `labels` is [labels], or [rows, labels] for each row to have its own."""
-    run = label_logits_triton if runs_kernels(hidden) else label_logits_torch
+    run = label_logits_triton if runs_triton("label head", hidden) else label_logits_torch
     return run(hidden, weight, labels)
 
 

@@ -1,7 +1,7 @@
 """The gate and up projections with SwiGLU in the product's epilogue.
 
 Apart, they write a matrix twice as wide as the result and read it back. Whether saving that makes
-up for leaving cuBLAS depends on the card and the shape, so both are timed.
+up for leaving cuBLAS depends on the GPU and the shape, so both are timed.
 """
 
 # Triton reads a kernel's annotations as its own types, so most arguments can have none.
@@ -18,35 +18,36 @@ from torch.nn.functional import silu
 
 from winnow_kernels._race import fastest
 from winnow_kernels._tiles import Tile, multiply_tile, place_tile, tiles_for
-from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl
+from winnow_kernels._triton import cdiv, jit, power_of_two, tl
 from winnow_kernels.linear import linear
 from winnow_kernels.swiglu import activate, swiglu
+from winnow_kernels.switches import runs_kernels
 
+OP = "gate and up projection"
 _TWIN_ROWS = 1024  # the product is still in a CPU's cache when the activation reads it
 
 
 def linear_swiglu(x: Tensor, weight: Tensor) -> Tensor:
     """[rows, hidden] and [2 * width, hidden], the gate's rows first -> [rows, width]"""
-    if not x.is_cuda:
-        return linear_swiglu_torch(x, weight)
-    if not runs_kernels(x) or x.dtype == torch.float32:
-        return swiglu(linear(x, weight))
-    return fastest(("linear_swiglu", power_of_two(len(x)), weight.shape, x.dtype), ways(x, weight))
+    twin = partial(linear_swiglu_torch, x, weight)
+    if not runs_kernels(x):
+        return twin()
+    return fastest(OP, (power_of_two(len(x)), weight.shape, x.dtype), ways(x, weight), twin)
 
 
 def ways(x: Tensor, weight: Tensor) -> dict[str, Callable[[], Tensor]]:
+    tiles = tiles_for(x)
     found: dict[str, Callable[[], Tensor]] = {
-        "product, then SwiGLU": lambda: swiglu(linear(x, weight))
+        **{str(tile): partial(linear_swiglu_triton, x, weight, tile) for tile in tiles},
+        "cuBLAS, then SwiGLU": lambda: swiglu(linear(x, weight)),
     }
-    found |= {
-        str(tile): partial(linear_swiglu_triton, x, weight, tile) for tile in tiles_for(len(x))
-    }
-    card = torch.cuda.get_device_properties(x.device)
     aligned = weight.shape[0] % 16 == 0 and weight.shape[1] % 8 == 0
-    if card.major >= 9 and aligned and len(x) > 128:
-        found["triton persistent"] = partial(
-            linear_swiglu_tma, x, weight, card.multi_processor_count
-        )
+    if x.is_cuda and tiles and aligned and len(x) > 64:
+        gpu = torch.cuda.get_device_properties(x.device)
+        if gpu.major in (9, 10):  # the others lack its 224 KiB of shared memory
+            found["triton persistent"] = partial(
+                linear_swiglu_tma, x, weight, gpu.multi_processor_count
+            )
     return found
 
 
@@ -73,9 +74,9 @@ def linear_swiglu_tma(x: Tensor, weight: Tensor, programs: int) -> Tensor:
 
     (rows, hidden), width = x.shape, len(weight) // 2
     out = x.new_empty(rows, width)
-    inputs = (x.contiguous(), *weight.contiguous().chunk(2))
     _persistent_kernel[(min(programs, cdiv(rows, 128) * cdiv(width, 128)),)](
-        *(TensorDescriptor.from_tensor(tensor, [128, 64]) for tensor in inputs),
+        TensorDescriptor.from_tensor(x.contiguous(), [128, 64]),
+        TensorDescriptor.from_tensor(weight.contiguous().view(2, width, hidden), [2, 128, 64]),
         TensorDescriptor.from_tensor(out, [128, 128]),
         *(rows, width, hidden, programs),
         num_warps=8,
@@ -110,15 +111,16 @@ def _tile_kernel(
 
 @jit
 def _persistent_kernel(
-    x, gates, ups, out, rows, WIDTH: tl.constexpr, HIDDEN: tl.constexpr, PROGRAMS: tl.constexpr
+    x, weight, out, rows, WIDTH: tl.constexpr, HIDDEN: tl.constexpr, PROGRAMS: tl.constexpr
 ):
     tiles_down, tiles_across = tl.cdiv(rows, 128), (WIDTH + 127) // 128
     # One flat loop lets the next tile's loads run under this tile's epilogue.
     for tile in tl.range(tl.program_id(0), tiles_down * tiles_across, PROGRAMS, flatten=True):
         down, across = place_tile(tile, tiles_down, tiles_across)
-        gate, up = tl.zeros((128, 128), tl.float32), tl.zeros((128, 128), tl.float32)
+        # One accumulator for gate and up: with two, ptxas serialises the matrix instructions.
+        product = tl.zeros((128, 256), tl.float32)
         for start in range(0, HIDDEN, 64):
-            block = x.load([down * 128, start])
-            gate = tl.dot(block, gates.load([across * 128, start]).T, gate)
-            up = tl.dot(block, ups.load([across * 128, start]).T, up)
+            both = weight.load([0, across * 128, start]).reshape(256, 64)
+            product = tl.dot(x.load([down * 128, start]), both.T, product)
+        gate, up = product.reshape(128, 2, 128).permute(0, 2, 1).split()
         out.store([down * 128, across * 128], activate(gate, up).to(out.dtype))

@@ -8,22 +8,23 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from winnow_kernels._triton import jit, power_of_two, runs_kernels, tl, warps_for
+from winnow_kernels._triton import jit, power_of_two, tl, warps_for
 from winnow_kernels.fp8 import Quantized, quantize_torch, scale_for, to_fp8
+from winnow_kernels.switches import runs_triton
 
 
 def add_rms_norm(
     x: Tensor, residual: Tensor | None, weight: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
     """The normed sum, and the sum: both [rows, width]. With no residual, the sum is x."""
-    run = add_rms_norm_triton if runs_kernels(x) else add_rms_norm_torch
+    run = add_rms_norm_triton if runs_triton("norm", x) else add_rms_norm_torch
     return run(x, residual, weight, eps)
 
 
 def add_rms_norm_fp8(
     x: Tensor, residual: Tensor | None, weight: Tensor, eps: float
 ) -> tuple[Quantized, Tensor]:
-    run = add_rms_norm_fp8_triton if runs_kernels(x) else add_rms_norm_fp8_torch
+    run = add_rms_norm_fp8_triton if runs_triton("norm to FP8", x) else add_rms_norm_fp8_torch
     return run(x, residual, weight, eps)
 
 

@@ -1,151 +1,125 @@
-"""One query a row, over keys and values that lie in pages: the attention of a decode step."""
+"""The attention of a decode step: each sample's last few tokens, over keys that lie in pages.
 
-# Triton reads a kernel's annotations as its own types, so most arguments can have none.
-# mypy: disable-error-code="no-untyped-def"
+A sample has one row, or several when it verifies a draft. Its cache is read once for all of them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, cached_property, partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from winnow_kernels._flash import Flash, find_flash, window_size
+from winnow_kernels._paged import Chunks, KeyBlock, paged_attention_triton
+from winnow_kernels._race import fastest
 from winnow_kernels._ragged import RaggedAttention
-from winnow_kernels._softmax import attend_block, load_heads
-from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl
+from winnow_kernels._triton import cdiv
+from winnow_kernels.switches import runs_kernels
+
+OP = "paged attention"
+_BLOCKS = (KeyBlock(64, 4, 3), KeyBlock(64, 4, 5))
+_NARROW = KeyBlock(32, 2, 3)  # its registers hold no more than 16 heads of queries
+_MOST_CHUNKED_SAMPLES = 1024  # more fill the GPU without cutting their keys into chunks
 
 
 class PagedAttention:
     """One step's attention. What it works out for the first layer, it keeps for the others.
 
-    `table` [rows, most pages] lists each row's pages, and `lengths` [rows] counts its keys, the
-    query's own included. Both are int32.
+    `table` [samples, most pages] lists each sample's pages, and `lengths` [samples] counts its
+    keys, those of its own rows included. `starts` [samples + 1] says where each sample's rows
+    start, and none has more than `most_rows`. A sample with no rows has no keys. All are int32.
     """
 
-    def __init__(self, table: Tensor, lengths: Tensor) -> None:
-        self._table, self._lengths = table, lengths
-        self._prepared: dict[int | None, Callable[[Tensor, Tensor, Tensor], Tensor]] = {}
+    def __init__(self, table: Tensor, lengths: Tensor, starts: Tensor, most_rows: int = 1) -> None:
+        self._table, self._lengths, self._starts = table, lengths, starts
+        self._most_rows = most_rows
+        self._chunks = cache(partial(Chunks.cut, lengths, starts))
+        self._ragged: dict[int | None, RaggedAttention] = {}
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, window: int | None = None) -> Tensor:
         """q is [rows, heads, D]; k and v are contiguous [pages, page size, kv_heads, D]."""
-        if window not in self._prepared:
-            self._prepared[window] = self._prepare(q, k, window)
-        return self._prepared[window](q, k, v)
+        if runs_kernels(q):
+            shape = (q.shape, k.shape[2], q.dtype, k.dtype, self._most_rows, window)
+            return fastest(
+                OP, shape, self.ways(q, k, v, window), lambda: self.twin(q, k, v, window)
+            )
+        if not k.is_cpu or k.dtype != torch.float32:
+            return self.twin(q, k, v, window)
+        if window not in self._ragged:
+            self._ragged[window] = RaggedAttention(*self._by_row, window, q.shape[1], k.shape)
+        return self._ragged[window](q, k, v)
 
-    def _prepare(
-        self, q: Tensor, k: Tensor, window: int | None
-    ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        table, lengths = self._table, self._lengths
-        if (flash := find_flash(q.device, q.dtype, q.shape[2])) and flash.paged:
-            return _with_flash(flash, table, lengths, window, k.shape[2])
-        if not runs_kernels(q) and k.is_cpu and k.dtype == torch.float32:
-            return RaggedAttention(table, lengths, window, q.shape[1], k.shape)
-        attend = paged_attention_triton if runs_kernels(q) else paged_attention_torch
-        return lambda q, k, v: attend(q, k, v, table, lengths, window)
+    def ways(
+        self, q: Tensor, k: Tensor, v: Tensor, window: int | None
+    ) -> dict[str, Callable[[], Tensor]]:
+        narrow = q.shape[1] // k.shape[2] * self._most_rows <= 16 and q.shape[2] <= 128
+        blocks = (*_BLOCKS, *[_NARROW] * narrow) if not q.is_cpu else _BLOCKS[:1]
+        found: dict[str, Callable[[], Tensor]] = {
+            str(block): partial(self._on_triton, q, k, v, window, block) for block in blocks
+        }
+        for flash in find_flash(q.device, q.dtype, q.shape[2]):
+            if flash.paged and (flash.version == 3 or k.dtype == q.dtype):
+                found[str(flash)] = partial(self._on_flash, q, k, v, window, flash)
+        return found
 
+    def twin(self, q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
+        out, page = q.new_empty(q.shape), k.shape[1]
+        spans = zip(pairwise(self._starts.tolist()), self._lengths.tolist(), strict=True)
+        for sample, ((first, last), length) in enumerate(spans):
+            if first < last:
+                pages = self._table[sample, : cdiv(length, page)]
+                keys, values = (_gather(x, pages)[:length].to(q.dtype) for x in (k, v))
+                places = torch.arange(length, device=q.device)
+                back = places[first - last :, None] - places
+                query, keys, values = (x.transpose(0, 1) for x in (q[first:last], keys, values))
+                visible = (back >= 0) & (back < (window or length))
+                attended = scaled_dot_product_attention(
+                    query, keys, values, visible, enable_gqa=True
+                )
+                out[first:last] = attended.transpose(0, 1)
+        return out
 
-def paged_attention_torch(
-    q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, window: int | None
-) -> Tensor:
-    out = q.new_empty(q.shape)
-    for row, length in enumerate(lengths.tolist()):
-        pages = table[row, : cdiv(length, k.shape[1])]
-        seen = slice(max(length - (window or length), 0), length)
-        keys, values = (x[pages].flatten(0, 1)[seen].transpose(0, 1) for x in (k, v))
-        query = q[row, :, None]
-        out[row] = scaled_dot_product_attention(query, keys, values, enable_gqa=True)[:, 0]
-    return out
+    @cached_property
+    def _by_row(self) -> tuple[Tensor, Tensor]:
+        """The table and the lengths, as if each row were a sample."""
+        owners = torch.repeat_interleave(self._starts.diff())
+        later = self._starts[1:][owners] - 1 - torch.arange(len(owners))
+        return self._table[owners], self._lengths[owners] - later
 
+    def _on_triton(
+        self, q: Tensor, k: Tensor, v: Tensor, window: int | None, block: KeyBlock
+    ) -> Tensor:
+        few = len(self._lengths) <= _MOST_CHUNKED_SAMPLES
+        chunks = self._chunks(len(q), k.shape[2]) if few else None
+        layout = (self._table, self._lengths, self._starts, self._most_rows)
+        return paged_attention_triton(q, k, v, *layout, window, block, chunks)
 
-def _with_flash(
-    flash: Flash, table: Tensor, lengths: Tensor, window: int | None, kv_heads: int
-) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    starts = torch.arange(len(table) + 1, dtype=torch.int32, device=table.device)
-    # Split the keys only when the rows alone leave the card idle. Version 3's own guess assumes
-    # one row as long as the table, and its buffers would take gigabytes. Version 2 takes no hint.
-    splits = min(cdiv(256, len(table) * kv_heads), 32) if flash.version == 3 else 0
-
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def _on_flash(
+        self, q: Tensor, k: Tensor, v: Tensor, window: int | None, flash: Flash
+    ) -> Tensor:
+        # Version 3 splits each sample's keys by its length, up to this many ways, and holds a
+        # float32 copy of the output for each way. Version 2 takes no hint.
+        splits = max(1, min(4096 // len(q), 32) * (len(q) <= 512)) if flash.version == 3 else 0
         out: Tensor = flash.varlen(
-            q,
+            q if q.dtype == k.dtype else q.clamp(-448, 448).to(k.dtype),
             k,
             v,
-            max_seqlen_q=1,
-            cu_seqlens_q=starts,
-            max_seqlen_k=table.shape[1] * k.shape[1],
-            seqused_k=lengths,
-            block_table=table,
+            max_seqlen_q=self._most_rows,
+            cu_seqlens_q=self._starts,
+            max_seqlen_k=self._table.shape[1] * k.shape[1],
+            seqused_k=self._lengths,
+            block_table=self._table,
             causal=True,
             window_size=window_size(window),
             num_splits=splits,
         )
-        return out
-
-    return attend
+        return out.to(q.dtype)  # from FP8 it gives bfloat16
 
 
-def paged_attention_triton(
-    q: Tensor, k: Tensor, v: Tensor, table: Tensor, lengths: Tensor, window: int | None
-) -> Tensor:
-    (rows, heads, dim), (_, page, kv_heads, _) = q.shape, k.shape
-    out, group = q.new_empty(q.shape), heads // kv_heads
-    _paged_kernel[(kv_heads, rows)](
-        *(q, k, v, out, table, lengths, q.stride(0), q.stride(1), table.stride(0)),
-        WINDOW=window or 0,
-        PAGE=page,
-        KV_HEADS=kv_heads,
-        GROUP=group,
-        DIM=dim,
-        BLOCK_G=max(power_of_two(group), 16),
-        BLOCK_N=128 // q.element_size(),
-        BLOCK_D=max(power_of_two(dim), 16),
-        num_stages=2,
-    )
-    return out
-
-
-@jit
-def _paged_kernel(
-    q,
-    k,
-    v,
-    out,
-    table,
-    lengths,
-    q_stride,
-    q_head_stride,
-    table_stride,
-    WINDOW: tl.constexpr,
-    PAGE: tl.constexpr,
-    KV_HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    DIM: tl.constexpr,
-    BLOCK_G: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-):
-    """A program takes all the query heads that share one key head, so keys are read once."""
-    kv_head, row = tl.program_id(0), tl.program_id(1).to(tl.int64)
-    real = tl.arange(0, BLOCK_G) < GROUP
-    heads = kv_head * GROUP + tl.arange(0, BLOCK_G)
-    queries = load_heads(q + row * q_stride + heads * q_head_stride, real, DIM, BLOCK_D)
-    weighted = tl.zeros((BLOCK_G, BLOCK_D), tl.float32)
-    total, peak = tl.zeros((BLOCK_G,), tl.float32), tl.full((BLOCK_G,), -1e30, tl.float32)
-
-    length = tl.load(lengths + row)
-    for start in range(tl.maximum(length - WINDOW, 0) if WINDOW else 0, length, BLOCK_N):
-        tokens = start + tl.arange(0, BLOCK_N)
-        seen = tokens < length
-        pages = tl.load(table + row * table_stride + tokens // PAGE, seen, 0).to(tl.int64)
-        places = ((pages * PAGE + tokens % PAGE) * KV_HEADS + kv_head) * DIM
-        keys = load_heads(k + places, seen, DIM, BLOCK_D)
-        values = load_heads(v + places, seen, DIM, BLOCK_D)
-        weighted, total, peak = attend_block(
-            queries, keys, values, seen[None, :], weighted, total, peak, DIM
-        )
-
-    dims = tl.arange(0, BLOCK_D)[None, :]
-    out += (row * KV_HEADS * GROUP + heads[:, None]) * DIM + dims
-    tl.store(out, weighted / total[:, None], real[:, None] & (dims < DIM))
+def _gather(cache: Tensor, pages: Tensor) -> Tensor:
+    """[tokens, kv_heads, D]. As bytes, since torch cannot index every FP8 tensor."""
+    return cache.view(torch.uint8)[pages].view(cache.dtype).flatten(0, 1)

@@ -1,12 +1,10 @@
-"""The path that each op takes on a device."""
+"""The ways that each op has on a device, before the self-test has turned any off."""
 
 import torch
 
 from winnow_kernels._flash import find_flash
-from winnow_kernels._triton import has_kernels
 from winnow_kernels.fp8 import supports_fp8
-
-__all__ = ["has_kernels", "op_paths"]
+from winnow_kernels.switches import has_kernels
 
 
 def op_paths(device: torch.device | str, dtype: torch.dtype) -> dict[str, str]:
@@ -16,7 +14,8 @@ def op_paths(device: torch.device | str, dtype: torch.dtype) -> dict[str, str]:
     plain = "triton" if kernels else "torch"
     tiled = kernels and dtype != torch.float32
     fused = "the faster of triton and cuBLAS" if tiled else plain
-    flash = find_flash(device, dtype, 128) if kernels else None
+    flash = " and ".join(map(str, find_flash(device, dtype, 128) if kernels else ()))
+    attention = f"the faster of triton and {flash}" if flash else plain
     emulated = device.type != "cuda"
     return {
         "residual add and RMSNorm": plain,
@@ -25,10 +24,11 @@ def op_paths(device: torch.device | str, dtype: torch.dtype) -> dict[str, str]:
         "gate and up projection with SwiGLU": fused,
         "FP8 quantisation": plain if fp8 else "unavailable",
         "FP8 matrix product": "torch, emulated" if emulated else "torch" if fp8 else "unavailable",
-        "tree attention": f"the faster of triton and {flash}" if flash else plain,
+        "tree attention": attention,
         "label-row head": plain,
         "vocabulary log-probability": "triton" if tiled else "torch",
         "segmented reduction": plain,
-        "paged attention": str(flash) if flash and flash.paged else plain,
+        "paged attention": attention,
         "vocabulary projection with sampling": fused,
+        "drafts": plain,
     }

@@ -1,4 +1,4 @@
-"""Reductions over ragged segments: step scores to candidates, candidates to a problem's best.
+"""Reductions over ragged segments: from the values of steps or tokens to a candidate's score.
 
 Segment i is values[offsets[i] : offsets[i + 1]], and the offsets run from 0 to len(values).
 """
@@ -14,21 +14,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from winnow_kernels._triton import jit, runs_kernels, tl
+from winnow_kernels._triton import jit, tl
+from winnow_kernels.switches import runs_triton
 
 Reduction = Literal["min", "product", "mean", "last", "sum"]
 
 
 def reduce_segments(values: Tensor, offsets: Tensor, how: Reduction) -> Tensor:
     """[segments] float32. An empty one gives NaN, or a sum of 0. NaN spreads."""
-    run = reduce_segments_triton if runs_kernels(values) else reduce_segments_torch
+    run = reduce_segments_triton if runs_triton("segments", values) else reduce_segments_torch
     return run(values, offsets, how)
-
-
-def best_of_segments(values: Tensor, offsets: Tensor) -> Tensor:
-    """[segments] indices into `values`: the first of the highest, never a NaN, or else -1."""
-    run = best_of_segments_triton if runs_kernels(values) else best_of_segments_torch
-    return run(values, offsets)
 
 
 def reduce_segments_torch(values: Tensor, offsets: Tensor, how: Reduction) -> Tensor:
@@ -43,27 +38,11 @@ def reduce_segments_torch(values: Tensor, offsets: Tensor, how: Reduction) -> Te
     return out.float()
 
 
-def best_of_segments_torch(values: Tensor, offsets: Tensor) -> Tensor:
-    lengths = offsets.diff().long()
-    index = (~values.isnan()).nonzero()[:, 0]
-    owners, known = torch.repeat_interleave(lengths)[index], values[index]
-    most = values.new_full(lengths.shape, -math.inf).scatter_reduce_(0, owners, known, "amax")
-    wins = known == most[owners]
-    best = torch.full_like(lengths, -1)
-    return best.scatter_reduce_(0, owners[wins], index[wins], "amin", include_self=False)
-
-
 def reduce_segments_triton(values: Tensor, offsets: Tensor, how: Reduction) -> Tensor:
     out = values.new_empty(len(offsets) - 1, dtype=torch.float32)
     _reduce_kernel[(len(out),)](
         values.contiguous(), offsets.contiguous(), out, how, 128, num_warps=1
     )
-    return out
-
-
-def best_of_segments_triton(values: Tensor, offsets: Tensor) -> Tensor:
-    out = offsets.new_empty(len(offsets) - 1, dtype=torch.int64)
-    _best_kernel[(len(out),)](values.contiguous(), offsets.contiguous(), out, 128, num_warps=1)
     return out
 
 
@@ -110,17 +89,3 @@ def _reduce_kernel(values, offsets, out, HOW: tl.constexpr, BLOCK: tl.constexpr)
         else:
             result = tl.sum(lanes) / (tl.maximum(end - first, 1) if HOW == "mean" else 1)
     tl.store(out + segment, tl.where(end > first, result, 0.0 if HOW == "sum" else float("nan")))
-
-
-@jit
-def _best_kernel(values, offsets, out, BLOCK: tl.constexpr):
-    segment = tl.program_id(0)
-    first, end = tl.load(offsets + segment), tl.load(offsets + segment + 1)
-    best, where = tl.full((BLOCK,), float("-inf"), tl.float32), tl.full((BLOCK,), -1, tl.int64)
-    for start in range(first, end, BLOCK):
-        index = start + tl.arange(0, BLOCK)
-        x = tl.load(values + index, index < end, float("nan")).to(tl.float32)
-        better = (x > best) | ((x == best) & (where < 0))
-        best, where = tl.where(better, x, best), tl.where(better, index, where)
-    winner = tl.min(tl.where((best == tl.max(best)) & (where >= 0), where, end))
-    tl.store(out + segment, tl.where(winner < end, winner, -1))

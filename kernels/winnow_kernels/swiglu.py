@@ -8,17 +8,19 @@ from __future__ import annotations
 from torch import Tensor
 from torch.nn.functional import silu
 
-from winnow_kernels._triton import cdiv, jit, power_of_two, runs_kernels, tl, warps_for
+from winnow_kernels._triton import cdiv, jit, power_of_two, tl, warps_for
 from winnow_kernels.fp8 import Quantized, quantize_torch, scale_for, to_fp8
+from winnow_kernels.switches import runs_triton
 
 
 def swiglu(gate_up: Tensor) -> Tensor:
     """[rows, 2 * width], the gate first -> [rows, width]"""
-    return (swiglu_triton if runs_kernels(gate_up) else swiglu_torch)(gate_up)
+    return (swiglu_triton if runs_triton("SwiGLU", gate_up) else swiglu_torch)(gate_up)
 
 
 def swiglu_fp8(gate_up: Tensor) -> Quantized:
-    return (swiglu_fp8_triton if runs_kernels(gate_up) else swiglu_fp8_torch)(gate_up)
+    run = swiglu_fp8_triton if runs_triton("SwiGLU to FP8", gate_up) else swiglu_fp8_torch
+    return run(gate_up)
 
 
 def swiglu_torch(gate_up: Tensor) -> Tensor:

@@ -88,6 +88,6 @@ class TreeLayout:
 
 
 def to_device(array: NDArray[np.integer[Any]], device: torch.device) -> torch.Tensor:
-    """As int32. From pinned memory, so that the host need not wait for the card's earlier work."""
+    """As int32. From pinned memory, so that the host need not wait for the GPU's earlier work."""
     tensor = torch.from_numpy(np.ascontiguousarray(array, np.int32))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

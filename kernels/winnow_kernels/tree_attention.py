@@ -19,8 +19,11 @@ from winnow_kernels._race import fastest
 from winnow_kernels._softmax import attend_block, load_heads
 from winnow_kernels._tiles import Tile
 from winnow_kernels._tree_flash import flash_on_copies, flash_on_pages
-from winnow_kernels._triton import jit, power_of_two, runs_kernels, tl
+from winnow_kernels._triton import jit, power_of_two, tl
+from winnow_kernels.switches import runs_kernels
 from winnow_kernels.tree import TreeLayout, to_device
+
+OP = "tree attention"
 
 
 def tree_attention(
@@ -34,8 +37,9 @@ def tree_attention(
         window = None
     if runs_kernels(q):
         sizes = (power_of_two(len(q)), power_of_two(len(q) // len(layout.run_segments)))
-        shape = ("tree_attention", *sizes, q.shape[1:], k.shape[1], q.dtype, window)
-        return fastest(shape, ways(q, k, v, layout, window))
+        shape = (*sizes, q.shape[1:], k.shape[1], q.dtype, window)
+        inputs = (q, k, v, layout, window)
+        return fastest(OP, shape, ways(*inputs), partial(tree_attention_torch, *inputs))
     if q.is_cpu and window is None:
         return cascade_attention(q, k, v, layout)
     return tree_attention_torch(q, k, v, layout, window)
@@ -45,11 +49,11 @@ def ways(
     q: Tensor, k: Tensor, v: Tensor, layout: TreeLayout, window: int | None
 ) -> dict[str, Callable[[], Tensor]]:
     small = q.element_size() * q.shape[2] > 256
-    tiles = [Tile(32, 32, 4, 1)] if small else [Tile(64, 64, 4, 2), Tile(128, 64, 8, 3)]
+    tiles = [Tile(32, 32, 4, 1)] if small else [Tile(64, 32, 4, 3), Tile(128, 64, 8, 3)]
     inputs = (q, k, v, layout, window)
     found: dict[str, Callable[[], Tensor]]
     found = {str(tile): partial(tree_attention_triton, *inputs, tile) for tile in tiles}
-    if flash := find_flash(q.device, q.dtype, q.shape[2]):
+    for flash in find_flash(q.device, q.dtype, q.shape[2]):
         if flash.version == 3:
             found[str(flash)] = partial(flash_on_pages, flash, *inputs)
         elif layout.run_keys.sum() <= 8 * len(k):  # or the copies would outweigh the batch

@@ -1,9 +1,12 @@
-"""Compile every kernel for a card that need not be there: `python compile_kernels.py 90`.
+"""Compile every kernel for a GPU that need not be there: `python compile_kernels.py 90`.
 
 It calls the real launchers on empty tensors of a 7B model's shapes, so the types, alignments and
-tiles are those of a real run. It prints each kernel's name and its shared memory, as JSON.
+tiles are those of a real run. It prints, as JSON, each kernel's name, its shared memory and
+what ptxas said of it.
 """
 
+import contextlib
+import io
 import json
 import sys
 from types import SimpleNamespace
@@ -18,6 +21,7 @@ from winnow_kernels import (
     label_head,
     linear_swiglu,
     logprob,
+    ngrams,
     norm,
     paged_attention,
     project_sample,
@@ -30,7 +34,7 @@ from winnow_kernels import (
 from winnow_kernels._tiles import FLAT, SQUARE, WIDE
 from winnow_kernels.tree import TreeLayout
 
-ROWS, HIDDEN, MLP, WORDS = 1000, 3584, 18944, 152064
+ROWS, HIDDEN, MLP, VOCABULARY = 1000, 3584, 18944, 152064
 
 
 def empty(*shape, dtype=torch.bfloat16):
@@ -38,15 +42,15 @@ def empty(*shape, dtype=torch.bfloat16):
 
 
 def launch_all(capability):
-    x, gate_up, head = empty(ROWS, HIDDEN), empty(ROWS, 2 * MLP), empty(WORDS, HIDDEN)
+    x, gate_up, head = empty(ROWS, HIDDEN), empty(ROWS, 2 * MLP), empty(VOCABULARY, HIDDEN)
     floats, longs = empty(ROWS, dtype=torch.float32), empty(ROWS, dtype=torch.int64)
     q, k, v = empty(ROWS, 36, 128).split([28, 4, 4], 1)
-    draws, logits = sample.Draws(floats, longs, longs), empty(ROWS, WORDS)
+    draws, logits = sample.Draws(floats, longs, longs), empty(ROWS, VOCABULARY)
 
     for residual in (None, x):
         norm.add_rms_norm_triton(x, residual, empty(HIDDEN), 1e-6)
-    for norms in (None, (empty(128), empty(128))):
-        rotary.rotate_triton(q, k, empty(4096, 128, dtype=torch.float32), longs, norms, 1e-6)
+    cos_sin, norms = empty(4096, 128, dtype=torch.float32), (empty(128), empty(128))
+    rotary.rotate_triton(q, k, cos_sin, longs, None, 1e-6)
     swiglu.swiglu_triton(gate_up)
     label_head.label_logits_triton(x, head, longs[:10])
     for tile in (FLAT, SQUARE, WIDE):
@@ -54,46 +58,62 @@ def launch_all(capability):
         logprob.token_logprobs_triton(x, head, longs[:, None], tile)
     for tile in (FLAT, SQUARE):
         project_sample.project_and_sample_triton(x, head, draws, tile)
-    for how in ("min", "product", "mean", "last", "sum"):
+    for how in ("min", "product", "mean", "last"):
         segments.reduce_segments_triton(floats, longs, how)
-    segments.best_of_segments_triton(floats, longs)
     cutoffs.find_cutoffs_triton(logits, floats, cutoffs.Filters(floats, longs, floats))
     for kept in (None, floats):
         sample.sample_triton(logits, draws, kept)
 
     layout = TreeLayout.build([300, 700], [-1, 0])
-    pages, table = empty(99, 16, 4, 128), empty(ROWS, 256, dtype=torch.int32)
     for window in (None, 500):
-        paged_attention.paged_attention_triton(q, pages, pages, table, table[:, 0], window)
         ways = list(tree_attention.ways(q, k, v, layout, window).values())
         for way in ways[: 1 if window else None]:
             way()
+
+    table, counts = empty(ROWS, 256, dtype=torch.int32), empty(2000, dtype=torch.int32)
+    for dtype in (torch.bfloat16, torch.float8_e4m3fn)[: 1 + (capability >= 89)]:
+        cache = empty(2, 99, 16, 4, 128, dtype=dtype)
+        write = rotary.CacheWrite(v, cache, longs, dtype.itemsize == 1)
+        rotary.rotate_triton(q, k, cos_sin, longs, norms, 1e-6, write)
+        for samples, most_rows, window in [(2000, 1, 500), (99, 8, None)]:
+            attention = paged_attention.PagedAttention(
+                table, counts[:samples], counts[: samples + 1], most_rows
+            )
+            for way in attention.ways(q, *cache, window).values():
+                way()
+
+    known = (ngrams.Ngrams.empty(1 << 20, x.device), *(longs.new_empty(ROWS, n) for n in (16, 3)))
+    ngrams.look_up_triton(*known)
+    ngrams.propose_triton(*known, 7)
 
     if capability >= 89:
         fp8.quantize_triton(x)
         norm.add_rms_norm_fp8_triton(x, x, empty(HIDDEN), 1e-6)
         swiglu.swiglu_fp8_triton(gate_up)
-    if capability >= 90:
+    if capability in (90, 100):
         linear_swiglu.linear_swiglu_tma(x, empty(2 * MLP, HIDDEN), 132)
 
 
 def compile_all(capability):
-    card = SimpleNamespace(
+    gpu = SimpleNamespace(
         get_current_device=lambda: capability,
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
-    triton.runtime.driver.set_active(card)
+    triton.runtime.driver.set_active(gpu)
+    triton.knobs.nvidia.dump_ptxas_log = triton.knobs.compilation.always_compile = True
     compiled, run = [], triton.JITFunction.run
 
     def compile_only(kernel, *arguments, **options):
-        compiled.append(run(kernel, *arguments, **options | {"warmup": True}))
+        with contextlib.redirect_stdout(io.StringIO()) as log:
+            binary = run(kernel, *arguments, **options | {"warmup": True})
+        assert binary.asm["cubin"]
+        compiled.append((binary.name, binary.metadata.shared, log.getvalue()))
 
     triton.JITFunction.run = compile_only
     launch_all(capability)
-    assert all(kernel.asm["cubin"] for kernel in compiled)
     return compiled
 
 
 if __name__ == "__main__":
-    print(json.dumps([(k.name, k.metadata.shared) for k in compile_all(int(sys.argv[1]))]))
+    print(json.dumps(compile_all(int(sys.argv[1]))))

@@ -3,20 +3,20 @@ import os
 import pytest
 import torch
 
-CARD = pytest.mark.gpu
+GPU = pytest.mark.gpu
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=CARD)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=GPU)])
 def device(request):
-    """Where kernels run: in Triton's interpreter, or on a card."""
+    """Where kernels run: in Triton's interpreter, or on a GPU."""
     pytest.importorskip("triton")
     if request.param == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
-        pytest.skip("the interpreter is off where there is a card")
+        pytest.skip("the interpreter is off where there is a GPU")
     torch.manual_seed(0)
     return torch.device(request.param)
 
 
-@pytest.fixture(params=["float32", "float16", pytest.param("bfloat16", marks=CARD)])
+@pytest.fixture(params=["float32", "float16", pytest.param("bfloat16", marks=GPU)])
 def dtype(request):
     return getattr(torch, request.param)
 
@@ -36,7 +36,7 @@ def close(dtype):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The interpreter computes garbage in bfloat16, so that type is tested on a card alone."""
+    """The interpreter computes garbage in bfloat16, so that type is tested on a GPU alone."""
 
     def never(item):
         params = getattr(getattr(item, "callspec", None), "params", {})

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from winnow_kernels import paged_attention as paged
 from winnow_kernels import tree_attention as tree
-from winnow_kernels._flash import Flash, find_flash
+from winnow_kernels._flash import Flash
+from winnow_kernels._paged import KeyBlock, paged_attention_triton
 from winnow_kernels._tiles import Tile
 from winnow_kernels._tree_flash import flash_on_copies, flash_on_pages
 from winnow_kernels.tree import TreeLayout
@@ -40,6 +41,8 @@ def documented_flash(q, k, v, *, cu_seqlens_q, window_size, causal, **options):
     """What flash_attn_varlen_func says it computes: this checks our tables, and not its kernel."""
     out = []
     for row, (first, last) in enumerate(pairwise(cu_seqlens_q.tolist())):
+        if first == last:
+            continue
         if "block_table" in options:
             pages, length = options["block_table"][row], options["seqused_k"][row]
             keys, values = (x[pages].flatten(0, 1)[:length] for x in (k, v))
@@ -105,7 +108,7 @@ def test_the_tree_kernel_is_its_twin(randn, close, heads, dim, window, rows):
 @pytest.mark.gpu
 @pytest.mark.parametrize("window", [None, 333])
 @pytest.mark.parametrize("rows", [None, [299, 1000, 1001, 5999]])
-def test_every_way_on_a_card_is_the_twin(window, rows):
+def test_every_way_on_a_gpu_is_the_twin(window, rows):
     layout = TreeLayout.build([300, 300, *[399, 401, 1, 799] * 4], [-1, 0, *[1] * 16], rows)
     qkv = torch.randn(len(layout.positions), 16, 128, dtype=torch.bfloat16, device="cuda")
     q, k, v = qkv.split([12, 2, 2], 1)
@@ -116,36 +119,64 @@ def test_every_way_on_a_card_is_the_twin(window, rows):
         torch.testing.assert_close(way().float(), expected, rtol=0.02, atol=0.02)
 
 
-def paged_case(randn, dim, unused=torch.nan):
-    """Six rows of one prompt, which part ways at different pages; two rows of another."""
-    lengths = [49, 33, 70, 48, 34, 1, 16, 17]
-    table = 1 + np.random.default_rng(0).permutation(40).reshape(8, 5)
+def paged_case(randn, dim, rows=(1,) * 9, cache=None):
+    """Six samples of one prompt, which part ways at different pages; two of another; an idle one.
+
+    What no sample holds is NaN.
+    """
+    lengths = [49, 33, 300, 48, 34, 1, 16, 17, rows[-1]]
+    table = 1 + np.random.default_rng(0).permutation(9 * 19).reshape(9, 19)
     table[:6, :2], table[:3, 2], table[7, 0] = table[0, :2], table[0, 2], table[6, 0]
-    q, k, v = randn(8, 8, dim)[:, :6], randn(41, 16, 2, dim), randn(41, 16, 2, dim)
-    used = torch.zeros(41 * 16, dtype=torch.bool)
+    q, (k, v) = randn(sum(rows), 8, dim)[:, :4], randn(2, table.size + 1, 16, 2, dim)
+    used = torch.zeros(len(k) * 16, dtype=torch.bool)
     for pages, length in zip(table, lengths, strict=True):
         used[(pages[:, None] * 16 + np.arange(16)).flat[:length]] = True
-    k.flatten(0, 1)[~used] = v.flatten(0, 1)[~used] = unused
-    return q, k, v, *(torch.tensor(x, dtype=torch.int32, device=q.device) for x in (table, lengths))
+    k.flatten(0, 1)[~used] = v.flatten(0, 1)[~used] = torch.nan
+    layout = (table, lengths, np.cumsum([0, *rows]))
+    layout = (torch.tensor(x, dtype=torch.int32, device=q.device) for x in layout)
+    return (
+        paged.PagedAttention(*layout, max(rows)),
+        q,
+        k.to(cache or k.dtype),
+        v.to(cache or k.dtype),
+    )
 
 
-@pytest.mark.parametrize(("dim", "window"), [(16, None), (24, 20), (16, 70)])
-def test_paged_attention(randn, close, dim, window):
-    q, k, v, table, lengths = paged_case(randn, dim)
-    twin = paged.paged_attention_torch(q, k, v, table, lengths, window)
-    close(paged.paged_attention_triton(q, k, v, table, lengths, window), twin)
-    flash = Flash(documented_flash, 3, paged=True)
-    close(paged._with_flash(flash, table, lengths, window, 2)(q, k, v), twin)
-    if not find_flash(q.device, q.dtype, dim):  # which multiplies what it masks
-        close(paged.PagedAttention(table, lengths)(q, k, v, window), twin)
+DRAFTS = (1, 1, 8, 2, 1, 1, 1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("dim", "window", "rows"), [(16, None, (1,) * 9), (24, 20, DRAFTS)], ids=str
+)
+def test_paged_attention(randn, close, device, dim, window, rows):
+    attention, q, k, v = paged_case(randn, dim, rows)
+    twin, flash = attention.twin(q, k, v, window), Flash(documented_flash, 3, paged=True)
+    close(attention._on_flash(q, k, v, window, flash), twin)  # which is masked attention
+    close(attention._on_triton(q, k, v, window, KeyBlock(64, 4, 2)), twin)
+    assert attention._chunks(len(q), 2).firsts.diff().max() > 1
+    layout = (attention._table, attention._lengths, attention._starts, max(rows))
+    close(paged_attention_triton(q, k, v, *layout, window, KeyBlock(64, 4, 2), None), twin)
+    if device.type == "cpu":
+        close(attention(q, k, v, window), twin)
+
+
+def test_paged_attention_reads_an_fp8_cache(device):
+    if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no FP8")
+    randn = lambda *shape: torch.randn(shape).to(device, torch.float16)  # noqa: E731
+    attention, q, k, v = paged_case(randn, 32, DRAFTS, torch.float8_e4m3fn)
+    found = attention._on_triton(q, k, v, None, KeyBlock(64, 4, 2))
+    torch.testing.assert_close(found, attention.twin(q, k, v, None), rtol=4e-3, atol=4e-3)
 
 
 @pytest.mark.gpu
 @pytest.mark.vllm
 @pytest.mark.parametrize("window", [None, 20])
-def test_paged_flash_attention_is_the_twin(window):
-    q, k, v, table, lengths = paged_case(lambda *s: torch.randn(s).cuda().bfloat16(), 128, 0)
-    assert find_flash(q.device, q.dtype, 128).paged
-    twin = paged.paged_attention_torch(q, k, v, table, lengths, window)
-    found = paged.PagedAttention(table, lengths)(q, k, v, window)
-    torch.testing.assert_close(found, twin, rtol=0.03, atol=0.03)
+@pytest.mark.parametrize("rows", [(1,) * 9, DRAFTS], ids=["plain", "drafts"])
+def test_paged_flash_attention_is_the_twin(window, rows):
+    attention, q, k, v = paged_case(lambda *s: torch.randn(s).cuda().bfloat16(), 128, rows)
+    k, v = k.nan_to_num(), v.nan_to_num()  # it multiplies what it masks
+    ways = [way for name, way in attention.ways(q, k, v, window).items() if "flash" in name]
+    assert ways
+    for way in ways:
+        torch.testing.assert_close(way(), attention.twin(q, k, v, window), rtol=0.03, atol=0.03)

@@ -1,7 +1,6 @@
 """The ops after the last layer: label rows, log-probabilities and segmented reductions."""
 
 import math
-from itertools import pairwise
 
 import pytest
 import torch
@@ -79,14 +78,3 @@ def test_reduce_segments(device, how):
     expected = pytest.approx([plainly(part) for part in SEGMENTS], rel=1e-4, nan_ok=True)
     assert segments.reduce_segments_torch(*ragged(device), how).tolist() == expected
     assert segments.reduce_segments_triton(*ragged(device), how).tolist() == expected
-
-
-def test_best_of_segments_takes_the_first_of_ties_and_never_nan(device):
-    values, offsets = ragged(device)
-    flat = values.tolist()
-    expected = [
-        max((i for i in range(*ends) if not math.isnan(flat[i])), key=flat.__getitem__, default=-1)
-        for ends in pairwise(offsets.tolist())
-    ]
-    assert segments.best_of_segments_torch(values, offsets).tolist() == expected
-    assert segments.best_of_segments_triton(values, offsets).tolist() == expected

@@ -13,7 +13,7 @@ from winnow_kernels.linear import prepack
 @pytest.fixture
 def same_fp8(device):
     if not fp8.supports_fp8(device):
-        pytest.skip("this card has no FP8")
+        pytest.skip("this GPU has no FP8")
 
     def check(found, expected):
         torch.testing.assert_close(found.scales, expected.scales, rtol=1e-5, atol=0)
@@ -69,6 +69,31 @@ def test_rotary_turns_views_in_place(randn, close, device, dim, normed):
     assert results[1][:, 9:].equal(qkv[:, 9:])
 
 
+@pytest.mark.parametrize("in_fp8", [False, True])
+def test_rotary_writes_the_cache(randn, close, device, dtype, in_fp8):
+    if in_fp8 and not fp8.supports_fp8(device):
+        pytest.skip("this GPU has no FP8")
+    qkv, places = randn(3, 2 + 3 + 3, 24), torch.tensor([31, 0, 16], device=device)
+    qkv[0, 2], qkv[0, 5] = 1000, -1000  # past e4m3's largest
+    # Numbers that e4m3 holds, and a quarter turn: the interpreter rounds to FP8 in its own way.
+    qkv[1:] = qkv[1:].to(torch.float8_e4m3fn).to(dtype)
+    qkv[0, 3:5] = qkv[0, 6:] = 1.0625 + 2**-6
+    cos_sin = torch.tensor([[0.0] * 12 + [1.0] * 12], device=device)
+    results = []
+    for rotate in (rotary.rotate_torch, rotary.rotate_triton):
+        q, k, v = qkv.clone().split([2, 3, 3], 1)
+        cache = q.new_zeros(2, 2, 16, 3, 24).to(torch.float8_e4m3fn if in_fp8 else dtype)
+        rotate(q, k, cos_sin, places * 0, None, 1e-6, rotary.CacheWrite(v, cache, places, in_fp8))
+        cache = cache.to(dtype).flatten(1, 2)
+        assert cache[:, places].equal(torch.stack([k, v]))
+        assert cache.any(-1).any(-1).sum() == 2 * len(places)
+        results.append(cache)
+    assert results[0][1, 31, :2, 0].tolist() == ([-448, 1.125] if in_fp8 else [-1000, 1.078125])
+    if in_fp8 and device.type == "cpu":  # nor does the interpreter saturate
+        results[1][:, 31, 0] = results[0][:, 31, 0]
+    close(*results)
+
+
 @pytest.mark.parametrize("width", [3, 1100])
 def test_swiglu(randn, close, width):
     gate_up = randn(3, 2 * width) * 3
@@ -104,7 +129,7 @@ def test_fp8_linear_is_near_the_exact_product(randn, same_fp8, dtype):
 )
 def test_linear_swiglu(randn, close, dtype, device, tile, rows, hidden):
     if device.type == "cuda" and (dtype == torch.float32 or not fits(tile)):
-        pytest.skip("the tile is too large for this card in this type")
+        pytest.skip("the tile is too large for this GPU in this type")
     x, weight = randn(rows, hidden), randn(2 * 150, hidden) / hidden**0.5
     twin = linear_swiglu.linear_swiglu_torch(x, weight)
     close(twin, swiglu.swiglu_torch(linear(x, weight)))

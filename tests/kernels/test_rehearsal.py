@@ -1,8 +1,8 @@
 """The scorer and the native sampler on a make-believe H100.
 
 Its tensors are torch's fake ones: a device, a type and a shape, but no values. So the branches that
-only a card takes do run, with torch's own checks of devices and of the FP8 product, and any read of
-a value, which would stall the card or break a graph, raises. No kernel computes anything.
+only a GPU takes do run, with torch's own checks of devices and of the FP8 product, and any read of
+a value, which would stall the GPU or break a graph, raises. No kernel computes anything.
 """
 
 import ctypes
@@ -25,20 +25,21 @@ from winnow.model.backbone import Backbone
 from winnow.model.weights import Weights
 from winnow.records import Problem
 from winnow.sampling.native.capacity import Capacity
+from winnow.sampling.native.draft_policy import Plan
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill
-from winnow.sampling.native.slots import DEVICE_STATE
+from winnow.sampling.native.slots import STATE
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.formats import Item
 from winnow.scoring.packed import PackedModel
 from winnow.scoring.plan import make_plan
 from winnow.scoring.readouts import make_readout
-from winnow_kernels import _flash, _race, fp8
+from winnow_kernels import _flash, _race, fp8, switches
 
 pytestmark = pytest.mark.skipif(
-    os.environ.get("TRITON_INTERPRET") != "1", reason="where there is a card, it does the work"
+    os.environ.get("TRITON_INTERPRET") != "1", reason="where there is a GPU, it does the work"
 )
-CARD = torch.device("cuda", 0)
+GPU = torch.device("cuda", 0)
 
 
 def checking_flash(version, calls):
@@ -49,6 +50,7 @@ def checking_flash(version, calls):
         rows, table = len(cu_seqlens_q) - 1, options.get("block_table")
         keys = options["cu_seqlens_k" if table is None else "seqused_k"]
         assert type(max_seqlen_q) is type(max_seqlen_k) is int
+        assert version == 3 or q.element_size() == 2
         assert q.dtype == k.dtype == v.dtype != torch.float32
         assert all(x.is_cuda and x.stride(-1) == 1 for x in (q, k, v))
         for counts in (cu_seqlens_q, keys, *[table] * (table is not None)):
@@ -73,7 +75,7 @@ def read_unfaked(weights, name, *_, dtype=None):
 @pytest.fixture
 def device_guard():
     """Indexing first switches to the tensor's device, which a CPU build of torch cannot do for a
-    card. Lend it the CPU's switch, which does nothing."""
+    GPU. Lend it the CPU's switch, which does nothing."""
     try:
         library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
         guards = (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
@@ -86,7 +88,7 @@ def device_guard():
 
 @pytest.fixture
 def calls(request, monkeypatch, tiny_model, device_guard):
-    """Sets up a card with that version of FlashAttention, and lists what is launched on it."""
+    """Sets up a GPU with that version of FlashAttention, and lists what is launched on it."""
     pytest.importorskip("triton")
     tiny_model()  # transformers must be imported while torch.cuda is still itself
     calls = []
@@ -103,15 +105,18 @@ def calls(request, monkeypatch, tiny_model, device_guard):
     monkeypatch.setattr(Weights, "read", read_unfaked)
     monkeypatch.setattr(fp8, "_multiplies_fp8", lambda _: True)
     monkeypatch.setattr(_race, "_winners", {})
-    monkeypatch.setattr(_race, "_race", lambda ways, _: {n: len([w()]) for n, w in ways.items()})
+    monkeypatch.setattr(_race, "_race", lambda _, ways: {n: len([w()]) for n, w in ways.items()})
+    monkeypatch.setattr(_race, "_can_time", lambda: True)
+    monkeypatch.setattr(switches, "_triton_starts", lambda _: True)
     for name, module in list(sys.modules.items()):
         if name.startswith("winnow_kernels."):
-            monkeypatch.setattr(module, "has_kernels", lambda _: True, raising=False)
-            monkeypatch.setattr(module, "find_flash", lambda *_: flash, raising=False)
+            monkeypatch.setattr(
+                module, "find_flash", lambda *_: [flash] * bool(flash), raising=False
+            )
     answers = {
         "get_device_capability": (9, 0),
         "get_device_properties": SimpleNamespace(major=9, multi_processor_count=132),
-        "is_current_stream_capturing": False,
+        "Event": Mock(elapsed_time=lambda _: 1.0),
         "memory_allocated": 0,
         "graph_pool_handle": (0, 0),
         "graph": nullcontext(),
@@ -140,9 +145,9 @@ def test_the_scorer(tiny_model, calls, family, readout, quantization):
     encoder = Encoder(plan, ScoringConfig().truncate)
     inputs = encoder.encode([Item(Problem("", PROBLEM, "1"), r * 9) for r in RESPONSES[1:3]])
     with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
-        rows = PackedModel(plan, precision, CARD).run(inputs)
-        values = make_readout(plan, encoder, CARD).read(rows, inputs)
-    assert (values.device, values.dtype) == (CARD, torch.float32)
+        rows = PackedModel(plan, precision, GPU).run(inputs)
+        values = make_readout(plan, encoder, GPU).read(rows, inputs)
+    assert (values.device, values.dtype) == (GPU, torch.float32)
     assert {"_tree_kernel", "_swiglu_fp8_kernel" if quantization else "_persistent_kernel"} <= {
         *calls
     }
@@ -153,13 +158,20 @@ def test_the_scorer(tiny_model, calls, family, readout, quantization):
 )
 def test_the_native_sampler(tiny_model, calls, quantization):
     folder = Path(tiny_model("qwen2"))
-    work, state = Prefill(copies=[(2, 3)]), np.zeros(3, DEVICE_STATE)
+    work, state = Prefill(copies=[(2, 3)]), np.zeros(3, STATE)
     work.add([6] * 4, np.array([2], np.int32), work.add([5] * 16, np.array([1], np.int32), -1))
     with FakeTensorMode(allow_non_fake_inputs=True):
-        backbone = Backbone(folder, Precision(quantization=quantization), CARD)
-        runner = Runner(backbone, Capacity(256, 99, 8, 2048, (8, 256)), 64, [2])
-        assert {"_cutoffs_kernel", "_sample_kernel", "_pick_kernel"} <= {*calls}
+        backbone = Backbone(folder, Precision(quantization=quantization), GPU)
+        runner = Runner(
+            backbone,
+            Capacity(8, 99, 8, 2048, (8,)),
+            64,
+            [2],
+            drafts=True,
+            fp8_cache=bool(quantization),
+        )
+        assert {"_cutoffs_kernel", "_sample_kernel", "_pick_kernel", "_propose_kernel"} <= {*calls}
         runner.prefill(work)
         before = len(calls)
-        runner.start(state, np.ones((3, 2), np.int32), 8)
+        runner.start(state, np.ones((3, 2), np.int32), 8, Plan(16, 0.1))
     assert calls[before:] == ["replay"] * 8

@@ -27,9 +27,9 @@ OPTIONS = [
 
 
 def settings(options, device):
-    heat, min_p, top_k, top_p = torch.tensor(options, device=device).T.contiguous()
+    temperatures, min_p, top_k, top_p = torch.tensor(options, device=device).T.contiguous()
     rows = torch.arange(len(options), device=device)
-    return Draws(heat, 2**63 - 1 - rows * 12345678901, rows * 7), Filters(
+    return Draws(temperatures, 2**63 - 1 - rows * 12345678901, rows * 7), Filters(
         min_p, top_k.long(), top_p
     )
 

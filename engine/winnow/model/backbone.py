@@ -4,7 +4,8 @@ It has no host sync and no shape that depends on data, so a CUDA graph can hold 
 """
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -20,28 +21,48 @@ from winnow_kernels.fp8 import Quantized, fp8_linear, quantize, supports_fp8
 from winnow_kernels.linear import linear, prepack
 from winnow_kernels.linear_swiglu import linear_swiglu
 from winnow_kernels.norm import add_rms_norm, add_rms_norm_fp8
-from winnow_kernels.rotary import rotate_
+from winnow_kernels.rotary import CacheWrite, rotate_
 from winnow_kernels.swiglu import swiglu, swiglu_fp8
 
 # (layer index, q [Q, heads, D], k and v [T, kv_heads, D]) -> [Q, heads, D]. It is called after the
 # rotary embedding, with views of one buffer. Q is T, but for the last layer when `rows` is given.
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+# (layer index, its values) -> where the layer's keys and values are to be cached.
+Write = Callable[[int, Tensor], CacheWrite]
 _LayOut = Callable[[Tensor], Tensor | Quantized]
+
+
+def runs_in_fp8(shape: Shape, precision: Precision, device: torch.device) -> bool:
+    """An FP8 checkpoint does so unasked, on a GPU that has FP8."""
+    if precision.quantization and not supports_fp8(device):
+        raise InputError("--quantization fp8 needs an Ada or newer GPU that torch has FP8 for")
+    stored = shape.fp8 and device.type == "cuda" and precision.dtype != "float32"
+    return bool(precision.quantization) or (stored and supports_fp8(device))
 
 
 class Backbone:
     def __init__(
-        self, folder: Path, precision: Precision, device: torch.device, *, decodes: bool = False
+        self,
+        folder: Path,
+        precision: Precision,
+        device: torch.device,
+        *,
+        decodes: bool = False,
+        layers: int | None = None,
+        source: type[Weights] = Weights,
     ) -> None:
-        """`decodes` lays the weights out for a few rows at a time, which slows a long prefill."""
-        fp8 = precision.quantization == "fp8"
-        if fp8 and not supports_fp8(device):
-            raise InputError("--quantization fp8 needs an Ada or newer card that torch has FP8 for")
+        """`decodes` lays the weights out for a few rows at a time, which slows a long prefill.
+
+        The self-test takes only the first `layers`, from a `source` of random weights.
+        """
+        shape = Shape.read(folder)
+        self.fp8 = fp8 = runs_in_fp8(shape, precision, device)
         lay_out: _LayOut = quantize if fp8 else prepack if decodes else Tensor.contiguous
-        self.shape = shape = Shape.read(folder)
+        windows = shape.windows[:layers]
+        self.shape = shape = replace(shape, layers=len(windows), windows=windows)
         self.device, self.dtype = device, resolve_dtype(precision, device)
-        self._folder = folder
-        weights = Weights(folder, device, self.dtype)
+        self._open = partial(source, folder, device, self.dtype)
+        weights = self._open()
         self._embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
         self._layers = [_Layer(weights, shape, index, lay_out) for index in range(shape.layers)]
         self._norm = weights.read("norm.weight", shape.hidden)
@@ -50,20 +71,27 @@ class Backbone:
     @cached_property
     def lm_head(self) -> Tensor:
         """[vocabulary, hidden]. Loaded on first use: most reward models have no need of it."""
-        weights = Weights(self._folder, self.device, self.dtype)
+        weights = self._open()
         if self.shape.tied and "lm_head.weight" not in weights:
             return self._embedding
         head = weights.read("lm_head.weight", self.shape.vocabulary, self.shape.hidden)
         return self._embedding if self.shape.tied and head.equal(self._embedding) else head
 
     def forward(
-        self, ids: Tensor, positions: Tensor, attention: Attention, rows: Tensor | None = None
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        attention: Attention,
+        rows: Tensor | None = None,
+        write: Write | None = None,
     ) -> Tensor:
         """The final, normed hidden states of `rows`, or of all tokens: [len(rows) or T, hidden]."""
         x, residual = functional.embedding(ids, self._embedding), None
         for layer in self._layers:
             asking = rows if layer is self._layers[-1] else None
-            x, residual = layer.forward(x, residual, self._cos_sin, positions, attention, asking)
+            x, residual = layer.forward(
+                x, residual, self._cos_sin, positions, attention, asking, write
+            )
         return add_rms_norm(x, residual, self._norm, self.shape.norm_eps)[0]
 
 
@@ -119,13 +147,15 @@ class _Layer:
         positions: Tensor,
         attention: Attention,
         rows: Tensor | None,
+        write: Write | None,
     ) -> tuple[Tensor, Tensor]:
         """The MLP's output and the residual stream. The next norm adds them."""
         shape = self._shape
         normed, residual = self._add_norm(x, residual, self._attention_norm)
         heads = self._qkv(normed).unflatten(1, (-1, shape.head_dim))
         q, k, v = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
-        rotate_(q, k, cos_sin, positions, norms=self._head_norms, eps=shape.norm_eps)
+        cached = write(self._index, v) if write else None
+        rotate_(q, k, cos_sin, positions, norms=self._head_norms, eps=shape.norm_eps, write=cached)
         if rows is not None:  # the other tokens only had to give their keys and values
             q, residual = q.index_select(0, rows), residual.index_select(0, rows)
         x = self._out(attention(self._index, q, k, v).flatten(1))

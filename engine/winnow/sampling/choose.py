@@ -13,6 +13,7 @@ from winnow.errors import InputError
 from winnow.model import checkpoint
 from winnow.sampling import vllm_tuning
 from winnow.sampling.custom import CustomSampler, is_custom, load_class
+from winnow.sampling.support import unhonoured
 from winnow.sampling.text import context_length
 from winnow.stages import Sampler
 
@@ -54,6 +55,8 @@ def choose(
         return Choice("openai", why, 1, {"name": model})
     if engine.backend == "auto" and is_custom(model):
         load_class(model)
+        if obstacle := unhonoured("custom", engine, decoding):
+            raise InputError(f"{model} cannot be used: {obstacle}")
         return Choice("custom", "--model names a Python class", 1, {"name": model})
     if decoding.reasoning_effort:
         raise InputError(
@@ -63,7 +66,9 @@ def choose(
     folder = checkpoint.locate(model)
     context_length(folder, engine.max_model_len)
     vllm_tuning.check_engine_args(engine)
-    backends, why = _local_backends(engine, precision, gpu_bytes is not None, last_backend)
+    backends, why = _local_backends(
+        engine, decoding, precision, gpu_bytes is not None, last_backend
+    )
     identity, choice = checkpoint.identity(model), None
     for backend in reversed(backends):
         replicas = _replicas(engine, precision, decoding, gpu_bytes) if backend == "vllm" else 1
@@ -118,15 +123,17 @@ def make_sampler(
 
 
 def _local_backends(
-    engine: EngineConfig, precision: Precision, on_gpu: bool, last: str | None
+    engine: EngineConfig, decoding: Decoding, precision: Precision, on_gpu: bool, last: str | None
 ) -> tuple[list[str], str]:
     """The backends to try in turn, and why the first is first."""
     if engine.backend != "auto":
-        if obstacle := _obstacle(engine.backend, engine, precision, on_gpu):
+        if obstacle := _obstacle(engine.backend, engine, decoding, precision, on_gpu):
             raise InputError(f"--backend {engine.backend} cannot be used: {obstacle}")
         return [engine.backend], "as asked"
     order = _FASTEST_FIRST[on_gpu]
-    obstacles = {backend: _obstacle(backend, engine, precision, on_gpu) for backend in order}
+    obstacles = {
+        backend: _obstacle(backend, engine, decoding, precision, on_gpu) for backend in order
+    }
     usable = [backend for backend in order if not obstacles[backend]]
     passed_over = order[: order.index(usable[0])] if usable else order
     why = "; ".join(f"not {backend}: {obstacles[backend]}" for backend in passed_over)
@@ -140,7 +147,11 @@ def _local_backends(
     )
 
 
-def _obstacle(backend: str, engine: EngineConfig, precision: Precision, on_gpu: bool) -> str | None:
+def _obstacle(
+    backend: str, engine: EngineConfig, decoding: Decoding, precision: Precision, on_gpu: bool
+) -> str | None:
+    if lacking := unhonoured(backend, engine, decoding):
+        return lacking
     if backend == "vllm":
         if not find_spec("vllm"):
             return "vLLM is not installed (it comes with the gpu extra)"
@@ -151,7 +162,9 @@ def _obstacle(backend: str, engine: EngineConfig, precision: Precision, on_gpu: 
         if getattr(engine, name) not in (1, None, {}):
             return f"{flag(name)} is for vLLM"
     if backend == "transformers":
-        return "it has no --quantization" if precision.quantization else None
+        asked = {"--quantization": precision.quantization, "--draft": engine.draft == "on"}
+        asked["--kv-cache-dtype"] = engine.kv_cache_dtype != "auto"
+        return next((f"it has no {name}" for name, used in asked.items() if used), None)
     from winnow.sampling.native import unsupported
 
     return unsupported(engine, precision)

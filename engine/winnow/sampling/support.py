@@ -8,7 +8,7 @@ from winnow.sampling.custom import keywords_taken
 
 _FOR_AN_API = ("extra_body",)
 _LACKS: dict[str, tuple[str, ...]] = {
-    "native": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),
+    "native": (*PENALTIES, *_FOR_AN_API),
     "vllm": _FOR_AN_API,
     "transformers": _FOR_AN_API,
     "openai": (),  # the server refuses what it lacks

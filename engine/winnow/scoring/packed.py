@@ -1,6 +1,8 @@
 """A batch on our own backbone: one prefix tree, no padding, and only the rows that are read."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 from winnow.config.models import Precision
+from winnow.model import selftest
 from winnow.model.backbone import Backbone
 from winnow.scoring.base import Rows, upload
 from winnow.scoring.head import RewardHead
@@ -16,9 +19,13 @@ from winnow.scoring.pack import Input, Ints, pack
 from winnow.scoring.plan import Plan
 from winnow_kernels.label_head import label_logits
 from winnow_kernels.logprob import token_logprobs
+from winnow_kernels.switches import twins_only
 from winnow_kernels.tree import TreeLayout
 from winnow_kernels.tree_attention import tree_attention
 
+_log = logging.getLogger(__name__)
+
+_Paths = Callable[[], AbstractContextManager[None]]  # inside it, the kernels run or only the twins
 # Past these, the matrix products are no faster, and a first result only comes later.
 _MOST_TOKENS = {"cuda": 32768, "cpu": 8192}
 _LEAST_TOKENS = 512
@@ -26,11 +33,17 @@ _LEAST_TOKENS = 512
 
 class PackedModel:
     def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
+        report = selftest.prove("scorer", plan.folder, precision, device)
+        if report.wrong:
+            _log.warning("the scorer failed its self-test, so torch code runs it: %s", report.wrong)
+        self._paths: _Paths = twins_only if report.wrong else nullcontext
+        self.used = {"paths": report.paths}
         before = _allocated(device)
         self._backbone = backbone = Backbone(plan.folder, precision, device)
         self.device, self.vocabulary = device, backbone.shape.vocabulary
-        reads_words = plan.head == "lm" or plan.readout in ("critic", "logprob")
-        self._head = backbone.lm_head if reads_words else RewardHead(plan, device, backbone.dtype)
+        self._head = (
+            backbone.lm_head if plan.reads_words else RewardHead(plan, device, backbone.dtype)
+        )
         self._weight_bytes = _allocated(device) - before
 
     def batch_tokens(self, memory: float) -> int:
@@ -49,19 +62,28 @@ class PackedModel:
         return max(_LEAST_TOKENS, min(fitting, _MOST_TOKENS[self.device.type]))
 
     def run(self, inputs: Sequence[Input]) -> Rows:
-        tree, shape = pack(inputs), self._backbone.shape
-        every = TreeLayout.build(tree.lengths, tree.parents)
-        asking = TreeLayout.build(tree.lengths, tree.parents, tree.rows)
+        with self._paths():
+            return run_packed(self._backbone, self._head, inputs, self._paths)
 
-        def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            layout = asking if layer == shape.layers - 1 else every
-            return tree_attention(q, k, v, layout, window=shape.windows[layer])
 
-        ids, positions, rows = (
-            upload(x, self.device) for x in (tree.ids, every.positions, tree.rows)
-        )
-        hidden = self._backbone.forward(ids, positions, attention, rows)
-        return _PackedRows(hidden, tree.order, self._head)
+def run_packed(
+    backbone: Backbone,
+    top: Tensor | RewardHead,
+    inputs: Sequence[Input],
+    paths: _Paths = nullcontext,
+) -> Rows:
+    tree, shape = pack(inputs), backbone.shape
+    every = TreeLayout.build(tree.lengths, tree.parents)
+    asking = TreeLayout.build(tree.lengths, tree.parents, tree.rows)
+
+    def attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        layout = asking if layer == shape.layers - 1 else every
+        return tree_attention(q, k, v, layout, window=shape.windows[layer])
+
+    ids, positions, rows = (
+        upload(x, backbone.device) for x in (tree.ids, every.positions, tree.rows)
+    )
+    return _PackedRows(backbone.forward(ids, positions, attention, rows), tree.order, top, paths)
 
 
 @dataclass(frozen=True)
@@ -69,21 +91,27 @@ class _PackedRows:
     hidden: Tensor  # [rows, hidden]: inputs that share a prefix share its rows
     order: Ints  # [R] each read's row
     top: Tensor | RewardHead
+    paths: _Paths
 
     def head(self) -> Tensor:
         assert isinstance(self.top, RewardHead)
-        return self._take(self.top(self.hidden), self.order)
+        with self.paths():
+            return self._take(self.top(self.hidden), self.order)
 
     def label_logits(self, labels: Tensor) -> Tensor:
         assert isinstance(self.top, Tensor)
-        return self._take(label_logits(self.hidden, self.top, labels), self.order)
+        with self.paths():
+            return self._take(label_logits(self.hidden, self.top, labels), self.order)
 
     def logprobs(self, targets: Ints) -> Tensor:
         assert isinstance(self.top, Tensor)
         pairs, order = np.unique(self.order * len(self.top) + targets, return_inverse=True)
         rows, tokens = np.divmod(pairs, len(self.top))
         hidden = self._take(self.hidden, rows)
-        return self._take(token_logprobs(hidden, self.top, upload(tokens, hidden.device)), order)
+        with self.paths():
+            return self._take(
+                token_logprobs(hidden, self.top, upload(tokens, hidden.device)), order
+            )
 
     @staticmethod
     def _take(values: Tensor, rows: Ints) -> Tensor:

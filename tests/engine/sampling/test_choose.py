@@ -57,6 +57,8 @@ def test_a_base_url_means_an_api_whatever_the_models_name():
         ({"model": "/no/such/model"}, "no such folder"),
         ({"backend": "transformers", "quantization": "fp8"}, "--quantization"),
         ({"backend": "transformers", "replicas_per_gpu": 2}, "--replicas-per-gpu is for vLLM"),
+        ({"backend": "transformers", "kv_cache_dtype": "fp8"}, "no --kv-cache-dtype"),
+        ({"backend": "native", "presence_penalty": 1.5}, "no --presence-penalty"),
         ({"tensor_parallel_size": 2}, "no backend can run this"),
         ({"reasoning_effort": "low"}, "--reasoning-effort"),
         ({"max_model_len": 10**6}, "--max-model-len"),

@@ -15,7 +15,7 @@ __all__ = ["NativeSampler", "unsupported"]
 def unsupported(engine: EngineConfig, precision: Precision) -> str | None:
     """Why the native sampler cannot run this model with these settings, or None if it can."""
     if engine.tensor_parallel_size > 1:
-        return "it runs on one card, and --tensor-parallel-size asks for more"
+        return "it runs on one GPU, and --tensor-parallel-size asks for more"
     if engine.engine_args:
         return "--engine-args are for vLLM"
     folder = checkpoint.locate(engine.model or "")

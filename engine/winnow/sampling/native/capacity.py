@@ -5,59 +5,78 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from winnow.errors import InputError
+from winnow.errors import BackendFailed
 from winnow.model.backbone import Backbone
+from winnow.sampling.native.draft_policy import DEPTH
 from winnow.sampling.native.pages import PAGE, pages_for
+from winnow_kernels.switches import has_kernels
 
-_MOST_SLOTS = 4096
+MOST_SLOTS = 4096
 _TOKENS_A_SLOT = 512  # what a running sample holds on average, for want of knowing better
-_CARD_PREFILL = 16384
+_GPU_PREFILL = 16384
+_GPU_SPARE_BYTES = 640 << 20  # for cuBLAS, attention's partial results and the n-gram table
+# The rows of a step that drafts. Past the last, a GPU has no arithmetic to spare.
+_DRAFT_SIZES = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)
+_ENTRIES_A_TOKEN = 32  # of the n-gram table, for each token of the cache
+_MOST_ENTRIES = 1 << 24  # 128 MiB, which remember about two million tokens
 
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
     slots: int
     pages: int
-    steps: int  # between the host's looks
+    steps: int  # between the host's polls
     prefill_tokens: int
     batch_sizes: tuple[int, ...]  # a batch is padded to one of these; with none, it is not padded
 
+    @property
+    def draft_sizes(self) -> tuple[int, ...]:
+        most = self.slots * (DEPTH + 1) if self.batch_sizes else 0
+        return tuple(size for size in _DRAFT_SIZES if size <= most)
 
-def cache_dtype(backbone: Backbone) -> torch.dtype:
-    """A CPU's attention reads float32 pages in place."""
-    return backbone.dtype if backbone.device.type == "cuda" else torch.float32
+    @property
+    def ngram_entries(self) -> int:
+        return min(1 << (self.pages * PAGE * _ENTRIES_A_TOKEN).bit_length(), _MOST_ENTRIES)
 
 
-def fit(backbone: Backbone, context: int, memory: float, slots: int | None) -> Capacity:
-    shape = backbone.shape
-    token_bytes = (
-        2 * shape.layers * shape.kv_heads * shape.head_dim * cache_dtype(backbone).itemsize
-    )
+def cache_dtype(backbone: Backbone, fp8: bool) -> torch.dtype:
+    """Without kernels, attention reads float32 pages in place."""
+    if not has_kernels(backbone.device):
+        return torch.float32
+    return torch.float8_e4m3fn if fp8 else backbone.dtype
+
+
+def fit(
+    backbone: Backbone, context: int, memory: float, slots: int | None, fp8_cache: bool = False
+) -> Capacity:
+    shape, itemsize = backbone.shape, cache_dtype(backbone, fp8_cache).itemsize
+    token_bytes = 2 * shape.layers * shape.kv_heads * shape.head_dim * itemsize
     if backbone.device.type != "cuda":
         slots = slots or 128
         # Pages cost nothing until they are written, but other stages need memory too.
         room = int(psutil.virtual_memory().available * memory / 2) // (token_bytes * PAGE)
         pages = min(room, _most_pages(slots, context))
-        # A look is free beside a CPU's step, and an idle row is not.
+        # A poll is free beside a CPU's step, and an idle row is not.
         return Capacity(slots, pages, steps=1, prefill_tokens=2048, batch_sizes=())
 
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(backbone.device)
     room = min(free, int(total * memory) - torch.cuda.memory_reserved(backbone.device))
     row_bytes = (3 * shape.mlp + 8 * shape.hidden) * backbone.dtype.itemsize
-    room -= _CARD_PREFILL * row_bytes + (512 << 20)
+    room -= _GPU_PREFILL * row_bytes + _GPU_SPARE_BYTES
     # A step's activations and logits are held twice: by the graphs, and by a step run outside them.
     slot_bytes = 2 * (row_bytes + shape.vocabulary * backbone.dtype.itemsize)
     slot_bytes += 4 * pages_for(context)
-    slots = slots or min(max(room // (slot_bytes + _TOKENS_A_SLOT * token_bytes), 8), _MOST_SLOTS)
-    pages = min((room - slots * slot_bytes) // (token_bytes * PAGE), _most_pages(slots, context))
+    slots = slots or min(max(room // (slot_bytes + _TOKENS_A_SLOT * token_bytes), 8), MOST_SLOTS)
+    room -= max(slots, min(slots * (DEPTH + 1), _DRAFT_SIZES[-1])) * slot_bytes
+    pages = min(room // (token_bytes * PAGE), _most_pages(slots, context))
     if pages < pages_for(min(context, _TOKENS_A_SLOT)):
-        raise InputError(
-            "the model leaves no room on the card for samples: raise --gpu-memory-utilization, "
+        raise BackendFailed(
+            "the model leaves no room on the GPU for samples: raise --gpu-memory-utilization, "
             "lower --max-num-seqs, or use --quantization fp8"
         )
     sizes = [8, 16, 32, 64, *range(128, 1024, 128), *range(1024, slots, 256)]
-    return Capacity(slots, pages, 8, _CARD_PREFILL, (*(s for s in sizes if s < slots), slots))
+    return Capacity(slots, pages, 8, _GPU_PREFILL, (*(s for s in sizes if s < slots), slots))
 
 
 def _most_pages(slots: int, context: int) -> int:

@@ -1,7 +1,7 @@
 """The device's side: the cache, the running samples' state, and the step that advances them."""
 
 from collections.abc import Collection
-from itertools import product
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,127 +10,194 @@ from torch import Tensor
 
 from winnow.model.backbone import Backbone
 from winnow.sampling.native.capacity import Capacity, cache_dtype
+from winnow.sampling.native.draft_policy import DEPTH, Plan, StepCosts, cpu_cost
+from winnow.sampling.native.drafter import Drafter, scopes_of
+from winnow.sampling.native.graphs import Graphs, gpu_seconds
 from winnow.sampling.native.pages import PAGE, SCRATCH, Ints, pages_for
+from winnow.sampling.native.rows import Fields, Rows, as_bytes, fields_of
 from winnow.sampling.native.scheduler import Prefill
-from winnow.sampling.native.slots import DEVICE_STATE, Floats, Index
+from winnow.sampling.native.slots import STATE, Floats, States
 from winnow_kernels.cutoffs import Filters
 from winnow_kernels.linear import prepack
 from winnow_kernels.paged_attention import PagedAttention
 from winnow_kernels.project_sample import project_and_sample
+from winnow_kernels.rotary import CacheWrite
 from winnow_kernels.sample import Draws
 from winnow_kernels.tree import TreeLayout
 from winnow_kernels.tree_attention import tree_attention
+
+_WARM_UP_TOKENS = 4096  # the most that a sample has, in the steps on which the kernels are raced
 
 
 class Runner:
     @torch.inference_mode()
     def __init__(
-        self, backbone: Backbone, capacity: Capacity, context: int, end_tokens: Collection[int]
+        self,
+        backbone: Backbone,
+        capacity: Capacity,
+        context: int,
+        end_tokens: Collection[int],
+        *,
+        drafts: bool = False,
+        fp8_cache: bool = False,
     ) -> None:
-        self._backbone, self._sizes = backbone, capacity.batch_sizes
-        self._head = prepack(backbone.lm_head)
-        shape, slots = backbone.shape, capacity.slots
-        self._state = {name: self._upload(np.zeros(slots, kind)) for name, kind in DEVICE_STATE}
+        self._backbone, self._capacity, self._fp8_cache = backbone, capacity, fp8_cache
+        self._head, shape = prepack(backbone.lm_head), backbone.shape
+        self.drafter = Drafter(capacity.ngram_entries, backbone.device) if drafts else None
+        draft_sizes = capacity.draft_sizes if drafts else ()
+        slots = max([capacity.slots, *draft_sizes])
         self._is_end = self._upload(np.isin(np.arange(shape.vocabulary), list(end_tokens)))
         with backbone.device:
+            self._states = torch.zeros(slots, STATE.itemsize, dtype=torch.uint8)
             self._table = torch.zeros(slots, pages_for(context), dtype=torch.int32)
-            self._tokens = torch.zeros(capacity.steps, slots, dtype=torch.int64)
-            self._logprobs = torch.zeros(capacity.steps, slots, dtype=torch.float32)
-            self._turn = torch.zeros(1, dtype=torch.int64)  # steps since the host's last look
+            # What each sample has drawn since the last poll. The last column is for the rest.
+            self._tokens = torch.zeros(slots, capacity.steps * (DEPTH + 1) + 1, dtype=torch.int32)
+            self._logprobs = torch.zeros_like(self._tokens, dtype=torch.float32)
             pages = (capacity.pages + 1, PAGE, shape.kv_heads, shape.head_dim)
-            self._cache = [
-                torch.empty(2, *pages, dtype=cache_dtype(backbone)) for _ in range(shape.layers)
-            ]
-        self._graphs: dict[tuple[int, bool], torch.cuda.CUDAGraph] = {}
+            dtype = cache_dtype(backbone, fp8_cache)
+            self._cache = [torch.empty(2, *pages, dtype=dtype) for _ in range(shape.layers)]
+        self._graphs: Graphs | None = None
         if backbone.device.type == "cuda":
-            for layer in self._cache:
-                layer.zero_()  # a masked key still must not be NaN
-            self._capture()
+            self.costs = self._capture(context, draft_sizes)
+        else:
+            plain, drafting = (
+                {n: float(cpu_cost(n)) for n in sizes}
+                for sizes in (capacity.batch_sizes, draft_sizes)
+            )
+            self.costs = StepCosts(plain, drafting)
 
     @torch.inference_mode()
     def prefill(self, work: Prefill) -> None:
         if work.ids:
-            layout = TreeLayout.build(work.lengths, work.parents)
-            places, windows = self._upload(np.array(work.places)), self._backbone.shape.windows
+            layout, windows = (
+                TreeLayout.build(work.lengths, work.parents),
+                self._backbone.shape.windows,
+            )
 
             def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-                self._store(layer, places, k, v)
                 if layer == len(windows) - 1:  # only its keys and values are of any use
                     return q
                 return tree_attention(q, k, v, layout, window=windows[layer])
 
             ids, positions = self._upload(np.array(work.ids)), self._upload(layout.positions)
-            self._backbone.forward(ids, positions, attend, rows=ids.new_zeros(1))
+            write = partial(self._write, self._upload(np.array(work.places)))
+            self._backbone.forward(ids, positions, attend, ids.new_zeros(1), write)
         if work.copies:
             sources, targets = self._upload(np.array(work.copies).T)
             for layer in self._cache:
-                layer.index_copy_(1, targets, layer.index_select(1, sources))
+                pages = layer.view(torch.int32)  # torch cannot index every FP8 tensor
+                pages.index_copy_(1, targets, pages.index_select(1, sources))
+        if self.drafter:
+            for sample, start in work.new_text:
+                text = sample.prompt + sample.tokens.tolist()
+                self.drafter.read(text, start, sample.seed, sample.prompt_number)
 
     @torch.inference_mode()
-    def start(self, state: NDArray[np.void], table: Ints, steps: int) -> None:
-        """Set these samples going for some steps. On a card, it returns while they run."""
-        self._state["alive"].zero_()
-        self._turn.zero_()
-        for name, values in self._state.items():
-            values[: len(state)] = torch.from_numpy(state[name].copy())
-        self._table[: len(table), : table.shape[1]] = self._upload(table)
-        size = next((size for size in self._sizes if size >= len(state)), len(state))
-        filtered = bool(((state["min_p"] > 0) | (state["top_k"] > 0) | (state["top_p"] < 1)).any())
+    def start(self, states: States, table: Ints, steps: int, plan: Plan) -> None:
+        """Set these samples going for some steps. On a GPU, it returns while they run."""
+        self._load(states, table)
+        drafting = plan.least_chance is not None
+        if self.drafter and plan.least_chance is not None:
+            self.drafter.least_chance.fill_(plan.least_chance)
+        filtered = bool(
+            ((states["min_p"] > 0) | (states["top_k"] > 0) | (states["top_p"] < 1)).any()
+        )
         for _ in range(steps):
-            if self._graphs:
-                self._graphs[size, filtered].replay()
-            else:
-                self._step(size, filtered)
+            (self._graphs.replay if self._graphs else self._step)(plan.rows, filtered, drafting)
 
-    def finish(self, rows: int, steps: int) -> tuple[Index, Floats, NDArray[np.bool_]]:
-        """Wait for the steps: their tokens and log-probabilities, and which samples go on."""
-        tokens, logprobs = (x[:steps, :rows].cpu().numpy() for x in (self._tokens, self._logprobs))
-        return tokens, logprobs, self._state["alive"][:rows].cpu().numpy()
+    def finish(self, samples: int) -> tuple[States, Ints, Floats]:
+        """Wait for the steps: the samples' state after them, and their tokens and logprobs."""
+        states = self._states[:samples].cpu().numpy().view(STATE)[:, 0]
+        drawn = (slice(samples), slice(int(states["fresh"].max())))
+        return states, self._tokens[drawn].cpu().numpy(), self._logprobs[drawn].cpu().numpy()
 
-    def _capture(self) -> None:
-        """All graphs at once, the largest first, so that the others fit in its memory.
-
-        Their pool gives nothing back: captured as they were needed, each might add to it.
-        """
-        pool, tokens = torch.cuda.graph_pool_handle(), self._state["token"]
-        tokens += torch.arange(len(tokens), device=tokens.device) % len(self._head)  # unlike rows
-        for size, filtered in product(reversed(self._sizes), (True, False)):
-            self._turn.zero_()
-            self._step(size, filtered)  # on idle rows, to compile and choose the kernels
-            self._graphs[size, filtered] = graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
-                self._step(size, filtered)
-
-    def _step(self, size: int, filtered: bool) -> None:
-        """One token for each live row. Nothing here waits for the device."""
-        state = {name: values[:size] for name, values in self._state.items()}
-        alive, positions, table = state["alive"], state["position"], self._table[:size]
-        pages = table.gather(1, positions[:, None] // PAGE)[:, 0].long()
-        places = torch.where(alive, pages, SCRATCH) * PAGE + positions % PAGE
-        attention = PagedAttention(table, torch.where(alive, positions + 1, 1).int())
+    def _step(self, size: int, filtered: bool, drafting: bool) -> None:
+        """One token or more for each live sample. On a GPU nothing here waits for the device."""
+        samples, table = fields_of(self._states[:size]), self._table[:size]
+        if drafting and self.drafter:
+            rows = self.drafter.rows(samples, padded=bool(self._capacity.batch_sizes))
+        else:
+            rows = Rows.plain(samples["context"])
+        own = fields_of(self._states.index_select(0, rows.owners))  # by row
+        positions = own["position"] + rows.offsets
+        pages = torch.where(own["alive"], table[rows.owners, positions // PAGE], SCRATCH)
+        write = partial(self._write, pages.long() * PAGE + positions % PAGE)
+        lengths = samples["position"] * samples["alive"] + rows.starts.diff()
+        attention = PagedAttention(table, lengths.int(), rows.starts.int(), 1 + DEPTH * drafting)
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            keys, values = self._store(layer, places, k, v)
+            keys, values = self._cache[layer]
             return attention(q, keys, values, self._backbone.shape.windows[layer])
 
-        hidden = self._backbone.forward(state["token"], positions, attend)
-        draws = Draws(state["temperature"], state["seed"], positions)
-        filters = Filters(state["min_p"], state["top_k"], state["top_p"]) if filtered else None
-        tokens, logprobs = project_and_sample(hidden, self._head, draws, filters)
+        hidden = self._backbone.forward(rows.contexts[:, 0], positions, attend, None, write)
+        tokens, logprobs = self._draw(hidden, own, positions, filtered)
+        ended = (positions + 1 >= own["end"]) | (self._is_end[tokens] & own["heeds_end_tokens"])
+        self._keep(samples, own, rows, tokens, logprobs, ended | logprobs.isnan())
 
-        self._tokens[:, :size].index_copy_(0, self._turn, torch.where(alive, tokens, -1)[None])
-        self._logprobs[:, :size].index_copy_(0, self._turn, logprobs[None])
-        self._turn += 1
-        state["token"].copy_(tokens)
-        positions += alive
-        ended = (positions >= state["end"]) | (self._is_end[tokens] & state["heeds_end_tokens"])
-        alive &= ~(ended | logprobs.isnan())
+    def _draw(
+        self, hidden: Tensor, own: Fields, positions: Tensor, filtered: bool
+    ) -> tuple[Tensor, Tensor]:
+        draws = Draws(own["temperature"].contiguous(), own["seed"].contiguous(), positions)
+        filters = (
+            Filters(*(own[name].contiguous() for name in Filters._fields)) if filtered else None
+        )
+        return project_and_sample(hidden, self._head, draws, filters)
 
-    def _store(self, layer: int, places: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        keys, values = self._cache[layer]
-        keys.flatten(0, 1).index_copy_(0, places, k.to(keys.dtype))
-        values.flatten(0, 1).index_copy_(0, places, v.to(values.dtype))
-        return keys, values
+    def _keep(
+        self,
+        samples: Fields,
+        own: Fields,
+        rows: Rows,
+        tokens: Tensor,
+        logprobs: Tensor,
+        ended: Tensor,
+    ) -> None:
+        """A row's token is the sample's own if the draft was right up to that row."""
+        kept = own["alive"] & rows.reached(tokens, ended)
+        places = rows.owners, torch.where(kept, own["fresh"] + rows.offsets, -1)
+        self._tokens[places], self._logprobs[places] = tokens.int(), logprobs
+        if self.drafter:
+            self.drafter.learn(rows, scopes_of(own), tokens, kept)
+        counts = torch.zeros_like(rows.starts[1:]).index_add_(0, rows.owners, kept.long())
+        last = (rows.starts[:-1] + counts - 1).clamp_(min=0)
+        samples["context"].copy_(torch.cat([tokens[:, None], rows.contexts[:, :-1]], 1)[last])
+        samples["position"] += counts
+        samples["fresh"] += counts
+        samples["alive"] &= ~ended[last]
+
+    def _write(self, places: Tensor, layer: int, values: Tensor) -> CacheWrite:
+        return CacheWrite(values, self._cache[layer], places, self._fp8_cache)
+
+    def _load(self, states: States, table: Ints) -> None:
+        self._states[len(states) :] = 0
+        self._states[: len(states)] = as_bytes(states)
+        self._table[: len(table), : table.shape[1]] = self._upload(table)
+
+    def _capture(self, context: int, draft_sizes: tuple[int, ...]) -> StepCosts:
+        def zero_cache() -> None:  # a masked key still must not be NaN
+            for layer in self._cache:
+                layer.view(torch.int32).zero_()
+
+        cached_token = gpu_seconds(zero_cache) / (self._capacity.pages * PAGE)
+        sizes = (self._capacity.batch_sizes, draft_sizes)
+        self._graphs = graphs = Graphs(self._step, *sizes, partial(self._make_up_samples, context))
+        self._states.zero_()
+        costs = StepCosts(graphs.seconds(False), graphs.seconds(True), cached_token)
+        if self.drafter:
+            self.drafter.forget()
+        return costs
+
+    def _make_up_samples(self, context: int, count: int) -> None:
+        """Samples of unlike lengths that share the cache out, as in a job."""
+        pages = self._capacity.pages
+        longest = min(context - 1, _WARM_UP_TOKENS, max(pages // count, 1) * PAGE)
+        states = np.zeros(count, STATE)
+        states["context"] = np.arange(count)[:, None] % len(self._head)
+        states["end"] = np.linspace(max(longest // 4, 1), longest, count)
+        states["position"], states["alive"] = states["end"] - 1, True
+        states["temperature"] = states["top_p"] = 1
+        table = 1 + np.arange(count * pages_for(longest), dtype=np.int32) % pages
+        self._load(states, table.reshape(count, -1))
 
     def _upload(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self._backbone.device)

@@ -1,14 +1,17 @@
-"""The loop: look at what the device drew, set it going again, and read text while it runs."""
+"""The sampler: requests in, and text read from the decoder while the device runs."""
 
+import logging
 import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
-from winnow.errors import InputError
+from winnow.errors import BackendFailed, InputError
+from winnow.model import selftest
 from winnow.model.backbone import Backbone
 from winnow.model.checkpoint import locate
 from winnow.model.shape import Shape
@@ -16,17 +19,24 @@ from winnow.model.weights import default_device
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.native import unsupported
 from winnow.sampling.native.capacity import Capacity, fit
-from winnow.sampling.native.pages import PAGE, Ints
+from winnow.sampling.native.decoder import Decoder
+from winnow.sampling.native.pages import Ints
 from winnow.sampling.native.runner import Runner
-from winnow.sampling.native.scheduler import Prefill, Scheduler
-from winnow.sampling.native.slots import Floats, Index, Sample
+from winnow.sampling.native.slots import Floats, Sample
 from winnow.sampling.text import Prompt, Prompts, Reply
 from winnow.stages import Request, SamplerInfo
-from winnow_kernels.paths import has_kernels
+from winnow_kernels.fp8 import supports_fp8
+from winnow_kernels.switches import has_kernels
+
+_log = logging.getLogger(__name__)
+
+_FEW_SAMPLES = 256  # with a cache that is full at fewer, a GPU's step is spent reading it
 
 
 class NativeSampler:
-    """`memory` is its share of the card. A `capacity` replaces the one that fits that share."""
+    """`memory` is its share of the GPU. A `capacity` replaces the one that fits that share."""
+
+    _runner_class = Runner
 
     def __init__(
         self,
@@ -39,30 +49,44 @@ class NativeSampler:
         if why := unsupported(engine, precision):
             raise InputError(f"--backend native cannot run {engine.model}: {why}")
         folder, device = locate(engine.model or ""), default_device()
-        if device.type == "cuda" and not has_kernels(device):
-            raise InputError("--backend native needs a working Triton and a card from Ampere on")
         self._prompts = prompts = Prompts(folder, engine)
         if prompts.context > (most := Shape.read(folder).max_positions):
             raise InputError(
                 f"--max-model-len is {prompts.context}, but the model takes only {most}"
             )
+        fp8_cache, drafts = engine.kv_cache_dtype == "fp8", engine.draft != "off"
+        paths = _prove(folder, engine, precision, device)
         try:
             backbone = Backbone(folder, precision, device, decodes=True)
             self._vocabulary = len(backbone.lm_head)  # loaded now, before the cache takes the rest
-            room = capacity or fit(backbone, prompts.context, memory, engine.max_num_seqs)
-            self._runner = Runner(backbone, room, prompts.context, prompts.end_tokens)
+            room = capacity or fit(
+                backbone, prompts.context, memory, engine.max_num_seqs, fp8_cache
+            )
+            runner = self._runner_class(
+                backbone,
+                room,
+                prompts.context,
+                prompts.end_tokens,
+                drafts=drafts,
+                fp8_cache=fp8_cache,
+            )
         except torch.OutOfMemoryError:
-            raise InputError(
-                f"{engine.model} does not fit in the card's free memory: lower --max-num-seqs, "
-                "or use --quantization fp8, or --backend vllm on several cards"
+            raise BackendFailed(
+                f"{engine.model} does not fit in the GPU's free memory: lower --max-num-seqs, "
+                "or use --quantization fp8, or --tensor-parallel-size on several GPUs"
             ) from None
-        self._capacity = room
-        self._scheduler = Scheduler(room.slots, room.pages, room.steps, room.prefill_tokens)
-        self._in_flight: tuple[Index, int] | None = None  # slots, steps
-        self._ended: list[Sample] = []  # out of their slots, and not yet turned into text
+        self._decoder = Decoder(runner, room, engine.draft)
+        self._replies: dict[Sample, Reply] = {}
         self._results: list[Candidate | Failure] = []
-        dtype = str(backbone.dtype).removeprefix("torch.")
-        used = {"dtype": dtype, "max_model_len": prompts.context, "max_num_seqs": room.slots}
+        self._suggests_fp8 = device.type == "cuda" and not fp8_cache and supports_fp8(device)
+        used = {
+            "dtype": str(backbone.dtype).removeprefix("torch."),
+            "max_model_len": prompts.context,
+            "max_num_seqs": room.slots,
+            "draft": engine.draft,
+            "kv_cache_dtype": engine.kv_cache_dtype,
+            "paths": paths,
+        }
         self.info = SamplerInfo("native", room.slots, used)
 
     def submit(self, requests: Sequence[Request]) -> None:
@@ -71,89 +95,117 @@ class NativeSampler:
             if not isinstance(prompt, Prompt):
                 self._results += prompt
                 continue
-            key = np.array(prompt.ids, np.int32).tobytes()
-            samples = [Sample(Reply(prompt, draw), key) for draw in request.draws]
-            if max(prompt.ids) < self._vocabulary:
-                self._scheduler.waiting += samples
-            else:
-                self._fail(samples, "refused", "the prompt has a token that the model lacks")
+            key, highest = np.array(prompt.ids, np.int32).tobytes(), max(prompt.ids)
+            for reply in (Reply(prompt, draw) for draw in request.draws):
+                if max(highest, max(reply.ids, default=0)) >= self._vocabulary:
+                    message = "the prompt has a token that the model lacks"
+                    self._results.append(Failure("refused", message, *reply.key))
+                elif sample := self._go_on(reply, key):
+                    self._decoder.scheduler.waiting.append(sample)
 
     def collect(self, timeout: float) -> list[Candidate | Failure]:
-        deadline = time.monotonic() + timeout
+        deadline, decoder = time.monotonic() + timeout, self._decoder
         while True:
-            self._look()
-            self._launch(deadline)
+            decoder.poll()
+            decoder.launch(deadline)
             self._read()
-            if self._in_flight is None or time.monotonic() >= deadline:
+            if not self._replies or time.monotonic() >= deadline:
                 break
-        # The last steps are still running: the card does not wait for our caller either.
+        self._suggest_fp8()
+        # The last steps are still running: the GPU does not wait for our caller either.
         results, self._results = self._results, []
         return results
 
     def so_far(self) -> list[Candidate]:
-        samples = (*self._scheduler.slots.samples.values(), *self._scheduler.waiting)
-        streams = [sample.reply for sample in samples if sample.reply.prompt.request.stream]
+        streams = [reply for reply in self._replies.values() if reply.prompt.request.stream]
         return [reply.so_far() for reply in streams if reply.ids and not reply.finish_reason]
 
     def cancel(self, keys: Collection[Key]) -> None:
         if unwanted := set(keys):
-            self._look()
-            self._ended += self._scheduler.remove(lambda sample: sample.reply.key in unwanted)
+            removed = self._decoder.remove(lambda sample: self._replies[sample].key in unwanted)
+            for sample in removed:
+                self._results.append(self._result(sample))
 
     def close(self) -> None:
-        if hasattr(self, "_runner"):
-            self._look()
-            del self._runner
+        if hasattr(self, "_decoder"):
+            self._decoder.poll()
+            del self._decoder
             torch.cuda.empty_cache()
 
-    def _look(self) -> None:
-        if self._in_flight is not None:
-            (running, steps), self._in_flight = self._in_flight, None
-            self._scheduler.slots.record(running, *self._runner.finish(len(running), steps))
-            self._ended += self._scheduler.retire()
-
-    def _launch(self, deadline: float) -> None:
-        scheduler, slots = self._scheduler, self._scheduler.slots
-        scheduler.grow()
-        for work in scheduler.refill():
-            self._prefill(work)
-            if time.monotonic() >= deadline:  # on a CPU, a queue of long prompts takes minutes
-                break
-        if scheduler.too_long:
-            room = f"the {scheduler.pages.count * PAGE} tokens that there is memory for"
-            self._fail(scheduler.too_long, "too_long", f"the prompt and the sample outgrew {room}")
-            scheduler.too_long.clear()
-        if len(running := slots.running()):
-            state = slots.state[running]
-            steps = min(self._capacity.steps, int((state["end"] - state["position"]).max()))
-            self._runner.start(state, slots.table[running, : state["pages"].max()], steps)
-            self._in_flight = running, steps
-
-    def _prefill(self, work: Prefill) -> None:
-        try:
-            self._runner.prefill(work)
-        except torch.OutOfMemoryError:  # one prompt far longer than a prefill is meant to be
-            lost = self._scheduler.remove(set(work.samples).__contains__)
-            self._fail(lost, "too_long", f"no memory to compute {len(work.ids)} tokens at once")
+    def _go_on(self, reply: Reply, prompt_key: bytes) -> Sample | None:
+        """The sample that extends the reply, up to its end or to the end of its thinking budget."""
+        prompt, draw, forced = reply.prompt, reply.draw, reply.forced()
+        if reply.extend(forced, [0.0] * len(forced)):
+            self._results.append(reply.candidate())
+            return None
+        limit, budget = prompt.limit(draw), prompt.thinking_limit
+        if budget is not None and len(reply.ids) < budget:
+            limit = min(limit, budget)
+        sample = Sample(
+            prompt.ids,
+            prompt_key,
+            draw.seed,
+            prompt.sampling,
+            limit,
+            not draw.length,
+            prompt.watched,
+        )
+        sample.tokens = np.array(reply.ids, np.int32)
+        sample.logprobs = np.zeros(len(reply.ids), np.float32)  # the reply has the real ones
+        self._replies[sample] = reply
+        return sample
 
     def _read(self) -> None:
         """All the work on text. The device is busy meanwhile, with the steps just launched."""
-        slots = self._scheduler.slots
+        decoder, slots = self._decoder, self._decoder.scheduler.slots
         for slot in np.flatnonzero(slots.state["taken"] & slots.state["watched"]).tolist():
-            drawn = slots.state["drawn"][slot]
-            reply = slots.samples[slot].reply
+            drawn, reply = slots.state["drawn"][slot], self._replies[slots.samples[slot]]
             if _extend(reply, slots.tokens[slot, :drawn], slots.logprobs[slot, :drawn]):
                 slots.state["alive"][slot] = False
-        for sample in self._ended:
-            _extend(sample.reply, sample.tokens, sample.logprobs)
-            if np.isnan(sample.logprobs[: len(sample.reply.ids)]).any():
-                self._fail([sample], "error", "the model's logits are NaN; try another --dtype")
-            else:
-                self._results.append(sample.reply.candidate())
-        self._ended.clear()
+        for sample in decoder.ended:
+            reply = self._replies[sample]
+            if _extend(reply, sample.tokens, sample.logprobs) or np.isnan(sample.logprobs).any():
+                self._results.append(self._result(sample))
+            elif longer := self._go_on(self._replies.pop(sample), sample.prompt_key):
+                decoder.scheduler.waiting.appendleft(longer)
+        for sample, why in decoder.unfit:
+            self._results.append(Failure("too_long", why, *self._replies.pop(sample).key))
+        decoder.ended.clear()
+        decoder.unfit.clear()
 
-    def _fail(self, samples: Sequence[Sample], kind: str, message: str) -> None:
-        self._results += [Failure(kind, message, *sample.reply.key) for sample in samples]
+    def _result(self, sample: Sample) -> Candidate | Failure:
+        reply = self._replies.pop(sample)
+        _extend(reply, sample.tokens, sample.logprobs)
+        if np.isnan(sample.logprobs[: len(reply.ids)]).any():
+            return Failure("error", "the model's logits are NaN; try another --dtype", *reply.key)
+        return reply.candidate()
+
+    def _suggest_fp8(self) -> None:
+        scheduler = self._decoder.scheduler
+        full = scheduler.pages.free < scheduler.pages.count // 10 and scheduler.preemptions
+        if self._suggests_fp8 and full and len(scheduler.slots.samples) < _FEW_SAMPLES:
+            self._suggests_fp8 = False
+            _log.info(
+                "this job is bound by its KV cache: --kv-cache-dtype fp8 would hold twice the "
+                "samples, and changes them a little"
+            )
+
+
+def _prove(
+    folder: Path, engine: EngineConfig, precision: Precision, device: torch.device
+) -> dict[str, str]:
+    """Run the self-test, unless its result is known, and give the path of each op."""
+    if device.type == "cuda" and not has_kernels(device):
+        raise BackendFailed("the native sampler needs a working Triton and a GPU from Ampere on")
+    fp8_cache = engine.kv_cache_dtype == "fp8"
+    if fp8_cache and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
+        raise BackendFailed("the native sampler's FP8 cache needs a GPU from Ada on")
+    report = selftest.prove("sampler", folder, precision, device, fp8_cache=fp8_cache)
+    if report.wrong:
+        raise BackendFailed(f"the native sampler failed its self-test: {report.wrong}")
+    if report.slow and engine.backend != "native":
+        raise BackendFailed(f"the native sampler is slow on this GPU: {report.slow}")
+    return report.paths
 
 
 def _extend(reply: Reply, tokens: Ints, logprobs: Floats) -> bool:

@@ -1,7 +1,7 @@
 """Which samples run, and on which pages. It knows nothing of the model or the device.
 
 The cache holds a sequence up to its last token, which the next step feeds in. So a prefill never
-samples, and a new sample and a paused one start alike. A prompt's whole pages are shared by its
+samples, and a new sample and a preempted one start alike. A prompt's whole pages are shared by its
 samples; its last, part-filled page is copied for each, since each goes on writing there.
 """
 
@@ -29,6 +29,8 @@ class Prefill:
     parents: list[int] = field(default_factory=list)
     copies: list[tuple[int, int]] = field(default_factory=list)  # (from, to)
     roots: dict[bytes, int] = field(default_factory=dict)  # the segment of each prompt in it
+    # For drafts: samples whose text, from that position on, the model did not draw here.
+    new_text: list[tuple[Sample, int]] = field(default_factory=list)
 
     def add(self, ids: Sequence[int], pages: Ints, parent: int) -> int:
         """Add a segment that starts on a page boundary, and return its number."""
@@ -46,13 +48,13 @@ class _Prompt:
 
 
 class Scheduler:
-    def __init__(self, slots: int, pages: int, steps: int, prefill_tokens: int) -> None:
+    def __init__(self, slots: int, pages: int, prefill_tokens: int) -> None:
         self.slots, self.pages = Slots(slots), Pages(pages)
         self.waiting: deque[Sample] = deque()
         self.too_long: list[Sample] = []  # even the whole cache cannot hold them
-        self.pauses = 0
+        self.preemptions = 0
         self._prompts: dict[bytes, _Prompt] = {}
-        self._steps, self._prefill_tokens = steps, prefill_tokens
+        self._prefill_tokens = prefill_tokens
 
     def retire(self) -> list[Sample]:
         """Take out the samples that have ended."""
@@ -68,11 +70,11 @@ class Scheduler:
         self._forget_prompts(keep_next=False)
         return removed
 
-    def grow(self) -> None:
-        """Give each running sample pages for the next steps. If they run short, pause some."""
+    def grow(self, ahead: int) -> None:
+        """Give each running sample pages for so many more tokens, or preempt some."""
         self._forget_prompts()
         running = self.slots.running()
-        short = self.slots.pages_short(running, self._steps)
+        short = self.slots.pages_short(running, ahead)
         if short.sum() > self.pages.free:
             # Those with the fewest tokens go first: they are the cheapest to compute again.
             order = np.argsort(-self.slots.state["drawn"][running], kind="stable")
@@ -80,12 +82,12 @@ class Scheduler:
             while short.sum() > self.pages.free:
                 self.waiting.appendleft(self._evict(int(running[-1])))
                 self._forget_prompts()
-                self.pauses += 1
+                self.preemptions += 1
                 running, short = running[:-1], short[:-1]
         self.slots.add_pages(running, short, self.pages.take(int(short.sum())))
 
-    def refill(self) -> Iterator[Prefill]:
-        """Seat waiting samples, in order. Run each prefill before asking for the next."""
+    def refill(self, ahead: int) -> Iterator[Prefill]:
+        """Admit waiting samples, in order. Run each prefill before asking for the next."""
         if self.slots.free < min(len(self.waiting), len(self.slots.state) // _REFILL):
             return
         prefill = Prefill()
@@ -94,10 +96,8 @@ class Scheduler:
             if prefill.samples and self._overfills(prefill, sample):
                 yield prefill
                 prefill = Prefill()
-            elif (
-                self._pages_needed(sample) + _HEADROOM * len(self.slots.samples) <= self.pages.free
-            ):
-                self._seat(self.waiting.popleft(), prefill)
+            elif self._fits(sample, ahead):
+                self._admit(self.waiting.popleft(), ahead, prefill)
             elif self.slots.samples:
                 break
             else:
@@ -113,24 +113,26 @@ class Scheduler:
         added = 0 if new and sample.prompt_key in self._prompts else sample.position
         return len(prefill.ids) + added > self._prefill_tokens
 
-    def _pages_needed(self, sample: Sample) -> int:
-        stored = len(sample.reply.prompt.ids) - 1
-        for_prompt = 0 if sample.prompt_key in self._prompts else pages_for(stored)
-        return for_prompt + self._own_pages(sample)
+    def _fits(self, sample: Sample, ahead: int) -> bool:
+        for_prompt = 0 if sample.prompt_key in self._prompts else pages_for(len(sample.prompt) - 1)
+        headroom = _HEADROOM * len(self.slots.samples)
+        return for_prompt + self._own_pages(sample, ahead) + headroom <= self.pages.free
 
-    def _own_pages(self, sample: Sample) -> int:
-        shared = (len(sample.reply.prompt.ids) - 1) // PAGE
-        return pages_for(min(sample.position + self._steps, sample.end)) - shared
+    def _own_pages(self, sample: Sample, ahead: int) -> int:
+        shared = (len(sample.prompt) - 1) // PAGE
+        return pages_for(min(sample.position + ahead, sample.end)) - shared
 
-    def _seat(self, sample: Sample, prefill: Prefill) -> None:
-        key, ids = sample.prompt_key, sample.reply.prompt.ids
+    def _admit(self, sample: Sample, ahead: int, prefill: Prefill) -> None:
+        key, ids = sample.prompt_key, sample.prompt
         shared, rest = divmod(len(ids) - 1, PAGE)
+        if not sample.has_run and (key not in self._prompts or len(sample.tokens)):
+            prefill.new_text.append((sample, len(ids) if key in self._prompts else 0))
         if key not in self._prompts:
             pages = self.pages.take(pages_for(len(ids) - 1))
             self._prompts[key] = _Prompt(pages)
             prefill.roots[key] = prefill.add(ids[: shared * PAGE], pages, -1)
             prefill.add(ids[shared * PAGE : -1], pages[shared:], prefill.roots[key])
-        prompt, own = self._prompts[key], self.pages.take(self._own_pages(sample))
+        prompt, own = self._prompts[key], self.pages.take(self._own_pages(sample, ahead))
         if len(sample.tokens):
             if key not in prefill.roots:  # computed again to be attended to, but not stored again
                 nowhere = np.full(shared, SCRATCH, np.int32)
@@ -140,7 +142,7 @@ class Scheduler:
             prefill.copies.append((int(prompt.pages[-1]), int(own[0])))
         prompt.running += 1
         prefill.samples.append(sample)
-        self.slots.seat(sample, np.concatenate([prompt.pages[:shared], own]))
+        self.slots.occupy(sample, np.concatenate([prompt.pages[:shared], own]))
 
     def _evict(self, slot: int) -> Sample:
         sample, pages = self.slots.vacate(slot)

@@ -1,60 +1,76 @@
-"""The host's copy of the running samples: one array a field, so that a look has no loop."""
+"""The host's copy of the running samples: one array a field, so that a poll has no loop."""
 
+import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from winnow.sampling.native.pages import PAGE, Ints, pages_for
-from winnow.sampling.text import Reply
+from winnow.sampling.text import Resolved
+from winnow_kernels.ngrams import CONTEXT
 
 Floats = NDArray[np.float32]
 Index = NDArray[np.int64]
+States = NDArray[np.void]
 
-# What the device needs to go on with a sample.
-DEVICE_STATE = [
-    ("token", np.int64),  # the last one; its key and value are not in the cache yet
-    ("position", np.int64),  # of that token
-    ("end", np.int64),  # the position of the last token allowed
-    ("heeds_end_tokens", np.bool_),
-    ("alive", np.bool_),
-    ("seed", np.int64),
-    ("temperature", np.float32),
-    ("min_p", np.float32),
-    ("top_k", np.int64),
-    ("top_p", np.float32),
-]
-_HOST_STATE = [
-    ("drawn", np.int64),  # tokens so far
-    ("shared", np.int64),  # leading pages that belong to the prompt
-    ("pages", np.int64),  # all its pages, those included
-    ("watched", np.bool_),
-    ("taken", np.bool_),
-]
+# A running sample. It goes to the device and comes back whole, in one copy each way.
+STATE = np.dtype(
+    [
+        ("context", np.int64, CONTEXT),  # its last tokens, latest first; that one is not yet cached
+        ("position", np.int64),  # of the latest
+        ("end", np.int64),  # the position of the last token allowed
+        ("fresh", np.int64),  # tokens drawn since the last poll
+        ("seed", np.int64),
+        ("prompt", np.int64),  # equal for the samples of one prompt
+        ("top_k", np.int64),
+        ("temperature", np.float32),
+        ("min_p", np.float32),
+        ("top_p", np.float32),
+        ("heeds_end_tokens", np.bool_),
+        ("alive", np.bool_),
+        # The device reads none of the rest.
+        ("watched", np.bool_),
+        ("taken", np.bool_),
+        ("drawn", np.int64),  # tokens up to the last poll
+        ("shared", np.int64),  # leading pages that belong to the prompt
+        ("pages", np.int64),  # all its pages, those included
+    ]
+)
 
 
 @dataclass(slots=True, eq=False)
 class Sample:
-    """A draw, with the tokens that it had when it last left a slot."""
+    """A sequence to extend, with the tokens that it had when it last left a slot."""
 
-    reply: Reply
+    prompt: list[int]
     prompt_key: bytes  # equal for equal prompts, whichever request they came in
+    seed: int
+    sampling: Resolved
+    limit: int  # the most tokens, with those that it has
+    heeds_end_tokens: bool = True
+    watched: bool = False  # its tokens are read as they come
     tokens: Ints = field(default_factory=lambda: np.empty(0, np.int32))
     logprobs: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    has_run: bool = False
 
     @property
     def position(self) -> int:
-        return len(self.reply.prompt.ids) - 1 + len(self.tokens)
+        return len(self.prompt) - 1 + len(self.tokens)
 
     @property
     def end(self) -> int:
-        return len(self.reply.prompt.ids) - 1 + self.reply.prompt.limit(self.reply.draw)
+        return len(self.prompt) - 1 + self.limit
+
+    @property
+    def prompt_number(self) -> int:
+        return zlib.crc32(self.prompt_key)
 
 
 class Slots:
     def __init__(self, count: int) -> None:
         self.samples: dict[int, Sample] = {}
-        self.state = np.zeros(count, DEVICE_STATE + _HOST_STATE)
+        self.state = np.zeros(count, STATE)
         # These widen on demand: a model's whole context, for every slot, would take gigabytes.
         self.table: Ints = np.zeros((count, 0), np.int32)
         self.tokens: Ints = np.zeros((count, 0), np.int32)
@@ -70,18 +86,19 @@ class Slots:
         taken = np.flatnonzero(self.state["taken"])
         return taken[np.argsort(self.table[taken, 0], kind="stable")] if len(taken) else taken
 
-    def seat(self, sample: Sample, pages: Ints) -> None:
-        prompt, draw, drawn = sample.reply.prompt, sample.reply.draw, len(sample.tokens)
-        slot, how = self._free.pop(), prompt.sampling
-        self.samples[slot] = sample
-        self.widen(len(pages))
+    def occupy(self, sample: Sample, pages: Ints) -> None:
+        slot, how, drawn = self._free.pop(), sample.sampling, len(sample.tokens)
+        self.samples[slot], sample.has_run = sample, True
+        self._widen(len(pages))
         self.table[slot, : len(pages)] = pages
         self.tokens[slot, :drawn], self.logprobs[slot, :drawn] = sample.tokens, sample.logprobs
-        last = sample.tokens[-1] if drawn else prompt.ids[-1]
+        last = [*[0] * CONTEXT, *sample.prompt[-CONTEXT:], *sample.tokens[-CONTEXT:].tolist()]
         self.state[slot] = (
-            *(last, sample.position, sample.end, not draw.length, True),
-            *(draw.seed, how.temperature, how.min_p, min(how.top_k, 2**31), how.top_p),
-            *(drawn, (len(prompt.ids) - 1) // PAGE, len(pages), prompt.watched, True),
+            *(last[::-1][:CONTEXT], sample.position, sample.end, 0),
+            *(sample.seed, sample.prompt_number),
+            *(min(how.top_k, 2**31), how.temperature, how.min_p, how.top_p),
+            *(sample.heeds_end_tokens, True, sample.watched, True),
+            *(drawn, (len(sample.prompt) - 1) // PAGE, len(pages)),
         )
 
     def vacate(self, slot: int) -> tuple[Sample, Ints]:
@@ -93,33 +110,30 @@ class Slots:
         self._free.append(slot)
         return sample, self.table[slot, state["shared"] : state["pages"]]
 
-    def record(
-        self, slots: Index, tokens: Index, logprobs: Floats, alive: NDArray[np.bool_]
-    ) -> None:
-        """Add what some steps drew: [steps, len(slots)], with -1 after a sample's last token."""
-        state, real = self.state, tokens >= 0
-        steps, rows = np.nonzero(real)
-        places = slots[rows], state["drawn"][slots[rows]] + steps
-        self.tokens[places], self.logprobs[places] = tokens[real], logprobs[real]
-        state["drawn"][slots] += real.sum(0)
-        state["position"][slots] += real.sum(0)
-        state["token"][slots] = self.tokens[slots, state["drawn"][slots] - 1]
-        state["alive"][slots] &= alive
+    def record(self, slots: Index, after: States, tokens: Ints, logprobs: Floats) -> None:
+        """Take in what the device did. Each row of `tokens` starts with its fresh ones."""
+        state, fresh = self.state, after["fresh"]
+        rows, columns = np.nonzero(np.arange(tokens.shape[1]) < fresh[:, None])
+        places = slots[rows], after["drawn"][rows] + columns
+        self.tokens[places], self.logprobs[places] = tokens[rows, columns], logprobs[rows, columns]
+        state["drawn"][slots] += fresh
+        state["position"][slots], state["context"][slots] = after["position"], after["context"]
+        state["alive"][slots] &= after["alive"]
 
-    def pages_short(self, slots: Index, steps: int) -> Index:
-        """How many more pages each needs for that many steps."""
-        state = self.state[slots]
-        wanted = pages_for(np.minimum(state["position"] + steps, state["end"]))
-        return np.asarray(wanted - state["pages"])
+    def pages_short(self, slots: Index, tokens: int) -> Index:
+        """How many more pages each needs for that many more tokens."""
+        state = self.state
+        wanted = pages_for(np.minimum(state["position"][slots] + tokens, state["end"][slots]))
+        return np.asarray(np.maximum(wanted - state["pages"][slots], 0))
 
     def add_pages(self, slots: Index, counts: Index, pages: Ints) -> None:
         held = self.state["pages"][slots]
-        self.widen(int((held + counts).max(initial=0)))
+        self._widen(int((held + counts).max(initial=0)))
         columns = np.arange(len(pages)) + (held - (counts.cumsum() - counts)).repeat(counts)
         self.table[slots.repeat(counts), columns] = pages
         self.state["pages"][slots] += counts
 
-    def widen(self, pages: int) -> None:
+    def _widen(self, pages: int) -> None:
         if pages > self.table.shape[1]:
             more = max(pages - self.table.shape[1], self.table.shape[1])
             self.table = np.pad(self.table, ((0, 0), (0, more)))

@@ -1,9 +1,9 @@
-import functools
 import json
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,78 +11,32 @@ import transformers
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
 
+from native_runs import (
+    CAPACITIES,
+    PROMPTS,
+    drain,
+    greedy,
+    log_softmax_after,
+    native,
+    reference,
+    request,
+)
 from tiny import FAMILIES
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.weights import default_device
 from winnow.records import Failure, Message
-from winnow.sampling.native import NativeSampler, unsupported
+from winnow.sampling.native import unsupported
 from winnow.sampling.native.capacity import Capacity
 from winnow.sampling.native.runner import Runner
+from winnow.sampling.native.scheduler import Scheduler
 from winnow.stages import Draw, Request
 from winnow_kernels.fp8 import supports_fp8
 
-# One token; then, for a tokenizer that splits digits, either side of a page's end; then several.
-PROMPTS = [
-    "7",
-    "1" * 16,
-    "2" * 17,
-    "3" * 18,
-    "what is the sum of 31415926535 and 2718281828459?" * 2,
-]
-# As on a card: several steps a look, and batches padded with idle rows.
-ROOMY = Capacity(slots=32, pages=400, steps=4, prefill_tokens=2048, batch_sizes=(8, 32))
-CAPACITIES = {
-    "alone": Capacity(slots=1, pages=400, steps=1, prefill_tokens=2048, batch_sizes=()),
-    "full batch": ROOMY,
-    "refills": Capacity(slots=3, pages=400, steps=3, prefill_tokens=20, batch_sizes=(2, 3)),
-    "pauses": Capacity(slots=8, pages=17, steps=8, prefill_tokens=64, batch_sizes=(4, 8)),
-}
 VARIANTS = {family: (family, {}) for family in FAMILIES} | {
     "sliding window": ("mistral", {"sliding_window": 20})
 }
-
-
-def native(model, capacity=ROOMY, precision=None, **engine):
-    precision = precision or Precision(dtype="float32")
-    return NativeSampler(EngineConfig(model=model, **engine), precision, capacity=capacity)
-
-
-def request(name, prompt, count=1, seed=0, stream=False, **decoding):
-    draws = [Draw(index, seed + index) for index in range(count)]
-    return Request(name, prompt, draws, Decoding(logprobs=True, **decoding), stream=stream)
-
-
-def drain(sampler, requests=()):
-    sampler.submit(requests)
-    results = sampler.collect(600)
-    by_key = {(result.problem_id, result.index): result for result in results}
-    assert len(by_key) == len(results)
-    assert sampler._scheduler.pages.free == sampler._scheduler.pages.count
-    return by_key
-
-
-@functools.cache
-def reference(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained(folder)
-
-
-@functools.cache
-def greedy(folder, prompt, tokens):
-    model, tokenizer = reference(folder)
-    ids = torch.tensor([tokenizer(prompt)["input_ids"]])
-    mask = torch.ones_like(ids)
-    out = model.generate(ids, attention_mask=mask, do_sample=False, max_new_tokens=tokens)
-    return tuple(out[0, ids.shape[1] :].tolist())
-
-
-def log_softmax_after(folder, prompt, tokens=()):
-    """[len(tokens) + 1, vocabulary]"""
-    model, tokenizer = reference(folder)
-    logits = model(torch.tensor([[*tokenizer(prompt)["input_ids"], *tokens]])).logits[0]
-    return logits[-len(tokens) - 1 :].log_softmax(-1)
 
 
 @pytest.mark.parametrize("capacity", CAPACITIES)
@@ -96,7 +50,7 @@ def test_greedy_output_is_transformers(tiny_model, variant, capacity):
     assert len(found) == count * len(PROMPTS)
     for (prompt, _), candidate in found.items():
         assert candidate.token_ids == greedy(folder, prompt, 70)
-    assert (sampler._scheduler.pauses > 0) == (capacity == "pauses")
+    assert (sampler._decoder.scheduler.preemptions > 0) == (capacity == "preempts")
 
 
 def test_greedy_output_is_transformers_on_a_real_model(smollm):
@@ -105,16 +59,15 @@ def test_greedy_output_is_transformers_on_a_real_model(smollm):
         "The first twenty primes are 2, 3, 5, 7,",
     ]
     sampler = native(smollm, Capacity(8, 100, 4, 2048, ()), max_model_len=128)
-    whole = sampler._scheduler
     for slots, pages, count in [(1, 100, 1), (8, 100, 4), (3, 100, 2), (8, 7, 2)]:
-        sampler._scheduler = type(whole)(slots, pages, 4, 2048)  # the weights load only once
+        sampler._decoder.scheduler = Scheduler(slots, pages, 2048)  # the weights load only once
         tokens = 38 if pages == 7 else 8
         asked = [request(p, p, count, temperature=0, max_tokens=tokens) for p in prompts]
         found = drain(sampler, asked)
         assert len(found) == 2 * count
         for (prompt, _), candidate in found.items():
             assert candidate.token_ids == greedy(smollm, prompt, 38)[:tokens]
-    assert sampler._scheduler.pauses
+    assert sampler._decoder.scheduler.preemptions
     reference.cache_clear()
 
 
@@ -131,10 +84,10 @@ def test_a_sample_depends_only_on_its_seed(tiny_model):
     texts = [{key: (c.text, c.token_ids) for key, c in run.items()} for run in runs]
     assert all(text == texts[0] for text in texts)
     assert len(set(texts[0].values())) == 20
-    for (prompt, _), paused in runs[-1].items():
-        exact = log_softmax_after(tiny_model(), prompt, paused.token_ids[:-1])
-        exact = exact.gather(1, torch.tensor(paused.token_ids)[:, None])[:, 0]
-        assert paused.logprobs == pytest.approx(exact.tolist(), abs=1e-4)
+    for (prompt, _), preempted in runs[-1].items():
+        exact = log_softmax_after(tiny_model(), prompt, preempted.token_ids[:-1])
+        exact = exact.gather(1, torch.tensor(preempted.token_ids)[:, None])[:, 0]
+        assert preempted.logprobs == pytest.approx(exact.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +142,7 @@ def test_every_end_token_ends_a_sample_unless_its_length_is_given(tiny_model, tm
 def test_stop_strings_cut_the_text_and_free_the_slot(tiny_model, capacity):
     sampler = native(tiny_model(), CAPACITIES[capacity])
     stopped = drain(sampler, [request("p", "7", 8, stop=("er", "so"), max_tokens=200)])
-    assert sampler._scheduler.slots.state["drawn"].min() < 200
+    assert sampler._decoder.scheduler.slots.state["drawn"].min() < 200
     for key, whole in drain(native(tiny_model()), [request("p", "7", 8, max_tokens=200)]).items():
         assert stopped[key].text == whole.text.split("er")[0].split("so")[0]
     assert sum(candidate.finish_reason == "stop" for candidate in stopped.values()) >= 6
@@ -222,6 +175,19 @@ def test_a_stream_grows_into_its_sample(tiny_model):
     assert all(done[0].text.startswith(part.text) for part in parts)
 
 
+@pytest.mark.parametrize("draft", ["off", "on"])
+def test_a_sample_continued_from_32_tokens_is_the_one_drawn_at_96(tiny_model, draft):
+    sampler = native(tiny_model(), CAPACITIES["refills"], draft=draft)
+    whole = drain(sampler, [request("p", PROMPTS[-1], 6, max_tokens=96)])
+    cut = drain(sampler, [request("p", PROMPTS[-1], 6, max_tokens=32)]).values()
+    draws = [Draw(c.index, c.index, None, c.token_ids, c.logprobs) for c in cut if c.tokens == 32]
+    assert len(draws) > 3
+    decoding = Decoding(max_tokens=96, logprobs=True)
+    for key, continued in drain(sampler, [Request("p", PROMPTS[-1], draws, decoding)]).items():
+        assert replace(continued, logprobs=None) == replace(whole[key], logprobs=None)
+        assert continued.logprobs == pytest.approx(whole[key].logprobs, abs=1e-4)
+
+
 def test_a_prefix_continues_the_prompt(tiny_model):
     decoding = Decoding(temperature=0, max_tokens=9, logprobs=True)
     found = drain(native(tiny_model()), [Request("p", "1" * 9, [Draw(0, 0)], decoding, "1" * 7)])
@@ -246,12 +212,12 @@ def test_a_sample_ends_with_the_context(tiny_model):
 def test_a_prefill_out_of_memory_fails_only_its_samples(tiny_model, monkeypatch):
     prefill = Runner.prefill
 
-    def small_card(runner, work):
+    def small_gpu(runner, work):
         if len(work.ids) > 100:
             raise torch.OutOfMemoryError
         prefill(runner, work)
 
-    monkeypatch.setattr(Runner, "prefill", small_card)
+    monkeypatch.setattr(Runner, "prefill", small_gpu)
     asked = [request(p, p, 4, temperature=0, max_tokens=70) for p in ("1" * 16, "5" * 150, "7")]
     for (prompt, _), result in drain(native(tiny_model(), CAPACITIES["refills"]), asked).items():
         if len(prompt) == 150:
@@ -278,9 +244,9 @@ def test_nan_logits_are_a_failure_and_not_a_sample(tiny_model, tmp_path, options
     ids=["bfloat16", "fp8"],
 )
 def test_lower_precisions_stay_near_the_model(tiny_model, precision, error):
-    """With the capacity that the device's memory gives: on a card, FlashAttention in graphs."""
+    """With the capacity that the device's memory gives: on a GPU, FlashAttention in graphs."""
     if precision.quantization and not supports_fp8(default_device()):
-        pytest.skip("this card has no FP8")
+        pytest.skip("this GPU has no FP8")
     folder, prompt = tiny_model("qwen3", head_dim=64), PROMPTS[-1]
     sampler = native(folder, None, precision, max_num_seqs=16)
     for candidate in drain(sampler, [request("p", prompt, 5, max_tokens=40)]).values():
@@ -291,9 +257,9 @@ def test_lower_precisions_stay_near_the_model(tiny_model, precision, error):
 
 
 @pytest.mark.gpu
-def test_a_step_on_a_card_is_one_graph(tiny_model):
+def test_a_step_on_a_gpu_is_one_graph(tiny_model):
     sampler = native(tiny_model())
-    sampler._runner._step = None  # only a graph can advance a sample now
+    sampler._decoder._runner._step = None  # only a graph can advance a sample now
     for options in ({}, {"top_k": 5}):
         assert len(drain(sampler, [request("p", "7", 9, max_tokens=20, **options)])) == 9
 
@@ -303,7 +269,7 @@ def test_it_says_why_it_cannot_run_a_model(tiny_model):
         return unsupported(EngineConfig(model=model, **engine), Precision())
 
     assert why(tiny_model()) is None
-    assert "one card" in why(tiny_model(), tensor_parallel_size=2)
+    assert "one GPU" in why(tiny_model(), tensor_parallel_size=2)
     assert "vLLM" in why(tiny_model(), engine_args={"enforce_eager": True})
     assert "gemma" in why(tiny_model("gemma"))
     reward_model = tiny_model(auto_class="AutoModelForSequenceClassification")

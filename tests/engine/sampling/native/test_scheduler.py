@@ -1,7 +1,5 @@
 """The scheduler, against a cache that remembers which sequence was written to each place."""
 
-from types import SimpleNamespace
-
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,21 +8,16 @@ from winnow.config.sampling import Decoding
 from winnow.sampling.native.pages import PAGE, SCRATCH
 from winnow.sampling.native.scheduler import Scheduler
 from winnow.sampling.native.slots import Sample
-from winnow.sampling.text import Prompt, Reply, resolve
-from winnow.stages import Draw, Request
+from winnow.sampling.text import resolve
 
 
 def make_sample(number, prompt_length, variant, length):
     ids = [variant, *range(prompt_length - 1)]
-    draw = Draw(number, seed=number, length=length)
-    request = Request("p", "", [draw], Decoding())
-    prompt = Prompt(request, ids, resolve(Decoding()), False, SimpleNamespace(context=1000))
-    return Sample(Reply(prompt, draw), bytes(ids))
+    return Sample(ids, bytes(ids), number, resolve(Decoding()), length)
 
 
 def whole_sequence(sample):
-    draw = sample.reply.draw
-    return sample.reply.prompt.ids + [1000 * draw.seed + 100 + i for i in range(draw.length)]
+    return sample.prompt + [1000 * sample.seed + 100 + i for i in range(sample.limit)]
 
 
 class Device:
@@ -43,18 +36,23 @@ class Device:
             for offset in range(PAGE):
                 self.cache[target * PAGE + offset] = self.cache.get(source * PAGE + offset)
 
-    def decode(self, slots, steps):
+    def decode(self, slots, ahead):
+        """As with drafts, each sample writes as far ahead as it may, and keeps only some."""
         running = slots.running()
-        drawn = np.full((steps, len(running)), -1)
-        for row, slot in enumerate(running):
-            state, sequence = slots.state[slot], tuple(whole_sequence(slots.samples[slot]))
-            assert state["token"] == sequence[state["position"]]
-            positions = range(state["position"], min(state["position"] + steps, state["end"]))
-            for step, position in enumerate(positions):
-                self.cache[self.place(slots, slot, position)] = sequence[: position + 1]
-                drawn[step, row] = sequence[position + 1]
-        alive = slots.state["position"][running] + steps < slots.state["end"][running]
-        slots.record(running, drawn, np.zeros(drawn.shape, np.float32), alive)
+        states, drawn = slots.state[running], np.zeros((len(running), ahead), np.int32)
+        for row, (slot, state) in enumerate(zip(running, states, strict=True)):
+            sequence, first = tuple(whole_sequence(slots.samples[slot])), state["position"]
+            assert state["context"][0] == sequence[first]
+            positions = range(first, min(first + ahead, state["end"]))
+            state["fresh"] = fresh = max(1, len(positions) - row % 3)
+            for position in positions:
+                kept = position < first + fresh
+                self.cache[self.place(slots, slot, position)] = kept and sequence[: position + 1]
+            drawn[row, :fresh] = sequence[first + 1 :][:fresh]
+            state["position"] += fresh
+            state["context"][0] = drawn[row, fresh - 1]
+        states["alive"] = states["position"] < states["end"]
+        slots.record(running, states, drawn, np.zeros(drawn.shape, np.float32))
         for slot in running:  # after all the writes, so that one onto another's page shows
             sequence = tuple(whole_sequence(slots.samples[slot]))
             for position in range(slots.state["position"][slot]):
@@ -87,35 +85,35 @@ requests = st.tuples(
 @given(
     slots=st.integers(1, 17),
     pages=st.integers(1, 30),
-    steps=st.sampled_from([3, 8, 20]),
+    aheads=st.lists(st.sampled_from([3, 8, 20]), min_size=1, max_size=3),
     prefill_tokens=st.sampled_from([1, 50, 1000]),
     events=st.lists(st.lists(requests, max_size=3) | st.sets(st.integers(0, 20)), max_size=8),
 )
-def test_no_page_is_leaked_or_shared_wrongly(slots, pages, steps, prefill_tokens, events):
+def test_no_page_is_leaked_or_shared_wrongly(slots, pages, aheads, prefill_tokens, events):
     """An event is a list of requests to submit, or a set of samples to cancel."""
-    scheduler, device = Scheduler(slots, pages, steps, prefill_tokens), Device()
+    scheduler, device = Scheduler(slots, pages, prefill_tokens), Device()
     submitted, finished, cancelled = [], [], []
-    for _ in range(3000):
+    for ahead in aheads * 3000:
         event = events.pop(0) if events else []
         if isinstance(event, set):
-            cancelled += scheduler.remove(lambda s, event=event: s.reply.draw.index in event)
+            cancelled += scheduler.remove(lambda s, event=event: s.seed in event)
         else:
             for prompt_length, variant, lengths in event:
                 for length in lengths:
                     submitted.append(make_sample(len(submitted), prompt_length, variant, length))
                     scheduler.waiting.append(submitted[-1])
-        scheduler.grow()
-        for work in scheduler.refill():
+        scheduler.grow(ahead)
+        for work in scheduler.refill(ahead):
             device.prefill(work)
         check_every_page_has_one_owner(scheduler)
         if not (events or scheduler.slots.samples):
             break
-        device.decode(scheduler.slots, steps)
+        device.decode(scheduler.slots, ahead)
         finished += scheduler.retire()
 
     assert scheduler.pages.free == pages
     assert sorted(map(id, finished + cancelled + scheduler.too_long)) == sorted(map(id, submitted))
     for sample in finished:
-        assert sample.reply.prompt.ids + sample.tokens.tolist() == whole_sequence(sample)
+        assert sample.prompt + sample.tokens.tolist() == whole_sequence(sample)
     for sample in scheduler.too_long:  # one page more holds the end of the prompt
         assert sample.end > (pages - 1) * PAGE

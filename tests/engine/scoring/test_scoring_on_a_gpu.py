@@ -43,14 +43,14 @@ def test_bfloat16_errs_at_most_twice_as_much_as_transformers(tiny_model, family,
 
 def test_fp8_ranks_as_bfloat16_does(tiny_model):
     if torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("needs a card with FP8")
+        pytest.skip("needs a GPU with FP8")
     folder = model_for(tiny_model, "qwen2", "outcome", **SHAPE)
     both = ours(folder, "outcome"), ours(folder, "outcome", quantization="fp8")
     assert np.corrcoef([values.argsort().argsort() for values in both])[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("readout", AUTO_CLASSES)
-def test_a_batch_is_queued_without_waiting_for_the_card(tiny_model, readout):
+def test_a_batch_is_queued_without_waiting_for_the_gpu(tiny_model, readout):
     scorer = Scorer(model_for(tiny_model, "qwen2", readout, **SHAPE), readout=readout)
     scorer.score(PROBLEM, TEXTS)  # kernels are compiled and timed on first use
     loop = scorer._one_pass
