@@ -24,7 +24,8 @@ from winnow.config.job import Job
 from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, TrainConfig
 from winnow.evaluation.styles import template
 from winnow.training.folder import Record
-from winnow.training.improve import Loop, improve
+from winnow.training.improve import improve
+from winnow.training.settings import Loop
 
 PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
 ARMS = ("random", "checker", "critic")

@@ -3,10 +3,23 @@
 from dataclasses import dataclass
 
 from winnow.config.base import Settings, setting
+from winnow.encoding import check_encoding
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataConfig(Settings):
+class FileConfig(Settings):
+    """The base of every group of settings whose command reads the user's files."""
+
+    encoding: str | None = setting(None, "The input's encoding, such as gbk. [default: detected]")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.encoding is not None:
+            check_encoding(self.encoding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(FileConfig):
     id_column: str | None = setting(None, "The column of problem ids, or none for a hash.")
     problem_column: str | None = setting(None, "The column of problems.")
     reference_column: str | None = setting(None, "The column of references, or none.")

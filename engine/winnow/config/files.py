@@ -5,12 +5,16 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from winnow.encoding import check_encoding, detect, is_utf8, undecodable
 from winnow.errors import InputError
 
 
-def read_text(value: str) -> str:
-    """`value` itself, or the text of the file that it names as `@path`."""
-    return _read(Path(value[1:])).removesuffix("\n") if value.startswith("@") else value
+def read_text(value: str, encoding: str | None = None) -> str:
+    """`value` itself, or the text of the file that it names as `@path`.
+
+    `encoding` is that of the command's data, so it holds only for a file that is not UTF-8.
+    """
+    return _read(Path(value[1:]), encoding).removesuffix("\n") if value.startswith("@") else value
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
@@ -45,13 +49,14 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str], lead: str) -> No
             raise InputError(f"{lead} {key!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, encoding: str | None = None) -> str:
     try:
         data = path.expanduser().read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if encoding is None or is_utf8(data):
+            encoding = detect(data, str(path))
+        check_encoding(encoding)
+        return data.decode(encoding).replace("\r\n", "\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text") from None
-    return text.replace("\r\n", "\n")
+        raise undecodable(str(path), data.count(b"\n", 0, error.start) + 1, str(encoding)) from None

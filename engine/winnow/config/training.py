@@ -16,7 +16,7 @@ class TrainConfig(Settings):
     )
     epochs: float = setting(1.0, "Passes over the data.", above=0)
     max_steps: int | None = setting(None, "Train for so many steps instead of --epochs.", least=1)
-    batch_size: int = setting(64, "Examples in a step, over all cards.", least=1)
+    batch_size: int = setting(64, "Examples in a step, over all GPUs.", least=1)
     lr_schedule: Literal["cosine", "linear", "constant"] = setting(
         "cosine", "The learning rate's course after the warm-up."
     )
@@ -37,9 +37,9 @@ class LaunchConfig(Settings):
     """Where and how training runs. These may change when it resumes."""
 
     micro_batch_size: int | None = setting(
-        None, "Most examples on a card at once. [default: 4]", least=1
+        None, "Most examples on a GPU at once. [default: 4]", least=1
     )
-    num_processes: int | None = setting(None, "Training processes. [default: one a card]", least=1)
+    num_processes: int | None = setting(None, "Training processes. [default: one a GPU]", least=1)
     accelerate_config: str | None = setting(None, "An accelerate YAML file, for FSDP or DeepSpeed.")
     save_steps: int = setting(
         100, "Steps between the checkpoints that training resumes from.", least=1

@@ -81,7 +81,7 @@ def _laid_out(
     source: str, data: DataConfig, config: CandidatesConfig
 ) -> Iterator[tuple[Row, _Layout]]:
     layouts: dict[tuple[str, ...], _Layout] = {}
-    for row in read_rows(source):
+    for row in read_rows(source, data.encoding):
         if (keys := tuple(row.values)) not in layouts:
             # Only the first row may fall back on `solution`: a later one that lacks the column
             # of candidates must not have its reference taken for one.

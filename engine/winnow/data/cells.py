@@ -8,9 +8,14 @@ import math
 import re
 import unicodedata
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
+from winnow.data.row import has_too_many_values
+
 _OPENS_STRUCTURE = re.compile(r"""\[\s*(["'{\[\]\d-]|null|None|[Tt]rue|[Ff]alse)|\{\s*["']""")
+_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|[\w.]+|\S""")
+_MOST_PYTHON_TOKENS = 500_000  # Python's parser takes about a kilobyte for each
 _NO_VALUE = frozenset({"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N", "<NA>"})
 
 
@@ -56,10 +61,14 @@ def structured(value: Any) -> Any:
     """A list or object that a spreadsheet holds as text, in JSON or as pandas writes it."""
     if not isinstance(value, str) or not _OPENS_STRUCTURE.match(value):
         return value
+    if has_too_many_values(value):
+        return value
     try:
         return json.loads(value)
     except (ValueError, RecursionError):
         pass
+    if next(islice(_PYTHON_TOKEN.finditer(value), _MOST_PYTHON_TOKENS, None), None):
+        return value
     try:
         literal = ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

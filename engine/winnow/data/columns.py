@@ -7,7 +7,7 @@ from typing import Any
 
 from winnow.config.base import flag
 from winnow.data.cells import structured
-from winnow.data.row import Row
+from winnow.data.row import MAX_COLUMNS, Row
 
 ID = ("unique_id", "id")
 PROBLEM = ("problem", "question", "prompt", "messages", "conversations", "query", "题目", "问题")
@@ -82,6 +82,8 @@ def listing(row: Row) -> str:
 def _locate(row: Row, values: dict[str, Any], name: str) -> Column | None:
     if name in values:
         return (name,)
+    if len(values) > MAX_COLUMNS:  # an object inside a row, too large to search for each name
+        return None
     alike = [key for key in values if folded(key) == folded(name)]
     if len(alike) > 1:
         raise row.error(f"{alike[0]!r} and {alike[1]!r} could both be the column {name!r}")

@@ -67,7 +67,8 @@ def read_problems(
     source: str | os.PathLike[str], config: DataConfig | None = None
 ) -> Iterator[Problem]:
     """Stream a source's problems. The first bad row raises InputError."""
-    return problems_in(read_rows(source), str(source), config or DataConfig())
+    config = config or DataConfig()
+    return problems_in(read_rows(source, config.encoding), str(source), config)
 
 
 def problems_in(rows: Iterable[Row], source: str, config: DataConfig) -> Iterator[Problem]:

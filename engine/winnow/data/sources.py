@@ -11,15 +11,23 @@ from typing import Any
 
 from winnow.data import hub
 from winnow.data.formats import read_file, read_members
-from winnow.data.row import Row
+from winnow.data.row import BadRow, Row, Scanned
 from winnow.errors import InputError
 
 _HASHED_FILES = 20_000
 _HASHED_BYTES = 256 << 20
 
 
-def read_rows(source: str | os.PathLike[str]) -> Iterator[Row]:
+def read_rows(source: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Row]:
     """Stream the rows of any table. Values keep the type that their format gives them."""
+    for row in scan_rows(source, encoding):
+        if isinstance(row, BadRow):
+            raise row
+        yield row
+
+
+def scan_rows(source: str | os.PathLike[str], encoding: str | None) -> Iterator[Scanned]:
+    """As `read_rows`, but a bad row's error is yielded in its place."""
     source = os.fspath(source)
     if hub.is_named(source):
         yield from hub.read_rows(source)
@@ -28,10 +36,11 @@ def read_rows(source: str | os.PathLike[str]) -> Iterator[Row]:
     for path in paths:
         try:
             if path.is_dir():
-                yield from read_members(str(path), ((str(p), _opener(p)) for p in _walk(path)))
+                members = ((str(file), _opener(file)) for file in _walk(path))
+                yield from read_members(str(path), members, encoding)
             else:
                 with path.open("rb") as stream:
-                    yield from read_file(stream, str(path), sheet)
+                    yield from read_file(stream, str(path), encoding, sheet)
         except OSError as error:
             raise InputError(f"{error.filename or path}: {error.strerror or error}") from None
 

@@ -4,23 +4,34 @@ import csv
 import gzip
 import io
 import json
+import logging
 import os
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import orjson
 
+from winnow.data.batching import batched
 from winnow.data.cells import as_json
+from winnow.data.drafts import drafting
+from winnow.data.formulas import guarded
+from winnow.data.xlsx import write_sheet
 from winnow.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Rows = Iterable[Mapping[str, Any]]
 _Batches = Callable[[], Iterator[list[Mapping[str, Any]]]]
+
+# A batch is also a row group of a Parquet file.
+_BATCH_ROWS = 2048
+_BATCH_BYTES = 16 << 20
 
 
 def write_rows(path: str | os.PathLike[str], rows: Rows) -> int:
@@ -29,10 +40,10 @@ def write_rows(path: str | os.PathLike[str], rows: Rows) -> int:
     name = path.name.lower()
     plain = name.removesuffix(".gz").removesuffix(".zst")
     writer = _WRITERS.get(Path(plain).suffix)
-    if writer is None or (writer is _parquet and plain != name):
+    if writer is None or (writer in (_parquet, _xlsx) and plain != name):
         raise InputError(
             f"{path}: the name must end in .jsonl, .json, .csv or .tsv (each perhaps with .gz "
-            "or .zst), or in .parquet"
+            "or .zst), or in .parquet or .xlsx"
         )
     if path.is_dir():
         raise InputError(f"{path} is a folder")
@@ -44,33 +55,24 @@ def write_rows(path: str | os.PathLike[str], rows: Rows) -> int:
             count += 1
             yield row
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with _compressed(draft, name) as out:
-            writer(out, counted())
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with drafting(path) as file, _compressed(file, name) as out:
+        writer(out, counted())
     return count
 
 
 @contextmanager
-def _compressed(path: Path, name: str) -> Iterator[Any]:
-    with path.open("wb") as raw:
-        if name.endswith(".gz"):
-            # No name or time in the header, so that the same rows give the same bytes.
-            with gzip.GzipFile("", "wb", 4, raw, mtime=0) as out:
-                yield out
-        elif name.endswith(".zst"):
-            import pyarrow as pa
+def _compressed(raw: IO[bytes], name: str) -> Iterator[Any]:
+    if name.endswith(".gz"):
+        # No name or time in the header, so that the same rows give the same bytes.
+        with gzip.GzipFile("", "wb", 4, raw, mtime=0) as out:
+            yield out
+    elif name.endswith(".zst"):
+        import pyarrow as pa
 
-            with pa.CompressedOutputStream(raw, "zstd") as out:
-                yield out
-        else:
-            yield raw
+        with pa.CompressedOutputStream(raw, "zstd") as out:
+            yield out
+    else:
+        yield raw
 
 
 def _dumped(value: Any) -> bytes:
@@ -96,14 +98,14 @@ def _json(out: IO[bytes], rows: Rows) -> None:
 def _spooled(rows: Rows) -> Iterator[_Batches]:
     """The rows in batches that can be read twice: a header needs every row's columns."""
     with tempfile.TemporaryFile() as spool:
-        rows, batches = iter(rows), 0
-        while batch := list(islice(rows, 2048)):
-            pickle.dump(batch, spool)
-            batches += 1
+        counts = []
+        for batch in batched(map(pickle.dumps, rows), len, _BATCH_BYTES, _BATCH_ROWS):
+            spool.writelines(batch)
+            counts.append(len(batch))
 
         def replay() -> Iterator[list[Mapping[str, Any]]]:
             spool.seek(0)
-            return (pickle.load(spool) for _ in range(batches))
+            return ([pickle.load(spool) for _ in range(count)] for count in counts)
 
         yield replay
 
@@ -113,16 +115,40 @@ def _flat(value: Any) -> Any:
 
 
 def _delimited(out: IO[bytes], rows: Rows, delimiter: str) -> None:
+    text, changed = io.StringIO(), 0
+    writer = csv.writer(text, delimiter=delimiter)
     with _spooled(rows) as batches:
         names = list(dict.fromkeys(key for batch in batches() for row in batch for key in row))
-        text = io.StringIO()
-        writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow(names)  # with no rows there are no names, and the file stays empty
-        for batch in batches():
-            writer.writerows([_flat(as_json(row.get(name))) for name in names] for row in batch)
+        body = (_cells(row, names) for batch in batches() for row in batch)
+        for cells in chain([names] if names else [], body):
+            safe = [cell and guarded(cell) for cell in cells]
+            changed += sum(one != other for one, other in zip(safe, cells, strict=True))
+            writer.writerow(safe)
             out.write(text.getvalue().encode())
             text.seek(0)
             text.truncate()
+    if changed:
+        log.warning(
+            "cells that a spreadsheet would run as formulas were given a leading ': %d. "
+            "An .xlsx, .jsonl or .parquet file holds them as they are",
+            changed,
+        )
+
+
+def _cells(row: Mapping[str, Any], names: list[str]) -> list[Any]:
+    return [_flat(as_json(row.get(name))) for name in names]
+
+
+def _xlsx(out: IO[bytes], rows: Rows) -> None:
+    def cell(value: Any) -> Any:
+        value = as_json(value)
+        return _flat(value) if isinstance(value, dict | list) else value
+
+    def table() -> Iterator[dict[str, Any]]:
+        return ({k: cell(v) for k, v in row.items()} for batch in batches() for row in batch)
+
+    with _spooled(rows) as batches:
+        write_sheet(out, table)
 
 
 def _parquet(out: IO[bytes], rows: Rows) -> None:
@@ -164,4 +190,5 @@ _WRITERS: dict[str, Callable[[IO[bytes], Rows], None]] = {
     ".csv": partial(_delimited, delimiter=","),
     ".tsv": partial(_delimited, delimiter="\t"),
     ".parquet": _parquet,
+    ".xlsx": _xlsx,
 }

@@ -152,42 +152,17 @@ def spearman(first: ArrayLike, second: ArrayLike) -> float | None:
 
 
 def kendall(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Kendall's tau-b, which allows for ties, in O(n log n)."""
-    x, y = (np.unique(np.asarray(one), return_inverse=True)[1] for one in (first, second))
-    pairs = len(x) * (len(x) - 1) // 2
-    tied_x, tied_y = _tied_pairs(x), _tied_pairs(y)
-    if pairs in (tied_x, tied_y):
+    """Kendall's tau-b, which allows for ties."""
+    from scipy import stats
+
+    if pearson(first, second) is None:
         return None
-    if y.max() > x.max():
-        x, y = y, x  # inversions cost one pass for each bit of y
-    both = np.sort(x * len(x) + y)
-    untied = pairs - tied_x - tied_y + _tied_pairs(both)
-    return (untied - 2 * _inversions(both % len(x))) / math.sqrt(
-        (pairs - tied_x) * (pairs - tied_y)
-    )
+    return float(stats.kendalltau(first, second).statistic)
 
 
 def _ranks(values: ArrayLike) -> Floats:
     """Ranks from 1. Ties share their mean rank."""
-    _, level, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
-    ranks: Floats = (np.cumsum(counts) - (counts - 1) / 2)[level]
+    from scipy import stats  # here, as importing it takes half a second
+
+    ranks: Floats = stats.rankdata(values)
     return ranks
-
-
-def _tied_pairs(values: Ints) -> int:
-    counts = np.unique(values, return_counts=True)[1]
-    return int((counts * (counts - 1) // 2).sum())
-
-
-def _inversions(values: Ints) -> int:
-    """Pairs that stand in falling order, each counted at the highest bit in which it differs."""
-    total = 0
-    for bit in reversed(range(int(values.max()).bit_length())):
-        # Values with the same higher bits are adjacent here, in their original order.
-        ones, higher = (values >> bit) & 1, values >> (bit + 1)
-        before = np.cumsum(ones) - ones
-        first = np.r_[True, higher[1:] != higher[:-1]]
-        before -= np.maximum.accumulate(np.where(first, before, 0))
-        total += int(before[ones == 0].sum())
-        values = np.concatenate([values[ones == 0], values[ones == 1]])
-    return total

@@ -45,9 +45,9 @@ class Graded:
 
 
 def critic_examples(
-    sources: Sequence[str], config: CriticConfig, rubric: str | None
+    sources: Sequence[str], config: CriticConfig, rubric: str | None, encoding: str | None = None
 ) -> Iterator[Example]:
-    for row in (row for source in sources for row in read_rows(source)):
+    for row in (row for source in sources for row in read_rows(source, encoding)):
         graded = Graded.of(row)
         if graded.held_out:
             continue

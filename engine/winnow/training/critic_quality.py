@@ -66,12 +66,12 @@ def measure_critic(
     readout = describe(job.scoring, job.precision)["readout"]
     threshold = _THRESHOLDS.get(readout) if threshold is None else threshold
     job = replace(job, work=replace(job.work, score_only="all"))
-    first = None if is_run(source) else next(read_rows(source), None)
+    first = None if is_run(source) else next(read_rows(source, job.data.encoding), None)
     columns = first.values if first else {}
     if "steps" in columns and "label" in columns:
         return measure_first_error(source, folder, job, readout, threshold)
     if isinstance(columns.get("response"), str) and ("grade" in columns or "correct" in columns):
-        groups = dict(islice(_held_out(source).items(), job.data.limit))
+        groups = dict(islice(_held_out(source, job.data.encoding).items(), job.data.limit))
         asked = (
             (Problem("", *key), [one.response for one in rows]) for key, rows in groups.items()
         )
@@ -89,10 +89,10 @@ def measure_critic(
     return _quality(run, outcomes, truth, threshold)
 
 
-def _held_out(source: str) -> dict[tuple[str, str | None], list[Graded]]:
+def _held_out(source: str, encoding: str | None) -> dict[tuple[str, str | None], list[Graded]]:
     """By problem and reference. With no `split` column, every row is held out."""
     groups: dict[tuple[str, str | None], list[Graded]] = {}
-    for row in read_rows(source):
+    for row in read_rows(source, encoding):
         graded = Graded.of(row)
         if graded.held_out or "split" not in row.values:
             groups.setdefault((graded.problem, graded.reference), []).append(graded)

@@ -32,7 +32,7 @@ def sft_examples(
         raise InputError("--weight must be a number above 0")
     mix = _Mix(config, data)
     for place, (source, weight) in enumerate(sources):
-        for number, row in enumerate(islice(read_rows(source), data.limit)):
+        for number, row in enumerate(islice(read_rows(source, data.encoding), data.limit)):
             copies = int(weight + chance("copies", seed, place, number))
             if written := _written(row):
                 yield from [written] * copies
@@ -44,8 +44,8 @@ def sft_examples(
         log.info("targets: %s", ", ".join(f"{n} {what}" for what, n in mix.counts.items()))
 
 
-def dpo_examples(sources: Sequence[str]) -> Iterator[Example]:
-    for row in (row for source in sources for row in read_rows(source)):
+def dpo_examples(sources: Sequence[str], encoding: str | None = None) -> Iterator[Example]:
+    for row in (row for source in sources for row in read_rows(source, encoding)):
         for name in ("prompt", "chosen", "rejected"):
             if row.values.get(name) is None:
                 raise row.error(f"no {name}: a pair has a prompt, a chosen and a rejected reply")

@@ -40,7 +40,8 @@ class FirstError:
 def measure_first_error(
     source: str, folder: Path, job: Job, readout: str, threshold: float | None
 ) -> FirstError:
-    cases = [_case(row) for row in islice(read_rows(source), job.data.limit)]
+    rows = islice(read_rows(source, job.data.encoding), job.data.limit)
+    cases = [_case(row) for row in rows]
     labels = np.array([label for _, _, label in cases])
     if (labels == _SOUND).all() or (labels != _SOUND).all():
         raise InputError(f"{source}: F1 needs both sound and flawed solutions; raise --limit")

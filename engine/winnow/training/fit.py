@@ -44,7 +44,7 @@ def fit(plan: Plan) -> None:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     except torch.OutOfMemoryError:
         raise WinnowError(
-            "the card ran out of memory: lower --micro-batch-size or --max-length, use "
+            "the GPU ran out of memory: lower --micro-batch-size or --max-length, use "
             "--lora-rank, or shard the model with --accelerate-config"
         ) from None
     if trainer.is_fsdp_enabled:

@@ -7,7 +7,7 @@ remember which stages have ended.
 import json
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,8 @@ import numpy as np
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.training import (
-    CriticConfig,
     CriticDataConfig,
-    DpoConfig,
-    ImproveConfig,
-    LaunchConfig,
     SftConfig,
-    TrainConfig,
 )
 from winnow.data import read_problems, write_rows
 from winnow.errors import WinnowError
@@ -39,30 +34,13 @@ from winnow.training import preflight
 from winnow.training.choice import Chooser, Chosen
 from winnow.training.critic_quality import measure_critic
 from winnow.training.folder import Record, claimed
+from winnow.training.settings import Loop
 from winnow.training.train import Training, has_begun, train_critic, train_dpo, train_sft
 
 log = logging.getLogger(__name__)
 
 Result = dict[str, Any]  # JSON: a stage's model and figures
 Runner = Callable[[Iterator[Problem], Path, Job], Summary]  # runs a job, perhaps showing progress
-
-
-@dataclass(frozen=True)
-class Loop:
-    """Every setting of the loop. `job` has the starting model, and any ready critic."""
-
-    problems: str
-    test: str
-    job: Job
-    config: ImproveConfig = field(default_factory=ImproveConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
-    critic: CriticConfig = field(default_factory=CriticConfig)
-    dpo: DpoConfig = field(default_factory=DpoConfig)
-    launch: LaunchConfig = field(default_factory=LaunchConfig)
-
-    @property
-    def trains_critic(self) -> bool:
-        return self.config.select == "critic" and self.job.scoring.critic is None
 
 
 def improve(loop: Loop, out: Path, runner: Runner = run_job) -> dict[str, Result]:
@@ -116,7 +94,7 @@ class _Stages:
             # With the reference in sight, a critic's figures would say nothing of its judgment.
             hidden = loop.critic.critic_references != "shown"
             scoring = replace(loop.job.scoring, critic=str(training.out), hide_reference=hidden)
-            job = replace(loop.job, scoring=scoring)
+            job = replace(loop.job, scoring=scoring, data=replace(loop.job.data, encoding=None))
             result["quality"] = asdict(measure_critic(str(data), folder / "test", job))
         return result
 

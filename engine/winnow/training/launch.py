@@ -31,10 +31,10 @@ def count_processes(config: LaunchConfig) -> int:
         stated = values.get("num_processes")
         if values.get("num_machines", 1) != 1:
             raise InputError(f"{config.accelerate_config}: winnow trains on one machine")
-    cards = _cards()
-    count = config.num_processes or (stated if isinstance(stated, int) else 0) or cards or 1
-    if 0 < cards < count:
-        raise InputError(f"{count} training processes need as many cards, and there are {cards}")
+    gpus = _count_gpus()
+    count = config.num_processes or (stated if isinstance(stated, int) else 0) or gpus or 1
+    if 0 < gpus < count:
+        raise InputError(f"{count} training processes need as many GPUs, and there are {gpus}")
     return count
 
 
@@ -52,7 +52,7 @@ def launch(plan: Plan, config: LaunchConfig, *, in_process: bool) -> None:
     """Train to the end. Another process gives all its GPU memory back when it ends."""
     processes = count_processes(config)
     alone = processes == 1 and not config.accelerate_config
-    if alone and in_process and _cards() <= 1:
+    if alone and in_process and _count_gpus() <= 1:
         from winnow.training.fit import fit
 
         fit(plan)
@@ -91,13 +91,13 @@ def _environment(alone: bool) -> dict[str, str]:
     loopback = "lo" if sys.platform == "linux" else "lo0"
     defaults = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     environment = {**defaults, **os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
-    if alone and _cards() > 1:  # TRL refuses one process that sees several cards
+    if alone and _count_gpus() > 1:  # TRL refuses one process that sees several GPUs
         visible = environment.get("CUDA_VISIBLE_DEVICES", "0")
         environment["CUDA_VISIBLE_DEVICES"] = visible.partition(",")[0]
     return environment
 
 
-def _cards() -> int:
+def _count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()

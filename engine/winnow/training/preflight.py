@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from winnow.answers import checker_name
 from winnow.config.scoring import ScoringConfig
@@ -14,10 +14,8 @@ from winnow.model import checkpoint
 from winnow.records import Problem, digest
 from winnow.scoring import describe
 from winnow.training import launch
+from winnow.training.settings import Loop
 from winnow.training.train import check_trainable
-
-if TYPE_CHECKING:
-    from winnow.training.improve import Loop
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +43,7 @@ def has_test_split(data: Path) -> bool:
     return any(row.values["split"] == "test" for row in read_rows(data))
 
 
-def check(loop: "Loop") -> tuple[dict[str, Any], set[str]]:
+def check(loop: Loop) -> tuple[dict[str, Any], set[str]]:
     """All that decides the loop's results, and the `wording` of each held-out problem."""
     job, config = loop.job, loop.config
     if job.engine.model is None:
@@ -72,7 +70,7 @@ def check(loop: "Loop") -> tuple[dict[str, Any], set[str]]:
     return {name: value for name, value in settings.items() if name not in _MAY_CHANGE}, held_out
 
 
-def _check_problems(loop: "Loop") -> set[str]:
+def _check_problems(loop: Loop) -> set[str]:
     data, config = loop.job.data, loop.config
     tests = list(read_problems(loop.test, replace(data, limit=None)))
     if all(problem.reference is None for problem in tests):
@@ -100,7 +98,7 @@ def _check_problems(loop: "Loop") -> set[str]:
     return held_out
 
 
-def _scoring(loop: "Loop") -> dict[str, Any]:
+def _scoring(loop: Loop) -> dict[str, Any]:
     job, scoring, forms = loop.job, loop.job.scoring, loop.critic
     if loop.config.select != "critic":
         if scoring != ScoringConfig():

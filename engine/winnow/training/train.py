@@ -60,19 +60,25 @@ def train_sft(
     return _train(training, [name for name, _ in sources], examples, settings | settings_of_rows)
 
 
-def train_dpo(training: Training, sources: Sequence[str], config: DpoConfig) -> Trained:
+def train_dpo(
+    training: Training, sources: Sequence[str], config: DpoConfig, encoding: str | None = None
+) -> Trained:
     settings = {"kind": "dpo", **config.stored()}
-    return _train(training, sources, dpo_examples(sources), settings, config)
+    return _train(training, sources, dpo_examples(sources, encoding), settings, config)
 
 
 def train_critic(
-    training: Training, sources: Sequence[str], config: CriticConfig, rubric: str | None = None
+    training: Training,
+    sources: Sequence[str],
+    config: CriticConfig,
+    rubric: str | None = None,
+    encoding: str | None = None,
 ) -> Trained:
     if rubric is not None:
         check_rubric(rubric)
     as_scored = replace(training.config, chat_template_kwargs={"enable_thinking": False})
     settings = {"kind": "critic", "rubric": rubric, **config.stored()}
-    examples = critic_examples(sources, config, rubric)
+    examples = critic_examples(sources, config, rubric, encoding)
     return _train(replace(training, config=as_scored), sources, examples, settings)
 
 

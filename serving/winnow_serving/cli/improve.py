@@ -58,7 +58,8 @@ def command(
     """
     job = Job.from_values(settings)
 
-    from winnow.training.improve import Loop, improve
+    from winnow.training.improve import improve
+    from winnow.training.settings import Loop
 
     loop = Loop(problems, test, job, config, train, forms, dpo, launch)
     stages = improve(loop, out, run_with_progress)

@@ -63,8 +63,13 @@ def _option(one: Declared, default: Any, alias: str | None) -> Callable[[Command
         keywords["type"] = click.Choice(one.choices) if one.choices else one.kind
         keywords["show_default"] = default is not None
     if one.spec.from_file:
-        keywords["callback"] = lambda _ctx, _param, text: text and read_text(text)
+        keywords["callback"] = _read_file
+    keywords["is_eager"] = one.name == "encoding"  # `_read_file` needs it
     return click.option(*names, one.name, **keywords)
+
+
+def _read_file(ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:
+    return text and read_text(text, ctx.params.get("encoding"))
 
 
 class _JsonObject(click.ParamType):  # type: ignore[type-arg]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from winnow.config.base import declared
-from winnow.config.data import DataConfig
+from winnow.config.data import DataConfig, FileConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
 from winnow.errors import InputError
@@ -66,13 +66,18 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
 @_training("chat_template_kwargs")
 @flags(CriticConfig, "critic")
 @flags(ScoringConfig, skip={one.name for one in declared(ScoringConfig)} - {"rubric"})
+@flags(FileConfig, "files")
 def critic(
-    training: "Training", data: tuple[str, ...], critic: CriticConfig, rubric: str | None
+    training: "Training",
+    data: tuple[str, ...],
+    critic: CriticConfig,
+    rubric: str | None,
+    files: FileConfig,
 ) -> "Trained":
     """Train a model to grade solutions, on DATA from `winnow export --format critic`."""
     from winnow.training.train import train_critic
 
-    return train_critic(training, data, critic, rubric)
+    return train_critic(training, data, critic, rubric, files.encoding)
 
 
 @command.command()
@@ -106,8 +111,11 @@ def sft(
 @command.command()
 @_training()
 @flags(DpoConfig, "dpo")
-def dpo(training: "Training", data: tuple[str, ...], dpo: DpoConfig) -> "Trained":
+@flags(FileConfig, "files")
+def dpo(
+    training: "Training", data: tuple[str, ...], dpo: DpoConfig, files: FileConfig
+) -> "Trained":
     """DPO plus cross-entropy on the chosen reply, on DATA from `winnow export --format dpo`."""
     from winnow.training.train import train_dpo
 
-    return train_dpo(training, data, dpo)
+    return train_dpo(training, data, dpo, files.encoding)

@@ -17,7 +17,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from winnow.config.data import DataConfig
+from winnow.config.files import read_text
 from winnow.data import read_problems, read_rows, source_identity, write_rows
+from winnow.data.cells import structured
 from winnow.errors import InputError
 
 CLEAN = [
@@ -61,8 +64,8 @@ def saved(folder, name, content):
     return path
 
 
-def pairs(source):
-    return [(problem.text, problem.reference) for problem in read_problems(source)]
+def pairs(source, **settings):
+    return [(p.text, p.reference) for p in read_problems(source, DataConfig(**settings))]
 
 
 SAME = {
@@ -127,8 +130,6 @@ REFUSED = {
     "deep.jsonl": ('{"problem": "a", "x": ' + "[" * 64 + "]" * 64 + "}", "nested 64 deep"),
     "deeper.json": ("[" * 100_000, "nested 64 deep"),
     "byte.jsonl": (LINES.encode() + b'{"problem": "\xff"}', "line 4: not UTF-8"),
-    "russian.csv": ("problem\nСколько будет два плюс два?".encode("cp1251"), "line 2: not UTF-8"),
-    "japanese.csv": ("problem\n次の計算をしなさい。".encode("shift_jis"), "line 2: not UTF-8"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "cut short"),
     "cut.jsonl.zst": (SAME["a.jsonl.zst"][:-20], "cut short"),
     "cut.parquet": (b"PAR1" + bytes(100), "cut short"),
@@ -166,6 +167,33 @@ def test_an_endless_line_is_refused_at_the_limit(tmp_path, name):
         pairs(saved(tmp_path, name, content))
 
 
+COMMAS, LISTS = "," * 6_000_000, "[]," * 1_000_000
+CROWDED = {
+    "commas.csv": (f"problem,answer\n{COMMAS}", "line 2: .*16,384 columns"),
+    "header.csv": (COMMAS, "line 1: .*16,384 columns"),
+    "lines.csv": ("problem,answer\n" + f'"\n"{COMMAS[:9000]}' * 600, "line 2: .*16,384 columns"),
+    "lists.jsonl": (f'{{"problem": "a", "x": [{LISTS}[]]}}', "line 1: .*5,000,000 values"),
+    "lists.json": (f'[{{"problem": "a", "x": [{LISTS}[]]}}]', "line 1: .*5,000,000 values"),
+    "zeros.jsonl": (f'{{"x": [{"0," * 5_000_001}0]}}', "line 1: .*5,000,000 values"),
+    "keys.jsonl": (json.dumps(dict.fromkeys(range(20_000))), "line 1: .*16,384 columns"),
+}
+
+
+@pytest.mark.parametrize("name", CROWDED)
+def test_a_row_of_millions_of_empty_values_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=CROWDED[name][1]):
+        pairs(saved(tmp_path, name, CROWDED[name][0]))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_commas_and_brackets_inside_text_are_not_values(tmp_path, suffix):
+    text = f'\\"\n{COMMAS}\\'
+    write_rows(path := tmp_path / f"a.{suffix}", [{"problem": text, "answer": "1"}])
+    assert pairs(path) == [(text, "1")]
+    for opening in "[", "['a',":  # a cell is not parsed as a list if that is over the limit
+        assert structured(cell := f"{opening}{LISTS}[]]") is cell
+
+
 def test_numbers_keep_their_digits(tmp_path):
     written = ["27.0", '"025"', "1e-7", "123456789012345678901234567890", "0.12345678901234567891"]
     lines = "\n".join(f'{{"problem": "p{i}", "answer": {a}}}' for i, a in enumerate(written))
@@ -186,11 +214,48 @@ def test_a_workbook_gives_what_it_shows_from_the_sheet_named(tmp_path):
     assert pairs(f"{tmp_path}/a.xlsx#B") == [("b", "2"), ("c", "0.3"), ("d", "7%")]
 
 
-def test_windows_1252_is_read_with_a_notice(tmp_path, caplog):
-    caplog.set_level("INFO")
-    text = "José’s café is at 30°"
-    assert pairs(saved(tmp_path, "a.csv", f"problem\n{text}".encode("cp1252"))) == [(text, None)]
-    assert "Windows-1252" in caplog.text
+LEGACY = {
+    "cp1252": "José’s café is at 30°",
+    "cp1251": "Сколько будет два плюс два?",
+    "cp932": "次の計算をしなさい。",
+    "cp949": "다음 식의 값을 구하시오.",
+    "big5hkscs": "計算下列各題的結果。",
+}
+
+
+@pytest.mark.parametrize("encoding", LEGACY)
+def test_a_legacy_encoding_is_read_with_a_notice(tmp_path, caplog, encoding):
+    text = LEGACY[encoding]
+    path = saved(tmp_path, "a.csv", f"problem\n{text}".encode(encoding))
+    assert pairs(path) == [(text, None)]
+    assert encoding in caplog.text and text[-5:] in caplog.text and "--encoding" in caplog.text
+    assert read_text(f"@{path}") == f"problem\n{text}"
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "iso2022_jp_2", "utf-16-le", "utf-8"])
+def test_a_named_encoding_holds_inside_folders_and_archives(tmp_path, caplog, encoding):
+    text = "Ile wynosi różnica?"
+    content = ("\ufeff" * encoding.startswith("utf") + f"problem\n{text}").encode(encoding)
+    saved(tmp_path, "in/a.csv.gz", gzip.compress(content))
+    saved(tmp_path, "a.zip", zipped(**{"a.csv": content}))
+    for source in "in", "a.zip":
+        assert pairs(tmp_path / source, encoding=encoding) == [(text, None)]
+    assert not caplog.text
+
+
+def test_a_prompt_in_utf_8_may_go_with_data_in_another_encoding(tmp_path):
+    for encoding in "utf-8", "cp1250":
+        path = saved(tmp_path, "prompt.txt", "Rozwiąż: {problem}".encode(encoding))
+        assert read_text(f"@{path}", "cp1250") == "Rozwiąż: {problem}"
+
+
+def test_a_wrong_encoding_is_refused(tmp_path):
+    path = saved(tmp_path, "a.csv", "problem\ncafé au lait".encode("cp1252"))
+    with pytest.raises(InputError, match=r"a\.csv, line 2: not UTF-8"):
+        pairs(path, encoding="utf-8")
+    for name in "klingon", "zip", "":
+        with pytest.raises(InputError, match="--encoding must be"):
+            pairs(path, encoding=name)
 
 
 def test_a_json_array_longer_than_a_block_keeps_its_line_numbers(tmp_path):
@@ -338,7 +403,7 @@ def test_reading_json_lines_from_a_pipe_loads_no_heavy_library():
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=LINES.encode())
     count, *modules = output.decode().split()
-    assert count == "3" and not {"torch", "pyarrow", "sympy", "openpyxl", "datasets"} & {*modules}
+    assert count == "3" and not {"torch", "pyarrow", "sympy", "openpyxl", "chardet"} & {*modules}
 
 
 def test_a_decimal_point_elsewhere_settles_a_comma_between_semicolons(tmp_path):

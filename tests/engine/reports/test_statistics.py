@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,9 +25,14 @@ def test_correlations_match_scipy(rows):
         assert ours(x, y) == (None if constant else pytest.approx(theirs(x, y)[0], abs=1e-9))
 
 
-def test_kendall_without_ties():
-    x, noise = np.random.default_rng(0).normal(size=(2, 3000))
-    assert statistics.kendall(x, x + noise) == pytest.approx(stats.kendalltau(x, x + noise)[0])
+def test_kendall_allows_for_ties():
+    # Of six pairs, four agree, none disagrees, and one is tied on each side.
+    assert statistics.kendall([1, 1, 2, 3], [1, 2, 3, 3]) == pytest.approx(4 / 5)
+
+
+def test_scipy_is_loaded_only_for_a_rank_statistic():
+    script = "import sys, winnow.reports.statistics; print('scipy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=30))

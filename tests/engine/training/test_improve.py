@@ -11,7 +11,8 @@ from winnow.records import Candidate, Check, Problem, Score
 from winnow.store import Run, RunWriter
 from winnow.training import improve as loop_module
 from winnow.training.choice import Chooser
-from winnow.training.improve import Loop, improve
+from winnow.training.improve import improve
+from winnow.training.settings import Loop
 from winnow.training.train import Training, train_sft
 
 RUBRIC = "{problem}\n={reference}\n{response}"

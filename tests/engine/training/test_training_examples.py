@@ -189,6 +189,6 @@ def test_a_judges_words_are_used_unless_they_cite_a_hidden_reference(file):
 
 
 @given(st.integers(1, 64), st.integers(1, 8), st.integers(1, 16))
-def test_a_step_is_exactly_the_batch_size_on_any_number_of_cards(share, processes, most):
+def test_a_step_is_exactly_the_batch_size_on_any_number_of_gpus(share, processes, most):
     micro, steps = split_batch(share * processes, processes, LaunchConfig(micro_batch_size=most))
     assert micro * steps == share and micro <= most

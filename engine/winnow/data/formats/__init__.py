@@ -16,7 +16,7 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from winnow.data.formats import amps, arrow, delimited, excel, json_rows, text
-from winnow.data.row import Row
+from winnow.data.row import Row, Scanned
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ _MOST_WRAPPINGS = 4  # such as gzip around tar around gzip
 
 
 def read_file(
-    stream: IO[bytes], name: str, sheet: str | None = None, depth: int = 0
-) -> Iterator[Row]:
+    stream: IO[bytes], name: str, encoding: str | None, sheet: str | None = None, depth: int = 0
+) -> Iterator[Scanned]:
     if depth > _MOST_WRAPPINGS:
         raise InputError(f"{name}: packed more than {_MOST_WRAPPINGS} times over")
     try:
@@ -46,11 +46,11 @@ def read_file(
         else:
             stream = io.BufferedReader(_Rewound(start, stream))
         if unpacked := _unpacked(stream, start):
-            yield from read_file(unpacked, name, sheet, depth + 1)
+            yield from read_file(unpacked, name, encoding, sheet, depth + 1)
         elif start[257:262] == b"ustar" and b"\0" in start[:257]:
-            yield from read_members(name, _tar_members(stream, name), depth + 1)
+            yield from read_members(name, _tar_members(stream, name), encoding, depth + 1)
         elif start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            yield from _zip_rows(_seekable(stream), name, sheet, depth)
+            yield from _zip_rows(_seekable(stream), name, encoding, sheet, depth)
         elif start.startswith(arrow.MAGIC):
             yield from arrow.read(_seekable(stream), name, start)
         elif start.startswith(b"\xd0\xcf\x11\xe0"):
@@ -58,12 +58,14 @@ def read_file(
         elif start.startswith(b"version https://git-lfs"):
             raise InputError(f"{name}: a Git LFS pointer, not the data: run `git lfs pull`")
         else:
-            yield from _text_rows(stream, name)
+            yield from _text_rows(stream, name, encoding)
     except _DAMAGE as error:
         raise InputError(f"{name}: damaged or cut short ({error})") from None
 
 
-def read_members(name: str, members: Iterable[Member], depth: int = 0) -> Iterator[Row]:
+def read_members(
+    name: str, members: Iterable[Member], encoding: str | None, depth: int = 0
+) -> Iterator[Scanned]:
     """The rows of each table in a folder or an archive."""
     tables, others, other = 0, 0, ""
     for member, opener in members:
@@ -73,11 +75,12 @@ def read_members(name: str, members: Iterable[Member], depth: int = 0) -> Iterat
             with opener() as stream:
                 if _suffix(member) != ".txt":
                     tables += 1
-                    yield from read_file(stream, member, depth=depth)
+                    yield from read_file(stream, member, encoding, depth=depth)
                     continue
                 if amps.is_mathematica(start := stream.read(16)):
                     tables += 1
-                    yield from _text_rows(io.BufferedReader(_Rewound(start, stream)), member)
+                    whole = io.BufferedReader(_Rewound(start, stream))
+                    yield from _text_rows(whole, member, encoding)
                     continue
         others, other = others + 1, other or member
     if not tables:
@@ -90,15 +93,15 @@ def _suffix(name: str) -> str:
     return PurePath(_PACKED.sub("", name.lower())).suffix
 
 
-def _text_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
-    blocks = text.decode(stream, name)
-    first = next(blocks, "")
+def _text_rows(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[Scanned]:
+    blocks = text.decode(stream, name, encoding)
+    first = next(blocks, "").removeprefix("\ufeff")
     blocks, suffix = chain([first], blocks), _suffix(name)
     if amps.is_mathematica(first[:16].encode()) and suffix == ".txt":
         yield from amps.mathematica_rows(text.lines(blocks, name), name)
     elif suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"', first):
         for row in json_rows.read(blocks, name, first, suffix):
-            yield amps.completed(row, name)
+            yield amps.completed(row, name) if isinstance(row, Row) else row
     elif suffix in (".parquet", ".arrow", ".xlsx") and first:
         raise InputError(f"{name}: not a {suffix} file, whatever its name says")
     else:
@@ -128,7 +131,9 @@ def _tar_members(stream: IO[bytes], name: str) -> Iterator[Member]:
                 yield f"{name}/{member.name}", opener
 
 
-def _zip_rows(stream: IO[bytes], name: str, sheet: str | None, depth: int) -> Iterator[Row]:
+def _zip_rows(
+    stream: IO[bytes], name: str, encoding: str | None, sheet: str | None, depth: int
+) -> Iterator[Scanned]:
     with zipfile.ZipFile(stream) as archive:
         files = [member for member in archive.infolist() if not member.is_dir()]
         names = {member.filename for member in files}
@@ -140,7 +145,7 @@ def _zip_rows(stream: IO[bytes], name: str, sheet: str | None, depth: int) -> It
             raise InputError(f"{name}: the archive has a password: unpack it first")
         else:
             members = ((f"{name}/{m.filename}", partial(archive.open, m)) for m in files)
-            yield from read_members(name, members, depth + 1)
+            yield from read_members(name, members, encoding, depth + 1)
 
 
 def _seekable(stream: IO[bytes]) -> IO[bytes]:

@@ -7,6 +7,8 @@ from winnow.data.row import Row
 from winnow.errors import InputError
 
 MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+_BATCH_ROWS = 256
+_BATCH_BYTES = 4 << 20
 
 
 def read(stream: IO[bytes], name: str, start: bytes) -> Iterator[Row]:
@@ -15,7 +17,9 @@ def read(stream: IO[bytes], name: str, start: bytes) -> Iterator[Row]:
 
     try:
         if start.startswith(b"PAR1"):
-            batches = pq.ParquetFile(stream, pre_buffer=False).iter_batches(256, use_threads=False)
+            batches = _parquet_batches(
+                pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+            )
         elif start.startswith(b"ARROW1"):
             file = pa.ipc.open_file(stream)
             batches = map(file.get_batch, range(file.num_record_batches))
@@ -26,15 +30,28 @@ def read(stream: IO[bytes], name: str, start: bytes) -> Iterator[Row]:
         raise InputError(f"{name}: damaged or cut short ({error})") from None
 
 
+def _parquet_batches(file: Any) -> Iterator[Any]:
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        size = _rows_at_once(group.num_rows, group.total_byte_size)
+        yield from file.iter_batches(size, [number], use_threads=False)
+
+
+def _rows_at_once(rows: int, size: int) -> int:
+    return max(1, min(_BATCH_ROWS, rows * _BATCH_BYTES // max(size, 1)))
+
+
 def batch_rows(batches: Iterable[Any], name: str) -> Iterator[Row]:
     number = 0
     for batch in batches:
         names = batch.schema.names
         if len(set(names)) < len(names):
             raise InputError(f"{name}: two columns are named {max(names, key=names.count)!r}")
-        for cells in zip(*map(_values, batch.columns), strict=True):
-            number += 1
-            yield Row(dict(zip(names, cells, strict=True)), f"{name}, row {number}")
+        step = _rows_at_once(batch.num_rows, batch.nbytes)
+        for start in range(0, batch.num_rows, step):
+            for cells in zip(*map(_values, batch.slice(start, step).columns), strict=True):
+                number += 1
+                yield Row(dict(zip(names, cells, strict=True)), f"{name}, row {number}")
 
 
 def _values(column: Any) -> Any:

@@ -2,27 +2,55 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from winnow.data.formats import grid
-from winnow.data.row import MAX_ROW_CHARACTERS, Row, too_long
-from winnow.errors import InputError
+from winnow.data.formulas import unguarded
+from winnow.data.row import (
+    MAX_COLUMNS,
+    MAX_ROW_CHARACTERS,
+    BadRow,
+    Scanned,
+    StrayQuote,
+    count_unquoted,
+    too_long,
+    too_wide,
+)
 
+# The delimiter is chosen by so much of a file's start.
 _HEAD_LINES = 200
+_HEAD_CHARACTERS = 1 << 20
+# After a stray quote, reading goes on where so many rows in succession are well formed.
+_SOUND_ROWS = 5
+_LINES_AHEAD = 500
+
+_Reader = Callable[[Iterable[str]], Any]
 
 
-def read(lines: Iterator[str], name: str, suffix: str) -> Iterator[Row]:
+def read(lines: Iterator[str], name: str, suffix: str) -> Iterator[Scanned]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    head = list(islice(lines, _HEAD_LINES))
+    head, size = [], 0
+    for line in islice(lines, _HEAD_LINES):
+        head.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS:
+            break
     if head and (declared := re.fullmatch(r'"?sep=(.)"?', head[0])):  # Excel's own hint
-        delimiter, head[0] = declared[1], ""
+        delimiters, head[0] = declared[1], ""
     else:
         delimiters = "\t,;|" if suffix in (".tsv", ".tab") else ",\t;|"
-        delimiter = max(delimiters, key=lambda one: _fit(head, one))
-    return grid.read(_records(chain(head, lines), name, delimiter, head), delimiter)
+    sample = [line[:_HEAD_CHARACTERS] for line in head]
+    delimiter = max(delimiters, key=lambda one: _fit(sample, one))
+    header = _from_header(sample, delimiter)[0]
+    # A space after the delimiter is part of the cell, unless the header has one too.
+    spaced = any(cell.startswith(" ") for cell in header[1:])
+    reader = partial(_reader, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    source = _Lines(chain(head, lines), name, delimiter)
+    return grid.read(_records(source, reader, len(header)), delimiter)
 
 
 def _fit(head: list[str], delimiter: str) -> tuple[int, bool, int]:
@@ -44,22 +72,84 @@ def _reader(lines: Iterable[str], delimiter: str, **options: Any) -> Any:
     return csv.reader(ended, delimiter=delimiter, **options)
 
 
-def _records(
-    lines: Iterable[str], name: str, delimiter: str, head: list[str]
-) -> Iterator[grid.Record]:
-    # A space after the delimiter is part of the cell, unless the header has one too.
-    spaced = any(cell.startswith(" ") for cell in _from_header(head, delimiter)[0][1:])
-    reader = _reader(lines, delimiter, strict=True, skipinitialspace=spaced)
+class _Lines:
+    """Feeds the parser, and stops a row that is too large before it is parsed."""
+
+    def __init__(self, lines: Iterator[str], name: str, delimiter: str) -> None:
+        self._lines, self._name, self._delimiter = lines, name, delimiter
+        self._ahead: deque[str] = deque()
+        self.number = 0  # of the last line given
+        self.begin_row()
+
+    def begin_row(self) -> None:
+        self.where = f"{self._name}, line {self.number + 1}"
+        self.row: list[str] = []  # the row's lines so far
+        self._size = self._cells = self._quotes = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        line = self._ahead.popleft() if self._ahead else next(self._lines)
+        self.number += 1
+        self.row.append(line)
+        self._size += len(line)
+        if self._size > MAX_ROW_CHARACTERS:
+            raise too_long(self.where)
+        if self._size > _HEAD_CHARACTERS:  # a shorter row is parsed quickly, whatever it holds
+            in_quotes = self._quotes % 2 == 1
+            self._cells += count_unquoted(line, self._delimiter, MAX_COLUMNS, in_quotes=in_quotes)
+            if self._cells > MAX_COLUMNS:
+                raise too_wide(self.where)
+        self._quotes += line.count('"')
+        return line
+
+    def peek(self) -> deque[str]:
+        self._ahead.extend(islice(self._lines, _LINES_AHEAD - len(self._ahead)))
+        return self._ahead
+
+
+def _records(lines: _Lines, reader: _Reader, width: int) -> Iterator[grid.Record | BadRow]:
+    rows = reader(lines)
     while True:
-        where = f"{name}, line {reader.line_num + 1}"
+        lines.begin_row()
         try:
-            yield where, next(reader)
+            cells = next(rows)
         except StopIteration:
             return
         except csv.Error as error:
             if "field limit" in str(error):
-                raise too_long(where) from None
-            raise InputError(
-                f"{where}: a quote opens a cell and does not close it ({error}). "
-                'Put the cell in quotes, and write a quote inside it as ""'
-            ) from None
+                raise too_long(lines.where) from None
+            yield _passed_over(lines, reader, width, error)
+        else:
+            if len(cells) > MAX_COLUMNS:
+                raise too_wide(lines.where)
+            yield lines.where, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
+
+
+def _passed_over(lines: _Lines, reader: _Reader, width: int, error: csv.Error) -> StrayQuote:
+    """Drops lines until rows are sound again, so that no piece of a cell is taken for a row."""
+    while (ahead := lines.peek()) and not _begins_soundly(ahead, reader, width):
+        next(lines)
+    # Lines that would be rows by themselves were swallowed by the open quote.
+    swallowed = sum(_begins_soundly([line], reader, width) for line in lines.row[1:] if line)
+    extent = f" by line {lines.number}" if lines.row[1:] else ""
+    fault = StrayQuote(
+        f"{lines.where}: a quote opens a cell and does not close it{extent} ({error}). "
+        'Put the cell in quotes, and write a quote inside it as ""'
+    )
+    fault.rows += swallowed
+    return fault
+
+
+def _begins_soundly(lines: deque[str] | list[str], reader: _Reader, width: int) -> bool:
+    rows, start = reader(lines), 0
+    try:
+        for cells in islice(filter(None, rows), _SOUND_ROWS):
+            quotes = sum(line.count('"') for line in islice(lines, start, rows.line_num))
+            if len(cells) != width or quotes % 2:
+                return False
+            start = rows.line_num
+    except csv.Error:
+        return start > 0  # the next bad row, which is reported in its turn
+    return True

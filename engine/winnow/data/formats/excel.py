@@ -10,13 +10,13 @@ from typing import IO, Any
 from winnow.data.cells import as_text
 from winnow.data.columns import names_problems
 from winnow.data.formats import grid
-from winnow.data.row import Row
+from winnow.data.row import Scanned
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def read(stream: IO[bytes], name: str, sheet: str | None) -> Iterator[Row]:
+def read(stream: IO[bytes], name: str, sheet: str | None) -> Iterator[Scanned]:
     import openpyxl
 
     try:

@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from winnow.data.cells import as_text, is_blank
 from winnow.data.columns import is_usual
-from winnow.data.row import Row
+from winnow.data.row import BadRow, Row, Scanned
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -38,56 +38,68 @@ def header_index(head: Sequence[Sequence[Any]]) -> int:
     return next(i for i, width in enumerate(widths) if 2 * width > usual_width)
 
 
-def read(records: Iterator[Record], separator: str) -> Iterator[Row]:
-    records = (record for record in records if filled(record[1]))
+def read(records: Iterator[Record | BadRow], separator: str) -> Iterator[Scanned]:
+    records = (one for one in records if isinstance(one, BadRow) or filled(one[1]))
     head = list(islice(records, HEAD))
-    if not head:
+    sound = [one for one in head if not isinstance(one, BadRow)]
+    if not sound:
+        yield from (one for one in chain(head, records) if isinstance(one, BadRow))
         return
-    at = header_index([cells for _, cells in head])
-    where, header = head[at]
+    where, header = first = sound[header_index([cells for _, cells in sound])]
+    at = head.index(first)
+    for above in head[:at]:
+        if isinstance(above, BadRow):  # it may have been the header
+            raise InputError(str(above))
     if at:
         log.info("%s is the header; what stands above it is taken for a title", where)
     names = _names(header, where)
-    for where, cells in _without_footer(chain(head[at + 1 :], records)):
-        if cells == header:  # files joined end to end
-            continue
-        if filled(cells[len(names) :]):
-            raise InputError(
-                f"{where}: {len(cells)} cells under a header of {len(names)}. "
-                "Text that holds the separator must be in quotes"
-            )
-        if lacking := [name for name in names[len(cells) :] if name and is_usual(name)]:
-            raise InputError(f"{where}: the row ends before the column {lacking[0]!r}")
-        padded = chain(cells, [""] * len(names))
-        values = {
-            name or f"column {i}": cell
-            for i, (name, cell) in enumerate(zip(names, padded, strict=False), 1)
-            if name or not is_blank(cell)
-        }
-        yield Row(values, where, separator)
+    for record in _without_footer(chain(head[at + 1 :], records)):
+        if isinstance(record, BadRow):
+            yield record
+        elif record[1] != header:  # files joined end to end repeat it
+            yield _row(names, *record, separator)
 
 
-def _without_footer(records: Iterator[Record]) -> Iterator[Record]:
+def _row(names: list[str], where: str, cells: Sequence[Any], separator: str) -> Scanned:
+    if filled(cells[len(names) :]):
+        return BadRow(
+            f"{where}: {len(cells)} cells under a header of {len(names)}. "
+            "Text that holds the separator must be in quotes"
+        )
+    if lacking := [name for name in names[len(cells) :] if name and is_usual(name)]:
+        return BadRow(f"{where}: the row ends before the column {lacking[0]!r}")
+    padded = chain(cells, repeat(""))
+    values = {
+        name or f"column {i}": cell
+        for i, (name, cell) in enumerate(zip(names, padded, strict=False), 1)
+        if name or not is_blank(cell)
+    }
+    return Row(values, where, separator)
+
+
+def _without_footer(records: Iterator[Record | BadRow]) -> Iterator[Record | BadRow]:
     last = next(records, None)
     if last is None:
         return
     for record in records:
         yield last
         last = record
-    first = next(str(cell).strip() for cell in last[1] if not is_blank(cell))
-    if _FOOTER.fullmatch(first):
-        log.info("%s is taken for a footer: %s", last[0], first)
-    else:
-        yield last
+    if not isinstance(last, BadRow):
+        first = next(str(cell).strip() for cell in last[1] if not is_blank(cell))
+        if _FOOTER.fullmatch(first):
+            log.info("%s is taken for a footer: %s", last[0], first)
+            return
+    yield last
 
 
 def _names(header: Sequence[Any], where: str) -> list[str]:
-    names: list[str] = []
+    names, seen = [], set()
     for i, cell in enumerate(header, 1):
         name = (as_text(cell) or str(cell)).strip()
-        if name and name in names:
+        if name and name in seen:
             if is_usual(name):
                 raise InputError(f"{where}: two columns are named {name!r}")
             name = f"{name} (column {i})"
         names.append(name)
+        seen.add(name)
     return names

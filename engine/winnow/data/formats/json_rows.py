@@ -12,10 +12,23 @@ from typing import Any
 from winnow.data.columns import is_usual, names_problems
 from winnow.data.formats import text
 from winnow.data.messages import is_message
-from winnow.data.row import MAX_NESTING, MAX_ROW_CHARACTERS, Row, too_deep, too_long
+from winnow.data.row import (
+    MAX_COLUMNS,
+    MAX_NESTING,
+    MAX_ROW_CHARACTERS,
+    BadRow,
+    Row,
+    Scanned,
+    has_too_many_values,
+    too_deep,
+    too_long,
+    too_many_values,
+    too_wide,
+)
 from winnow.errors import InputError
 
 _GAP = re.compile(r"(?:[\s\ufeff\x1a\x1e]+|(?://|#)[^\n]*\n|```\w*)*+")  # space, comments, fences
+_BETWEEN = re.compile("[ \t,\ufeff]+")  # two rows of one line: files joined without a last line end
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -38,23 +51,33 @@ def _decimal(digits: str) -> float | str:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_decimal, strict=False)
 
 
-def read(blocks: Iterator[str], name: str, start: str, suffix: str) -> Iterator[Row]:
+def read(blocks: Iterator[str], name: str, start: str, suffix: str) -> Iterator[Scanned]:
     """`start` is the first of the blocks."""
     if suffix == ".json" or re.match(r"\s*(\[|\{[ \t]*\n)", start):
         return _Document(blocks, name).rows()
     return _lines(blocks, name)
 
 
-def _lines(blocks: Iterator[str], name: str) -> Iterator[Row]:
+def _lines(blocks: Iterator[str], name: str) -> Iterator[Scanned]:
     for number, line in enumerate(text.lines(blocks, name), 1):
-        line, where = line.strip(" \t\ufeff\x1a\x1e\xa0"), f"{name}, line {number}"
-        while line and not line.startswith(("#", "//", "```")):
-            try:
-                value, end = _parse(line, 0, where)
-            except json.JSONDecodeError as error:
-                raise _malformed(where, error) from None
-            yield _row(value, where)
-            line = line[end:].lstrip(" \t,\ufeff")  # files joined without a last line end
+        try:
+            yield from _line(line.strip(" \t\ufeff\x1a\x1e\xa0"), f"{name}, line {number}")
+        except BadRow as error:
+            yield error
+
+
+def _line(line: str, where: str) -> Iterator[Row]:
+    if has_too_many_values(line):
+        raise too_many_values(where)
+    at = 0
+    while at < len(line) and not line.startswith(("#", "//", "```"), at):
+        try:
+            value, at = _parse(line, at, where)
+        except json.JSONDecodeError as error:
+            raise _malformed(where, error) from None
+        yield _row(value, where)
+        if at < len(line) and (gap := _BETWEEN.match(line, at)):
+            at = gap.end()
 
 
 def _parse(source: str, start: int, where: str) -> tuple[Any, int]:
@@ -65,11 +88,13 @@ def _parse(source: str, start: int, where: str) -> tuple[Any, int]:
     except RecursionError:
         raise too_deep(where) from None
     except UnicodeEncodeError:
-        raise InputError(f"{where}: half a character (a lone \\ud800 to \\udfff escape)") from None
+        raise BadRow(f"{where}: half a character (a lone \\ud800 to \\udfff escape)") from None
     except json.JSONDecodeError:
         raise
     except ValueError as error:
-        raise InputError(f"{where}: {str(error).split(';')[0]}") from None
+        raise BadRow(f"{where}: {str(error).split(';')[0]}") from None
+    if source.count("[", start, end) + source.count("{", start, end) <= MAX_NESTING:
+        return value, end
     level = [value]
     for _ in range(MAX_NESTING + 1):
         level = [item for item in level if isinstance(item, dict | list)]
@@ -79,20 +104,18 @@ def _parse(source: str, start: int, where: str) -> tuple[Any, int]:
     raise too_deep(where)
 
 
-def _malformed(where: str, error: json.JSONDecodeError) -> InputError:
+def _malformed(where: str, error: json.JSONDecodeError) -> BadRow:
     hint = r". A backslash must be doubled, as in \\sqrt" if "escape" in error.msg else ""
     near = error.doc[max(0, error.pos - 15) : error.pos + 25]
-    return InputError(
-        f"{where}: not valid JSON: {error.msg.removesuffix(' at')} near {near!r}{hint}"
-    )
+    return BadRow(f"{where}: not valid JSON: {error.msg.removesuffix(' at')} near {near!r}{hint}")
 
 
 def _row(value: Any, where: str) -> Row:
     if not isinstance(value, dict):
         shown = json.dumps(value, ensure_ascii=False)[:40]
-        raise InputError(
-            f'{where}: a row must be an object such as {{"problem": ...}}, not {shown}'
-        )
+        raise BadRow(f'{where}: a row must be an object such as {{"problem": ...}}, not {shown}')
+    if len(value) > MAX_COLUMNS:
+        raise too_wide(where)
     return Row(value, where)
 
 
@@ -107,21 +130,24 @@ class _Document:
             if character == "[":
                 yield from self._array()
             else:
-                row = self._value()
-                yield from _unwrapped(row, self._name) if first and not self._peek() else [row]
+                value, where = self._value()
+                if first and isinstance(value, dict) and not self._peek():
+                    yield from _unwrapped(Row(value, where), self._name)
+                else:
+                    yield _row(value, where)
             first = False
 
     def _array(self) -> Iterator[Row]:
         self._advance(self._at + 1)
         while self._peek() not in ("]", ""):
-            yield self._value()
+            yield _row(*self._value())
             if self._peek() == ",":
                 self._advance(self._at + 1)
         if not self._peek():
             raise InputError(f"{self._where()}: the file ends before its closing ]")
         self._advance(self._at + 1)
 
-    def _value(self) -> Row:
+    def _value(self) -> tuple[Any, str]:
         where = self._where()
         while True:
             try:
@@ -132,8 +158,9 @@ class _Document:
                 if not (unfinished and self._more()):
                     raise _malformed(f"{self._name}, line {line}", error) from None
             else:
+                self._check_size(self._text[self._at : end])
                 self._advance(end)
-                return _row(value, where)
+                return value, where
 
     def _peek(self) -> str:
         """The next character that is not space; empty at the end."""
@@ -147,11 +174,16 @@ class _Document:
     def _more(self) -> bool:
         """Double the unread text, so that a long row is parsed only a few times."""
         rest = self._text[self._at :]
-        if len(rest) > MAX_ROW_CHARACTERS:
-            raise too_long(self._where())
+        self._check_size(rest)
         self._text = "".join(chain([rest], islice(self._blocks, 1 + (len(rest) >> 18))))
         self._at = 0
         return len(self._text) > len(rest)
+
+    def _check_size(self, row: str) -> None:
+        if len(row) > MAX_ROW_CHARACTERS:
+            raise too_long(self._where())
+        if has_too_many_values(row):
+            raise too_many_values(self._where())
 
     def _advance(self, to: int) -> None:
         self._line += self._text.count("\n", self._at, to)
@@ -190,7 +222,7 @@ def _unwrapped(whole: Row, name: str) -> Iterator[Row]:
     else:
         rows = None
     if rows is None:
-        yield whole
+        yield _row(values, whole.where)
     for number, row in enumerate(rows or (), 1):
         yield _row(row, f"{name}, row {number}")
 

@@ -2,44 +2,38 @@
 
 import codecs
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 from winnow.data.row import MAX_ROW_CHARACTERS, too_long
+from winnow.encoding import detect, undecodable
 from winnow.errors import InputError
 
-log = logging.getLogger(__name__)
-
 _BLOCK = 1 << 18
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # starts as UTF-16's mark does, so it comes first
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_LEAD = 64  # bytes of the ASCII before a file's first other byte that the detector is shown
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 
 
-def decode(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Blocks of text, with every line end as "\\n"."""
+def decode(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[str]:
+    """Blocks of text, with every line end as "\\n". With no `encoding`, it is detected."""
     block, line = stream.read(_BLOCK), 1
-    encoding = _wide_or_marked(block)
+    if encoding is None and b"\0" in block[:4096]:
+        encoding = detect(block, name)
     decoder = codecs.getincrementaldecoder(encoding or "ascii")()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     while True:
-        if encoding is None and not block.isascii():  # until here, every encoding agrees
+        # Until the first such byte, which may be far into the file, every encoding agrees.
+        if encoding is None and not block.isascii() and (first := _NOT_ASCII.search(block)):
             block += stream.read(_BLOCK)
-            encoding = _guess(block, name)
+            encoding = detect(block[max(0, first.start() - _LEAD) :], name)
             decoder = codecs.getincrementaldecoder(encoding)()
         try:
             text = newlines.decode(decoder.decode(block, final=not block), final=not block)
-        except UnicodeDecodeError as error:
-            line += error.object[: error.start].count(b"\n")
-            raise InputError(
-                f"{name}, line {line}: not {error.encoding.upper()} text. Save the file as UTF-8"
-            ) from None
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].count(b"\n")
+            raise undecodable(name, line, str(encoding)) from None
         if line == 1 and "\0" in text[:16]:
             raise InputError(f"{name}: not a text file, nor any format of table that winnow reads")
         line += text.count("\n")
@@ -65,53 +59,3 @@ def lines(blocks: Iterable[str], name: str) -> Iterator[str]:
             pending, size, line = [rest[-1]], len(rest[-1]), line + len(rest)
     if size:
         yield "".join(pending)
-
-
-def _wide_or_marked(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:4096:2].count(0), start[1:4096:2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(start[:4096]) // 40):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _guess(sample: bytes, name: str) -> str:
-    """UTF-8, unless the sample is plainly GBK or Windows-1252. Other text then fails as UTF-8."""
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
-    bad = text.count("\ufffd") - sample.count("\ufffd".encode())
-    if not bad and len(sample) > _BLOCK:
-        return "utf-8"
-    # GBK falls into two-byte UTF-8 by chance, and into longer sequences seldom.
-    good = len(re.findall("[\u0800-\ufffc]", text)) + len(re.findall("[\x80-\xff]", text)) / 2
-    if good >= max(bad, 1) or (not bad and text.encode() == sample):
-        return "utf-8"
-    for encoding, title, fits in (
-        ("gb18030", "GBK", _is_gbk),
-        ("cp1252", "Windows-1252", _is_latin),
-    ):
-        if fits(sample):
-            log.info("%s is not UTF-8: reading it as %s", name, title)
-            return encoding
-    return "utf-8"
-
-
-def _is_gbk(sample: bytes) -> bool:
-    try:
-        text = codecs.getincrementaldecoder("gb18030")().decode(sample)
-    except UnicodeDecodeError:
-        return False
-    codes = [character.encode("gb18030") for character in re.findall(r"[^\0-\x7f]", text)]
-    # Nearly any bytes are valid GBK, but real text keeps to GB2312's signs and common characters.
-    common = [c for c in codes if len(c) == 4 or (0xA1 <= c[0] <= 0xD7 and c[1] >= 0xA1)]
-    kana = sum(code[0] in (0xA4, 0xA5) for code in common)
-    korean = len(codes) > 30 and all(code[0] <= 0xC8 for code in codes) and min(codes)[0] >= 0xB0
-    return len(common) - kana > 0.75 * len(codes) and not korean
-
-
-def _is_latin(sample: bytes) -> bool:
-    """Western text has its accents and signs one or two at a time."""
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    paired = len(re.findall(rb"[\x80-\xff][\x40-\x7e]?[\x80-\xff]", sample))
-    return paired <= max(1, len(runs) // 4) and max(map(len, runs)) <= 3
