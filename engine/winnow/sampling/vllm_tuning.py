@@ -32,6 +32,7 @@ _LIMIT_USED = 0.25  # of --max-tokens, by a sample in flight: so in recorded sho
 _BATCH_SIZES = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4)
 _OVERBOOKING = 2  # a job's samples may be shorter than we guess; if not, vLLM preempts some
 _LOGITS_BYTES = 32  # for each word and sequence: top-p holds eight float32 copies while it sorts
+_SHARED_UP_TO = 0.5  # who asks for no more of a GPU has other uses for the rest
 _LEAST_CACHE_BYTES = GIB // 4
 _CACHE_BOUND_SEQUENCES = 128  # with fewer, a step's time goes to reading memory, not arithmetic
 _DRAFT_TOKENS = {"mtp": 2, "suffix": 8, "ngram": 3}
@@ -88,7 +89,9 @@ def size_engine(
 
     weights = weight_bytes(folder, precision) // engine.tensor_parallel_size
     room = int(memory * gpu.bytes) - weights
-    fit = _Fit(folder, room, _cache_size(engine, precision), _usual_length(engine, decoding), users)
+    longest = engine.max_model_len or _PROMPT_TOKENS + resolve(decoding).max_tokens
+    usual = _usual_length(engine, decoding)
+    fit = _Fit(folder, room, _cache_size(engine, precision), usual, longest, users)
     cache_bound = fit.held(fit.batch_size()) < _CACHE_BOUND_SEQUENCES
     if engine.draft == "on" or (engine.draft == "auto" and cache_bound and not decoding.min_p):
         arguments["speculative_config"] = drafts
@@ -100,7 +103,7 @@ def size_engine(
         "max_num_seqs": sequences,
         "max_num_batched_tokens": fit.batched_tokens(sequences),
     }
-    if memory < engine.gpu_memory_utilization:
+    if memory < engine.gpu_memory_utilization or memory <= _SHARED_UP_TO:
         # vLLM sizes its cache by watching the GPU's free memory, which a neighbour upsets.
         cache = fit.cache_bytes(sequences)
         if cache >= _LEAST_CACHE_BYTES:
@@ -121,7 +124,8 @@ class _Fit:
     folder: Path
     room: int  # bytes beside the weights
     size: CacheSize
-    length: int
+    usual: int  # tokens of a sample in flight
+    longest: int
     users: Arguments
     rows: int = 1  # that a sequence has in a step: its last token, and its drafts
 
@@ -136,7 +140,7 @@ class _Fit:
 
     def held(self, sequences: int) -> int:
         """The samples that the cache holds. vLLM keeps a recurrent state for each row."""
-        each = self.size.sequence_bytes(self.length) + (self.rows - 1) * self.size.state
+        each = self.size.sequence_bytes(self.usual) + (self.rows - 1) * self.size.state
         return self.cache_bytes(sequences) // max(each, 1)
 
     def batch_size(self) -> int:
@@ -146,7 +150,9 @@ class _Fit:
             held = self.held(sequences)
             return sequences <= _OVERBOOKING * held and states <= self.cache_bytes(sequences)
 
-        return next(filter(fits, _BATCH_SIZES), _BATCH_SIZES[-1])
+        sizes = list(filter(fits, _BATCH_SIZES)) or [_BATCH_SIZES[-1]]
+        whole = self.size.sequence_bytes(self.longest)
+        return next((size for size in sizes if self.cache_bytes(size) >= whole), sizes[0])
 
 
 def _cache_dtype(engine: EngineConfig) -> str:

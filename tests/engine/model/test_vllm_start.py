@@ -24,6 +24,8 @@ def test_running_out_of_memory_shrinks_the_batch_and_the_cache_but_never_the_con
     assert changes(OURS, OUT_OF_MEMORY) == halved | {"gpu_memory_utilization": 0.85}
     assert changes(SHARED, OUT_OF_MEMORY) == halved | {"kv_cache_memory_bytes": 16 * GIB}
     assert changes(SHARED, "ValueError: No available memory for the cache blocks.") == halved
+    too_long = "ValueError: To serve at least one request, more than the KV cache memory is needed"
+    assert (changes(OURS, too_long), changes(SHARED, too_long)) == (halved, None)
 
 
 def test_a_users_sizes_give_way_to_ours():

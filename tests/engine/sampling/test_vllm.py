@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import transformers
 from safetensors.torch import load_file, save_file
 
 from real_vllm import DTYPE, ON_GPU, SHAPE, SHARE, TOLERANCE, starting_quickly
-from tiny import save_checkpoint
+from tiny import make_tokenizer, save_checkpoint
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import BackendFailed, InputError
@@ -140,13 +141,35 @@ def test_fp8_weights_and_drafts_in_cuda_graphs(tiny_model, caplog):
         sampler.close()
 
 
+def save_olmo_hybrid(folder):
+    heads = {"linear_num_key_heads": 64, "linear_num_value_heads": 64, "num_key_value_heads": 4}
+    heads |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    return str(save_checkpoint(folder, "olmo_hybrid", num_hidden_layers=4, **SHAPE | heads))
+
+
+def save_qwen3_5(folder):
+    pytest.importorskip("torchvision")  # for its vision encoder
+    tokenizer = make_tokenizer()
+    text = SHAPE | {"vocab_size": len(tokenizer), "max_position_embeddings": 4096}
+    text |= {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2}
+    text |= {"head_dim": 256, "linear_num_value_heads": 64, "mamba_ssm_dtype": "float32"}
+    rotary = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+    text["rope_parameters"] = rotary | {"mrope_section": [11, 11, 10], "mrope_interleaved": True}
+    vision = {"depth": 1, "hidden_size": 128, "num_heads": 2, "intermediate_size": 128}
+    config = transformers.AutoConfig.for_model(
+        "qwen3_5", text_config=text, vision_config=vision | {"out_hidden_size": 256}
+    )
+    transformers.set_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 @pytest.mark.gpu
-def test_a_hybrid_starts_on_its_first_settings(tmp_path, caplog):
-    """Each sequence's state takes 12 MiB, so a tenth of a GPU has no room for 1,024."""
-    layers = {"num_hidden_layers": 4, "layer_types": ["linear_attention"] * 3 + ["full_attention"]}
-    heads = {"linear_num_key_heads": 16, "linear_num_value_heads": 64, "mamba_ssm_dtype": "float32"}
-    dense = {"num_experts": 0, "mlp_only_layers": [0, 1, 2, 3]}
-    folder = str(save_checkpoint(tmp_path, "qwen3_next", **SHAPE | layers | heads | dense))
+@pytest.mark.parametrize("save", [save_olmo_hybrid, save_qwen3_5])
+def test_a_hybrid_starts_on_its_first_settings(save, tmp_path, caplog):
+    """Each sequence's state takes 6 MiB or more, so a tenth of a GPU has no room for 1,024."""
+    folder = save(tmp_path)
     sampler = start(folder, Precision(dtype="bfloat16"))
     try:
         assert (notices(caplog), 8 < sampler.info.slots < 1024) == ([], True)

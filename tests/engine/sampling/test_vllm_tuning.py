@@ -64,6 +64,14 @@ def test_the_batch_follows_the_samples_lengths_and_the_caches_type(size):
     assert size(QWEN3_8B, max_num_seqs=7)["max_num_seqs"] == 7
 
 
+def test_the_batch_gives_way_to_the_context_that_was_asked_for(size, tmp_path):
+    free = size(QWEN3_8B, 0.28)
+    tokens = free["kv_cache_memory_bytes"] // cache_size(tmp_path, Precision()).full + 1000
+    asked = size(QWEN3_8B, 0.28, max_model_len=tokens)
+    assert asked["max_num_seqs"] < free["max_num_seqs"]
+    assert asked["kv_cache_memory_bytes"] >= cache_size(tmp_path, Precision()).full * tokens
+
+
 @pytest.mark.parametrize("max_tokens", [16, 2048, 38_000])
 @pytest.mark.parametrize("draft", ["on", "off"])
 def test_every_sequence_of_a_hybrid_has_room_for_its_state(size, tmp_path, max_tokens, draft):

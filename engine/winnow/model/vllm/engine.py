@@ -24,6 +24,7 @@ from winnow.model.vllm.settings import Arguments, Gpu, after_refusal, is_about_m
 _log = logging.getLogger(__name__)
 
 _MOST_STARTS = 4
+_SPARE_BLOCKS = 2
 _POLL_SECONDS = 0.002
 _starting = threading.Lock()  # a start changes this process's environment and main module
 
@@ -82,9 +83,10 @@ class Engine:
             futile = refusal in refusals and not is_about_memory(refusal)
             refusals.append(refusal)
             if retry is None or futile or len(refusals) == _MOST_STARTS:
-                kept = f" (its log is {self._output.path})" if self._output.path.exists() else ""
-                raise BackendFailed(f"vLLM did not start{kept}: {refusal}")
-            self._output.path.unlink(missing_ok=True)
+                raise BackendFailed(
+                    f"vLLM did not start (its log is {self._output.path}): {refusal}"
+                )
+            self._output.path.unlink()
             self.arguments = retry
         if refusals:
             changes = _changes(first, self.arguments)
@@ -96,6 +98,10 @@ class Engine:
 
         config = self._engine.vllm_config
         self.context: int = config.model_config.max_model_len
+        if self.context < self._whole_context:
+            # vLLM 0.26 counts a block that no request can have, and drafts need room too. A request
+            # that wanted the last token would wait for ever.
+            self.context -= min(_SPARE_BLOCKS * config.cache_config.block_size, self.context // 2)
         self.vocabulary: int = config.model_config.get_vocab_size()
         self.sequences: int = config.scheduler_config.max_num_seqs
         self.used = {name: value for name, value in self.arguments.items() if name != "model"} | {
@@ -148,18 +154,20 @@ class Engine:
         from vllm import EngineArgs, LLMEngine
 
         self._output = log = EngineLog()
-        try:  # on a copy, as vLLM writes into its arguments
-            config = EngineArgs(**deepcopy(_completed(self.arguments))).create_engine_config()
+        try:
+            with log.recording():  # on a copy, as vLLM writes into its arguments
+                config = EngineArgs(**deepcopy(_completed(self.arguments))).create_engine_config()
         except Exception as error:
+            cause = log.cause() or _described(error)
             log.close()
-            log.path.unlink()
-            cause = _described(error)
             if "speculative_config" in self.arguments.keys() - users.keys():
                 return cause
+            log.path.unlink()
             kind = InputError if users else BackendFailed
             raise kind(f"vLLM refuses these settings: {cause}") from None
+        self._whole_context = config.model_config.max_model_len  # before the cache is known
         try:
-            with _spawning_into(log.path):
+            with _spawning_into(log.path), log.recording():
                 self._engine = LLMEngine.from_vllm_config(config, disable_log_stats=True)
         except Exception as error:
             cause = log.cause() or _described(error)
@@ -209,7 +217,8 @@ def _changes(first: Arguments, last: Arguments) -> str:
 
 
 def _described(error: Exception) -> str:
-    return one_line(f"{type(error).__name__}: {error}")
+    message = str(error).partition(" [type=")[0]  # pydantic goes on to list every argument
+    return one_line(f"{type(error).__name__}: {message}")
 
 
 def _has_nvcc() -> bool:

@@ -1,9 +1,12 @@
 """The output of vLLM's processes, which is the only place where they say why they failed."""
 
+import logging
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 PATH_VARIABLE = "WINNOW_VLLM_LOG"
@@ -26,6 +29,17 @@ class EngineLog:
         descriptor, name = tempfile.mkstemp(prefix="winnow-vllm-", suffix=".log")
         self.path, self._file = Path(name), os.fdopen(descriptor, "rb")
         self._shown = debugging()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Take in what vLLM logs in this process too."""
+        logger, handler = logging.getLogger("vllm"), logging.FileHandler(self.path)
+        with closing(handler):
+            handlers, logger.handlers = logger.handlers, [handler]
+            try:
+                yield
+            finally:
+                logger.handlers = handlers
 
     def relay(self) -> None:
         """Under WINNOW_DEBUG, copy what is new to our own stderr."""

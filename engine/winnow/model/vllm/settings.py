@@ -20,7 +20,8 @@ _SHARE_STEP = 0.05  # the same where vLLM sizes the cache, as a share of the GPU
 _FREE_MARGIN = 0.02  # of the GPU, since other processes' use wavers
 
 _ABOUT_MEMORY = re.compile(r"memory|cache blocks|ALLOC_FAILED|: -9\b", re.IGNORECASE)
-_NO_ROOM_FOR_CACHE = re.compile(r"cache blocks|auto-fit|at least one request")
+_CONTEXT_TOO_LONG = re.compile(r"auto-fit|at least one request")
+_NO_ROOM_FOR_CACHE = re.compile(rf"cache blocks|{_CONTEXT_TOO_LONG.pattern}")
 _FREE_MEMORY = re.compile(r"Free memory on device.*?\(([\d.]+)/([\d.]+) GiB\)")
 _STATE_BLOCKS = re.compile(r"max_num_seqs to at most (\d+)")
 
@@ -91,6 +92,8 @@ def after_refusal(refused: Arguments, ours: Arguments, cause: str) -> Arguments 
     changes. `ours` are the arguments before the user's were laid over them."""
     if free := _FREE_MEMORY.search(cause):
         return _within_free_memory(refused, float(free[1]), float(free[2]))
+    if _CONTEXT_TOO_LONG.search(cause) and refused.get("kv_cache_memory_bytes"):
+        return None  # a smaller batch would leave the cache as it is
     if not is_about_memory(cause):
         if "speculative_config" in refused:
             return {name: v for name, v in refused.items() if name != "speculative_config"}
