@@ -23,6 +23,7 @@ class DataConfig(FileConfig):
     id_column: str | None = setting(None, "The column of problem ids, or none for a hash.")
     problem_column: str | None = setting(None, "The column of problems.")
     reference_column: str | None = setting(None, "The column of references, or none.")
+    system_column: str | None = setting(None, "The column of system prompts, or none.")
     decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
     limit: int | None = setting(None, "Take only the first so many problems.", least=1)
 

@@ -12,13 +12,13 @@ from winnow.data.batching import batched
 from winnow.data.cells import as_count, as_text, is_blank
 from winnow.data.columns import cell, find, folded
 from winnow.data.problems import ProblemColumns, Tally, content_id, to_problem
-from winnow.data.responses import ResponseColumns
+from winnow.data.responses import REASONING, ResponseColumns
 from winnow.data.row import MAX_ROW_CHARACTERS, Row
 from winnow.data.sources import read_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.errors import InputError
 from winnow.records import Candidate, FinishReason, Problem, Score
-from winnow.thinking import split
+from winnow.thinking import cleaned, format_name
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ _IDS = ("problem_id", *columns.ID)
 _LOOK_AHEAD = 1000  # candidates read to tell a column of scores from one of flags
 _MOST_ROWS_JOINED = 4096
 _FINISH_REASONS: dict[str, FinishReason] = {
-    "length": "length",
-    "max_tokens": "length",
-    "loop": "loop",
+    **dict.fromkeys(["length", "max_tokens", "model_length", "content_filter"], "length"),
+    **dict.fromkeys(["abort", "aborted", "error", "insufficient_system_resource"], "length"),
+    **dict.fromkeys(["loop", "repetition"], "loop"),
 }
 
 
@@ -87,7 +87,7 @@ def _laid_out(
             # of candidates must not have its reference taken for one.
             earlier = next((layout.responses for layout in layouts.values()), None)
             responses = ResponseColumns.of(row, data, config, earlier)
-            problem = ProblemColumns.of(row, data, responses.taken, _IDS)
+            problem = ProblemColumns.of(row, data, responses.taken, _IDS, systems=())
             layouts[keys] = _Layout(problem, responses)
         yield row, layouts[keys]
 
@@ -98,7 +98,7 @@ def _imported(
     contents: dict[str, str] = {}  # problem id -> content id
     first_ids: dict[str, str] = {}  # content id -> problem id
     counts: dict[str, int] = {}
-    missing, regrouped = Tally(), Tally()
+    missing, regrouped, templated = Tally(), Tally(), Tally()
     for row, layout in rows:
         used = [*layout.responses.used(row), scores.value, scores.steps]
         problem = to_problem(row, layout.problem, data, used, reply_is_solution=False)
@@ -121,25 +121,29 @@ def _imported(
             missing.add(row)
         start = counts.get(problem.id, 0)
         counts[problem.id] = start + len(present)
-        candidates = [_candidate(p, problem.id, i) for i, p in enumerate(present, start)]
+        candidates = [_candidate(p, problem.id, i, templated) for i, p in enumerate(present, start)]
         yield Imported(problem, candidates, scores.read(present))
     missing.tell(logging.WARNING, "null candidates left out")
+    templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
     regrouped.tell(logging.INFO, "rows joined to the same problem under an earlier id")
 
 
-def _candidate(part: Row, problem_id: str, index: int) -> Candidate:
+def _candidate(part: Row, problem_id: str, index: int, templated: Tally) -> Candidate:
     def given(*names: str) -> Any:
         value = cell(part, find(part, names))
         return None if is_blank(value) else value
 
-    text, reasoning = part.values["text"], as_text(given("reasoning_content", "reasoning"))
+    written, apart = part.values["text"], as_text(given(*REASONING))
     finish = _FINISH_REASONS.get(str(given("finish_reason", "finish_reasons")).lower(), "stop")
-    if reasoning is None:
-        text, reasoning, unfinished = split(text, cut_off=finish != "stop")
-        if unfinished and finish == "stop":
-            finish = "length"  # it never stopped thinking
+    cut_off = finish != "stop"
+    (text, reasoning, unfinished), had_tokens = cleaned(written, apart, cut_off=cut_off)
+    if had_tokens:
+        templated.add(part)
+    if not cut_off and (unfinished or (apart and not text.strip())):
+        finish = "length"  # it never stopped thinking
     count = as_count(given("completion_tokens", "num_tokens", "tokens"))
-    return Candidate(problem_id, index, text, finish, count, reasoning)
+    name = format_name(written, cut_off=cut_off) if apart is None else None
+    return Candidate(problem_id, index, text, finish, count, reasoning, thinking_format=name)
 
 
 def _joined(parts: list[Imported]) -> Imported:

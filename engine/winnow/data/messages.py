@@ -32,7 +32,9 @@ def read_messages(row: Row, value: Any) -> list[Message] | None:
     for turn in value:
         role = str(turn.get("role", turn.get("from"))).strip().lower()
         content = _content(row, turn.get("content", turn.get("value")))
-        messages.append(Message(_ROLES.get(role, role), content))
+        thoughts = (turn.get(key) for key in ("reasoning_content", "thinking", "reasoning"))
+        reasoning = next((one for one in thoughts if isinstance(one, str) and one), None)
+        messages.append(Message(_ROLES.get(role, role), content, reasoning))
     return messages
 
 

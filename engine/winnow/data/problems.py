@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,10 +18,11 @@ from winnow.data.messages import read_conversation
 from winnow.data.row import Row
 from winnow.data.sources import read_rows
 from winnow.errors import InputError
-from winnow.records import Problem, digest
+from winnow.records import Message, Problem, digest
 
 log = logging.getLogger(__name__)
 
+_SYSTEM = ("system", "system_prompt")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 _COMMA_NUMBER = re.compile(r"[-+−]?(\d+,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)\s?%?")
 _LIST_OR_DECIMAL = re.compile(r"[-+−]?[\d.]+,(?!\d{3}$)\d+")
@@ -36,6 +37,7 @@ class ProblemColumns:
     id: Column | None
     problem: Column
     reference: Column | None
+    system: Column | None
 
     @classmethod
     def of(
@@ -44,6 +46,7 @@ class ProblemColumns:
         config: DataConfig,
         taken: Collection[Column | None] = (),
         ids: Sequence[str] = columns.ID,
+        systems: Sequence[str] = _SYSTEM,  # beside candidates, "system" often names their model
     ) -> "ProblemColumns":
         def choose(setting: str, usual: Sequence[str], *others: Column | None) -> Column | None:
             name = getattr(config, setting)
@@ -56,11 +59,14 @@ class ProblemColumns:
                 f"{columns.listing(row)}. Name one with --problem-column"
             )
         reference = choose("reference_column", columns.REFERENCE, problem, *taken)
-        return cls(choose("id_column", ids), problem, reference)
+        return cls(choose("id_column", ids), problem, reference, choose("system_column", systems))
 
     def __str__(self) -> str:
         ids = label(self.id) if self.id else "a hash"
-        return f"problem: {label(self.problem)}, reference: {label(self.reference)}, id: {ids}"
+        system = f", system prompt: {label(self.system)}" if self.system else ""
+        return (
+            f"problem: {label(self.problem)}, reference: {label(self.reference)}, id: {ids}{system}"
+        )
 
 
 def read_problems(
@@ -150,6 +156,9 @@ def to_problem(
     if text is None or not text.strip():
         raise row.error(f"the problem ({label(layout.problem)}) is empty")
     history = chat.history if chat else ()
+    system = _text(row, layout.system, cell(row, layout.system))
+    if system and not any(turn.role == "system" for turn in history):
+        history = Message("system", system), *history
     reply = chat.reply if chat and reply_is_solution else None
 
     written = read_reference(row, layout.reference, config)
@@ -177,6 +186,21 @@ def content_id(problem: Problem) -> str:
     turns = (part for turn in problem.history for part in (turn.role, turn.content))
     text = unicodedata.normalize("NFC", problem.text).replace("\r\n", "\n").strip()
     return digest(text, reference, *turns)
+
+
+def system_of(extra: Mapping[str, Any]) -> str:
+    """The system column among a problem's other columns."""
+    row = Row(dict(extra), "")
+    value = cell(row, find(row, _SYSTEM))
+    return "" if is_blank(value) else as_text(value) or ""
+
+
+def without_system_column(problem: Problem) -> Problem | None:
+    """The problem as winnow 0.1 stored it, which ignored that column. None if it has none."""
+    if not problem.history or problem.history[0] != Message("system", system_of(problem.extra)):
+        return None
+    bare = replace(problem, history=problem.history[1:])
+    return replace(bare, id=content_id(bare)) if problem.id == content_id(problem) else bare
 
 
 def worked_solution(problem: Problem) -> str | None:

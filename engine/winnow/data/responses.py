@@ -12,6 +12,8 @@ from winnow.data.row import Row
 
 _INNER_TEXT = (*columns.RESPONSE, "solution", "content", "message.content")
 _TOKENS = ("completion_tokens", "num_tokens")
+REASONING = ("reasoning_content", "reasoning", "thinking")
+_MOST_CANDIDATES = 100_000  # in one row: a line of millions of empty ones would take gigabytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ class ResponseColumns:
             *self.columns,
             *copies,
             find(row, _TOKENS),
-            find(row, ["reasoning_content", "reasoning"]),
+            find(row, REASONING),
         ]
 
     def split(self, row: Row) -> list[Row]:
@@ -90,6 +92,8 @@ class ResponseColumns:
             isinstance(item, str | dict | None) for item in value
         ):
             return [_part(row, row.values, written)]  # an answer such as [1, 2]
+        if len(value) > _MOST_CANDIDATES:
+            raise row.error(f"a row may hold {_MOST_CANDIDATES:,} candidates at most")
         lists = {key: structured(item) for key, item in row.values.items()}
         shares = {
             key: item
@@ -129,6 +133,8 @@ def _part(row: Row, values: dict[str, Any], item: Any) -> Row:
             raise row.error(f"a candidate has no text; inside it, {columns.listing(inner)}")
         values, item = values | item, cell(inner, column)
     elif isinstance(item, list) and (messages := read_messages(row, item)):
+        if messages[-1].reasoning:
+            values = values | {REASONING[0]: messages[-1].reasoning}
         item = messages[-1].content if messages[-1].role == "assistant" else None
     if item is None or item != item:  # pandas writes NaN for null
         return Row(values | {"text": None}, row.where)

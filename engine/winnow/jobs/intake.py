@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import pickle
 import tempfile
@@ -15,12 +16,14 @@ from winnow.config.data import DataConfig
 from winnow.config.job import Job
 from winnow.data import Row, read_problems
 from winnow.data.batching import batched
-from winnow.data.problems import problems_in
+from winnow.data.problems import problems_in, system_of, without_system_column
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.store import RunWriter
 from winnow.store.index import Ints
 from winnow.store.manifest import Identity
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Source = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any] | str]
@@ -86,6 +89,8 @@ class ProblemIntake:
     def __init__(self, writer: RunWriter) -> None:
         self._writer = writer
         self._held: dict[str, tuple[int, int]] = {}  # by id: the position, and a hash
+        self._ignored_system: set[str] = set()  # ids
+        self._told = False
         # Not `Run.problems`, which would first index every candidate.
         for batch in writer.read().view("problems").batches():
             columns = batch.to_pydict().values()
@@ -94,6 +99,12 @@ class ProblemIntake:
                 prefix = json.loads(extra).get("reply_prefix") if "reply_prefix" in extra else None
                 content = _content(text, reference, turns, prefix)
                 self._held.setdefault(name, (len(self._held), content))
+                if (
+                    "system" in extra.lower()
+                    and "system" not in dict(turns)
+                    and system_of(json.loads(extra))
+                ):
+                    self._ignored_system.add(name)
 
     def __len__(self) -> int:
         return len(self._held)
@@ -102,9 +113,8 @@ class ProblemIntake:
         """Their positions in the run."""
         new, positions = [], []
         for problem in problems:
-            turns = [(turn.role, turn.content) for turn in problem.history]
-            prefix = problem.extra.get("reply_prefix")
-            content = _content(problem.text, problem.reference, turns, prefix)
+            problem = self._as_held(problem)
+            content = _content_of(problem)
             if problem.id not in self._held:
                 self._held[problem.id] = len(self._held), content
                 new.append(problem)
@@ -117,6 +127,21 @@ class ProblemIntake:
             positions.append(position)
         self._writer.add_problems(new)
         return np.array(positions, dtype=np.int64)
+
+    def _as_held(self, problem: Problem) -> Problem:
+        """A problem that was sampled without its system column goes on without it."""
+        bare = without_system_column(problem)
+        if bare is None or bare.id not in self._ignored_system:
+            return problem
+        if not self._told:
+            self._told = True
+            log.warning("this run's problems were stored without their system column, and stay so")
+        return bare
+
+
+def _content_of(problem: Problem) -> int:
+    turns = [(turn.role, turn.content) for turn in problem.history]
+    return _content(problem.text, problem.reference, turns, problem.extra.get("reply_prefix"))
 
 
 def _content(text: str, reference: str | None, turns: list[tuple[str, str]], prefix: object) -> int:

@@ -14,7 +14,7 @@ from winnow.records import Candidate, Failure, FinishReason, Group, Key, Problem
 from winnow.sampling.loops import first_loop
 from winnow.sampling.text import STEP_END, StepRequest, resolve
 from winnow.stages import Draw, GroupScorer, Request, Sampler
-from winnow.thinking import split
+from winnow.thinking import format_name, split
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +180,8 @@ class BeamSampler:
         if isinstance(outcome, Failure):
             search.ended.append(replace(outcome, problem_id=request.problem_id, index=index))
             return
-        text, reasoning, _ = split(beam.partial.text, search.thinking, cut_off=outcome != "stop")
+        written, cut_off = beam.partial.text, outcome != "stop"
+        text, reasoning, _ = split(written, search.thinking, cut_off=cut_off)
         kept = request.decoding.logprobs
         candidate = Candidate(
             request.problem_id,
@@ -192,6 +193,7 @@ class BeamSampler:
             prompt_tokens=search.prompt_tokens,
             token_ids=beam.partial.token_ids if kept else None,
             logprobs=beam.partial.logprobs if kept else None,
+            thinking_format=format_name(written, search.thinking, cut_off=cut_off),
         )
         (self._done if outcome == "cancelled" else search.ended).append(candidate)
 

@@ -21,7 +21,7 @@ from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Engi
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Key, Message
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import split
+from winnow.thinking import format_name, split
 
 _NAME = re.compile(r"(.+\.py|[^\W\d]\w*(\.\w+)*):[^\W\d]\w*")
 _WAITS = (0.0, 0.2, 1.0)  # seconds before each attempt
@@ -127,7 +127,9 @@ class CustomSampler:
             if isinstance(text, str):
                 cuts = [at for stop in request.decoding.stop if (at := text.find(stop)) >= 0]
                 answer, reasoning, _ = split(text[: min(cuts, default=None)])
-                return Candidate(*key, answer, reasoning=reasoning)
+                return Candidate(
+                    *key, answer, reasoning=reasoning, thinking_format=format_name(text)
+                )
             why = f"it returned {type(text).__name__}, not text"
         return Failure("error", f"the model's class failed {len(_WAITS)} times: {why}", *key)
 

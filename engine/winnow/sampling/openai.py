@@ -18,7 +18,7 @@ from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import Call, Reply, make_call
 from winnow.remote.client import ApiClient
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import Split, cleaned, opened_by, split
+from winnow.thinking import Split, cleaned, format_name, format_name_for, opened_by, split
 
 _HOSTED_THINKING_TOKENS = 32_768  # a reasoning model's limit, where its context is unknown
 
@@ -33,6 +33,7 @@ class OpenAISampler:
         self._api = ApiClient(remote, ledger)
         urls = " ".join(server.endpoint.url for server in self._api.servers)
         self.info = SamplerInfo("openai", self._api.slots, {"url": urls})
+        self._family = format_name_for(str(engine.model))
         self._thinks = False  # until a reply shows it
         self._opens: dict[str, bool] = {}  # whether the template opens thinking, by its keywords
         self._owed = 0
@@ -120,6 +121,7 @@ class OpenAISampler:
             reasoning=reasoning,
             prompt_tokens=reply.input_tokens,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
+            thinking_format=(format_name(reply.text) or self._family) if reasoning else None,
         )
 
     async def _split(self, request: Request, call: Call, reply: Reply) -> Split:

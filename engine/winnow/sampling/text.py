@@ -18,7 +18,16 @@ from winnow.model.tokenizer import check_exact
 from winnow.records import Candidate, Failure, FinishReason, Key
 from winnow.sampling.loops import first_loop
 from winnow.stages import Draw, Request
-from winnow.thinking import THINK, Format, opened_by, settled, split, without_partial
+from winnow.thinking import (
+    THINK,
+    THINK_FIELD,
+    Format,
+    format_name,
+    opened_by,
+    settled,
+    split,
+    without_partial,
+)
 
 STEP_END = "\n\n"
 
@@ -238,9 +247,12 @@ class Reply:
 
     def _candidate(self, text: str, reason: FinishReason) -> Candidate:
         opened, cut_off = self.prompt.thinking or False, reason in ("length", "loop")
-        reasoning = "" if opened else None
+        reasoning, name = "" if opened else None, None
         if not isinstance(self.prompt.request, StepRequest):
+            name = format_name(text, opened, cut_off=cut_off)
             text, reasoning, _ = split(text, opened, cut_off=cut_off)
+            if reasoning and name is None and self.prompt.maker.chat.wants_thinking_field:
+                name = THINK_FIELD
         kept = self.prompt.request.decoding.logprobs
         return Candidate(
             *self.key,
@@ -251,6 +263,7 @@ class Reply:
             prompt_tokens=len(self.prompt.ids),
             token_ids=tuple(self.ids) if kept or reason == "length" else None,
             logprobs=tuple(self.logprobs) if kept else None,
+            thinking_format=name,
         )
 
     def _end(self, length: int, reason: FinishReason) -> None:

@@ -19,6 +19,7 @@ from winnow.evaluation.styles import Style, target, template
 from winnow.records import Message
 from winnow.selection.critic import chance
 from winnow.selection.prompts import prompt_for
+from winnow.thinking import joined
 from winnow.training.tokens import Example
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ def _written(row: Row) -> Example | None:
         return None
     if len(turns) < 2 or turns[-1].role != "assistant" or not turns[-1].content.strip():
         raise row.error("the messages must end with the assistant's reply to a turn")
-    return Example(tuple(turns[:-1]), (turns[-1].content,), row.where)
+    return Example(tuple(turns[:-1]), (joined(turns[-1].content, turns[-1].reasoning),), row.where)
 
 
 def _prompt(row: Row) -> tuple[Message, ...] | str:
@@ -114,7 +115,7 @@ def _reply(row: Row, name: str) -> str:
     turns = read_messages(row, value)
     if turns and [turn.role for turn in turns] != ["assistant"]:
         raise row.error(f"{name} must be text, or one assistant message")
-    return _text(row, name, turns[0].content if turns else value)
+    return _text(row, name, joined(turns[0].content, turns[0].reasoning) if turns else value)
 
 
 def _text(row: Row, name: str, value: Any) -> str:

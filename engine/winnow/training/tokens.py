@@ -10,11 +10,10 @@ import pyarrow as pa
 from winnow.config.sampling import EngineConfig
 from winnow.config.training import TrainConfig
 from winnow.errors import InputError
-from winnow.model.chat import END_THINK, THINK
 from winnow.records import Message
 from winnow.sampling.text import Prompts
 from winnow.store.files import replacing
-from winnow.thinking import opened_by
+from winnow.thinking import THINK, joined, opened_by, split
 
 _IGNORED = -100  # the label of a token that takes no loss
 _IDS = pa.list_(pa.int32())
@@ -74,12 +73,20 @@ class Encoder:
             prompt = chat.raw(asked) if isinstance(asked, str) else chat.render(asked)
         except InputError as error:
             raise InputError(f"{example.where}: {error}") from None
-        replies = example.replies
-        if opened_by(prompt):  # the template has opened the block already
-            if not any(END_THINK in reply for reply in replies):
-                prompt += f"\n{END_THINK}\n\n"  # closed as the scorer closes it
-            replies = tuple(reply.removeprefix(THINK).lstrip("\n") for reply in replies)
-        return [prompt, *(prompt + chat.escape(reply) for reply in replies)]
+        replies = [self._in_own_format(reply) for reply in example.replies]
+        if opened := opened_by(prompt):  # the template has opened the block already
+            if not any(opened.close in reply for reply in replies):
+                prompt += f"\n{opened.close}\n\n"  # closed as the scorer closes it
+            replies = [reply.removeprefix(opened.open).lstrip("\n") for reply in replies]
+        return [prompt, *(prompt + chat.escape_reply(reply) for reply in replies)]
+
+    def _in_own_format(self, reply: str) -> str:
+        """Thinking in another family's markers is written in this model's, or else in `<think>`."""
+        text, reasoning, unfinished = split(reply, False)
+        own = self._chat.thinking or THINK
+        if reasoning is None or unfinished or reply.lstrip().startswith(own.open.lstrip()):
+            return reply
+        return joined(text, reasoning, own.name)
 
     def _end_of_reply(self, model: Path) -> int:
         """The template's end of a turn if sampling stops at it, else the end of text."""

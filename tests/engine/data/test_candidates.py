@@ -1,5 +1,6 @@
 import pytest
 
+from thinking_replies import ANSWER, REPLIES, THOUGHT
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import read_candidates, write_rows
 from winnow.errors import InputError
@@ -137,3 +138,29 @@ def test_public_pools(shared_data, name, problems, each, reference, tokens, scor
     first = imported[0]
     assert first.problem.reference.startswith(reference) and first.candidates[0].tokens == tokens
     assert (first.scores and first.scores[0].value) == score
+
+
+def test_thinking_in_any_format_is_set_apart(read):
+    rows = [A | {"response": reply} for reply in REPLIES.values()]
+    for candidate in read(*rows)[0].candidates:
+        assert (candidate.text.strip(), candidate.reasoning) == (ANSWER, THOUGHT)
+    thought = turn("assistant", "4") | {"thinking": "hm"}
+    [[candidate]] = [one.candidates for one in read({"messages": [turn("user", "a"), thought]})]
+    assert (candidate.text, candidate.reasoning) == ("4", "hm")
+
+
+def test_what_never_stopped_thinking_is_cut_off(read):
+    rows = [
+        {"response": "<|channel|>analysis<|message|>\\boxed{1}"},
+        {"response": "", "reasoning": "\\boxed{1}"},
+        {"response": "\\boxed{1}", "finish_reason": "aborted"},
+    ]
+    got = read(*(A | row for row in rows))[0].candidates
+    assert [candidate.finish_reason for candidate in got] == ["length"] * 3
+    assert got[0].thinking_format == "gpt-oss"
+
+
+def test_template_tokens_are_removed_with_a_notice(read, caplog):
+    caplog.set_level("INFO")
+    assert listed(read(A | {"response": "1<|im_end|>\n<|endoftext|>"})) == [("a", 0, "1")]
+    assert "template tokens were removed: 1" in caplog.text

@@ -84,6 +84,7 @@ def test_thinking_is_kept_apart_whole_and_cut_off(learnt, backend):
         for family in TEMPLATES:
             whole = draw(sampler, family)
             assert (whole.text, whole.reasoning, whole.finish_reason) == (ANSWER, THOUGHT, "stop")
+            assert (whole.thinking_format or "think") == family
             [ids] = Chat(learnt).encode([LEARNT[family].partition(" No.")[0]])
             cut = draw(sampler, family, max_tokens=len(ids))
             assert (cut.text, cut.finish_reason) == ("", "length")

@@ -13,6 +13,7 @@ from winnow.evaluation.styles import template
 from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
 from winnow.scoring.rubric import critic_messages, read_grade
+from winnow.thinking import as_message
 from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.launch import split_batch
@@ -78,6 +79,15 @@ def test_a_think_block_that_the_template_opens_is_opened_once_and_closed(tmp_pat
     thought, plain = (load_tokenizer(folder).decode(ids) for ids, _ in rows)
     assert thought.endswith("assistant\n<think>\nhm\n</think>\n\n2<|im_end|>")
     assert plain.endswith("assistant\n<think>\n\n</think>\n\n2<|im_end|>")
+
+
+def test_thinking_in_a_field_is_trained_on_in_the_models_own_markers(tmp_path, file):
+    folder = save_checkpoint(tmp_path / "model", "llama", special=["[THINK]", "[/THINK]"])
+    turns = [{"role": "user", "content": "1+1"}, as_message("2", "hm", "gpt-oss")]
+    [(ids, _)] = Encoder(folder, TrainConfig()).rows(iter(sft(file({"messages": turns}))))
+    tokenizer = load_tokenizer(folder)
+    assert tokenizer.decode(ids).endswith("assistant\n[THINK]hm[/THINK]2<|im_end|>")
+    assert tokenizer.convert_tokens_to_ids("[/THINK]") in ids
 
 
 def test_a_long_example_is_left_out_whole(tiny_model):
