@@ -112,4 +112,6 @@ def test_real_traces_survive_an_outage_and_a_kill(shared_data, tmp_path):
         text, inline, _ = split(turn["content"])
         assert text.strip() == trace["text"].strip()
         assert (inline or turn["reasoning_content"]).strip() == trace["reasoning"].strip()
-    print(json.dumps(command("report", out))[:2500])
+    counts = command("report", out)["runs"][0]["counts"]
+    cut_off = sum(not trace["text"] for trace in traces.values())
+    assert (counts["correct"], counts["cut_off"], counts["undecided"]) == (len(right), cut_off, 0)
