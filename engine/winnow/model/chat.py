@@ -16,9 +16,8 @@ from tokenizers import AddedToken, Tokenizer
 from winnow.errors import InputError
 from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
-from winnow.thinking import THINK_FIELD, Format, as_message, formats_in
+from winnow.thinking import THINK, THINK_FIELD, Format, as_message, formats_in
 
-THINK, END_THINK = "<think>", "</think>"
 _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
 # Stands for the BOS id. After the BOS's own text, SentencePiece would add no first space.
 _BOS = 2 * _MARK
@@ -124,7 +123,7 @@ class Chat:
             )
         except InputError:
             return False
-        return "thought" in field and inline.count(END_THINK) > field.count(END_THINK)
+        return "thought" in field and inline.count(THINK.close) > field.count(THINK.close)
 
     def _templated(self, messages: Sequence[Message], open_reply: bool, /, **kwargs: Any) -> str:
         turns = [{"role": m.role, "content": m.content} for m in messages]
@@ -148,7 +147,7 @@ class Chat:
         return {
             index: token
             for index, token in self._fast.get_added_tokens_decoder().items()
-            if token.content not in (THINK, END_THINK)
+            if token.content not in (THINK.open, THINK.close)
             and (token.special or (token.content.strip() and token.content in frame))
         }
 

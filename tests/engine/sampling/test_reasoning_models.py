@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import torch
 import transformers
 
+from real_vllm import DTYPE, SHARE, starting_quickly
 from thinking_replies import ANSWER, REPLIES, THOUGHT
 from tiny import save_checkpoint
 from winnow.config.models import Precision
@@ -41,7 +43,7 @@ LEARNT = {
 def learnt(tmp_path_factory):
     """Its template takes `family`, so that one engine serves all three."""
     folder = tmp_path_factory.mktemp("learnt")
-    save_checkpoint(folder, "llama", special=MARKERS.split(), head_dim=32, initializer_range=0.02)
+    save_checkpoint(folder, "llama", special=MARKERS.split(), head_dim=64, initializer_range=0.02)
     cases = (
         f"{{% if family == '{name}' %}}{text}{{% endif %}}" for name, text in TEMPLATES.items()
     )
@@ -65,9 +67,9 @@ def with_template(folder, copy, template):
     return EngineConfig(model=copy)
 
 
-def draw(sampler, family, **decoding):
+def draw(sampler, family, token_ids=(), **decoding):
     decoding = Decoding(temperature=0, **{"max_tokens": 80} | decoding)
-    draws = [Draw(0, 0)]
+    draws = [Draw(0, 0, token_ids=token_ids)]
     sampler.submit([Request("p", ASK, draws, decoding, template_kwargs={"family": family})])
     while not (results := sampler.collect(1)):
         pass
@@ -79,7 +81,8 @@ def draw(sampler, family, **decoding):
 )
 def test_thinking_is_kept_apart_whole_and_cut_off(learnt, backend):
     engine = EngineConfig(model=learnt, max_model_len=256, max_num_seqs=2)
-    sampler = make_sampler(backend, engine, Precision(dtype="float32"), memory=0.2)
+    with starting_quickly() if backend == "vllm" else nullcontext():
+        sampler = make_sampler(backend, engine, Precision(dtype=DTYPE), memory=SHARE)
     try:
         for family in TEMPLATES:
             whole = draw(sampler, family)
