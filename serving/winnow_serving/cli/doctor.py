@@ -80,9 +80,8 @@ def _devices() -> dict[str, Any]:
 
 
 def _ops(precision: Precision) -> dict[str, Any]:
-    from winnow_kernels.paths import op_paths
-
     from winnow.model.weights import default_device, resolve_dtype
+    from winnow_kernels.paths import op_paths
 
     device = default_device()
     dtype = resolve_dtype(precision, device)

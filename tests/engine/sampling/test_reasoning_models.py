@@ -79,7 +79,7 @@ def draw(sampler, family, token_ids=(), **decoding):
 @pytest.mark.parametrize(
     "backend", ["native", "transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
 )
-def test_thinking_is_kept_apart_whole_and_cut_off(learnt, backend):
+def test_thinking_is_kept_apart_whole_cut_off_and_continued(learnt, backend):
     engine = EngineConfig(model=learnt, max_model_len=256, max_num_seqs=2)
     with starting_quickly() if backend == "vllm" else nullcontext():
         sampler = make_sampler(backend, engine, Precision(dtype=DTYPE), memory=SHARE)
@@ -92,6 +92,7 @@ def test_thinking_is_kept_apart_whole_and_cut_off(learnt, backend):
             cut = draw(sampler, family, max_tokens=len(ids))
             assert (cut.text, cut.finish_reason) == ("", "length")
             assert cut.reasoning == "Maybe \\boxed{41}?"
+            assert draw(sampler, family, cut.token_ids) == whole
     finally:
         sampler.close()
 
@@ -101,8 +102,9 @@ def test_a_budget_closes_the_thinking_in_the_models_own_format(learnt, tmp_path,
     engine = with_template(learnt, tmp_path / "model", TEMPLATES[family])
     assert unhonoured("transformers", engine, Decoding(thinking_token_budget=4)) is None
     sampler = make_sampler("transformers", engine, Precision())
-    done = draw(sampler, family, thinking_token_budget=4, max_tokens=30)
-    assert done.reasoning == "Mayb" and done.text
+    done, chat = draw(sampler, family, thinking_token_budget=4, logprobs=True), Chat(engine.model)
+    opener = LEARNT[family].partition(THOUGHT)[0]
+    assert chat.decode(done.token_ids).startswith(f"{opener}Mayb{chat.thinking.close}")
 
 
 def test_a_budget_needs_a_model_that_marks_its_thinking(tiny_model):
