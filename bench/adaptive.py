@@ -59,7 +59,7 @@ def play(shuffle: int, **settings: Any) -> Played:
         asked = [Problem(problem.id, problem.problem, problem.answer) for problem in problems]
         run_job(asked, out, job, sampler=replay.plan(lambda _: sampler))
         run = Run(out)
-        outcomes = [drawn for _, drawn in by_problem(run, counted(run))]
+        outcomes = [drawn for _, drawn in by_problem(counted(run))]
     busy = fmean(sampler.busy[: max(sampler.begun.values()) + 1]) / SLOTS
     return Played(outcomes, sum(sampler.busy), busy, sampler.step)
 

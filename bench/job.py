@@ -18,12 +18,12 @@ import job_peer
 import replay
 import workloads
 from harness import publish
-from winnow.cluster.placement import local_card_bytes
 from winnow.config.job import Job
 from winnow.jobs.recipes import plan_sampler
 from winnow.jobs.run import run_job
-from winnow.pipeline.station import Recipe
 from winnow.records import Candidate, Failure, Key
+from winnow.runtime.gpus import gpu_bytes
+from winnow.runtime.worker import Recipe
 from winnow.stages import Draw, Request
 from winnow.store import Status
 
@@ -82,7 +82,7 @@ def ours(work: job_peer.Work, **settings: Any) -> job_peer.Result:
                 times.append(time.perf_counter())
                 go.touch()
 
-        plan = plan_sampler(job, out, local_card_bytes())
+        plan = plan_sampler(job, out, gpu_bytes())
         plan = dataclasses.replace(plan, recipe=partial(Replayed, plan.recipe, work, go))
         summary = run_job([one.problem for one in work.replays], out, job, start_when_loaded, plan)
         seconds = time.perf_counter() - times[1]
@@ -90,7 +90,7 @@ def ours(work: job_peer.Work, **settings: Any) -> job_peer.Result:
 
 
 if __name__ == "__main__":
-    on_gpu = local_card_bytes() is not None
+    on_gpu = gpu_bytes() is not None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", default="1.5B" if on_gpu else workloads.SMALL)
     parser.add_argument("--problems", type=int, default=192 if on_gpu else 4)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from harness import read_rows
-from winnow.jobs.recipes import SamplerPlan
+from winnow.jobs.samplers import SamplerPlan
 from winnow.records import Candidate, Failure, Key
+from winnow.runtime.placement import Needs
 from winnow.stages import Request, Sampler, SamplerInfo
 
 HEADER = "<|start_header_id|>assistant<|end_header_id|>\n\n"
@@ -35,8 +36,10 @@ def as_candidate(key: Key, text: str, tokens: int) -> Candidate:
     return Candidate(*key, text, "length" if tokens >= LONGEST else "stop", tokens)
 
 
-def plan(recipe: Callable[[float], Sampler], weights: int | None = None) -> SamplerPlan:
-    return SamplerPlan(recipe, {"model": {"name": "replay"}}, "replay", "a benchmark", weights)
+def plan(recipe: Callable[[float], Sampler]) -> SamplerPlan:
+    return SamplerPlan(
+        recipe, {"model": {"name": "replay"}}, "replay", "a benchmark", Needs("model")
+    )
 
 
 @dataclass

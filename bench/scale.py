@@ -23,7 +23,7 @@ from winnow.store import Status
 
 N = 32
 # An H100's limit on a 1.5B model, by arithmetic: 108,000 tokens a second, 500 a sample.
-SAMPLES_A_CARD = 108_000 / 500
+SAMPLES_A_GPU = 108_000 / 500
 
 
 def digits(number: int) -> dict[int, int]:
@@ -122,8 +122,8 @@ def measure(folder: Path, candidates: int) -> tuple[list[dict[str, Any]], str]:
         _, seconds, peak, _ = watch("-m", "winnow_serving.cli", name, folder / "run", *flags)
         figures[f"`winnow {name}`"] = f"{seconds:.0f} s, peak {peak} MB"
     note = f"""At that CPU time, a driver with a core to itself stores {1e6 / cpu:,.0f} candidates a
-        second. That would feed {1e6 / cpu / SAMPLES_A_CARD:.0f} H100s sampling a 1.5B model at the
-        card's arithmetic limit ({SAMPLES_A_CARD:.0f} samples of 500 tokens a second each). This is
+        second. That would feed {1e6 / cpu / SAMPLES_A_GPU:.0f} H100s sampling a 1.5B model at the
+        GPU's arithmetic limit ({SAMPLES_A_GPU:.0f} samples of 500 tokens a second each). This is
         an upper bound: scores add a table to write, and more workers send smaller batches."""
     return [{"figure": name, "measured": value} for name, value in figures.items()], note
 

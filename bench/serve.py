@@ -20,7 +20,7 @@ import uvloop
 import harness
 import workloads
 from endpoint import serving
-from winnow.cluster.placement import local_card_bytes
+from winnow.runtime.gpus import gpu_bytes
 
 PROBLEMS_AT_ONCE = 8
 # Small enough that the overload fills it within seconds, and large enough for 256 clients.
@@ -160,7 +160,7 @@ def overload(server, calls, rate: float, seconds: float) -> dict:
 
 
 def main() -> None:
-    on_gpu = local_card_bytes() is not None
+    on_gpu = gpu_bytes() is not None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", default="1.5B" if on_gpu else workloads.SMALL)
     parser.add_argument("--waves", type=int, default=8 if on_gpu else 1, help="calls a client")
@@ -173,7 +173,7 @@ def main() -> None:
     problems = PROBLEMS_AT_ONCE * options.waves
     rubric, (warm_up, *groups) = workloads.scoring_inputs(folder, "critic", 1 + problems, scale)
     calls = [[request(group.problem, one) for one in group.responses] for group in groups]
-    with get_context("spawn").Pool(1) as process:  # which gives the card back when it ends
+    with get_context("spawn").Pool(1) as process:  # which gives the GPU back when it ends
         seconds, expected = process.apply(offline, (folder, rubric, warm_up, groups))
     ceiling = problems * workloads.N / seconds
 

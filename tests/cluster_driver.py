@@ -10,11 +10,16 @@ from pathlib import Path
 
 import replay
 import scripted
-from winnow.cluster.placement import Needs
-from winnow.cluster.start import ray_session
+from pool_clients import Collector
+from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
 from winnow.jobs.run import run_job
-from winnow.stages import SamplerInfo
+from winnow.runtime.adapters import BatchWorker
+from winnow.runtime.machines import open_machines
+from winnow.runtime.placement import Memory, Needs
+from winnow.runtime.pool import WorkerPool
+from winnow.runtime.supervisor import Supervisor
+from winnow.runtime.worker import Backend
 
 
 def node_id():
@@ -36,42 +41,32 @@ class SlowSampler(replay.SlotSampler):
         return super().collect(timeout)
 
 
-class Probe:
-    info = SamplerInfo("probe", 1)
-
-    def __init__(self, memory):
-        self._where = [os.environ["CUDA_VISIBLE_DEVICES"], round(memory, 2)]
-
-    def collect(self, timeout):
-        return [self._where]
-
-    def score_groups(self, groups):
-        return [[(self._where,)]]
+def probe(memory):
+    return BatchWorker(None, {"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "memory": memory})
 
 
 def job(address, out, count, n):
     settings = Job.from_values({"ray_address": address, "n": int(n)})
-    sampler = replay.plan(partial(SlowSampler, out), weights=1)
+    sampler = replay.plan(partial(SlowSampler, out))
     run_job(scripted.problems(int(count)), out, settings, sampler=sampler)
 
 
 def place(address, needs):
-    """Prints the cards and the share of memory that each worker really gets."""
-    with ray_session(address):
-        from winnow.cluster.fleet import RayFleet
-        from winnow.pipeline.fleet import Returned, Started
-
-        needs = Needs(samples=True, scores=True, sampler_bytes=1, **json.loads(needs))
-        fleet, found = RayFleet({"sample": Probe, "score": Probe}, needs, 600), []
-        fleet.staff({"sample", "score"})
-        while not found or len(found) < fleet.size("sample") + fleet.size("score"):
-            for event in fleet.wait(0.2):
-                if isinstance(event, Started):
-                    fleet.call(event.worker, *[[]] * (2 if event.stage == "sample" else 1))
-                elif isinstance(event, Returned):
-                    found.append([event.stage, *event.results[0][0]])
-        fleet.close()
-    print(json.dumps(sorted(found)))
+    """Prints the GPUs and the share of memory that each worker really gets."""
+    clients = {name: Collector() for name in json.loads(needs)}
+    pools = [
+        WorkerPool(name, [Backend("probe", probe, Needs("model", **own))], clients[name])
+        for name, own in json.loads(needs).items()
+    ]
+    with open_machines(HostConfig(ray_address=address)) as machines:
+        supervisor = Supervisor(pools, machines.host(isolated=True), Memory(None), 600)
+        for pool in pools:
+            pool.expected = True
+        while any(pool.ready < pool.planned for pool in pools):
+            supervisor.step(0.2)
+        supervisor.close()
+    used = [(name, info.used) for name, client in clients.items() for info in client.started]
+    print(json.dumps(sorted([name, u["gpus"], round(u["memory"], 2)] for name, u in used)))
 
 
 if __name__ == "__main__":

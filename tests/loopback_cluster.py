@@ -8,9 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from winnow.cluster import reaper
+from winnow.runtime import reaper
 
 ROOT = Path(__file__).parents[1]
+INHERITED_PATH = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 
 
 class LoopbackCluster:
@@ -20,7 +21,7 @@ class LoopbackCluster:
         folder = Path(tempfile.mkdtemp(prefix="winnow-", dir="/tmp"))
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         self.env = os.environ | {
-            "PYTHONPATH": f"{ROOT / 'tests'}:{ROOT / 'bench'}",
+            "PYTHONPATH": os.pathsep.join([f"{ROOT}/tests", f"{ROOT}/bench", *INHERITED_PATH]),
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

@@ -10,11 +10,9 @@ from winnow.records import (
     Check,
     Failure,
     Group,
-    Judgment,
     Key,
     Message,
     PickledByValue,
-    Problem,
     Score,
 )
 
@@ -79,7 +77,3 @@ class Checker(Protocol):
 class GroupScorer(Protocol):
     def score_groups(self, groups: Sequence[Group]) -> Sequence[Sequence[Score | Failure]]:
         """One result a response, in order. One bad response never fails another."""
-
-
-class Judge(Protocol):
-    async def judge(self, problem: Problem, response: str) -> Judgment | Failure: ...

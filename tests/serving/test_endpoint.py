@@ -337,7 +337,7 @@ def test_dead_replicas_are_replaced_and_their_work_is_redone(server, scorer):
     asked = ENDLESS | {"max_tokens": 300}
     whole = ok(server, "/v1/chat/completions", **asked)["choices"]
     family = psutil.Process(server.process.pid).children(recursive=True)
-    actors = [child for child in family if child.name().startswith("ray::_Host")]
+    actors = [child for child in family if child.name().startswith("ray::WorkerAct")]
     assert len(actors) >= 4
     for actor in actors:
         actor.suspend()

@@ -10,6 +10,8 @@ from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.checking import CheckConfig
 from winnow.config.data import DataConfig
 from winnow.config.files import read_text, refuse_unknown
+from winnow.config.hosting import HostConfig
+from winnow.config.judging import JobJudge
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
@@ -53,7 +55,7 @@ class StoppingConfig(Settings):
         None, "Most sampled tokens in the run, spent where they buy most.", least=1
     )
     min_score: float | None = setting(
-        None, "The least score of a kept solution. [default: 7 for a critic, else none]"
+        None, "The least score of a kept solution. [default: 7 for a critic or judge, else none]"
     )
 
     def __post_init__(self) -> None:
@@ -75,29 +77,24 @@ class StoppingConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobConfig(Settings):
+class JobConfig(HostConfig):
     score_only: Literal["all", "correct"] = setting(
-        "all", "correct skips the candidates that an SFT export can never use."
+        "all", "correct spares the critic and judge what an SFT export can never use."
     )
     score_reasoning: bool = setting(False, "Show the scorer a reasoning model's thinking too.")
     retry_failed: bool = setting(False, "Try again what failed in earlier jobs on this run.")
     shard: str | None = setting(None, "Take share i of n of the problems, as i/n, from 0/n.")
-    ray_address: str | None = setting(None, "An existing Ray cluster: host:port, or auto.")
     scorer_gpus: int | None = setting(
-        None, "Cards set apart for scoring. [default: each card does both]", least=1
+        None, "GPUs set apart for scoring. [default: each GPU does both]", least=1
     )
-    stall_timeout: float = setting(
-        600.0, "Seconds of silence after which a worker is replaced.", above=0
-    )
-    in_process: bool = setting(False, "Run the stages in turn in this process, without Ray.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         share = re.fullmatch(r"(\d+)/(\d+)", "0/1" if self.shard is None else self.shard)
         if not share or int(share[1]) >= int(share[2]):
             raise InputError(f"--shard must be i/n with i from 0 to n-1, not {self.shard!r}")
-        if self.in_process and (self.ray_address or self.scorer_gpus):
-            raise InputError("--ray-address and --scorer-gpus need Ray: leave out --in-process")
+        if self.in_process and self.scorer_gpus:
+            raise InputError("--scorer-gpus needs Ray: leave out --in-process")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,23 +110,30 @@ class Job:
     precision: Precision = field(default_factory=Precision)
     checking: CheckConfig = field(default_factory=CheckConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
+    judging: JobJudge = field(default_factory=JobJudge)
     remote: RemoteConfig = field(default_factory=RemoteConfig)
     work: JobConfig = field(default_factory=JobConfig)
 
     def __post_init__(self) -> None:
         beam = self.search.search == "beam"
-        needs_critic = {
+        needs_critic = {"scorer_gpus": self.work.scorer_gpus is not None, "search": beam}
+        needs_scores = {
             "until_score": self.stopping.until_score is not None,
             "min_score": self.stopping.min_score is not None,
-            "scorer_gpus": self.work.scorer_gpus is not None,
             "score_only": self.work.score_only != "all",
-            "search": beam,
         }
-        for name, used in needs_critic.items():
-            if used and self.scoring.critic is None:
+        if self.scoring.critic is None:
+            for name in (name for name, used in needs_critic.items() if used):
                 raise InputError(f"{flag(name)} needs --critic")
+            for name in (name for name, used in needs_scores.items() if used):
+                if self.judging.judge_model is None:
+                    raise InputError(f"{flag(name)} needs --critic or --judge-model")
         if beam and self.stopping.adaptive:
             raise InputError("--search beam grows all N together: it takes no rule or token budget")
+
+    @property
+    def reads_scores(self) -> bool:
+        return self.stopping.until_score is not None or self.stopping.min_score is not None
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.files import read_settings_file, refuse_unknown
+from winnow.config.hosting import HostConfig
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig, check_url
 from winnow.config.sampling import Decoding, EngineConfig
@@ -50,6 +51,7 @@ class JudgeJob:
     decoding: Decoding = field(default_factory=Decoding)
     engine: EngineConfig = field(default_factory=EngineConfig)  # its model is the judge's
     precision: Precision = field(default_factory=Precision)
+    hosting: HostConfig = field(default_factory=HostConfig)
     limit: int | None = None  # the run's first so many problems
 
 
@@ -134,6 +136,63 @@ class JudgeOverrides(Settings):
             temperature=self.judge_temperature,
             max_tokens=self.judge_max_tokens,
             reasoning_effort=self.judge_reasoning_effort,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobJudge(JudgeOverrides):
+    """The judge of `winnow run`, which grades the samples as they come."""
+
+    judge_model: str | None = setting(
+        None, "Judge each sample with this model. Stopping rules and exports then go by its grades."
+    )
+    judge_rubric: str | None = setting(
+        None, "critique, mathusereval, equivalence, or a file. [default: critique]"
+    )
+    judge_concurrency: int | None = setting(None, "Most of its calls in flight.", least=1)
+    judge_max_cost: float | None = setting(
+        None, "Spend no more than this on it. [default: --max-cost]", least=0
+    )
+    judge_max_total_tokens: int | None = setting(
+        None, "Buy no more tokens than this for it. [default: --max-total-tokens]", least=0
+    )
+    judge_tensor_parallel_size: int = setting(1, "GPUs for each replica of a local judge.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for one in declared(JobJudge):
+            if self.judge_model is None and getattr(self, one.name) != one.default:
+                raise InputError(f"{flag(one.name)} needs --judge-model")
+
+    @property
+    def has_limit(self) -> bool:
+        return self.judge_max_cost is not None or self.judge_max_total_tokens is not None
+
+    def job_beside(
+        self, sampler: EngineConfig, shared: RemoteConfig, precision: Precision
+    ) -> JudgeJob:
+        """The judge's settings, given those of the job's sampler."""
+        names = "concurrency", "max_cost", "max_total_tokens"
+        own = {name: v for name in names if (v := getattr(self, f"judge_{name}")) is not None}
+        remote = self.remote(shared)
+        if self.judge_max_cost is not None and remote.input_price is None:
+            raise InputError("--judge-max-cost needs --judge-input-price and --judge-output-price")
+        remote = replace(remote, **own)
+        model = str(self.judge_model)
+        if self.judge_backend == "auto" and not self.judge_base_url and model != sampler.model:
+            # A folder on this machine is not one of the sampler's server's models.
+            remote = RemoteConfig() if Path(model).is_dir() else remote
+        engine = EngineConfig(
+            backend=self.judge_backend,
+            tensor_parallel_size=self.judge_tensor_parallel_size,
+            gpu_memory_utilization=sampler.gpu_memory_utilization,
+        )
+        return JudgeJob(
+            judge=JudgeConfig(judge_model=model, rubric=self.judge_rubric),
+            remote=remote,
+            decoding=self.decoding(),
+            engine=engine,
+            precision=precision,
         )
 
 

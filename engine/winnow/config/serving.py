@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import setting
+from winnow.config.hosting import HostConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeConfig(Settings):
+class ServeConfig(HostConfig):
     host: str = setting("127.0.0.1", "The address to listen on.")
     port: int = setting(8000, "The port; 0 takes a free one.", least=0, most=65535)
     api_key: str | None = setting(
@@ -17,7 +18,7 @@ class ServeConfig(Settings):
         (), "Another name for the critic. May be repeated."
     )
     no_chat: bool = setting(False, "Only score: load no second copy of the critic to write with.")
-    replicas: int | None = setting(None, "Copies of the scorer. [default: one a card]", least=1)
+    replicas: int | None = setting(None, "Copies of the scorer. [default: one a GPU]", least=1)
     best_of: int = setting(8, "Samples that the best-of-N model draws by default.", least=1)
     on_failure: float | None = setting(
         None, "The reward of an item that cannot be scored. [default: the bottom of the scale]"

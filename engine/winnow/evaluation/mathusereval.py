@@ -20,7 +20,8 @@ from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
 from winnow.evaluation.mathusereval_report import read_judgments, sheets
 from winnow.jobs.estimate import estimate as estimate_sampling
-from winnow.jobs.judge import Estimate, JudgeSetup, JudgeSummary, estimate, is_served, judge_run
+from winnow.jobs.judge import Estimate, JudgeSummary, estimate, judge_run
+from winnow.jobs.judge_setup import JudgeSetup, is_served
 from winnow.records import Candidate, Problem
 from winnow.remote.ledger import Ledger, ledger_path
 from winnow.reports.workbook import write_workbook

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from winnow.data import Row
 from winnow.data.cells import as_text
@@ -55,7 +56,7 @@ def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result
     if note.get("benchmark", benchmark) != benchmark:
         raise InputError(f"{path} is a run of {note['benchmark']}, not of {benchmark}")
     outcomes = counted(run)
-    outcomes = outcomes.filter(outcomes["verdict"].is_valid())
+    outcomes = outcomes.filter(pc.field("checked") & pc.field("verdict").is_valid())
     verdicts, positions = outcomes["verdict"].to_pylist(), np.asarray(outcomes["problem"])
     drawn = np.bincount(positions)
     right = np.bincount(positions, [verdict == "correct" for verdict in verdicts])

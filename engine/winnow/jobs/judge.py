@@ -1,40 +1,33 @@
 """The judge job: grade a run's candidates with an API's model or a local one."""
 
 import logging
-import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pyarrow.compute as pc
 import uvloop
 
-from winnow.config.job import Job, JobConfig
-from winnow.config.judging import JudgeJob
+from winnow.answers import is_outdated
+from winnow.config.job import Job
 from winnow.config.remote import RemoteConfig
-from winnow.errors import BudgetSpent, InputError, WinnowError
-from winnow.judging.judge import RubricJudge
-from winnow.judging.local import LocalModel
-from winnow.judging.rubric import Rubric
-from winnow.pipeline.judge import Judging
-from winnow.pipeline.judge_plan import Plan, chosen
-from winnow.records import Message
-from winnow.remote.batches import Batches
-from winnow.remote.calls import Call, make_call
-from winnow.remote.client import ApiClient, bounded
-from winnow.remote.endpoint import Endpoint
+from winnow.errors import BudgetSpent, WinnowError
+from winnow.jobs.judge_batches import BatchJudging, receipts_folder
+from winnow.jobs.judge_plan import Unjudged, chosen
+from winnow.jobs.judge_setup import JudgeSetup
+from winnow.jobs.score import score_run
+from winnow.jobs.work import do_work
+from winnow.judging.judge import EMPTY
+from winnow.pipeline.backlog import Goal
 from winnow.remote.ledger import Ledger, Spend, ledger_path
-from winnow.remote.throttle import most_in_flight
-from winnow.sampling.custom import can_find, is_custom, load_class
-from winnow.store import Manifest, Run, RunWriter
-from winnow.store.manifest import differences
+from winnow.runtime.machines import open_machines
+from winnow.store import Manifest, Run, RunWriter, Status
 
 _log = logging.getLogger(__name__)
 
 _USUAL_REPLY_TOKENS = 500  # until the judge has written some
+_NOTICE_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +48,7 @@ class JudgeSummary:
 
     @property
     def complete(self) -> bool:
-        return self.judged == self.candidates
+        return self.judged + self.failures.get(EMPTY.kind, 0) == self.candidates
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,96 +59,18 @@ class Estimate:
     cost: float | None  # None where the prices are unknown
 
 
-class JudgeSetup:
-    """A job's settings, checked. Making one calls nothing and loads no model."""
-
-    def __init__(self, job: JudgeJob, default_rubric: str = "critique") -> None:
-        if not job.judge.judge_model:
-            raise InputError("name the judge with --judge-model")
-        self.job, self.model = job, job.judge.judge_model
-        self.engine = replace(job.engine, model=self.model)
-        self.rubric = Rubric.load(job.judge.rubric or default_rubric)
-        self.about: dict[str, Any] = {"name": self.model}
-        self.backend = "openai" if job.judge.dry_run else self._backend()
-        if job.judge.batch and self.backend != "openai":
-            raise InputError("--batch needs an API: give --base-url")
-
-    def identity(self) -> dict[str, Any]:
-        """All that changes a grade. A reply's token limit only decides whether there is one."""
-        decoding = self.job.decoding
-        return {
-            "model": self.about,
-            **self.rubric.identity(),
-            "temperature": decoding.temperature,
-            "reasoning_effort": decoding.reasoning_effort,
-            "chat_template_kwargs": self.engine.chat_template_kwargs,
-        }
-
-    def call(self, prompt: str) -> Call:
-        return make_call(
-            self.model,
-            [Message("user", prompt)],
-            bounded(self.job.decoding, self.job.remote),
-            chat_template_kwargs=self.engine.chat_template_kwargs or None,
-        )
-
-    def name_in(self, run: Run) -> str | None:
-        """The name that this judge has in the run, if it has judged there."""
-        identity = self.identity()
-        for name, about in run.manifest.judges.items():
-            if "fingerprint" not in self.about:  # a dry run does not look at a model's files
-                about = about | {"model": {"name": about["model"]["name"]}}
-            if not differences(about, identity):
-                return name
-        return None
-
-    def _backend(self) -> str:
-        job = self.job
-        if is_served(self.model, self.engine.backend, job.remote):
-            Endpoint(job.remote)
-            return "openai"
-        if is_custom(self.model):
-            load_class(self.model)
-            return "custom"
-        from winnow.cluster.placement import local_card_bytes
-        from winnow.sampling.choose import choose
-
-        gpu_bytes = local_card_bytes()
-        try:
-            choice = choose(
-                self.engine, job.decoding, job.precision, RemoteConfig(), gpu_bytes=gpu_bytes
-            )
-        except InputError as error:
-            raise InputError(f"{error} (for an API's model, give --base-url)") from None
-        self.about = choice.identity
-        return choice.backend
-
-
-def is_served(model: str, backend: str, remote: RemoteConfig) -> bool:
-    """Whether the user has named a server for this model."""
-    if backend != "auto":
-        return backend == "openai"
-    if is_custom(model) and can_find(model):  # `llama3:latest` only looks like a class
-        return False
-    if remote.base_url:
-        return True
-    looks_local = "/" in model or Path(model).exists()
-    return bool(os.environ.get("OPENAI_BASE_URL")) and not looks_local
-
-
 def judge_run(path: Path, setup: JudgeSetup) -> JudgeSummary:
     """Buy the judgments that the run lacks. A spent budget ends the job, and is no error."""
     _check_first(path, setup)
     with RunWriter(path) as writer:
         flags = chosen(writer.read(), setup.job, undecided_only=setup.rubric.settles)
-        name = writer.register("judges", Path(setup.model).name, setup.identity())
-        judging, stopped = Judging(writer, name, setup.rubric, flags), None
-        judging.copy_grades()
+        name, batch, stopped = setup.register(writer), setup.job.judge.batch, None
         try:
-            if setup.backend == "openai":
-                uvloop.run(_with_api(judging, setup, path, name))
-            elif judging.plan().calls:
-                _with_local_model(judging, setup)
+            # Batches that were ordered are paid for, with or without --batch now.
+            if batch or (setup.served and any(receipts_folder(path, name).glob("*"))):
+                uvloop.run(BatchJudging(writer, name, setup, flags).run(order=batch))
+            if not batch:
+                _in_the_job_loop(writer, name, setup, flags)
         except BudgetSpent as error:
             stopped = str(error)
         except WinnowError:
@@ -169,16 +84,20 @@ def estimate(path: Path, setup: JudgeSetup) -> Estimate:
     _check_first(path, setup)
     run = Run(path)
     name = setup.name_in(run)
-    plan = Plan(run, name, chosen(run, setup.job, undecided_only=setup.rubric.settles))
-    prompts = (setup.rubric.prompt(item.problem, item.response) for item in plan.items())
-    inputs = sum(setup.call(prompt).input_guess for prompt in prompts)
+    unjudged = Unjudged(run, name, chosen(run, setup.job, undecided_only=setup.rubric.settles))
+    sizes = [
+        setup.call(setup.rubric.prompt(one.problem, one.response)).input_guess
+        for one in unjudged.questions()
+        if one.response is not None
+    ]
+    calls, inputs = len(sizes), sum(sizes)
     stored = run.view("judgments").read(["judge", "completion_tokens"])
     stored = stored.filter(
         (pc.field("judge") == (name or "")) & (pc.field("completion_tokens") > 0)
     )
     usual = pc.mean(stored["completion_tokens"]).as_py() or _USUAL_REPLY_TOKENS
-    outputs = round(plan.calls * min(usual, setup.job.decoding.max_tokens or usual))
-    return Estimate(plan.calls, inputs, outputs, setup.job.remote.cost(inputs, outputs))
+    outputs = round(calls * min(usual, setup.job.decoding.max_tokens or usual))
+    return Estimate(calls, inputs, outputs, setup.job.remote.cost(inputs, outputs))
 
 
 def _forget_if_unused(writer: RunWriter, name: str) -> None:
@@ -195,41 +114,29 @@ def _forget_if_unused(writer: RunWriter, name: str) -> None:
 
 def _check_first(path: Path, setup: JudgeSetup) -> None:
     """Only the checker can say which answers are undecided."""
-    if Manifest.load(path).checker is None and setup.rubric.settles:
-        from winnow.jobs.score import score_run
-
-        score_run(path, Job(work=JobConfig(in_process=True)))
-
-
-async def _with_api(judging: Judging, setup: JudgeSetup, path: Path, name: str) -> None:
-    pool = ApiClient(setup.job.remote, ledger_path(path, name))
-    try:
-        batches = Batches(pool, path / "batches" / quote(name, safe=""))
-        await judging.finish_batches(batches)  # they are paid for, with or without --batch now
-        if setup.job.judge.batch:
-            await judging.in_batches(batches, setup.call)
-        else:
-            judge = RubricJudge(setup.rubric, lambda prompt: pool.ask(setup.call(prompt)))
-            await judging.call_by_call(judge, most_in_flight(pool.config, learnt=True))
-    finally:
-        await pool.close()
+    checker = Manifest.load(path).checker
+    if setup.rubric.settles and (checker is None or is_outdated(checker)):
+        score_run(path, Job())
 
 
-def _with_local_model(judging: Judging, setup: JudgeSetup) -> None:
-    from winnow.sampling.choose import make_sampler
+def _in_the_job_loop(writer: RunWriter, name: str, setup: JudgeSetup, flags: np.ndarray) -> None:
+    """With the judge as the only stage. The run's status stays that of the job that sampled it."""
+    noticed = 0.0
 
-    job = setup.job
-    decoding = replace(job.decoding, temperature=job.decoding.temperature or 0.0)
-    _log.info("judging with %s on the %s backend", setup.model, setup.backend)
-    memory = setup.engine.gpu_memory_utilization
-    sampler = make_sampler(setup.backend, setup.engine, job.precision, memory=memory)
-    try:
-        repeats_itself = setup.backend != "custom" and not decoding.temperature
-        model = LocalModel(sampler, decoding)
-        judge = RubricJudge(setup.rubric, model.ask, ask_twice=not repeats_itself)
-        uvloop.run(judging.call_by_call(judge, 2 * sampler.info.slots))
-    finally:
-        sampler.close()
+    def show(status: Status) -> None:
+        nonlocal noticed
+        if status.seconds - noticed > _NOTICE_SECONDS:
+            noticed = status.seconds
+            _log.info("judged %d of %d", status.done["judge"], status.planned)
+
+    run, hosting = writer.read(), setup.job.hosting
+    with open_machines(hosting) as machines:
+        stage = setup.stage(run, name, machines.gpu_bytes)
+        if not setup.served:
+            _log.info("judging with %s on the %s backend", setup.model, stage.backends[0].name)
+        positions = np.arange(len(run.index.problem_ids))
+        goal = Goal([stage], positions, chosen=flags, retry_failed=True)
+        do_work(writer, goal, Job(engine=setup.job.engine), machines, show)
 
 
 def _summary(
@@ -252,6 +159,6 @@ def _summary(
         mean_score=float(scores.mean()) if len(scores) else None,
         threshold=threshold,
         share_passing=float((scores >= threshold).mean()) if len(scores) else None,
-        spend=ledger.spend if setup.backend == "openai" else None,
+        spend=ledger.spend if setup.served else None,
         stopped=stopped,
     )

@@ -1,9 +1,9 @@
-"""The main job: sample, check and score."""
+"""The main job: sample, check, score and judge."""
 
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,13 +13,22 @@ from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.data import source_identity
 from winnow.errors import InputError
 from winnow.jobs.intake import ProblemIntake, Source, chosen_problems, note_source, spooled
-from winnow.jobs.recipes import SamplerPlan, plan_sampler, plan_scorer
-from winnow.jobs.work import OnProgress, Stages, collecting_seldom, do_work, machines
-from winnow.pipeline.backlog import Wants
-from winnow.selection.outcomes import has_reference, stopping_of
+from winnow.jobs.recipes import check_stage, plan_sampler, plan_scorer
+from winnow.jobs.samplers import SamplerPlan
+from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
+from winnow.pipeline.backlog import Goal
+from winnow.pipeline.stages.base import Stage
+from winnow.pipeline.stages.sample import SampleStage, sample_worker
+from winnow.pipeline.stages.score import ScoreStage
+from winnow.runtime.machines import open_machines
+from winnow.selection.outcomes import stopping_of
 from winnow.selection.summary import Summary
+from winnow.selection.verdicts import has_reference
 from winnow.store import Run, RunWriter
 from winnow.store.manifest import Identity, differences
+
+if TYPE_CHECKING:
+    from winnow.jobs.judge_setup import JudgeSetup
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +56,10 @@ def run_job(
     """`sampler` stands in for the job's model, as when a benchmark replays stored samples."""
     checker, out = checker_name(job.checking), Path(out)
     _check_budget(job)
-    with spooled(chosen_problems(problems, job)) as batches, machines(job) as card_bytes:
-        sampler = sampler or plan_sampler(job, out, card_bytes)
-        scorer = plan_scorer(job, card_bytes)
+    judge = _judge_of(job)
+    with spooled(chosen_problems(problems, job)) as batches, open_machines(job.work) as machines:
+        sampler = sampler or plan_sampler(job, out, machines.gpu_bytes)
+        scorer = plan_scorer(job, machines.gpu_bytes)
         with RunWriter(out) as writer:
             manifest = writer.manifest
             _check_same_sampling(writer, sampler.identity)
@@ -60,22 +70,48 @@ def run_job(
             _check_stopping(writer, job, everything=len(positions) == len(intake))
             del intake
 
-            name = writer.register("scorers", scorer.name, scorer.identity) if scorer else None
+            critic = scorer and writer.register("scorers", scorer.name, scorer.identity)
+            judge_name = judge and judge.register(writer)
+            grader = judge_name if judge and not judge.rubric.settles else None
             if isinstance(problems, str | os.PathLike):
                 note_source(writer, source_identity(problems))
             manifest.sampling, manifest.checker = sampler.identity, checker
             manifest.job = job.stopping.stored() | {
-                "scorer": name,
+                "scorer": grader or critic,  # whose scores the stopping rules read
+                "judge": judge_name,
                 "score_only": job.work.score_only,
                 "search": job.search.search,
             }
             writer.save_manifest()
 
             log.info("sampling on %s: %s", sampler.backend, sampler.why)
-            only_correct, retry = job.work.score_only == "correct", job.work.retry_failed
-            wants = Wants(stopping_of(manifest), checker, name, only_correct, retry)
-            stages = Stages(sampler, scorer, card_bytes)
-            return do_work(writer, job, stages, wants, positions, on_progress)
+            stages: list[Stage[Any, Any]] = [
+                SampleStage(sampler.backends(sample_worker), job),
+                check_stage(job, checker),
+            ]
+            if scorer and critic:
+                stages.append(ScoreStage(scorer.backends, critic, job.work, decider=not grader))
+            if judge and judge_name:
+                judging = judge.stage(writer.read(), judge_name, machines.gpu_bytes, job.work)
+                # A ruling on an undecided answer comes before the scores that depend on it.
+                stages.insert(len(stages) if grader else 2, judging)
+            goal = Goal(
+                stages, positions, stopping_of(manifest), retry_failed=job.work.retry_failed
+            )
+            return work_and_summarise(writer, goal, job, machines, on_progress)
+
+
+def _judge_of(job: Job) -> "JudgeSetup | None":
+    if job.judging.judge_model is None:
+        return None
+    from winnow.jobs.judge_setup import JudgeSetup  # it imports the API's client, which is slow
+
+    judge = JudgeSetup(job.judging.job_beside(job.engine, job.remote, job.precision))
+    if judge.rubric.settles and job.scoring.critic is None and job.reads_scores:
+        raise InputError("an equivalence judge gives no scores for --until-score or --min-score")
+    if judge.served and job.remote.limited and not job.judging.has_limit:
+        log.info("the spending limit holds for the judge and for the sampler apart")
+    return judge
 
 
 def _check_budget(job: Job) -> None:
@@ -113,5 +149,8 @@ def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
             + "; ".join(changed)
         )
     by_verdict = stopping.until_correct or stopping.until_pair
-    if by_verdict and job.scoring.critic is None and not has_reference(writer.read()).any():
-        raise InputError("--until-correct and --until-pair need references or a --critic")
+    graders = job.scoring.critic, job.judging.judge_model, job.checking.checker
+    if by_verdict and not any(graders) and not has_reference(writer.read()).any():
+        raise InputError(
+            "--until-correct and --until-pair need references, --critic, --judge-model or --checker"
+        )

@@ -1,17 +1,24 @@
 """Scoring the candidates that a run already holds."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from winnow.answers import checker_name
+from winnow.answers import checker_name, is_outdated
 from winnow.config.checking import CheckConfig
 from winnow.config.job import Job
-from winnow.jobs.recipes import plan_scorer
-from winnow.jobs.work import OnProgress, Stages, collecting_seldom, do_work, machines
-from winnow.pipeline.backlog import Wants
+from winnow.jobs.recipes import check_stage, plan_scorer
+from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
+from winnow.pipeline.backlog import Goal
+from winnow.pipeline.stages.base import Stage
+from winnow.pipeline.stages.score import ScoreStage
+from winnow.runtime.machines import open_machines
 from winnow.selection.summary import Summary
 from winnow.store import Manifest, RunWriter
+
+log = logging.getLogger(__name__)
 
 
 @collecting_seldom()
@@ -19,11 +26,13 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
     """Add the missing scores by the job's critic, if it has one, and the missing checks."""
     Manifest.load(Path(path))  # a mistyped path must not become a new run
     checker: str | None = checker_name(job.checking)
-    with machines(job) as card_bytes:
-        scorer = plan_scorer(job, card_bytes)
+    with open_machines(job.work) as machines:
+        scorer = plan_scorer(job, machines.gpu_bytes)
         with RunWriter(path) as writer:
             manifest = writer.manifest
-            if manifest.checker not in (None, checker) and job.checking == CheckConfig():
+            if manifest.checker and is_outdated(manifest.checker):
+                log.info("%s was checked by older rules, so it is checked again", path)
+            elif manifest.checker not in (None, checker) and job.checking == CheckConfig():
                 checker = None  # the run's own verdicts stand, unless others are asked for
             manifest.checker = checker or manifest.checker
             name = writer.register("scorers", scorer.name, scorer.identity) if scorer else None
@@ -32,8 +41,11 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
             elif job.work.score_only == "correct":
                 manifest.job["score_only"] = "correct"
             writer.save_manifest()
-            only_correct = job.work.score_only == "correct"
-            wants = Wants(None, checker, name, only_correct, job.work.retry_failed)
+            stages: list[Stage[Any, Any]] = []
+            if checker:
+                stages.append(check_stage(job, checker))
+            if scorer and name:
+                stages.append(ScoreStage(scorer.backends, name, job.work, decider=False))
             positions = np.arange(len(writer.read().index.problem_ids))[: job.data.limit]
-            stages = Stages(None, scorer, card_bytes)
-            return do_work(writer, job, stages, wants, positions, on_progress)
+            goal = Goal(stages, positions, retry_failed=job.work.retry_failed)
+            return work_and_summarise(writer, goal, job, machines, on_progress)

@@ -1,114 +1,67 @@
-"""Doing what is missing from a run, on Ray or in this process."""
+"""Doing what is missing from a run."""
 
 import gc
-import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from contextlib import closing, contextmanager
 
-from winnow.cluster import placement
-from winnow.cluster.start import ray_session
 from winnow.config.job import Job
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
-from winnow.jobs.recipes import SamplerPlan, ScorerPlan, checker_recipe
-from winnow.pipeline.backlog import Backlog, Wants
-from winnow.pipeline.fleet import Fleet, InlineFleet
+from winnow.pipeline.backlog import Backlog, Goal
 from winnow.pipeline.loop import JobLoop
 from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import BudgetScheduler, Scheduler
-from winnow.pipeline.station import SLOW_FACTOR, Recipe, Stage
+from winnow.runtime.machines import Machines
+from winnow.runtime.placement import Memory
+from winnow.runtime.supervisor import Supervisor
 from winnow.selection.summary import Summary, summarise
-from winnow.store import Run, RunWriter, Status
-from winnow.store.index import Ints
-
-log = logging.getLogger(__name__)
+from winnow.store import RunWriter, Status
 
 OnProgress = Callable[[Status], None]
 
 _MANY_PROBLEMS = 5000
 
 
-@contextmanager
-def machines(job: Job) -> Iterator[int | None]:
-    """Joins the job's cluster, if it names one. Yields one card's memory, or None with no card."""
-    if job.work.ray_address is None:
-        yield placement.local_card_bytes()
-        return
-    with ray_session(job.work.ray_address):
-        from winnow.cluster import nodes
-
-        yield nodes.card_bytes(SLOW_FACTOR * job.work.stall_timeout)
-
-
-@dataclass(frozen=True)
-class Stages:
-    sampler: SamplerPlan | None
-    scorer: ScorerPlan | None
-    card_bytes: int | None
-
-
-def do_work(
-    writer: RunWriter,
-    job: Job,
-    stages: Stages,
-    wants: Wants,
-    positions: Ints,
-    on_progress: OnProgress | None,
+def work_and_summarise(
+    writer: RunWriter, goal: Goal, job: Job, machines: Machines, on_progress: OnProgress | None
 ) -> Summary:
-    """Bring the problems at `positions` to what the job wants. The manifest must be saved."""
-    began, start = datetime.now(UTC), time.monotonic()
+    """`do_work`, as the run's latest job: the one that `winnow status` shows."""
 
     def show(status: Status) -> None:
         writer.save_status(status)
         if on_progress:
             on_progress(status)
 
-    with _backlog(job, writer.read(), positions, wants) as backlog:
-        scheduler = _scheduler(job, stages.sampler, backlog, writer)
-        meter, fleet = Meter(backlog, show, start), None
-        meter.tick(0)
-        try:
-            if backlog.has_work():
-                with _fleet(job, stages) as fleet:
-                    JobLoop(job, wants, backlog, scheduler, fleet, writer, meter).run()
-        finally:
-            seconds = {"all": time.monotonic() - start, "start-up": meter.start_up, **meter.busy}
-            if fleet and meter.busy:
-                writer.manifest.sessions.append(_session(began, seconds, fleet, meter))
-                writer.save_manifest()
-    del backlog, scheduler
-    summary = summarise(writer.read())
+    meter = do_work(writer, goal, job, machines, show)
+    seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds = seconds
     meter.status.state = "complete" if summary.complete else "incomplete"
     meter.status.failures = sum(summary.failures.values())
-    meter.tick(len(positions), force=True)
+    meter.tick(len(goal.positions), force=True)
     return summary
 
 
-@contextmanager
-def _backlog(job: Job, run: Run, positions: Ints, wants: Wants) -> Iterator[Backlog]:
-    """Ray starts while a large run is read. A small one may turn out not to need it."""
-    with ThreadPoolExecutor(1, "winnow-backlog") as thread, ExitStack() as stack:
-        reading = thread.submit(Backlog, run, positions, wants)
-        if len(positions) >= _MANY_PROBLEMS and not job.work.in_process:
-            stack.enter_context(ray_session(job.work.ray_address))
-        yield reading.result()
-
-
-def _session(
-    began: datetime, seconds: dict[str, float], fleet: Fleet, meter: Meter
-) -> dict[str, Any]:
-    return {
-        "started": began.isoformat(timespec="seconds"),
-        "seconds": {name: round(value, 3) for name, value in seconds.items()},
-        "gpus": fleet.gpus,
-        "cancelled_tokens": meter.cancelled_tokens,
-        "sampler": meter.sampler and {"backend": meter.sampler.backend, **meter.sampler.used},
-    }
+def do_work(writer: RunWriter, goal: Goal, job: Job, machines: Machines, show: OnProgress) -> Meter:
+    """Bring the run to the goal. Its manifest must be saved."""
+    start = time.monotonic()
+    backlog = _read_backlog(writer, goal, machines)
+    meter = Meter(backlog, writer, show, start)
+    meter.tick(0)
+    if backlog.has_work():
+        loop = JobLoop(goal, backlog, _scheduler(job, goal, backlog, writer), writer, meter)
+        host = machines.host(isolated=any(pool.needs.loads_model for pool in loop.pools))
+        memory = Memory(machines.gpu_bytes, job.engine.gpu_memory_utilization)
+        with closing(
+            Supervisor(loop.pools, host, memory, machines.config.stall_timeout)
+        ) as supervisor:
+            if machines.config.ray_address is None:  # a cluster may yet grow
+                supervisor.check_fit()
+            try:
+                loop.run(supervisor)
+            finally:
+                meter.save_session()
+    return meter
 
 
 @contextmanager
@@ -122,50 +75,22 @@ def collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-def _scheduler(
-    job: Job, sampler: SamplerPlan | None, backlog: Backlog, writer: RunWriter
-) -> Scheduler:
-    speculate, budget = bool(sampler and sampler.speculates), job.stopping.token_budget
-    if budget is None or sampler is None:
-        return Scheduler(iter(backlog), speculate=speculate)
+def _read_backlog(writer: RunWriter, goal: Goal, machines: Machines) -> Backlog:
+    """Ray starts while a large run is read. A small one may turn out not to need it."""
+    with ThreadPoolExecutor(1, "winnow-backlog") as thread:
+        reading = thread.submit(Backlog, writer.read(), goal)
+        if len(goal.positions) >= _MANY_PROBLEMS:
+            needs = (stage.backends[0].needs for stage in goal.stages)
+            machines.host(isolated=any(one.loads_model for one in needs))
+        return reading.result()
+
+
+def _scheduler(job: Job, goal: Goal, backlog: Backlog, writer: RunWriter) -> Scheduler:
+    budget = job.stopping.token_budget
+    if budget is None or goal.stopping is None:
+        # A sample that may not be needed is worth an idle slot, but not a paid call.
+        kinds = [stage.backends[0].needs.kind for stage in goal.stages]
+        return Scheduler(iter(backlog), speculate=kinds[:1] == ["model"] and "api" not in kinds)
     cancelled = sum(session.get("cancelled_tokens", 0) for session in writer.manifest.sessions)
     longest = job.decoding.max_tokens or DEFAULT_MAX_TOKENS
     return BudgetScheduler(iter(backlog), budget - backlog.tokens - cancelled, longest)
-
-
-@contextmanager
-def _fleet(job: Job, stages: Stages) -> Iterator[Fleet]:
-    sampler, scorer, patience = stages.sampler, stages.scorer, job.work.stall_timeout
-    recipes: dict[Stage, Recipe] = {"check": checker_recipe(job.checking)}
-    if sampler:
-        recipes["sample"] = sampler.recipe
-    if scorer:
-        recipes["score"] = scorer.recipe
-    needs = placement.Needs(
-        samples=sampler is not None,
-        scores=scorer is not None,
-        sampler_bytes=sampler.weights if sampler else None,
-        scorer_bytes=scorer.weights if scorer else 0,
-        card_bytes=stages.card_bytes,
-        memory=job.engine.gpu_memory_utilization,
-        tensor_parallel=job.engine.tensor_parallel_size,
-        replicas_per_gpu=sampler.replicas_per_gpu if sampler and not job.work.in_process else 1,
-        scorer_gpus=job.work.scorer_gpus or 0,
-    )
-    share = placement.shares(needs)
-    if share.take_turns:
-        log.info("the model and the critic do not fit on a card together, so they take turns")
-    if job.work.in_process:
-        memory: dict[Stage, float] = {"sample": share.sampler, "score": share.scorer}
-        gpus = needs.tensor_parallel if stages.card_bytes else 0
-        with closing(InlineFleet(recipes, memory, patience, share.take_turns, gpus)) as inline:
-            yield inline
-        return
-    with ray_session(job.work.ray_address):
-        from winnow.cluster import nodes
-        from winnow.cluster.fleet import RayFleet
-
-        if job.work.ray_address is None:  # a cluster may yet grow
-            placement.check_fit(nodes.alive(), needs)
-        with closing(RayFleet(recipes, needs, patience)) as fleet:
-            yield fleet

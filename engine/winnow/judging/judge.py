@@ -1,25 +1,19 @@
-"""A judge: a rubric, and a model to put it to."""
+"""From a model's reply to a judgment, or to the reason why there is none."""
 
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from winnow.judging.rubric import Rubric
-from winnow.records import Failure, Judgment, Problem
+from winnow.records import Candidate, Failure, Judgment, Problem
 from winnow.remote.calls import Reply
 
-Ask = Callable[[str], Awaitable[Reply | Failure]]
+EMPTY = Failure("empty", "the answer is empty, so the judge was not asked")
 
 
-class RubricJudge:
-    def __init__(self, rubric: Rubric, ask: Ask, *, ask_twice: bool = True) -> None:
-        """With `ask_twice`, an unreadable reply gets one more chance."""
-        self._rubric, self._ask, self._ask_twice = rubric, ask, ask_twice
-
-    async def judge(self, problem: Problem, response: str) -> Judgment | Failure:
-        prompt = self._rubric.prompt(problem, response)
-        result = to_judgment(self._rubric, problem, response, await self._ask(prompt))
-        if self._ask_twice and isinstance(result, Failure) and result.kind == "unreadable":
-            result = to_judgment(self._rubric, problem, response, await self._ask(prompt))
-        return result
+def as_reply(sampled: Candidate | Failure) -> Reply | Failure:
+    if isinstance(sampled, Failure):
+        return replace(sampled, problem_id="", index=0)
+    finish = "stop" if sampled.finish_reason == "stop" else "length"
+    return Reply(sampled.text, finish, sampled.reasoning, sampled.prompt_tokens, sampled.tokens)
 
 
 def to_judgment(
@@ -29,7 +23,7 @@ def to_judgment(
         return reply
     if withheld := reply.withheld():
         return withheld
-    if reply.finish_reason == "length":  # a grade in it may not be the last word
+    if reply.finish_reason != "stop":  # a grade in it may not be the last word
         return Failure("cut_off", "the reply reached the judge's token limit", reply=reply.text)
     grade = rubric.read(reply.text, problem, response)
     if grade is None:

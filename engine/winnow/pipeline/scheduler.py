@@ -5,9 +5,7 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from winnow.pipeline.progress import Item, Progress
-
-Opened = tuple[Progress, list[Item]]
+from winnow.pipeline.state import Phase, ProblemState
 
 # Slots that would stand idle cost little, and each further round costs its longest sample.
 _IDLE_BOLDNESS = 1.5
@@ -19,52 +17,41 @@ class Scheduler:
     """Open problems first, then new ones. Only when there is no other way to fill the slots does it
     draw samples that a stopping rule may turn out not to need."""
 
-    def __init__(self, backlog: Iterator[Opened], *, speculate: bool) -> None:
+    def __init__(self, backlog: Iterator[ProblemState], *, speculate: bool) -> None:
         self.finished = 0  # problems
         self._backlog = backlog
         self._speculate = speculate
-        self._wanting = OrderedDict[Progress, None]()  # as ordered sets
-        self._hopeful = OrderedDict[Progress, None]()
+        self._wanting = OrderedDict[ProblemState, None]()  # as ordered sets
+        self._hopeful = OrderedDict[ProblemState, None]()
 
-    def next(self, most: int) -> list[Item]:
-        """Items of one problem: up to `most` to draw, or stored ones to label. Empty for none."""
+    def next(self, most: int) -> ProblemState | None:
+        """A problem that has just been opened, or has drawn up to `most`. Call `changed` on it."""
         while True:
             if self._wanting:
-                progress = _pop(self._wanting)
-                if items := self._draw(progress, progress.wanted(), most):
-                    return items
+                state, boldness = _pop(self._wanting), 0.0
             elif opened := next(self._backlog, None):
-                progress, stored = opened
-                self.changed(progress)
-                if stored:
-                    return stored
+                return opened
             elif self._hopeful:
-                progress = _pop(self._hopeful)
-                if items := self._draw(progress, progress.wanted(boldness=_IDLE_BOLDNESS), most):
-                    return items
+                state, boldness = _pop(self._hopeful), _IDLE_BOLDNESS
             else:
-                return []
+                return None
+            if count := min(most, state.wanted(boldness=boldness)):
+                state.draw(count)
+                return state
 
-    def changed(self, progress: Progress) -> None:
-        """Some of the problem's items have been settled."""
-        if progress.undrawn and not progress.stopped:
-            self._wanting[progress] = None
+    def changed(self, state: ProblemState) -> None:
+        """Some of the problem's samples have moved."""
+        phase = state.phase
+        if phase is Phase.OPEN:
+            self._wanting[state] = None
             if self._speculate:
-                self._hopeful[progress] = None
+                self._hopeful[state] = None
         else:
-            self._hopeful.pop(progress, None)
-            self.finished += not progress.live
+            self._hopeful.pop(state, None)
+            self.finished += phase is Phase.DONE
 
     def spent(self, draws: int, tokens: int) -> None:
         """These draws are back, and used so many tokens."""
-
-    def _draw(self, progress: Progress, count: int, most: int) -> list[Item]:
-        items = progress.draw(min(count, most))
-        if count > most:
-            self._wanting[progress] = None
-        if not progress.undrawn:
-            self._hopeful.pop(progress, None)
-        return items
 
 
 class BudgetScheduler(Scheduler):
@@ -74,61 +61,57 @@ class BudgetScheduler(Scheduler):
     draw in flight is counted at its longest, so the budget is never passed.
     """
 
-    def __init__(self, backlog: Iterator[Opened], tokens: int, longest: int) -> None:
+    def __init__(self, backlog: Iterator[ProblemState], tokens: int, longest: int) -> None:
         super().__init__(backlog, speculate=False)
         self._left, self._longest = tokens, longest
         self._goal = 1
-        self._heap: list[tuple[float, int, Progress]] = []
-        self._entries: dict[Progress, int] = {}  # each waiting problem's newest entry in the heap
-        self._content: dict[Progress, None] = {}  # at the present goal
+        self._heap: list[tuple[float, int, ProblemState]] = []
+        self._entries: dict[ProblemState, int] = {}  # each waiting problem's newest in the heap
+        self._content: dict[ProblemState, None] = {}  # at the present goal
         self._numbers = itertools.count()
-        self._live: set[Progress] = set()
+        self._busy: set[ProblemState] = set()
 
-    def next(self, most: int) -> list[Item]:
+    def next(self, most: int) -> ProblemState | None:
         most = min(most, max(0, self._left // self._longest))
         while True:
             # With the budget spent, the backlog is still read to its end for missing labels.
             if most and self._wanting:
-                progress = _pop(self._wanting)
-            elif (most or not self._live) and (opened := next(self._backlog, None)):
-                progress, stored = opened
-                self.changed(progress)
-                if stored:
-                    return stored
-                continue
+                state = _pop(self._wanting)
+            elif (most or not self._busy) and (opened := next(self._backlog, None)):
+                return opened
             elif most and self._heap:
-                _, entry, progress = heapq.heappop(self._heap)
-                if self._entries.get(progress) != entry:
+                _, entry, state = heapq.heappop(self._heap)
+                if self._entries.get(state) != entry:
                     continue
-                del self._entries[progress]
-            elif most and self._content and not self._live:
+                del self._entries[state]
+            elif most and self._content and not self._busy:
                 self._raise_goal()
                 continue
             else:
-                return []
-            boldness = _BUDGET_BOLDNESS if progress.seen else 0
-            if count := min(most, progress.wanted(goal=self._goal, boldness=boldness)):
+                return None
+            boldness = _BUDGET_BOLDNESS if state.seen else 0
+            if count := min(most, state.wanted(goal=self._goal, boldness=boldness)):
                 self._left -= count * self._longest
-                self._live.add(progress)
-                return progress.draw(count)
-            if progress.undrawn and not progress.stopped and not progress.live:
-                self._content[progress] = None
+                state.draw(count)
+                return state
+            if state.phase is Phase.OPEN and not state.busy:
+                self._content[state] = None
 
-    def changed(self, progress: Progress) -> None:
-        if progress.live:
-            self._live.add(progress)
+    def changed(self, state: ProblemState) -> None:
+        if state.busy:
+            self._busy.add(state)
         else:
-            self._live.discard(progress)
-            progress.park()
-        if not progress.undrawn or progress.stopped:
-            self._entries.pop(progress, None)
-            self.finished += not progress.live
-        elif not progress.seen:
-            self._wanting[progress] = None
+            self._busy.discard(state)
+            state.park()
+        if state.phase is not Phase.OPEN:
+            self._entries.pop(state, None)
+            self.finished += state.phase is Phase.DONE
+        elif not state.seen:
+            self._wanting[state] = None
         else:
-            cost = max(1, progress.tokens) / progress.seen
-            entry = self._entries[progress] = next(self._numbers)
-            heapq.heappush(self._heap, (-progress.chance() / cost, entry, progress))
+            cost = max(1, state.tokens) / state.seen
+            entry = self._entries[state] = next(self._numbers)
+            heapq.heappush(self._heap, (-state.chance() / cost, entry, state))
 
     def spent(self, draws: int, tokens: int) -> None:
         self._left += draws * self._longest - tokens
@@ -136,9 +119,9 @@ class BudgetScheduler(Scheduler):
     def _raise_goal(self) -> None:
         self._goal *= 2
         content, self._content = self._content, {}
-        for progress in content:
-            self.changed(progress)
+        for state in content:
+            self.changed(state)
 
 
-def _pop(waiting: OrderedDict[Progress, None]) -> Progress:
+def _pop(waiting: OrderedDict[ProblemState, None]) -> ProblemState:
     return waiting.popitem(last=False)[0]

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from winnow.records import Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
-from winnow.selection.outcomes import counted, has_reference, stopping_of
+from winnow.selection.outcomes import counted, stopping_of
+from winnow.selection.verdicts import has_reference
 from winnow.store import Run
 from winnow.store.index import or_null
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
-from winnow.records import Candidate, Failure, Score
+from winnow.records import Candidate, Failure, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Item
 from winnow.scoring.plan import Plan
@@ -14,42 +14,32 @@ from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
 from winnow.stages import Draw, Request, Sampler
 
 _SUBMITTED_AT_ONCE = 256
+_NO_THINKING = {"enable_thinking": False}  # as a critic is trained, and as it reads in one pass
 
 
-class Written:
-    def __init__(
-        self, plan: Plan, config: ScoringConfig, encoder: Encoder, sampler: Sampler
-    ) -> None:
-        self._encoder, self._sampler = encoder, sampler
-        self._rubric, self._truncate = plan.rubric, config.truncate
+class CritiquePrompts:
+    """What a critic is asked for a written critique, in a job and at the endpoint alike."""
+
+    def __init__(self, plan: Plan, config: ScoringConfig, encoder: Encoder) -> None:
+        self._encoder, self._rubric = encoder, plan.rubric
+        self._truncate, self._hide_reference = config.truncate, config.hide_reference
         self._decoding = Decoding(temperature=0, max_tokens=config.critique_tokens)
         self._limit = plan.max_len
         # A response is cut far enough to leave the critique its room, or half of the context.
         self._cut_to = plan.max_len - min(config.critique_tokens, plan.max_len // 2)
 
-    def score(self, items: Sequence[Item]) -> list[Score | Failure]:
-        results: dict[int, Score | Failure] = {}
-        waiting: dict[str, tuple[int, bool]] = {}  # by request: its place, and whether it was cut
-        submitted = 0
-        try:
-            while submitted < len(items) or waiting:
-                if submitted < len(items) and len(waiting) < 2 * self._sampler.info.slots:
-                    requests = []
-                    for item in items[submitted : submitted + _SUBMITTED_AT_ONCE]:
-                        if isinstance(fitted := self._fitted(item), Failure):
-                            results[submitted] = fitted
-                        else:
-                            requests.append(self._request(f"critique {submitted}", fitted))
-                            waiting[requests[-1].problem_id] = submitted, fitted is not item
-                        submitted += 1
-                    self._sampler.submit(requests)
-                for done in self._sampler.collect(0.2):
-                    place, truncated = waiting.pop(done.problem_id)
-                    results[place] = _graded(done, truncated)
-        except KeyboardInterrupt:
-            self._abandon(list(waiting))
-            raise
-        return [results[place] for place in range(len(items))]
+    def request(self, name: str, problem: Problem, response: str) -> tuple[Request, bool] | Failure:
+        """With whether the response was cut to fit."""
+        if self._hide_reference:
+            problem = replace(problem, reference=None)
+        fitted = self._fitted(whole := Item(problem, response))
+        if isinstance(fitted, Failure):
+            return fitted
+        prompt = critic_messages(problem, fitted.response, problem.reference, self._rubric)
+        request = Request(
+            name, prompt, [Draw(0, 0)], self._decoding, ANALYSIS_CUE, template_kwargs=_NO_THINKING
+        )
+        return request, fitted is not whole
 
     def _fitted(self, item: Item) -> Item | Failure:
         try:
@@ -61,9 +51,38 @@ class Written:
             return short or too_long(tokens, self._cut_to, self._truncate)
         return item if tokens < self._limit else too_long(tokens, self._limit, self._truncate)
 
-    def _request(self, name: str, item: Item) -> Request:
-        prompt = critic_messages(item.problem, item.response, item.problem.reference, self._rubric)
-        return Request(name, prompt, [Draw(0, 0)], self._decoding, prefix=ANALYSIS_CUE)
+
+class Written:
+    def __init__(
+        self, plan: Plan, config: ScoringConfig, encoder: Encoder, sampler: Sampler
+    ) -> None:
+        self._prompts, self._sampler = CritiquePrompts(plan, config, encoder), sampler
+
+    def score(self, items: Sequence[Item]) -> list[Score | Failure]:
+        results: dict[int, Score | Failure] = {}
+        waiting: dict[str, tuple[int, bool]] = {}  # by request: its place, and whether it was cut
+        submitted = 0
+        try:
+            while submitted < len(items) or waiting:
+                if submitted < len(items) and len(waiting) < 2 * self._sampler.info.slots:
+                    requests = []
+                    for item in items[submitted : submitted + _SUBMITTED_AT_ONCE]:
+                        name = f"critique {submitted}"
+                        made = self._prompts.request(name, item.problem, item.response)
+                        if isinstance(made, Failure):
+                            results[submitted] = made
+                        else:
+                            requests.append(made[0])
+                            waiting[name] = submitted, made[1]
+                        submitted += 1
+                    self._sampler.submit(requests)
+                for done in self._sampler.collect(0.2):
+                    place, truncated = waiting.pop(done.problem_id)
+                    results[place] = _graded(done, truncated)
+        except KeyboardInterrupt:
+            self._abandon(list(waiting))
+            raise
+        return [results[place] for place in range(len(items))]
 
     def _abandon(self, names: list[str]) -> None:
         """Leave the sampler empty, so that the next call cannot collect this one's critiques."""

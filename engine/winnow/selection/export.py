@@ -119,7 +119,7 @@ class _Exporter:
         make = {"sft": self._sft, "dpo": self._dpo, "best": self._best, "pass-rates": self._rate}
         table = counted(self._run, self._scorer)
         problems = self._run.problems(table["problem"].unique().to_numpy())
-        for problem, (_, outcomes) in zip(problems, by_problem(self._run, table), strict=True):
+        for problem, (_, outcomes) in zip(problems, by_problem(table), strict=True):
             if self._tests.overlaps(problem.text):
                 self.result.excluded += 1
                 continue

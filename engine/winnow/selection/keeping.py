@@ -5,7 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from winnow.records import Candidate, FinishReason, Verdict
+from winnow.selection.verdicts import Bools
 from winnow.store import Manifest
 
 CRITIC_THRESHOLD = 7.0
@@ -21,11 +26,11 @@ class Outcome:
     finish_reason: FinishReason
     tokens: int | None
     solution_hash: str
-    # None only where the problem has no reference. A missing check counts as undecided.
-    verdict: Verdict | None = None
+    verdict: Verdict | None = None  # by `verdicts.verdict_of`
     answer_key: str | None = None
     score: float | None = None
     row: int = -1  # in the run's candidates
+    check: Verdict | None = None  # what its check says
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,14 @@ def flaw_before_scoring(outcome: Outcome) -> str | None:
     if outcome.verdict not in (None, "correct"):
         return "wrong"
     return "blank" if outcome.solution_hash == _BLANK else None
+
+
+def may_be_kept(outcomes: pa.Table) -> Bools:
+    """For each row, whether it has no `flaw_before_scoring`."""
+    whole = pc.equal(outcomes["finish_reason"], "stop")
+    right = pc.equal(outcomes["verdict"], "correct").fill_null(True)
+    written = pc.not_equal(outcomes["solution_hash"], _BLANK)
+    return np.asarray(pc.and_(pc.and_(whole, right), written), dtype=np.bool_)
 
 
 def default_threshold(manifest: Manifest, scorer: str | None) -> float | None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.config.job import StoppingConfig
 from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.rules import Stopping, StoppingPoint
+from winnow.selection.verdicts import Bools, graded_problems, has_reference, with_verdicts
 from winnow.store import Manifest, Run
 
 _CHUNK = 8192
@@ -23,42 +23,51 @@ def stopping_of(manifest: Manifest) -> Stopping:
 
 
 def counted(run: Run, scorer: str | None = None) -> pa.Table:
-    """`Run.outcomes`, less what an adaptive run drew past a problem's stopping point.
+    """`Run.outcomes` with their verdicts, less those past a problem's stopping point."""
+    table, counts = run.outcomes(scorer), counting(run)
+    if not counts.all():
+        table = table.filter(counts)
+    return with_verdicts(table, graded_problems(run, table))
+
+
+def counting(run: Run) -> Bools:
+    """For each of the run's candidates, whether it comes before its problem's stopping point.
 
     Until a problem has stopped, only samples with none missing before them count.
     """
-    table, stopping = run.outcomes(scorer), stopping_of(run.manifest)
+    stopping, decider = stopping_of(run.manifest), run.manifest.job.get("scorer")
     if not stopping.config.adaptive:
-        return table
-    decider = run.manifest.job.get("scorer")
-    deciding = table if decider in (None, run.scorer(scorer)) else run.outcomes(decider)
-    if decider is None:  # scores added later had no say in where the job stopped
-        place = deciding.schema.get_field_index("score")
-        deciding = deciding.set_column(place, "score", pa.nulls(len(deciding), pa.float64()))
+        return np.ones(len(run.index.rows), dtype=np.bool_)
+    table = as_rules_see(run, decider)
     failed = failed_indices(run, "sample")
     ends = np.zeros(len(run.index.problem_ids), dtype=np.int64)
-    for position, outcomes in by_problem(run, deciding):
+    for position, outcomes in by_problem(table):
         point = StoppingPoint(stopping)
         for index in failed.get(position, ()):
             point.add(index, None)
         for outcome in outcomes:
             point.add(outcome.index, outcome)
         ends[position] = point.counted
-    return table.filter(np.asarray(table["index"]) < ends[np.asarray(table["problem"])])
+    return np.asarray(np.asarray(table["index"]) < ends[np.asarray(table["problem"])])
 
 
-def by_problem(run: Run, table: pa.Table) -> Iterator[tuple[int, list[Outcome]]]:
-    """Each problem's position and outcomes, from rows of `Run.outcomes`."""
-    referenced = has_reference(run)
+def as_rules_see(run: Run, decider: str | None) -> pa.Table:
+    """All outcomes, as a job has them: each verdict by its own check alone, since a later sample
+    must not move a stopping point, and with no scores but those of the job's `decider`."""
+    table = run.outcomes(decider)
+    if decider is None:
+        place = table.schema.get_field_index("score")
+        table = table.set_column(place, "score", pa.nulls(len(table), pa.float64()))
+    return with_verdicts(table, has_reference(run))
+
+
+def by_problem(table: pa.Table) -> Iterator[tuple[int, list[Outcome]]]:
+    """Each problem's position and outcomes, from rows of `counted` or `as_rules_see`."""
     current, group = -1, list[Outcome]()
     for start in range(0, len(table), _CHUNK):
         rows = table.slice(start, _CHUNK)
-        positions = np.asarray(rows["problem"])
-        columns = {field.name: rows[field.name] for field in fields(Outcome)}
-        verdicts = rows["verdict"].fill_null("undecided")
-        columns["verdict"] = pc.if_else(pa.array(referenced[positions]), verdicts, None)
-        outcomes = map(Outcome, *(column.to_pylist() for column in columns.values()))
-        for position, outcome in zip(positions.tolist(), outcomes, strict=True):
+        outcomes = map(Outcome, *(rows[field.name].to_pylist() for field in fields(Outcome)))
+        for position, outcome in zip(np.asarray(rows["problem"]).tolist(), outcomes, strict=True):
             if position != current:
                 if group:
                     yield current, group
@@ -66,13 +75,6 @@ def by_problem(run: Run, table: pa.Table) -> Iterator[tuple[int, list[Outcome]]]
             group.append(outcome)
     if group:
         yield current, group
-
-
-def has_reference(run: Run) -> npt.NDArray[np.bool_]:
-    """By problem position."""
-    batches = run.view("problems").batches(["reference"])
-    flags = [np.zeros(0, np.bool_), *(np.asarray(batch[0].is_valid()) for batch in batches)]
-    return np.concatenate(flags)[run.index.problem_rows]
 
 
 def failed_indices(run: Run, stage: str, maker: str = "") -> dict[int, set[int]]:

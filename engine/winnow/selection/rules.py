@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from heapq import nlargest
 from typing import Protocol
@@ -11,6 +11,7 @@ import numpy as np
 
 from winnow.config.job import StoppingConfig
 from winnow.selection.keeping import Bar, Outcome, flaw_before_scoring
+from winnow.selection.verdicts import verdict_of
 
 
 class Rule(Protocol):
@@ -147,11 +148,11 @@ class Stopping:
             rules.append(UntilAgree(config.until_agree, config.n))
         return rules
 
-    def reads_scores(self, has_reference: bool) -> bool:
+    def reads_scores(self, graded: bool) -> bool:
         """If not, a problem's next draws need not wait for the scorer."""
         config = self.config
         by_bar = config.until_correct or config.until_pair or config.token_budget
-        scored_bar = self.bar.min_score is not None or not has_reference
+        scored_bar = self.bar.min_score is not None or not graded
         return config.until_score is not None or bool(by_bar and scored_bar)
 
 
@@ -163,8 +164,9 @@ class StoppingPoint:
     """
 
     def __init__(self, stopping: Stopping) -> None:
-        self._rules = stopping.rules()
+        self._stopping, self._rules = stopping, stopping.rules()
         self._early: dict[int, Outcome | None] = {}
+        self._ungraded: list[Outcome] | None = []  # those seen, until the problem is graded
         self.counted = 0  # every index below this is in, and counts
         self.reached = False
 
@@ -175,6 +177,19 @@ class StoppingPoint:
             outcome = self._early.pop(self.counted)
             self.counted += 1
             if outcome is not None and self._rules:
-                for rule in self._rules:
-                    rule.add(outcome)
+                self._show(outcome)
                 self.reached = not any(rule.needed() for rule in self._rules)
+
+    def _show(self, outcome: Outcome) -> None:
+        """A problem with no reference may become graded. Its earlier samples then get verdicts."""
+        if self._ungraded is None:
+            if outcome.verdict is None:
+                outcome = replace(outcome, verdict=verdict_of(outcome.check, graded=True))
+        elif outcome.verdict is None:
+            self._ungraded.append(outcome)
+        else:
+            earlier, self._ungraded, self._rules = self._ungraded, None, self._stopping.rules()
+            for one in earlier:
+                self._show(one)
+        for rule in self._rules:
+            rule.add(outcome)

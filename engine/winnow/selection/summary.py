@@ -29,6 +29,7 @@ class Summary:
     covered: int = 0  # problems with a kept solution
     min_score: float | None = None
     cut_off: int = 0
+    undecided: int = 0  # checks that gave no verdict either way
     failures: dict[str, int] = field(default_factory=dict)  # by "stage: kind"
     first_failure: str | None = None
     complete: bool = True
@@ -41,13 +42,14 @@ def summarise(run: Run) -> Summary:
     summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
     summary.min_score = bar.min_score
     shares: list[tuple[float, ...]] = []
-    for _, outcomes in by_problem(run, counted(run)):
+    for _, outcomes in by_problem(counted(run)):
         kept = min(keep, len(bar.best(outcomes)))
         summary.n = max(summary.n, len(outcomes))
         summary.kept += kept
         summary.covered += kept > 0
         summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
         if outcomes[0].verdict is not None:
+            summary.undecided += sum(outcome.check == "undecided" for outcome in outcomes)
             shares.append(_shares(outcomes))
 
     if not shares:
@@ -70,7 +72,9 @@ def summarise(run: Run) -> Summary:
     failures = run.table(
         "failures", ["problem_id", "stage", "maker", "kind", "message"]
     ).to_pylist()
-    current = [f for f in failures if f["maker"] in ("", run.manifest.checker, scorer)]
+    critic = next(reversed(run.manifest.scorers), None)
+    makers = "", run.manifest.checker, scorer, critic, job.get("judge")
+    current = [failure for failure in failures if failure["maker"] in makers]
     summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
     if current:
         summary.first_failure = f"problem {current[0]['problem_id']}: {current[0]['message']}"

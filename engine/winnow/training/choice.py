@@ -11,7 +11,7 @@ from winnow.config.training import ImproveConfig
 from winnow.data import write_rows
 from winnow.selection.critic import chance
 from winnow.selection.keeping import Bar, Outcome, default_threshold
-from winnow.selection.outcomes import by_problem
+from winnow.selection.outcomes import by_problem, counted
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.store import Run
 
@@ -63,7 +63,7 @@ class Chooser:
         return self._write(out, picks, self._config.max_pairs, ("chosen", "rejected"))
 
     def _problems(self) -> Iterator[tuple[int, dict[int, Outcome], list[Outcome]]]:
-        for problem, outcomes in by_problem(self._run, self._run.outcomes()):
+        for problem, outcomes in by_problem(counted(self._run)):
             yield (
                 problem,
                 {o.index: o for o in outcomes},

@@ -66,6 +66,7 @@ def command(
             engine, backend=own.judge_backend, chat_template_kwargs={}, engine_args={}
         ),
         precision=precision,
+        hosting=values["work"],
         limit=config.limit,
     )
     result = Evaluation(config, answering, judging).run(run_with_progress)

@@ -11,6 +11,7 @@ import click
 
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.config.files import read_settings_file
+from winnow.config.hosting import HostConfig
 from winnow.config.judging import JudgeConfig, JudgeJob, from_original_config
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
@@ -54,8 +55,9 @@ def config_option(renamed: Mapping[str, str | None]) -> Callable[[Command], Comm
 @click.option("--temperature", type=float, help="[default: the API's own; 0 for a local judge]")
 @click.option("--max-tokens", type=int, help="Most tokens in a reply. [default: the API's own]")
 @click.option("--reasoning-effort", help="Passed to an API's model, such as low or high.")
-@flags(EngineConfig, "engine", skip=["model", "replicas_per_gpu"])
+@flags(EngineConfig, "engine", skip=["model"])
 @flags(Precision, "precision")
+@flags(HostConfig, "hosting")
 @flags(DataConfig, "data")
 @flags(CandidatesConfig, "candidates")
 @config_option(
@@ -80,7 +82,8 @@ def command(
     SOURCE is a run, a file of candidates, or a MathUserEval answer file.
     """
     from winnow.evaluation import mathusereval_files as mathusereval
-    from winnow.jobs.judge import JudgeSetup, estimate, judge_run
+    from winnow.jobs.judge import estimate, judge_run
+    from winnow.jobs.judge_setup import JudgeSetup
     from winnow.store import Run, is_run
 
     job = JudgeJob(
@@ -89,6 +92,7 @@ def command(
         decoding=Decoding.pick(values),
         engine=values["engine"],
         precision=values["precision"],
+        hosting=values["hosting"],
         limit=data.limit,
     )
     if out is None and not (is_run(source) or job.judge.dry_run):

@@ -45,7 +45,7 @@ def run_with_progress(problems: "Source", out: str | Path, job: Job) -> "Summary
 @config_option
 @json_option
 def command(problems: str, out: str, dry_run: bool, as_json: bool, **values: Any) -> None:
-    """Sample N solutions to each of PROBLEMS, check them, and score them with a critic.
+    """Sample N solutions to each of PROBLEMS, and check, score and judge them.
 
     The job does what is missing from the run folder, so the same command resumes, and a larger -n,
     more problems or another critic add only the new work.

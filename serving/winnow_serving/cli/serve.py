@@ -16,7 +16,7 @@ from winnow_serving.cli.options import config_option, flags
 @click.command("serve")
 @flags(ScoringConfig, "scoring", skip=("critique", "cascade_margin", "cascade_top"))
 @flags(ServeConfig, "config")
-@flags(EngineConfig, "engine", skip=("replicas_per_gpu",))
+@flags(EngineConfig, "engine")
 @flags(Precision, "precision")
 @flags(CheckConfig, "check")
 @config_option
@@ -31,19 +31,15 @@ def command(
 
     With --model, also that model, and best-of-N over it. With no --critic, the checker scores.
     """
-    from winnow.cluster.placement import local_card_bytes
-    from winnow.cluster.serving import local_cards
-    from winnow.cluster.start import ray_session
+    from winnow.runtime.machines import open_machines
     from winnow_serving.http import server
     from winnow_serving.http.layout import lay_out
     from winnow_serving.http.service import Service
 
     if config.api_key is None:
         config = replace(config, api_key=os.environ.get("WINNOW_API_KEY"))
-    with server.listen(config) as listener:
-        layout = lay_out(
-            config, scoring, engine, precision, check, local_cards(), local_card_bytes()
-        )
+    with server.listen(config) as listener, open_machines(config) as machines:
+        layout = lay_out(config, scoring, engine, precision, check, machines.gpu_bytes)
+        service = Service(config, scoring, layout, machines.host(isolated=True))
         click.echo(server.address(listener))
-        with ray_session(None):
-            server.serve(Service(config, scoring, layout), listener)
+        server.serve(service, listener)

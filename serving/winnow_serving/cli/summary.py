@@ -35,6 +35,8 @@ def _text(summary: "Summary") -> str:
     rows.append(("kept", f"{summary.kept:,} solutions to {summary.covered:,} problems{bar}"))
     if summary.cut_off:
         rows.append(("cut off", f"{summary.cut_off:,} candidates"))
+    if summary.undecided:
+        rows.append(("undecided", f"{summary.undecided:,} candidates, which count as not correct"))
     failures = ", ".join(f"{count:,} ({what})" for what, count in summary.failures.items())
     rows.append(("failures", failures or "none"))
     if summary.first_failure:

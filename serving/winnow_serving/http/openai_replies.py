@@ -13,20 +13,20 @@ from starlette.types import Receive, Scope, Send
 
 from winnow.records import Candidate, Failure
 from winnow_serving.http.errors import ApiError, dumps, from_failure, reply
-from winnow_serving.http.generator import Generation
+from winnow_serving.http.generating import Generation
 from winnow_serving.http.openai_requests import ChatRequest, CompletionRequest
 from winnow_serving.http.score_routes import usage
-from winnow_serving.http.workers import Sample
+from winnow_serving.http.workers import Output
 
 Json = dict[str, Any]
-_NOTHING = Sample(Candidate("", 0, ""), finished=False)
+_NOTHING = Output(Candidate("", 0, ""), finished=False)
 
 
 @dataclass(frozen=True)
 class Chosen:
     """Choices that are already made, with what each carries beside its text."""
 
-    samples: Sequence[Sample]
+    samples: Sequence[Output]
     extras: Sequence[Json]
     usage: dict[str, int]
 
@@ -58,7 +58,7 @@ class Replier:
     async def _follow(self, opened: AbstractContextManager[Generation], send: Send) -> None:
         """Nothing is sent before the first token, so a prompt too long still gets its 400."""
         with opened as generation:
-            sent: dict[int, Sample] = {}
+            sent: dict[int, Output] = {}
             closing = b""
             async for news in generation.updates():
                 try:
@@ -77,7 +77,7 @@ class Replier:
         closing = closing or self._closing(self._usage(sent))
         await send({"type": "http.response.body", "body": closing})
 
-    def _events(self, index: int, now: Sample, before: Sample | None, extra: Json) -> bytes:
+    def _events(self, index: int, now: Output, before: Output | None, extra: Json) -> bytes:
         choices = []
         if before is None and self._chat:
             opening = {"delta": {"role": "assistant", "content": ""}, "logprobs": None}
@@ -96,7 +96,7 @@ class Replier:
         about = {"id": self._id, "object": kind, "created": self._created}
         return about | {"model": self._body.model, "choices": choices}
 
-    def _choice(self, index: int, now: Sample, before: Sample) -> Json:
+    def _choice(self, index: int, now: Output, before: Output) -> Json:
         """What `now` adds to `before`."""
         new, old = now.candidate, before.candidate
         text, thought = new.text[len(old.text) :], (new.reasoning or "")[len(old.reasoning or "") :]
@@ -109,7 +109,7 @@ class Replier:
             return choice | {"delta": message}
         return choice | {"message": {"role": "assistant", "refusal": None, **message}}
 
-    def _logprobs(self, now: Sample, before: Sample) -> Json | None:
+    def _logprobs(self, now: Output, before: Output) -> Json | None:
         if now.candidate.logprobs is None:
             return None
         start = len(before.pieces)
@@ -131,18 +131,18 @@ class Replier:
             "text_offset": list(offsets)[:-1],
         }
 
-    def _usage(self, samples: Mapping[int, Sample]) -> dict[str, int]:
+    def _usage(self, samples: Mapping[int, Output]) -> dict[str, int]:
         """A prompt counts once, however many choices it has."""
         firsts = [one for index, one in samples.items() if index % self._body.n == 0]
         read = sum(one.candidate.prompt_tokens or 0 for one in firsts)
         return usage(read, sum(one.candidate.tokens or 0 for one in samples.values()))
 
 
-def whole_samples(results: Sequence[Sample | Failure]) -> list[Sample]:
+def whole_samples(results: Sequence[Output | Failure]) -> list[Output]:
     for one in results:
         if isinstance(one, Failure):
             raise from_failure(one)
-    return [one for one in results if isinstance(one, Sample)]
+    return [one for one in results if isinstance(one, Output)]
 
 
 _EVENT_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache"}

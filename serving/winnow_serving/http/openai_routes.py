@@ -17,7 +17,7 @@ from winnow_serving.http.schemas import as_messages
 from winnow_serving.http.score_routes import score_fields, usage
 from winnow_serving.http.service import Service
 from winnow_serving.http.turns import as_pair, as_problem
-from winnow_serving.http.workers import Sample
+from winnow_serving.http.workers import Output
 
 CRITIC, GRADE, BEST_OF_N = "winnow-critic", "winnow-grade", "winnow-best-of-n"
 _Role = Literal["critic", "model", "grade", "best"]
@@ -32,7 +32,7 @@ def add_openai_routes(app: FastAPI, service: Service) -> None:
             raise ApiError(404, message, param="model", code="model_not_found")
         return roles[name]
 
-    def card(name: str) -> dict[str, Any]:
+    def listing(name: str) -> dict[str, Any]:
         about = {"id": name, "object": "model", "created": created, "owned_by": "winnow"}
         graded = role_of(name) == "grade" and service.plan
         return about | ({"readout": graded.readout} if graded else {})
@@ -49,12 +49,12 @@ def add_openai_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models")
     async def list_models() -> Response:
         """The models and aliases that this server answers to."""
-        return reply({"object": "list", "data": list(map(card, roles))})
+        return reply({"object": "list", "data": list(map(listing, roles))})
 
     @app.get("/v1/models/{name:path}")
     async def get_model(name: str) -> Response:
         """One of them."""
-        return reply(card(name))
+        return reply(listing(name))
 
     @app.post("/v1/chat/completions")
     async def chat(body: ChatRequest) -> Response:
@@ -126,7 +126,7 @@ async def _grade(service: Service, body: ChatRequest) -> Chosen:
         [score] = await service.score([pair])
     if isinstance(score, Failure):
         raise from_failure(score)
-    sample = Sample(Candidate("", 0, f"{score.value:.4f}"), finished=True)
+    sample = Output(Candidate("", 0, f"{score.value:.4f}"), finished=True)
     return Chosen([sample], [score_fields(score)], usage(score.tokens or 0))
 
 
@@ -136,10 +136,11 @@ async def _best(service: Service, problem: Problem, request: Request, kept: int)
     with service.generate(service.model, [request]) as generation:
         samples = whole_samples(await generation.finished())
         pairs = [(problem, sample.candidate.text) for sample in samples]
+        cut_off = [sample.candidate.finish_reason != "stop" for sample in samples]
         if service.plan or problem.reference is not None:
-            scores = await service.score(pairs)
+            scores = await service.score(pairs, cut_off, as_reward=True)
         else:
-            scores = _vote_shares(await service.check(pairs), samples)
+            scores = _vote_shares(await service.check(pairs, cut_off), samples)
     if all(isinstance(score, Failure) for score in scores) and isinstance(scores[0], Failure):
         raise from_failure(scores[0])
 
@@ -154,7 +155,7 @@ async def _best(service: Service, problem: Problem, request: Request, kept: int)
 
 
 def _vote_shares(
-    checks: Sequence[Check | Failure], samples: Sequence[Sample]
+    checks: Sequence[Check | Failure], samples: Sequence[Output]
 ) -> list[Score | Failure]:
     answers = [
         check.answer_key

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field
 
 from winnow.config.sampling import Decoding
 from winnow.records import Check, Failure, Problem, Score, Verdict
-from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
-from winnow.stages import Draw, Request
+from winnow.scoring.rubric import read_grade
+from winnow.stages import Draw
 from winnow_serving.http.errors import ApiError, from_failure, reply
 from winnow_serving.http.schemas import Body, Reference, Texts
 from winnow_serving.http.service import Service
-from winnow_serving.http.workers import Sample
+from winnow_serving.http.workers import CritiqueRequest, Output
 
 
 class ScoreRequest(Body):
@@ -28,6 +28,7 @@ class ScoreRequest(Body):
 class VerifyRequest(Body):
     reference: Reference
     responses: Texts
+    problem: str = Field("", description="Lets the checker read the options and what is asked.")
 
 
 class ItemError(BaseModel):
@@ -90,13 +91,13 @@ def add_score_routes(app: FastAPI, service: Service) -> None:
             item |= _critique_fields(critique)
         values = {at: one.value for at, one in enumerate(scores) if isinstance(one, Score)}
         best = max(values, key=values.__getitem__, default=None)
-        written = sum(one.candidate.tokens or 0 for one in critiques if isinstance(one, Sample))
+        written = sum(one.candidate.tokens or 0 for one in critiques if isinstance(one, Output))
         return reply({"data": data, "best": best, "usage": usage(tokens_read(scores), written)})
 
     @app.post("/v1/verify", response_model=VerifyReply)
     async def verify(body: VerifyRequest) -> Response:
         """Check each response's final answer against the reference."""
-        problem = Problem("", "", body.reference)
+        problem = Problem("", body.problem, body.reference)
         with service.admit(len(body.responses)):
             checks = await service.check([(problem, response) for response in body.responses])
         return reply({"data": [{"index": i} | _check_fields(c) for i, c in enumerate(checks)]})
@@ -136,18 +137,17 @@ def _check_fields(check: Check | Failure) -> dict[str, Any]:
 
 async def _critiques(
     service: Service, problem: Problem, responses: Sequence[str]
-) -> list[Sample | Failure]:
-    """The same prompt and greedy decoding as `--critique written`."""
-    assert service.critic and service.plan
-    reference = None if service.scoring.hide_reference else problem.reference
-    decoding = Decoding(temperature=0, max_tokens=service.scoring.critique_tokens)
-    prompts = [critic_messages(problem, one, reference, service.plan.rubric) for one in responses]
-    requests = [Request("", one, [Draw(0, 0)], decoding, prefix=ANALYSIS_CUE) for one in prompts]
+) -> list[Output | Failure]:
+    assert service.critic
+    requests = [
+        CritiqueRequest("", "", [Draw(0, 0)], Decoding(), problem=problem, response=response)
+        for response in responses
+    ]
     with service.critic.open(requests) as generation:
         return await generation.finished()
 
 
-def _critique_fields(written: Sample | Failure) -> dict[str, Any]:
+def _critique_fields(written: Output | Failure) -> dict[str, Any]:
     if isinstance(written, Failure):
         return {"critique": None, "critique_grade": None, "error": error_fields(written)}
     text = written.candidate.text.strip()

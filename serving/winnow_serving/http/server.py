@@ -1,4 +1,4 @@
-"""Running the endpoint: the socket, Ray, uvicorn, and an orderly end."""
+"""Running the endpoint: the socket, uvicorn, and an orderly end."""
 
 import asyncio
 import gc
@@ -42,7 +42,7 @@ def address(listener: socket.socket) -> str:
 
 
 def serve(service: Service, listener: socket.socket) -> None:
-    """Answer until SIGTERM or Ctrl-C, then let open requests end. Ray must be running."""
+    """Answer until SIGTERM or Ctrl-C, then let open requests end."""
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -67,13 +67,13 @@ def serve(service: Service, listener: socket.socket) -> None:
 
 
 async def _run(server: uvicorn.Server, service: Service, listener: socket.socket) -> None:
-    replicas = asyncio.create_task(service.run())
+    workers = asyncio.create_task(service.run())
 
     def give_up(_: object) -> None:
         server.should_exit, server.config.timeout_graceful_shutdown = True, 1
 
-    replicas.add_done_callback(give_up)
+    workers.add_done_callback(give_up)
     await server.serve([listener])
-    replicas.cancel()
+    workers.cancel()
     with suppress(asyncio.CancelledError):
-        await replicas
+        await workers

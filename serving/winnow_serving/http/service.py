@@ -1,88 +1,65 @@
 """What the routes share: the pools, and the limits on what may wait for them."""
 
-import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from winnow.cluster.serving import Replica
+from winnow.answers import is_failure
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
-from winnow.errors import WinnowError
 from winnow.records import Check, Failure, Score
+from winnow.runtime.host import Host
+from winnow.runtime.supervisor import Supervisor
 from winnow.stages import Request
-from winnow_serving.http.batcher import Batcher, Pair
+from winnow_serving.http.bridge import Bridge, ServedPool
 from winnow_serving.http.errors import ApiError, unavailable
-from winnow_serving.http.generator import Generation, Generator
-from winnow_serving.http.layout import Layout, Placed
+from winnow_serving.http.generating import Generation, Generator
+from winnow_serving.http.labelling import Labeller, Pair
+from winnow_serving.http.layout import Layout
 from winnow_serving.http.metrics import Metrics
-from winnow_serving.http.pool import Pool, Seat
 
 log = logging.getLogger("winnow.serve")
 
-# A few forward passes: the scorer tokenises one while the device runs another.
-_BATCH_CHARS = {"cpu": 32_000, "gpu": 400_000, "checker": 200_000}
-
 
 class Service:
-    def __init__(self, config: ServeConfig, scoring: ScoringConfig, layout: Layout) -> None:
+    def __init__(
+        self, config: ServeConfig, scoring: ScoringConfig, layout: Layout, host: Host
+    ) -> None:
         self.config, self.scoring, self.plan = config, scoring, layout.plan
         self.metrics = metrics = Metrics()
         self.started = False
         self._queued = 0
         metrics.queued.set_function(lambda: self._queued)
-        locks: dict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
-
-        def seats(placed: Sequence[Placed]) -> list[Seat]:
-            return [
-                Seat(
-                    Replica(p.make, p.environment),
-                    locks[p.cards[:1]] if p.cards else asyncio.Lock(),
-                )
-                for p in placed
-            ]
-
-        checkers, chars = seats(layout.checkers), _BATCH_CHARS["gpu" if layout.on_gpu else "cpu"]
-        self._checker = Batcher[Check](
-            "checker", checkers, metrics, "check", _BATCH_CHARS["checker"]
-        )
+        self._bridge = bridge = Bridge()
+        self._checker = Labeller[Check]("checker", layout.checker, bridge, metrics)
         self._scorer = None
-        if layout.scorers:
-            self._scorer = Batcher[Score](
-                "scorer", seats(layout.scorers), metrics, "score_groups", chars
-            )
+        if layout.scorer:
+            self._scorer = Labeller[Score]("scorer", layout.scorer, bridge, metrics)
         writers: dict[str | None, Generator] = {
             name: Generator(
-                "model" if name == layout.model_writer else "critic", seats(all_), metrics
+                "model" if name == layout.model_writer else "critic", one, bridge, metrics
             )
-            for name, all_ in layout.writers.items()
+            for name, one in layout.writers.items()
         }
         self.model_name = layout.model_writer
-        self.model, self.critic = (
-            writers.get(layout.model_writer),
-            writers.get(layout.critic_writer),
-        )
-        self.pools: list[Pool] = [p for p in (self._checker, self._scorer, *writers.values()) if p]
+        self.model, self.critic = writers.get(self.model_name), writers.get(layout.critic_writer)
+        served: list[ServedPool[Any, Any, Any] | None] = [self._checker, self._scorer]
+        self._pools = [one.pool for one in (*served, *writers.values()) if one]
+        self._supervisor = Supervisor(self._pools, host, layout.memory, config.stall_timeout)
+        if config.ray_address is None:  # a cluster may yet grow
+            self._supervisor.check_fit()
 
     async def run(self) -> None:
-        """Load the replicas and keep them working, until cancelled or one cannot be loaded."""
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for pool in self.pools:
-                    pool.start(tasks, self._note_ready)
-        except* WinnowError as errors:
-            raise errors.exceptions[0] from None
-        finally:
-            for pool in self.pools:
-                pool.stop()
+        """Load the workers and keep them working, until cancelled or a model cannot be loaded."""
+        await self._bridge.run(self._supervisor, self._note_ready)
 
     @property
     def ready(self) -> bool:
-        return all(pool.live for pool in self.pools)
+        return all(pool.ready for pool in self._pools)
 
     def check_room(self, count: int = 1) -> None:
-        """While a dead replica is replaced, work waits: a trainer may not retry for so long."""
+        """While a dead worker is replaced, work waits: a trainer may not retry for so long."""
         if not self.started:
             raise unavailable("the model is still loading", "loading")
         if self._queued and self._queued + count > self.config.max_queue:
@@ -104,14 +81,21 @@ class Service:
         finally:
             self._queued -= count
 
-    async def check(self, pairs: Sequence[Pair]) -> list[Check | Failure]:
-        return await self._checker.ask(pairs)
+    async def check(
+        self, pairs: Sequence[Pair], cut_off: Sequence[bool] = ()
+    ) -> list[Check | Failure]:
+        return await self._checker.ask(pairs, cut_off)
 
-    async def score(self, pairs: Sequence[Pair]) -> list[Score | Failure]:
-        """The critic's scores; with no critic, 1 for a correct answer and 0 for any other."""
+    async def score(
+        self, pairs: Sequence[Pair], cut_off: Sequence[bool] = (), *, as_reward: bool = False
+    ) -> list[Score | Failure]:
+        """The critic's scores; with no critic, 1 for a correct answer and 0 for any other.
+
+        An answer that the rules leave undecided has no score, but `as_reward` it pays 0.
+        """
         if self._scorer:
             return await self._scorer.ask(pairs)
-        return [_as_score(check) for check in await self.check(pairs)]
+        return [_as_score(check, as_reward) for check in await self.check(pairs, cut_off)]
 
     @contextmanager
     def generate(self, writer: Generator, requests: Sequence[Request]) -> Iterator[Generation]:
@@ -124,9 +108,9 @@ class Service:
             log.info("ready")
 
 
-def _as_score(check: Check | Failure) -> Score | Failure:
+def _as_score(check: Check | Failure, as_reward: bool) -> Score | Failure:
     if isinstance(check, Failure):
         return check
-    if check.verdict in (None, "undecided"):
+    if is_failure(check) or (check.verdict == "undecided" and not as_reward):
         return Failure("undecided", check.reason or "there is no reference")
     return Score(float(check.correct))

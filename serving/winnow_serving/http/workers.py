@@ -1,69 +1,89 @@
-"""The stages as their actors hold them. Tokenising and model work happen only in here."""
+"""The endpoint's worker that writes. Tokenising and model work happen only in workers."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
-from winnow.config.checking import CheckConfig
-from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.model.chat import Chat
 from winnow.model.checkpoint import locate
-from winnow.records import Candidate, Failure, Key
-from winnow.sampling.choose import make_sampler
+from winnow.records import Candidate, Failure, Problem
+from winnow.runtime.adapters import SamplerWorker
+from winnow.runtime.worker import Call, Recipe, Results
 from winnow.sampling.text import Streaming
-from winnow.stages import Checker, GroupScorer, Request
+from winnow.scoring.plan import Plan
+from winnow.stages import Request, Sampler
 
-_STEP_SECONDS = 0.04  # the longest that a new request waits to join a busy sampler
+if TYPE_CHECKING:
+    from winnow.scoring.written import CritiquePrompts
 
-
-def checker(config: CheckConfig) -> Checker:
-    from winnow.answers import make_checker
-
-    return make_checker(config)
-
-
-def scorer(config: ScoringConfig, precision: Precision, memory: float) -> GroupScorer:
-    from winnow.scoring import make_scorer
-
-    return make_scorer(config, precision, memory=memory)
+_STEP_SECONDS = 0.025  # a new request waits up to two of these to join a busy sampler
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class Output:
+    """A sample, whole or as far as it has been drawn."""
+
     candidate: Candidate
     finished: bool
     pieces: Sequence[bytes] = ()  # each token's text, where log-probabilities were asked for
 
 
-class Writer:
+@dataclass(frozen=True)
+class Critic:
+    plan: Plan
+    config: ScoringConfig
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CritiqueRequest(Request):
+    """Only its name and draw are set. The worker makes the rest, as that needs the tokenizer."""
+
+    problem: Problem
+    response: str
+
+
+class WriterWorker(SamplerWorker[Output]):
     def __init__(
-        self, backend: str, engine: EngineConfig, precision: Precision, memory: float
+        self, model: str, critic: Critic | None, recipe: Recipe[Sampler], memory: float
     ) -> None:
-        self._sampler = make_sampler(backend, engine, precision, memory=memory)
-        self._model = str(engine.model)
+        super().__init__(recipe(memory), lambda one: self._output(one, True), _STEP_SECONDS)
+        self._model, self._critic = model, critic
         self._piece = cache(self._spell)
 
-    def slots(self) -> int:
-        return self._sampler.info.slots
+    def step(self, call: Call[Request]) -> Results[Output]:
+        """Also gives the streams' text so far."""
+        made = [(ticket, self._completed(request)) for ticket, request in call.parcels]
+        requests = [(ticket, one) for ticket, one in made if isinstance(one, Request)]
+        results = super().step(Call(requests, call.cancelled))
+        results.finished += [(ticket, one) for ticket, one in made if isinstance(one, Failure)]
+        if isinstance(self._sampler, Streaming):
+            results.partial = [
+                (self.tickets[one.problem_id, one.index], self._output(one, False))
+                for one in self._sampler.so_far()
+            ]
+        return results
 
-    def step(self, requests: Sequence[Request], unwanted: Sequence[Key]) -> list[Sample | Failure]:
-        """Work a moment; give what has finished, and the streams' text so far."""
-        sampler = self._sampler
-        sampler.submit(requests)
-        if unwanted:
-            sampler.cancel(unwanted)
-        finished = sampler.collect(_STEP_SECONDS)
-        growing = sampler.so_far() if isinstance(sampler, Streaming) else []
-        return [
-            *(one if isinstance(one, Failure) else self._sample(one, True) for one in finished),
-            *(self._sample(one, False) for one in growing),
-        ]
+    def _completed(self, request: Request) -> Request | Failure:
+        if not isinstance(request, CritiqueRequest):
+            return request
+        made = self._critiques.request(request.problem_id, request.problem, request.response)
+        return made if isinstance(made, Failure) else replace(made[0], draws=request.draws)
 
-    def _sample(self, candidate: Candidate, finished: bool) -> Sample:
-        return Sample(candidate, finished, list(map(self._piece, candidate.token_ids or ())))
+    def _output(self, candidate: Candidate, finished: bool) -> Output:
+        spelled = candidate.token_ids if candidate.logprobs is not None else None
+        return Output(candidate, finished, list(map(self._piece, spelled or ())))
+
+    @cached_property
+    def _critiques(self) -> "CritiquePrompts":
+        from winnow.scoring.encoder import Encoder
+        from winnow.scoring.written import CritiquePrompts
+
+        assert self._critic is not None
+        plan, config = self._critic.plan, self._critic.config
+        return CritiquePrompts(plan, config, Encoder(plan, config.truncate))
 
     @cached_property
     def _chat(self) -> Chat:

@@ -3,11 +3,13 @@ import re
 import pytest
 
 from api_server import ApiServer, error, prompt_of
+from winnow.config.hosting import HostConfig
 from winnow.config.judging import JudgeConfig, JudgeJob
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError, WinnowError
-from winnow.jobs.judge import JudgeSetup, estimate, judge_run
+from winnow.jobs.judge import estimate, judge_run
+from winnow.jobs.judge_setup import JudgeSetup
 from winnow.records import Candidate, Check, Problem, Score
 from winnow.remote import batches, client
 from winnow.remote.ledger import read_spend
@@ -49,6 +51,7 @@ def setup(server=None, **values):
         "remote": RemoteConfig,
         "decoding": Decoding,
         "engine": EngineConfig,
+        "hosting": HostConfig,
     }
     return JudgeSetup(JudgeJob(**{name: group.pick(values) for name, group in groups.items()}))
 
@@ -230,13 +233,15 @@ def test_a_class_can_be_the_judge(tmp_path):
         "        return '[[10]]' if 'answer 1' in messages[0]['content'] else '[[1]]'\n"
     )
     run = make_run(tmp_path / "run", *numbered(5))
-    summary = judge_run(run, setup(judge_model=f"{tmp_path}/strict_judge.py:Strict"))
+    summary = judge_run(
+        run, setup(judge_model=f"{tmp_path}/strict_judge.py:Strict", in_process=True)
+    )
     assert grades(run) == [1, 10, 1, 1, 1] and summary.spend is None
 
 
 def test_a_local_model_judges_with_no_key_and_its_noise_is_no_grade(tmp_path, tiny_model):
     run = make_run(tmp_path, *numbered(3))
-    summary = judge_run(run, setup(judge_model=tiny_model(), max_tokens=4))
+    summary = judge_run(run, setup(judge_model=tiny_model(), max_tokens=4, in_process=True))
     assert summary.failures == {"cut_off": 3} and summary.mean_score is None
     assert all(Run(run).table("failures")["reply"].to_pylist())
     assert "fingerprint" in Run(run).manifest.judges[summary.judge]["model"]

@@ -14,13 +14,13 @@ from scripted import all_keys, job, keys
 from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.errors import EngineDied, InputError, WinnowError
-from winnow.jobs import work
 from winnow.jobs.run import run_job
 from winnow.jobs.score import score_run
 from winnow.pipeline import loop
-from winnow.pipeline.fleet import InlineFleet
-from winnow.pipeline.inputs import sample_seed
+from winnow.pipeline.stages.sample import sample_seed
 from winnow.records import Failure, Problem
+from winnow.runtime import placement
+from winnow.runtime.supervisor import Supervisor
 from winnow.selection.export import export
 from winnow.selection.outcomes import counted
 from winnow.store import Run
@@ -212,16 +212,15 @@ def test_until_score_stops_at_the_first_good_score(tmp_path, critic):
 def test_models_that_do_not_fit_together_take_long_turns(tmp_path, critic, monkeypatch, rule):
     turns = []
 
-    class Watched(InlineFleet):
-        def wait(self, timeout):
-            events = super().wait(timeout)
-            loaded = {station.stage for station in self._stations.values()} - {"check"}
-            assert len(loaded) <= 1
-            if loaded and [loaded] != turns[-1:]:
-                turns.append(loaded)
-            return events
+    def step(self, timeout, step=Supervisor.step):
+        step(self, timeout)
+        loaded = {slot.pool for slot in self._workers} - {"check"}
+        assert len(loaded) <= 1
+        if loaded and [loaded] != turns[-1:]:
+            turns.append(loaded)
 
-    monkeypatch.setattr(work, "InlineFleet", lambda *given: Watched(*given[:3], True))
+    monkeypatch.setattr(Supervisor, "step", step)
+    monkeypatch.setattr(placement, "taking_turns", lambda *_: ["sample", "score"])
     monkeypatch.setattr(loop, "_TURN_BYTES", 50_000)
     summary, _ = job(tmp_path, 30, n=8, **critic, **rule)
     assert summary.complete and counted(Run(tmp_path))["score"].null_count == 0

@@ -41,7 +41,7 @@ async function answer(produce) {
   const found = await produce(given);
   const responses = found.map((one) => one.content ?? "");
   const checks = given.reference
-    ? (await json("v1/verify", { reference: given.reference, responses })).data
+    ? (await json("v1/verify", { ...given, responses })).data
     : [];
   const solutions = found.map((one, place) => ({
     ...one,

@@ -15,8 +15,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from winnow.cluster import reaper
 from winnow.errors import InputError, WinnowError
+from winnow.runtime import reaper
+from winnow.runtime.worker import debugging
 
 _SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -29,6 +30,7 @@ _ONE_MACHINE = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
 _REAL_HOME = "WINNOW_REAL_HOME"
+PRIVATE = "winnow_private"  # a resource that marks a private instance's one node
 _STORE_BYTES = 512 << 20  # batches pass through Ray's object store, and nothing stays in it
 
 
@@ -80,7 +82,7 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     # Workers inherit these. With a runtime_env, those that Ray starts in advance would be no use.
     private |= _ONE_MACHINE | {_REAL_HOME: str(Path.home())}
     # A private instance has no use for these, and each is a Python process that takes seconds.
-    spare = ["start_monitor", "start_api_server", *([] if _debugging() else ["start_log_monitor"])]
+    spare = ["start_monitor", "start_api_server", *([] if debugging() else ["start_log_monitor"])]
     skipped = dict.fromkeys(spare, lambda *_, **__: None)
     with _environment(private), _replaced(ray._private.node.Node, **skipped):
         _init(
@@ -88,6 +90,8 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
             stack,
             address="local",
             include_dashboard=False,
+            num_gpus=0,  # we place workers on this machine's GPUs ourselves
+            resources={PRIVATE: 1},
             object_store_memory=_STORE_BYTES,
             _temp_dir=str(folder),
         )
@@ -110,16 +114,12 @@ def _init(ray: Any, stack: ExitStack, **options: Any) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     stack.callback(ray.shutdown)
     try:
-        ray.init(log_to_driver=_debugging(), logging_level=logging.ERROR, **options)
+        ray.init(log_to_driver=debugging(), logging_level=logging.ERROR, **options)
     except Exception as error:
         raise WinnowError(f"Ray did not start: {str(error).strip().splitlines()[0]}") from None
     finally:
         if on_main and handler is not None:
             signal.signal(signal.SIGTERM, handler)  # Ray has put its own in
-
-
-def _debugging() -> bool:
-    return bool(os.environ.get("WINNOW_DEBUG"))
 
 
 @contextmanager

@@ -9,18 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.config.judging import JudgeJob
-from winnow.records import Judgment, Problem, Subject, digest
+from winnow.pipeline.stages.judge import judged_text
+from winnow.records import Problem, Subject, digest
+from winnow.selection.outcomes import counting
 from winnow.store import Run
 
 _CHUNK = 256  # texts held at once
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class Question:
     """One call's worth: a text, and every candidate of the problem that has this very text."""
 
     problem: Problem
-    response: str
+    response: str | None  # None for an empty answer
     subjects: list[Subject]
 
     @property
@@ -36,7 +38,8 @@ def chosen(run: Run, job: JudgeJob, *, undecided_only: bool) -> np.ndarray:
     outcomes = run.outcomes(scorer)
     verdicts = run.view("checks").read(["verdict"])["verdict"].take(outcomes["check_row"])
     flags = _equal(verdicts, "undecided") if undecided_only else np.ones(len(outcomes), np.bool_)
-    problems = np.asarray(outcomes["problem"])
+    problems, counts = np.asarray(outcomes["problem"]), counting(run)
+    flags = flags & counts
     if job.limit is not None:
         flags = flags & (problems < job.limit)
     if config.top is None:
@@ -44,13 +47,13 @@ def chosen(run: Run, job: JudgeJob, *, undecided_only: bool) -> np.ndarray:
     merit = (
         np.asarray(outcomes["score"].fill_null(-np.inf)) if scorer else _equal(verdicts, "correct")
     )
-    order = np.lexsort((-merit.astype(np.float64), problems))  # stable: a tie goes to the earlier
+    order = np.lexsort((-merit.astype(np.float64), ~counts, problems))  # a tie goes to the earlier
     rank = np.empty(len(order), np.int64)
     rank[order] = np.arange(len(order)) - np.searchsorted(problems, problems)
     return np.logical_and(flags, rank < config.top)
 
 
-class Plan:
+class Unjudged:
     """The judge's work, as the run stood when it was read. `judge` is None for a new judge."""
 
     def __init__(self, run: Run, judge: str | None, flags: np.ndarray) -> None:
@@ -63,26 +66,19 @@ class Plan:
         # Each row's text, as the first row of its problem that has it.
         keys = pc.binary_join_element_wise(*self._outcomes.select(["text_hash", "problem_id"]), "")
         self._text = np.asarray(pc.index_in(keys, keys.combine_chunks()), dtype=np.int64)
-        self._bought = np.full(len(flags), -1)
-        self._bought[self._text[self._graded >= 0]] = self._graded[self._graded >= 0]
+        self._bought = np.zeros(len(flags), np.bool_)
+        self._bought[self._text[self._graded >= 0]] = True
 
-    @property
-    def calls(self) -> int:
-        return len(np.unique(self._text[self._to_buy()]))
+    def repeats(self) -> Iterator[tuple[int, Subject]]:
+        """Candidates that repeat a graded text, each with its problem's position."""
+        rows = np.flatnonzero(self._flags & (self._graded < 0) & self._bought[self._text])
+        return zip(
+            self._outcomes["problem"].take(rows).to_pylist(), self._subjects(rows), strict=True
+        )
 
-    def copies(self) -> Iterator[tuple[Subject, Judgment]]:
-        """Stored grades for candidates that repeat a text which was graded already."""
-        rows = np.flatnonzero(self._flags & (self._graded < 0) & (self._bought[self._text] >= 0))
-        for start in range(0, len(rows), _CHUNK):
-            part = rows[start : start + _CHUNK]
-            stored = self._run.view("judgments").take(self._bought[self._text[part]]).to_pylist()
-            for subject, row in zip(self._subjects(part), stored, strict=True):
-                ratings = {one["dimension"]: one["score"] for one in row["ratings"]}
-                yield subject, Judgment(row["score"], row["reply"], ratings, 0, 0)
-
-    def items(self, names: set[str] | None = None) -> Iterator[Item]:
-        """What is left to buy; or with `names`, those ungraded items, chosen or not."""
-        wanted = self._to_buy()
+    def questions(self, names: set[str] | None = None) -> Iterator[Question]:
+        """What is left to buy; or with `names`, those ungraded questions, chosen or not."""
+        wanted = self._flags & ~self._bought[self._text]
         if names is not None:
             keys = self._outcomes["problem_id"].to_pylist(), self._outcomes["text_hash"].to_pylist()
             named = np.array([name in names for name in map(_name, *keys)], dtype=np.bool_)
@@ -97,10 +93,8 @@ class Plan:
             candidates = self._run.candidates(np.asarray(firsts["row"]))
             subjects = iter(self._subjects(np.concatenate(part)))
             for same, problem, candidate in zip(part, problems, candidates, strict=True):
-                yield Item(problem, candidate.text, [next(subjects) for _ in same])
-
-    def _to_buy(self) -> np.ndarray:
-        return np.asarray(self._flags & (self._bought[self._text] < 0))
+                text = judged_text(problem, candidate.text)
+                yield Question(problem, text, [next(subjects) for _ in same])
 
     def _subjects(self, rows: np.ndarray) -> list[Subject]:
         columns = self._outcomes.select(["problem_id", "index", "text_hash"]).take(rows)

@@ -77,18 +77,19 @@ def test_a_driver_killed_at_20_random_moments_loses_and_doubles_nothing(cluster,
 @pytest.mark.parametrize(
     ("gpus", "needs", "expected"),
     [
-        (1, {"replicas_per_gpu": 2}, [["sample", "0", 0.23]] * 2 + [["score", "0", 0.45]]),
-        (2, {}, [[stage, card, 0.45] for stage in ("sample", "score") for card in "01"]),
-        (8, {"tensor_parallel": 3, "scorer_gpus": 2}, None),
+        (1, [{"replicas_per_gpu": 2}, {}], [["sample", "0", 0.23]] * 2 + [["score", "0", 0.45]]),
+        (2, [{}, {}], [[stage, gpu, 0.45] for stage in ("sample", "score") for gpu in "01"]),
+        (8, [{"gpus": 3}, {"own_gpus": 2}], None),
     ],
 )
-def test_workers_get_their_cards_on_logical_gpus(cluster, gpus, needs, expected):
+def test_workers_get_their_own_logical_gpus(cluster, gpus, needs, expected):
+    needs = dict(zip(("sample", "score"), needs, strict=True))
     node = cluster.add_node(gpus=gpus)
     found = json.loads(finish(drive(cluster, "place", json.dumps(needs)))[0].splitlines()[-1])
     cluster.kill_node(node)
     if expected:
         assert found == expected
     else:
-        sizes = [(stage, len(cards.split(",")), share) for stage, cards, share in found]
+        sizes = [(stage, len(held.split(",")), share) for stage, held, share in found]
         assert sizes == [("sample", 3, 0.9)] * 2 + [("score", 1, 0.9)] * 2
-        assert sorted(",".join(cards for _, cards, _ in found).split(",")) == list("01234567")
+        assert sorted(",".join(held for _, held, _ in found).split(",")) == list("01234567")

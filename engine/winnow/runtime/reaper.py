@@ -1,7 +1,7 @@
 """A small process that outlives the driver, to end its private Ray and remove its folder.
 
 After kill -9 of the driver, some of Ray's processes would stay for a minute, and an engine's
-children may hold a card for longer. The driver holds this process's stdin, which so closes however
+children may hold a GPU for longer. The driver holds this process's stdin, which so closes however
 the driver ends.
 """
 

@@ -1,1 +1,0 @@
-"""Ray: starting it, placing workers on cards, and replacing the dead."""

@@ -1,0 +1,55 @@
+"""The check stage."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.answers import TIME_OUT_REASONS
+from winnow.pipeline.stages.base import LabelStage
+from winnow.pipeline.state import Sample
+from winnow.records import Check, Failure, Group
+from winnow.runtime.worker import Backend
+from winnow.selection.keeping import Outcome
+from winnow.selection.prompts import reply_prefix
+from winnow.selection.verdicts import Bools, verdict_of
+from winnow.store import Run, RunWriter
+
+
+class CheckStage(LabelStage[Check]):
+    name = "check"
+    labels_uncounted = True  # a check is cheap, and a later job's rule may count the sample
+
+    def __init__(
+        self, backends: Sequence[Backend[Group, Check]], maker: str, *, redo_time_outs: bool
+    ) -> None:
+        super().__init__(backends, maker)
+        self._redo_time_outs = redo_time_outs
+
+    def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
+        checked = np.array(outcomes["checked"])
+        if self._redo_time_outs:
+            undecided = np.flatnonzero(pc.equal(outcomes["check"], "undecided").fill_null(False))
+            rows = np.asarray(outcomes["check_row"].take(undecided))
+            reasons = run.view("checks").take(rows, ["reason"])["reason"].to_pylist()
+            checked[undecided] = [not (why or "").startswith(TIME_OUT_REASONS) for why in reasons]
+        return checked
+
+    def write(self, writer: RunWriter, results: list[tuple[Sample, Check | Failure]]) -> None:
+        redone = {sample for sample, _ in results if sample.outcome and sample.outcome.check}
+        super().write(writer, [result for result in results if result[0] not in redone])
+        if redone:
+            labels = [(sample.subject, check) for sample, check in results if sample in redone]
+            writer.replace_labels(self.name, self.maker, labels)
+
+    def pack(self, samples: list[Sample]) -> Group:
+        problem = samples[0].state.problem
+        candidates = [sample.candidate for sample in samples if sample.candidate]
+        prefix = reply_prefix(problem)
+        cut_off = [candidate.finish_reason != "stop" for candidate in candidates]
+        return Group(problem, [prefix + candidate.text for candidate in candidates], cut_off)
+
+    def apply(self, label: Check, outcome: Outcome, sample: Sample) -> None:
+        outcome.answer_key, outcome.check = label.answer_key, label.verdict
+        outcome.verdict = verdict_of(label.verdict, sample.state.problem.reference is not None)

@@ -1,0 +1,67 @@
+"""The stages' plain classes, as workers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic
+
+from winnow.records import Candidate, Failure, Group, Key
+from winnow.runtime.worker import Call, Out, Results, WorkerInfo
+from winnow.stages import Request, Sampler
+
+# A sampler's engine runs on between calls, so this sets only how often results are fetched.
+COLLECT_SECONDS = 0.25
+
+
+class BatchWorker(Generic[Out]):
+    """Answers each call whole. `label` gives one result a response, in order."""
+
+    def __init__(
+        self,
+        label: Callable[[list[Group]], Sequence[Sequence[Out | Failure]]],
+        used: Mapping[str, Any] | None = None,
+        on_close: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        self._label, self._on_close = label, on_close
+        self.info = WorkerInfo(used=dict(used or {}))
+
+    def step(self, call: Call[Group]) -> Results[Out]:
+        labelled = self._label([group for _, group in call.parcels])
+        finished: list[tuple[int, Out | Failure]] = []
+        for (first, group), labels in zip(call.parcels, labelled, strict=True):
+            finished += zip(range(first, first + len(group.responses)), labels, strict=True)
+        return Results(finished)
+
+    def close(self) -> None:
+        for close in self._on_close:
+            close()
+
+
+class SamplerWorker(Generic[Out]):
+    """A task is one draw. `finish` makes its result, which spares the one driver that work."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        finish: Callable[[Candidate], Out],
+        seconds: float = COLLECT_SECONDS,
+    ) -> None:
+        self._sampler, self._finish, self._seconds = sampler, finish, seconds
+        self.info = WorkerInfo(sampler.info.slots, sampler.info.used)
+        self.tickets: dict[Key, int] = {}  # of the unfinished draws
+
+    def step(self, call: Call[Request]) -> Results[Out]:
+        tickets = self.tickets
+        for first, request in call.parcels:
+            for ticket, draw in enumerate(request.draws, first):
+                tickets[request.problem_id, draw.index] = ticket
+        if call.parcels:
+            self._sampler.submit([request for _, request in call.parcels])
+        if cancelled := set(call.cancelled):
+            self._sampler.cancel([key for key, ticket in tickets.items() if ticket in cancelled])
+        finished: list[tuple[int, Out | Failure]] = []
+        for one in self._sampler.collect(self._seconds):
+            result = one if isinstance(one, Failure) else self._finish(one)
+            finished.append((tickets.pop((one.problem_id, one.index)), result))
+        return Results(finished)
+
+    def close(self) -> None:
+        self._sampler.close()

@@ -1,0 +1,42 @@
+"""The classes that run as Ray actors."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from winnow.runtime.ray_start import restore_home
+from winnow.runtime.worker import Reply, Runner, collecting_notices
+
+
+class Reservation:
+    """Holds GPUs, whose names the workers that share them are told. Ray's fractions of a GPU
+    cannot put two actors on one chosen GPU."""
+
+    def names(self) -> list[str]:
+        return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+
+
+class WorkerActor:
+    def __init__(self) -> None:
+        restore_home()
+        self._runner = Runner[Any, Any]()
+        self._for_life = ExitStack()
+        self._notices = self._for_life.enter_context(collecting_notices())
+
+    def start(self, recipe: bytes, memory: float, environment: Mapping[str, str]) -> bytes:
+        """The recipe comes pickled, so that nothing it imports sees the environment unset."""
+        os.environ.update(environment)
+        return self._pickled(self._runner.start(pickle.loads(recipe), memory))
+
+    def step(self, call: bytes) -> bytes:
+        return self._pickled(self._runner.step(pickle.loads(call)))
+
+    def ping(self) -> None:
+        return
+
+    def _pickled(self, reply: Reply[Any]) -> bytes:
+        notices = self._notices[:]
+        del self._notices[: len(notices)]  # another thread may be adding one
+        return pickle.dumps((reply, notices))

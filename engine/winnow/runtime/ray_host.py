@@ -1,0 +1,152 @@
+"""Workers as Ray actors. Ray must be running before this is imported: see `ray_start`."""
+
+import logging
+import os
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from winnow.errors import WinnowError
+from winnow.runtime.gpus import gpu_bytes, local_gpus
+from winnow.runtime.host import Host, Process
+from winnow.runtime.placement import Block, Node, Slot
+from winnow.runtime.ray_actors import Reservation, WorkerActor
+from winnow.runtime.ray_start import PRIVATE
+from winnow.runtime.worker import Backend, Call, Fault, In, Notice, Out, Reply
+
+log = logging.getLogger(__name__)
+
+
+class RayHost(Host):
+    def __init__(self) -> None:
+        super().__init__()
+        self._worker_class = ray.remote(num_cpus=0)(WorkerActor)
+        self._reservation_class = ray.remote(num_cpus=0)(Reservation)
+        self._nodes: dict[str, Node] = {}
+        self._reserved: dict[Block, tuple[Any, Future[list[str]]]] = {}
+        # Nobody else uses a private instance, so its GPUs need no reserving.
+        private = any(PRIVATE in node["Resources"] for node in ray.nodes())
+        self._own_gpus = [gpu.name for gpu in local_gpus()] if private else []
+
+    def nodes(self) -> list[Node]:
+        here, alive = ray.get_runtime_context().get_node_id(), {}
+        for node in (node for node in ray.nodes() if node["Alive"]):
+            id, has = node["NodeID"], node["Resources"]
+            gpus = len(self._own_gpus) or int(has.get("GPU", 0))
+            alive[id] = Node(id, int(has.get("CPU", 0)), gpus, id == here)
+        self._nodes = {id: node for id, node in (self._nodes | alive).items() if id in alive}
+        return list(self._nodes.values())
+
+    def gpu_bytes(self, patience: float) -> int | None:
+        """The cluster's smallest GPU. Waits for a node that can work: a head often cannot."""
+        deadline = time.monotonic() + patience
+        if not self._can_work():
+            log.info("waiting for a node with CPUs or GPUs to join the cluster")
+        while not self._can_work():
+            if time.monotonic() > deadline:
+                raise WinnowError(f"no node with CPUs or GPUs joined in {patience:.0f} s")
+            time.sleep(1)
+        # With no GPU of its own, a task is shown none by older Ray versions.
+        shown = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+        ask = ray.remote(num_cpus=0, runtime_env=shown)(gpu_bytes)
+        asked = [ask.options(**_on(node.id)).remote() for node in self.nodes() if node.gpus]
+        try:
+            return min(filter(None, ray.get(asked, timeout=patience)), default=None)
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise WinnowError(
+                f"a GPU node did not answer (is winnow installed?): {cause}"
+            ) from None
+
+    def reserve(self, blocks: Collection[Block]) -> Mapping[Block, Sequence[str]]:
+        if self._own_gpus:
+            return {block: self._own_gpus[block.first :][: block.size] for block in blocks}
+        names = {}
+        for block, (actor, answer) in list(self._reserved.items()):
+            if block not in blocks or (answer.done() and answer.exception()):
+                ray.kill(actor)
+                del self._reserved[block]
+            elif answer.done():
+                names[block] = answer.result()
+        for block in (block for block in blocks if block not in self._reserved):
+            actor = self._reservation_class.options(num_gpus=block.size, **_on(block.node)).remote()
+            self._reserved[block] = actor, actor.names.remote().future()
+        return names
+
+    def start(self, backend: Backend[In, Out], slot: Slot, gpus: Sequence[str]) -> Process[In, Out]:
+        actor = self._worker_class.options(**_on(slot.node)).remote()
+        process = _Actor[In, Out](actor, self.wake)
+        recipe = ray.cloudpickle.dumps(backend.recipe)
+        process.expect(actor.start.remote(recipe, slot.memory, _environment(slot, gpus)))
+        return process
+
+    def _can_work(self) -> bool:
+        return any(node.cpus or node.gpus for node in self.nodes())
+
+
+class _Actor(Generic[In, Out]):
+    """Calls and replies travel pickled: Ray's own pickler runs Python code for every record."""
+
+    def __init__(self, actor: Any, wake: Callable[[], None]) -> None:
+        self._actor, self._wake = actor, wake
+        self._owed: deque[Future[bytes | None]] = deque()
+        self._heard = 0.0
+
+    def expect(self, reference: Any) -> None:
+        if not self._owed:
+            self._heard = time.monotonic()
+        self._owed.append(answer := reference.future())
+        answer.add_done_callback(lambda _: self._wake())
+
+    def send(self, call: Call[In]) -> None:
+        self.expect(self._actor.step.remote(pickle.dumps(call)))
+
+    def ping(self) -> None:
+        if not self._owed:
+            self.expect(self._actor.ping.remote())
+
+    def receive(self) -> tuple[Reply[Out], Sequence[Notice]] | None:
+        while self._owed and self._owed[0].done():
+            self._heard = time.monotonic()
+            try:
+                if answer := self._owed.popleft().result():
+                    reply: tuple[Reply[Out], Sequence[Notice]] = pickle.loads(answer)
+                    return reply
+            except ray.exceptions.RayError as error:
+                return Fault(_cause(error)), ()
+        return None
+
+    def silence(self) -> float:
+        return time.monotonic() - self._heard if self._owed else 0.0
+
+    def stop(self) -> None:
+        ray.kill(self._actor)
+
+
+def _on(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _environment(slot: Slot, gpus: Sequence[str]) -> dict[str, str]:
+    if slot.on_driver:  # an API's key, a proxy, whatever the user's class reads
+        return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    return {
+        "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(slot.threads)),
+        # On a CPU the models share the cores, so a waiting thread must soon yield.
+        "GOMP_SPINCOUNT": "20000",
+    }
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return "its machine ran out of memory"
+    if isinstance(error, ray.exceptions.RayTaskError) or getattr(error, "actor_init_failed", False):
+        return str(error).strip().splitlines()[-1]
+    return "its process ended"
