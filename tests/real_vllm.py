@@ -16,15 +16,18 @@ SHAPE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initiali
 
 
 @contextmanager
-def starting_quickly():
+def starting_quickly(own_process=ON_GPU):
     """vLLM inspects a model in one new process, and its CPU build runs it in two more. Importing
-    vLLM in each takes most of a start, so within this they are the test's own process."""
+    vLLM in each takes most of a start, so within this they are the test's own process.
+
+    A CPU engine that drafts needs `own_process`: no other can start in the process after it.
+    """
     set_environment()
     from vllm import envs
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("vllm.model_executor.models.registry._run_in_subprocess", lambda run: run())
-        if not ON_GPU:
+        if not own_process:
             patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         yield
     envs.disable_envs_cache()  # an engine freezes them for its process

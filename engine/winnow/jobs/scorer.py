@@ -48,6 +48,7 @@ def plan_critiques(config: ScoringConfig, precision: Precision, gpu: int | None)
     """The sampler on which the critic writes. `gpu` is one GPU's bytes, or None with no GPU."""
     engine = EngineConfig(
         model=config.critic,
+        backend=config.critic_backend,
         max_model_len=config.critic_max_len,
         tensor_parallel_size=scoring.footprint(config, precision, gpu).gpus,
     )

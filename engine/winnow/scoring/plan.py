@@ -63,8 +63,7 @@ def make_plan(config: ScoringConfig, precision: Precision) -> Plan:
     readout = config.readout or preset.readout or _usual_readout(head)
     _check_readout(config, readout, head, preset)
     fallback = unsupported(folder)
-    if config.critique != "written":
-        _check_backend(config, precision, fallback)
+    _check_backend(config, precision, fallback)
     longest = _longest(model) if fallback else Shape.read(folder).max_positions
     if (config.critic_max_len or 0) > longest:
         raise InputError(f"--critic-max-len must be at most {longest}, the model's limit")
@@ -153,7 +152,8 @@ def _check_backend(config: ScoringConfig, precision: Precision, fallback: str | 
     if (backend == "vllm" or (config.critic_tensor_parallel_size or 1) > 1) and not may_use_vllm:
         asked = "--critic-backend vllm" if backend == "vllm" else "--critic-tensor-parallel-size"
         raise InputError(f"{asked} needs vLLM, but {why}")
-    if precision.quantization and not may_use_vllm and (fallback or backend == "transformers"):
+    on_transformers = not may_use_vllm and (fallback or backend == "transformers")
+    if precision.quantization and on_transformers and config.critique != "written":
         raise InputError(f"{config.critic} cannot be scored in FP8: {fallback or why}")
 
 

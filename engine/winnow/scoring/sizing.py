@@ -20,7 +20,7 @@ from winnow.scoring.plan import Plan, has_vllm, make_plan
 _GPU_COUNTS = (1, 2, 4, 8)
 _BATCH_BYTES = 3 * GIB  # without a cache, at least; a large model gets a quarter of its weights
 _LEAST_BATCH_BYTES = GIB
-# In copies of the weights: a written critique needs a cache, and a cascade a second model too.
+# In one-pass models: a written critique needs a cache, and a cascade a second model too.
 _COPIES = {"one-pass": 1, "written": 2, "cascade": 3}
 
 # On vLLM:
@@ -55,18 +55,19 @@ def footprint(
     if backend != "vllm":
         return Footprint(backend, 1, weights * copies + max(_BATCH_BYTES, weights * copies // 4))
 
-    def needed(gpus: int, context: int) -> int:
+    def one_copy(gpus: int, context: int) -> int:
         cache = cache_size(plan.folder, precision, tensor_parallel=gpus)
         held = max(cache.sequence_bytes(min(context, plan.max_len + 1)), _LEAST_CACHE_BYTES)
-        return weights * copies // gpus + _working_bytes(plan) + held
+        return weights // gpus + _working_bytes(plan) + held
 
     gpus = asked or 1
     if asked is None and gpu_bytes is not None:
         heads = model_config(plan.folder).get("num_attention_heads") or 1
         counts = [count for count in _GPU_COUNTS if heads % count == 0]
-        fitting = (n for n in counts if needed(n, _LEAST_CONTEXT) <= memory * gpu_bytes)
+        room = memory * gpu_bytes / (copies if config.critique == "cascade" else 1)
+        fitting = (count for count in counts if one_copy(count, _LEAST_CONTEXT) <= room)
         gpus = next(fitting, counts[-1])
-    return Footprint(backend, gpus, needed(gpus, _WANTED_CONTEXT))
+    return Footprint(backend, gpus, copies * one_copy(gpus, _WANTED_CONTEXT))
 
 
 def engine_arguments(

@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 
-from real_vllm import SHAPE, SHARE
+from real_vllm import SHAPE, SHARE, starting_quickly
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
 from winnow.errors import EngineDied, InputError
@@ -42,9 +42,9 @@ def folder(backend, tiny_model):
 def sampler(backend, folder):
     engine = EngineConfig(model=folder, max_model_len=512, max_num_seqs=6)
     if backend == "vllm":
-        made = VllmSampler(
-            replace(engine, engine_args={"enforce_eager": True}), FLOAT32, memory=SHARE
-        )
+        eager = replace(engine, engine_args={"enforce_eager": True})
+        with starting_quickly(own_process=True):
+            made = VllmSampler(eager, FLOAT32, memory=SHARE)
     else:
         made = TransformersSampler(engine, FLOAT32)
     yield made

@@ -100,7 +100,8 @@ def test_a_start_that_fails_for_good_gives_the_engines_own_cause(tmp_path):
         name: t.clone() for name, t in load_file(weights).items() if name != "model.norm.weight"
     }
     save_file(kept, weights)
-    with pytest.raises(BackendFailed, match=r"not initialized.*model\.norm\.weight") as raised:
+    cause = r"not initialized.*model\.norm\.weight"
+    with starting_quickly(own_process=True), pytest.raises(BackendFailed, match=cause) as raised:
         start(str(tmp_path))
     log = Path(re.search(r"its log is (\S+)\)", str(raised.value))[1])
     assert "Traceback" in log.read_text()
@@ -188,7 +189,7 @@ def folder(tmp_path_factory):
 def sampler(folder):
     """It drafts, and its cache holds less than the model's context."""
     two_mib = EAGER | {"kv_cache_memory_bytes": 2 << 20}
-    with starting_quickly():
+    with starting_quickly(own_process=True):
         made = start(folder, draft="on", max_num_seqs=8, engine_args=two_mib)
     yield made
     made.close()

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -32,12 +33,16 @@ class EngineLog:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Take in what vLLM logs in this process too."""
+        """Take in what vLLM logs in this process too, and the traceback if it fails."""
         logger, handler = logging.getLogger("vllm"), logging.FileHandler(self.path)
         with closing(handler):
             handlers, logger.handlers = logger.handlers, [handler]
             try:
                 yield
+            except Exception:
+                lines = traceback.format_exc().splitlines()  # indented, so that none is the cause
+                handler.handle(logging.makeLogRecord({"msg": "\n  ".join(lines)}))
+                raise
             finally:
                 logger.handlers = handlers
 
