@@ -5,23 +5,41 @@ import json
 import logging
 import multiprocessing
 import os
+import re
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
 
 from harness import publish, read_rows
 
 SAMPLES = "candidates/math500_llama31_8b_n32.jsonl.gz"
 CASES = "verifier/cases.jsonl"
+MATHUSEREVAL = "mathusereval/model_answer/gpt-4-1106-preview.jsonl.gz"
+OUR_LABELS = Path(__file__).with_name("check_labels.json")
+OUTSIDE = {  # who labelled each set
+    "gaokao_fill_gpt4": "gpt-4-1106-preview",
+    "gaokao_mcq": "the answer key",
+    "hardverify_math": "TinyV's authors",
+    "long_traces_math": "GPT-4o",
+    "odyssey_answers": "gpt-4-turbo",
+    "odyssey_responses": "gpt-4-turbo",
+    "omni_math_gpt4o": "GPT-4o",
+}
 
-Checker = Callable[[str, list[str]], list[bool]]
+Group = tuple[str, str | None, list[str]]  # a reference, its problem, and responses
+Checker = Callable[[str, str | None, list[str]], list[str]]
 
 
 def winnow_checker() -> Checker:
     from winnow import verify
 
-    return lambda reference, responses: [verify(reference, r).correct for r in responses]
+    return lambda reference, problem, responses: [
+        str(verify(reference, response, problem=problem).verdict) for response in responses
+    ]
 
 
 def math_verify_checker() -> Checker:
@@ -29,9 +47,11 @@ def math_verify_checker() -> Checker:
 
     logging.disable()  # it logs each of its time-outs
 
-    def check(reference: str, responses: list[str]) -> list[bool]:
-        gold = parse(f"${reference}$")  # once for a problem, and as LaTeX
-        return [bool(verify(gold, parse(response))) for response in responses]
+    def check(reference: str, problem: str | None, responses: list[str]) -> list[str]:
+        # Once for a problem, and as LaTeX unless it is set as such already or is Chinese prose.
+        as_it_is = re.search(r"(?<!\\)\$.*\$|[\u4e00-\u9fff]", reference)
+        gold = parse(reference if as_it_is else f"${reference}$")
+        return ["correct" if verify(gold, parse(one)) else "incorrect" for one in responses]
 
     return check
 
@@ -39,7 +59,7 @@ def math_verify_checker() -> Checker:
 CHECKERS = {"winnow": winnow_checker, "Math-Verify": math_verify_checker}
 
 
-def measure(name: str, groups: list[tuple[str, list[str]]]) -> tuple[float, float, list[bool]]:
+def measure(name: str, groups: list[Group]) -> tuple[float, float, list[str]]:
     """Wall seconds, CPU seconds and verdicts, after the imports."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -49,34 +69,37 @@ def measure(name: str, groups: list[tuple[str, list[str]]]) -> tuple[float, floa
     return time.perf_counter() - wall, time.process_time() - cpu, verdicts
 
 
-def cold(name: str, groups: list[tuple[str, list[str]]]) -> tuple[float, float, list[bool]]:
+def cold(name: str, groups: list[Group]) -> tuple[float, float, list[str]]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         return fresh.submit(measure, name, groups).result()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--disagreements", help="write the responses they disagree on to this file")
-    options = parser.parse_args()
-    groups = [(row["answer"], row["completions"]) for row in read_rows(SAMPLES)]
-    pairs = [(reference, response) for reference, responses in groups for response in responses]
+def tally(name: str, rows: list[dict[str, Any]]) -> Counter[tuple[bool, str]]:
+    """How many rows of each label get each verdict."""
+    groups = [(row["reference"], row.get("question"), [row["response"]]) for row in rows]
+    return Counter(zip((row["correct"] for row in rows), cold(name, groups)[2], strict=True))
+
+
+def speed(repeats: int, disagreements: Path | None) -> None:
+    groups = [(row["answer"], row["problem"], row["completions"]) for row in read_rows(SAMPLES)]
+    pairs = [(reference, one) for reference, _, responses in groups for one in responses]
     cases = read_rows(CASES)
 
-    runs = [{name: cold(name, groups) for name in CHECKERS} for _ in range(options.repeats)]
+    runs = [{name: cold(name, groups) for name in CHECKERS} for _ in range(repeats)]
     rows = []
     for name in CHECKERS:
         wall, cpu = (statistics.median(run[name][at] for run in runs) for at in (0, 1))
-        *_, accepted = cold(name, [(case["reference"], [case["response"]]) for case in cases])
-        labelled = list(zip(accepted, (case["correct"] for case in cases), strict=True))
+        counts = tally(name, cases)
+        right = sum(n for (label, verdict), n in counts.items() if label == (verdict == "correct"))
         rows.append(
             {
                 "checker": name,
                 "responses/s": len(pairs) / wall,
                 "responses/CPU s": len(pairs) / cpu,
-                "accepted": sum(runs[0][name][2]),
-                f"right of {len(cases)} hard cases": sum(a == b for a, b in labelled),
-                "false accepts in them": sum(a and not b for a, b in labelled),
+                "accepted": runs[0][name][2].count("correct"),
+                "undecided": runs[0][name][2].count("undecided"),
+                f"right of {len(cases)} hard cases": right,
+                "false accepts in them": counts[False, "correct"],
             }
         )
     disputed = [
@@ -84,23 +107,86 @@ def main() -> None:
         for (reference, response), ours, theirs in zip(
             pairs, runs[0]["winnow"][2], runs[0]["Math-Verify"][2], strict=True
         )
-        if ours != theirs
+        if (ours == "correct") != (theirs == "correct")
     ]
-    if options.disagreements:
-        with open(options.disagreements, "w", encoding="utf-8") as file:  # noqa: PTH123
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in disputed)
+    if disagreements:
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in disputed)
+        disagreements.write_text("".join(lines), encoding="utf-8")
     ours, theirs = rows
     publish(
         "check",
         "Checking answers",
         f"""{len(pairs):,} responses of Llama-3.1-8B to {len(groups)} MATH-500 problems. Each run is
-        a fresh process on one core, timed after its imports; the median of {options.repeats}.
-        Math-Verify has its default settings, and parses each reference once. The hard cases are
-        model-written and model-labelled, and winnow was developed against them.""",
+        a fresh process on one core, timed after its imports; the median of {repeats}. winnow is
+        given the problem. Math-Verify has its default settings, and parses each reference once.
+        The hard cases are model-written and model-labelled, and winnow was developed against
+        them.""",
         rows,
         note=f"""winnow is {ours["responses/s"] / theirs["responses/s"]:.0f} times as fast. They
         disagree on {len(disputed)} responses, which [checking.md](checking.md) goes through.""",
     )
+
+
+def labelled_mathusereval() -> list[dict[str, Any]]:
+    labels = json.loads(OUR_LABELS.read_text())
+    return [
+        row | {"response": row["answer"], "correct": label == "right"}
+        for row in read_rows(MATHUSEREVAL)
+        for label in ("right", "wrong")
+        if row["question_id"] in labels[label].get(row["source"], ())
+    ]
+
+
+def agreement() -> None:
+    sets = {name: read_rows(f"verifier/outside/{name}.jsonl.gz") for name in OUTSIDE}
+    counts = {name: {one: tally(one, rows) for one in CHECKERS} for name, rows in sets.items()}
+    counts["all seven"] = {
+        one: sum((by_checker[one] for by_checker in counts.values()), Counter()) for one in CHECKERS
+    }
+    counts["MathUserEval"] = {one: tally(one, labelled_mathusereval()) for one in CHECKERS}
+    labellers = OUTSIDE | {"MathUserEval": "a model, for winnow"}
+    rows = []
+    for name, by_checker in counts.items():
+        for checker, count in by_checker.items():
+            right = sum(n for (label, _), n in count.items() if label)
+            undecided = count[True, "undecided"] + count[False, "undecided"]
+            rows.append(
+                {
+                    "set": name,
+                    "labelled by": labellers.get(name),
+                    "rows": count.total(),
+                    "right": right,
+                    "checker": checker,
+                    "right, accepted": f"{count[True, 'correct'] / right:.1%}",
+                    "right, called wrong": (
+                        f"{(count[True, 'incorrect'] + count[True, 'no_answer']) / right:.1%}"
+                    ),
+                    "rows undecided": f"{undecided / count.total():.1%}",
+                    "wrong, accepted": count[False, "correct"],
+                }
+            )
+    publish(
+        "check-labels",
+        "Checking answers against others' labels",
+        """Rules alone, on parts of seven public sets and on 100 of GPT-4's MathUserEval answers,
+        whose references are worked solutions. "Right" and "wrong" are the labels. Called wrong is
+        `incorrect` or `no_answer`. winnow is given the problem where the row has one. Math-Verify
+        takes none, and has no undecided verdict. The two Odyssey sets overlap.""",
+        rows,
+        note="[checking.md](checking.md) goes through the wrong ones that are accepted.",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["speed", "labels"])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--disagreements", type=Path, help="write the pool's disputed responses")
+    options = parser.parse_args()
+    if options.only != "labels":
+        speed(options.repeats, options.disagreements)
+    if options.only != "speed":
+        agreement()
 
 
 if __name__ == "__main__":

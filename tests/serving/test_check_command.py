@@ -37,6 +37,15 @@ def test_each_row_keeps_its_columns_and_gains_a_verdict(cli, tmp_path):
     }  # fmt: skip
 
 
+def test_the_problem_is_shown_to_the_checker(cli, tmp_path):
+    problem = "What is 4 * 7?\n(A) 21\n(B) 28"
+    asked = [{"question": problem}, {"prompt": [{"role": "user", "content": problem}]}, {}]
+    rows = [{**columns, "answer": "B", "response": "#### 28"} for columns in asked]
+    cli("check", write(tmp_path / "in.jsonl", rows), "--out", tmp_path / "out.jsonl")
+    verdicts = [row["verdict"] for row in read(tmp_path / "out.jsonl")]
+    assert verdicts == ["correct", "correct", "undecided"]
+
+
 def test_lists_of_responses_get_lists_of_verdicts(cli, tmp_path):
     lists = [["#### 2", "#### 3"], ["#### 2"], []]
     rows = [{"answer": "2", "completions": responses} for responses in lists]

@@ -5,29 +5,39 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from winnow.answers.pool import Pool, WorkerError
+from winnow.answers.guarded import GuardedFunction, WorkerError
 from winnow.answers.verdicts import NO_VERDICT, check_response
 from winnow.config.checking import CheckConfig
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 
 # Raise it with any change that can alter a verdict or a key: runs then check their rows again.
-_VERSION = 1
+_VERSION = 2
 _START_UP = 300.0  # seconds for a user's module to import
 
 
 class AnswerChecker:
+    _columns: tuple[str, ...] | None = ()  # the problem's other columns that it may read
+
     def __init__(self, config: CheckConfig) -> None:
         self._config = config
 
     def check(self, groups: Sequence[Group]) -> list[list[Check | Failure]]:
         return [
             [
-                self._one(group.problem, response, bool(group.cut_off and group.cut_off[at]))
+                self._labelled(group.problem, response, bool(group.cut_off and group.cut_off[at]))
                 for at, response in enumerate(group.responses)
             ]
             for group in groups
         ]
+
+    def _labelled(self, problem: Problem, response: str, cut_off: bool) -> Check | Failure:
+        """A check says what it saw, so that it lapses when that is corrected."""
+        check = self._one(problem, response, cut_off)
+        if isinstance(check, Failure):
+            return check
+        seen = problem.reference, self._columns
+        return Check(check.verdict, check.answer, check.reason, check.answer_key, "rules", *seen)
 
     def _one(self, problem: Problem, response: str, cut_off: bool) -> Check | Failure:
         try:
@@ -37,9 +47,11 @@ class AnswerChecker:
 
 
 class _UsersChecker(AnswerChecker):
+    _columns = None  # any of them, until the function is known to take no `problem`
+
     def __init__(self, config: CheckConfig) -> None:
         super().__init__(config)
-        self._pool = _users_pool(config)
+        self._function = _users_function(config)
 
     def _one(self, problem: Problem, response: str, cut_off: bool) -> Check | Failure:
         timeout = self._config.check_timeout
@@ -47,13 +59,16 @@ class _UsersChecker(AnswerChecker):
         ours = super()._one(replace(problem, reference=None), response, cut_off)
         ours = ours if isinstance(ours, Check) else Check(None)
         try:
-            result = self._pool.call((problem, response), timeout, start_up=_START_UP)
+            result, read_problem = self._function.call(
+                (problem, response), timeout, start_up=_START_UP
+            )
         except WorkerError as error:
             if error.kind == "unloadable":
                 raise _unloadable(self._config, error) from None
             if error.kind == "timeout":
                 return replace(ours, verdict="undecided", reason=f"{NO_VERDICT} {timeout:g} s")
             return Failure(error.kind, f"{self._config.checker}: {error.message}")
+        self._columns = None if read_problem else ()
         if isinstance(result, Check):
             return result if result.answer_key else replace(result, answer_key=ours.answer_key)
         return replace(ours, verdict=result, reason=f"by {self._config.checker}")
@@ -68,13 +83,13 @@ def checker_name(config: CheckConfig) -> str:
     defaults = CheckConfig().stored()
     name = f"winnow-{_VERSION}"
     if config.checker:
-        pool = _users_pool(config)
+        guarded = _users_function(config)
         try:
-            name = f"{config.checker}@{pool.describe(_START_UP)}"
+            name = f"{config.checker}@{guarded.describe(_START_UP)}"
         except WorkerError as error:
             raise _unloadable(config, error) from None
         finally:
-            pool.close()
+            guarded.close()
     changed = {k: v for k, v in config.stored().items() if v != defaults[k] and k != "checker"}
     return " ".join([name, *(k if v is True else f"{k}={v}" for k, v in changed.items())])
 
@@ -84,19 +99,22 @@ def is_outdated(name: str | None) -> bool:
     return name in [f"winnow-{version}" for version in range(1, _VERSION)]
 
 
-def _users_pool(config: CheckConfig) -> Pool:
+def _users_function(config: CheckConfig) -> GuardedFunction:
     place, _, name = str(config.checker).rpartition(":")
     if not place or not name:
         raise InputError(f"--checker must be module:function, not {config.checker!r}")
-    return Pool(f"{config.checker}|{__name__}:_adapted")
+    return GuardedFunction(f"{config.checker}|{__name__}:_adapted")
 
 
 def _unloadable(config: CheckConfig, error: WorkerError) -> InputError:
     return InputError(f"--checker {config.checker} cannot be loaded: {error.message}")
 
 
-def _adapted(function: Callable[..., Any]) -> Callable[[Problem, str], Check | str]:
-    """Runs in the worker: the user's function, as one that gives a verdict or raises."""
+def _adapted(function: Callable[..., Any]) -> Callable[[Problem, str], tuple[Check | str, bool]]:
+    """Runs in the worker: the user's function, as one that gives a verdict or raises.
+
+    With the verdict comes whether the function was shown the problem.
+    """
     signature = inspect.signature(function)
     wants_problem = "problem" in list(signature.parameters)[2:]
     try:
@@ -117,4 +135,4 @@ def _adapted(function: Callable[..., Any]) -> Callable[[Problem, str], Check | s
             return "correct" if result else "incorrect"
         raise TypeError(f"it returned {result!r}, not True, False or None")
 
-    return check
+    return lambda problem, response: (check(problem, response), wants_problem)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 
 from winnow.answers.checker import make_checker
-from winnow.answers.pool import Pool, WorkerError, cores
+from winnow.answers.guarded import GuardedFunction, WorkerError, cores
 from winnow.config.checking import CheckConfig
 from winnow.errors import WinnowError
 from winnow.records import Check, Failure, Group
@@ -30,13 +30,13 @@ def check_stream(
             yield from checker.check(batch)
         return
 
-    pool = Pool(f"{__name__}:_check_batch", workers)
+    guarded = GuardedFunction(f"{__name__}:_check_batch", workers)
 
     def check(batch: Sequence[Group]) -> Results:
         if config.checker:  # it has workers of its own
             return checker.check(batch)
         try:
-            results: Results = pool.call((batch, config), _DAY)
+            results: Results = guarded.call((batch, config), _DAY)
         except WorkerError as error:
             raise WinnowError(f"a checking worker failed: {error.message}") from None
         return results
@@ -52,7 +52,7 @@ def check_stream(
             yield from pending.popleft().result()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
-        pool.close()
+        guarded.close()
 
 
 def _batched(groups: Iterable[Group], size: int) -> Iterator[list[Group]]:

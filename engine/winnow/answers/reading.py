@@ -1,20 +1,33 @@
 """An answer's text, parsed once: the samples of a problem repeat a few answers many times."""
 
 import re
+from dataclasses import replace
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from winnow.answers.compare.keys import answer_key, shortened
-from winnow.answers.extract.closing import sole_value
-from winnow.answers.extract.response import extract
+from winnow.answers.extract.closing import sole_value, states_result
+from winnow.answers.extract.prose import Found
+from winnow.answers.extract.question import Question
+from winnow.answers.extract.response import result_of
 from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.parse.expressions import variables
 from winnow.answers.parse.grammar import parse
 from winnow.answers.parse.tokens import spelled, tokenize
-from winnow.answers.parse.values import Text, Value
+from winnow.answers.parse.values import Forms, Listed, Named, Relation, Scalar, Text, Value
 from winnow.answers.references import final_answer
 
 _LONGEST = 20_000
 _AMBIGUOUS = re.compile(r"(?<=\d,)(?=[1-9]\d\d)|(?<=\de)(?=[-+]\d)")
+_SENTENCES = re.compile(r"(?:\b[a-z]+ ){3}|[\u4e00-\u9fff]{4}")
+_NUMBERED_PARTS = re.compile(r"(?<![\w)])[(（][1a][)）].*(?<![\w)])[(（][2b][)）]", re.DOTALL)
+# Arithmetic on amounts, which has words or prices but no variables.
+_MEASURED_WORKING = re.compile(
+    r"(?=.*(?:[\u4e00-\u9fff]|[a-z]{3}|\$\d))(?=.*[-+*/×÷–])(?!.*(?:\b[a-zA-Z]\b|\d[a-z]|\\|或|和"
+    r"|\b(?:or|and|sin|cos|tan|log|sqrt)\b))[^,，;；=]{1,200}"
+)
+_INTEGER = re.compile(r"-?[1-9][0-9]{0,20}")
 _MIXED = re.compile(r"^(\d+) ?(?:and|\\text\{ ?and ?\}) ?(?=\d+/\d+$|\\[dt]?frac[{}\d]+$)")
 
 
@@ -23,32 +36,99 @@ class Reading(NamedTuple):
     key: str
     spelling: str  # its tokens, whatever they mean
     other: Value | None = None  # 100,200 may be a list, and "2 and 3/4" one number
+    inferred: bool = False  # the value was taken from prose
+    nearby: tuple[str, ...] = ()  # other values in that prose which may be the one meant
 
 
-def read_answer(text: str) -> Reading:
-    return _read(text) if len(text) <= _LONGEST else _too_large(text)
-
-
-def read_reference(text: str) -> Reading:
-    """A reference may also be a worked solution with a marked answer."""
-    return _reference(text) if len(text) <= _LONGEST else read_answer(final_answer(text) or text)
-
-
-@lru_cache(maxsize=4096)
-def _reference(text: str) -> Reading:
-    reading = _read(final_answer(text) or text)
-    if isinstance(reading.value, Text) and (marked := extract(text, strict=True).answer):
-        return _read(marked)
+def read_answer(text: str, question: Question) -> Reading:
+    if len(text) > _LONGEST:
+        return _too_large(text)
+    reading = _named(read_text(text), text, question)
+    if isinstance(reading.value, Text) and (inner := sole_value(text, question)):
+        return read_text(inner)._replace(spelling=reading.spelling, inferred=True)
     return reading
 
 
+def read_reference(text: str, question: Question) -> Reading:
+    """A reference may also be a worked solution, with or without a marked answer."""
+    return (_reference if len(text) <= _LONGEST else _reference.__wrapped__)(text, question)
+
+
+@lru_cache(maxsize=4096)
+def _reference(text: str, question: Question) -> Reading:
+    if marked := final_answer(text):
+        return read_answer(marked, question)
+    whole = _named(read_text(text), text, question) if len(text) <= _LONGEST else _too_large(text)
+    if not (_is_prose(whole.value) or (whole.value is None and _SENTENCES.search(text))):
+        return whole
+    found = result_of(text, question)
+    has_result = found.answer and not (found.doubt or found.hedged)
+    if has_result and found.inferred:
+        has_result = states_result(text, str(found.answer))
+    # The last line of a solution in several parts answers only the last part.
+    if not has_result or question.has_parts or _NUMBERED_PARTS.search(text):
+        if whole.value is not None and not _SENTENCES.search(text):
+            return whole
+        return Reading(
+            whole.value or Text(whole.spelling), whole.key, whole.spelling, inferred=True
+        )
+    result = read_found(found, question)
+    value = result.value
+    if isinstance(value, Named) and _is_number(value.value):
+        value = value.value  # the solution's writer chose the name
+    if isinstance(value, Named) and isinstance(value.value, Forms):
+        value = replace(value, value=Forms(value.value.forms))
+    if isinstance(value, Forms):
+        value = Forms(value.forms)  # 8 × 7 = 56 is a step here, which no answer need repeat
+    return result._replace(value=value, spelling=whole.spelling)
+
+
+def read_found(found: Found, question: Question) -> Reading:
+    text = str(found.answer)
+    reading = read_answer(text, question)
+    if not (found.inferred or found.nearby):
+        return reading
+    working, _, result = text.rpartition("=")
+    if isinstance(reading.value, Text) and _MEASURED_WORKING.fullmatch(working):
+        reading = read_text(result)  # 6米 × 80 = 480米
+    return reading._replace(inferred=found.inferred, nearby=found.nearby)
+
+
+def _named(reading: Reading, text: str, question: Question) -> Reading:
+    """x^2 + y^2 = 5 is an equation, unless the problem asks for the value of x^2 + y^2."""
+    if not isinstance(reading.value, Relation) or reading.value.signs != ("=",):
+        return reading
+    left, right = text.partition("=")[0], read_text(text.rpartition("=")[2])
+    if right.value is None or not _is_number(right.value) or not question.asks_value_of(left):
+        return reading
+    return reading._replace(
+        value=Named(left.strip("$ "), right.value, reading.value.sides[0]), key=right.key
+    )
+
+
+def _is_number(value: Value) -> bool:
+    value = value.forms[-1] if isinstance(value, Forms) else value
+    return isinstance(value, Scalar) and not variables(value.expr)
+
+
+def _is_prose(value: Value | None) -> bool:
+    """Commas and equals signs let many a worked solution parse as a list."""
+    if isinstance(value, Listed):
+        return any(map(_is_prose, value.items)) and not all(
+            isinstance(v, Text) for v in value.items
+        )
+    if isinstance(value, Named):
+        return not value.name.isascii() or _is_prose(value.value)
+    return isinstance(value, Text)
+
+
 @lru_cache(maxsize=8192)
-def _read(text: str) -> Reading:
+def read_text(text: str) -> Reading:
+    if _INTEGER.fullmatch(text):  # half of all answers
+        return Reading(Scalar(Fraction(int(text))), text, text.replace("-", "- "))
     try:
         tokens = tokenize(text)
         value = parse(tokens)
-        if isinstance(value, Text) and (inner := sole_value(text)):
-            value = parse(tokenize(inner))
         apart = _AMBIGUOUS.sub(" ", text)
         apart = apart if apart != text else _MIXED.sub(r"\1 ", text)
         other = parse(tokenize(apart)) if apart != text else None

@@ -6,20 +6,32 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-from winnow.answers.compare.comparison import Comparison
+from winnow.answers.compare import doubts
+from winnow.answers.compare.keys import shortened
+from winnow.answers.extract.closing import GIVES_UP
+from winnow.answers.extract.prose import NO_VALUE, Found
+from winnow.answers.extract.question import Question, read_question
 from winnow.answers.extract.response import extract
-from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.parse.numberwords import CARDINALS
 from winnow.answers.parse.units import read_unit, units_agree
-from winnow.answers.parse.values import Clock, Listed, Numeral, Scalar, Text, Value
-from winnow.answers.reading import Reading, read_answer, read_reference
-from winnow.answers.references import alternatives
+from winnow.answers.parse.values import (
+    Choice,
+    Clock,
+    Listed,
+    Named,
+    Scalar,
+    Text,
+    Value,
+)
+from winnow.answers.reading import Reading, read_answer, read_found, read_reference, read_text
+from winnow.answers.references import all_of, alternatives
+from winnow.answers.ruling import TOO_LARGE, Rules, Ruling
 from winnow.config.checking import CheckConfig, Percent, Units
 from winnow.errors import InputError
 from winnow.records import Check
 
 Reference = str | int | float | Fraction | Decimal | None
 
-TOO_LARGE = "too large to compare in time"
 NO_VERDICT = "no verdict in"  # so many seconds, from a user's function
 # How the reason of a check that ran out of time starts. Runs store these, so they must not change.
 TIME_OUT_REASONS = (TOO_LARGE, NO_VERDICT)
@@ -27,6 +39,8 @@ _EMPTY_REFERENCE = "the reference is empty"
 
 _LONGEST_SHOWN = 2_000
 _PERCENT_SIGN = re.compile(r"[$ \\)]*%")
+_QUANTITY = re.compile(rf"[\d$\\零一二两三四五六七八九十]|\b(?:{'|'.join(CARDINALS)}|none|half)\b")
+_PREFERENCE = ("correct", "undecided", "incorrect")  # among the rulings on alternatives
 _config = lru_cache(maxsize=64)(CheckConfig)
 
 
@@ -45,11 +59,14 @@ def verify(
 ) -> Check:
     """Find the response's final answer and hold it against the reference.
 
-    With no reference it only finds the answer. `cut_off` says that the response hit a length
-    limit, and `timeout` is in seconds. The other options are those of `winnow check`.
+    With no reference it only finds the answer. `problem` is the problem's text, which tells an
+    option's value and the givens. `cut_off` says that the response hit a length limit, and
+    `timeout` is in seconds. The other options are those of `winnow check`.
     """
     if not isinstance(response, str):
         raise InputError(f"the response must be text, not {type(response).__name__}")
+    if not isinstance(problem, str | None):
+        raise InputError(f"the problem must be text, not {type(problem).__name__}")
     config = _config(
         strict=strict,
         check_timeout=timeout,
@@ -77,72 +94,104 @@ def reference_text(reference: object) -> str | None:
         return "" if number.is_nan() else format(number, "f")
     if isinstance(reference, list | set):
         return ", ".join(str(reference_text(item)) for item in reference)
+    if isinstance(reference, dict):
+        return all_of({str(name): str(reference_text(part)) for name, part in reference.items()})
     return str(reference)
 
 
 def check_response(
     reference: str | None, response: str, config: CheckConfig, cut_off: bool, problem: str
 ) -> Check:
-    options = dict(re.findall(r"^\(([A-J])\) (.+)$", problem, re.MULTILINE))
-    wanted: list[str | None] = [None] if reference is None else [*alternatives(reference)]
-    wanted += [options[letter] for letter in wanted if letter in options]
-    checks = [_check(one, response, config, cut_off) for one in wanted]
-    return next((check for check in checks if check.correct), checks[0])
-
-
-def _check(reference: str | None, response: str, config: CheckConfig, cut_off: bool) -> Check:
-    deadline = time.monotonic() + config.check_timeout
-    found = extract(response, strict=config.strict, cut_off=cut_off)
+    question = read_question(problem)
+    rules = Rules(question, config, time.monotonic() + config.check_timeout)
+    found = extract(response, question, strict=config.strict, cut_off=cut_off)
     if not found.answer:
         return Check("no_answer", None, found.why_not or "no final answer")
-    answer, shown = read_answer(found.answer), found.answer[:_LONGEST_SHOWN]
+    references = (
+        []
+        if reference is None
+        else [read_reference(one, question) for one in alternatives(reference)]
+    )
+    if found.doubt:
+        return _on_passage(found, references)
+    answer, shown = read_found(found, question), found.answer[:_LONGEST_SHOWN]
     if found.hedged and (answer.key.startswith(("{", "#")) or isinstance(answer.value, Text)):
         return Check("no_answer", None, "it hedges between answers")
     if not answer.spelling:
         return Check("no_answer", None, "the answer is empty")
+    if _gives_up(answer, found.answer, references, question):
+        return Check("no_answer", None, "it gives up")
+    key = ",".join(sorted(rules.picked(answer))) or answer.key  # an option's value votes with it
     if reference is None:
-        return Check(None, shown, "no reference", answer.key)
-    expected = read_reference(reference)
-    if not expected.spelling:
-        return Check("undecided", shown, _EMPTY_REFERENCE, answer.key)
-    unit_outside = found.trailing[2:] and not getattr(answer.value, "unit", None)
-    if (
-        unit_outside
-        and config.units != "ignored"
-        and _unit_conflicts(expected.value, found.trailing)
+        return Check(None, shown, "no reference", key)
+    rulings = [
+        _ruling(one, answer, found, rules, config, question) for one in references if one.spelling
+    ]
+    if not rulings:
+        return Check("undecided", shown, _EMPTY_REFERENCE, key)
+    verdict, reason = min(rulings, key=lambda ruling: _PREFERENCE.index(ruling.verdict))
+    if verdict == "undecided":
+        key = _with_details(key, answer.value, reason)
+    return Check(verdict, shown, reason, key)
+
+
+def _gives_up(answer: Reading, text: str, references: list[Reading], question: Question) -> bool:
+    """A refusal is an answer only where the reference or an option may say so."""
+    if not isinstance(answer.value, Text | Listed) or not GIVES_UP.search(text.lower()):
+        return False
+    if not references or re.search(r"\d", text):
+        return False
+    if question.options:
+        return not any(GIVES_UP.search(option.lower()) for option in question.options.values())
+    return not any(isinstance(one.value, Text | Choice) for one in references)
+
+
+def _on_passage(found: Found, references: list[Reading]) -> Check:
+    """The rules took no one value from the response, so a model or a person must read it."""
+    text = str(found.answer)
+    numeric = all(isinstance(one.value, Scalar) for one in references)
+    if (not references and found.doubt == NO_VALUE) or (
+        numeric and not _QUANTITY.search(text.lower())
     ):
-        return Check("incorrect", shown, "different unit or form", answer.key)
-    if _PERCENT_SIGN.match(found.trailing) and getattr(expected.value, "unit", None) == "%":
-        answer = answer if "%" in answer.spelling else read_answer(found.answer + "%")
-    if expected.spelling == answer.spelling:
-        return Check("correct", shown, "same text", answer.key)
-    try:
-        if _equal(expected, answer, Comparison(config, deadline)):
-            return Check("correct", shown, "same value", answer.key)
-    except (TooLarge, RecursionError):
-        return Check("undecided", shown, TOO_LARGE, answer.key)
-    except Unreadable:
-        pass
-    return Check("incorrect", shown, _difference(expected, answer), answer.key)
+        return Check("no_answer", None, "no final answer")
+    key = shortened("?" + text.lower())
+    if not references:
+        return Check(None, text, "no reference", key)
+    if not any(one.spelling for one in references):
+        return Check("undecided", text, _EMPTY_REFERENCE, key)
+    if any(one.spelling.rstrip(" .") == read_text(text).spelling for one in references):
+        return Check("correct", text, "same text", key)
+    return Check("undecided", text, found.doubt, key)
 
 
-def _equal(expected: Reading, answer: Reading, comparison: Comparison) -> bool:
-    if expected.value is None or answer.value is None:
-        raise TooLarge
-    for one, other in ((expected, answer), (answer, expected)):
-        # 1A is a product, until it meets 1A in base 16.
-        digits = None if isinstance(other.value, Numeral) else other.spelling.replace(" ", "")
-        if isinstance(one.value, Numeral) and digits and one.value.digits == digits.upper():
-            return True
-    first = expected.other if _is_number(expected.other) == _is_number(answer.value) else None
-    second = answer.other if _is_number(answer.other) == _is_number(expected.value) else None
-    return comparison.equal(expected.value, answer.value) or (
-        bool(first or second) and comparison.equal(first or expected.value, second or answer.value)
+def _ruling(
+    reference: Reading,
+    answer: Reading,
+    found: Found,
+    rules: Rules,
+    config: CheckConfig,
+    question: Question,
+) -> Ruling:
+    """A unit that follows a box belongs to the answer."""
+    outside = found.trailing[2:] and not getattr(answer.value, "unit", None)
+    if outside and config.units != "ignored" and _unit_conflicts(reference.value, found.trailing):
+        if reference.key == answer.key or isinstance(reference.value, Clock):
+            return Ruling("incorrect", "different unit or form")
+        return Ruling("undecided", doubts.OTHER_UNIT)
+    if _PERCENT_SIGN.match(found.trailing) and getattr(reference.value, "unit", None) == "%":
+        answer = answer if "%" in answer.spelling else read_answer(f"{found.answer}%", question)
+    return rules.on(reference, answer)
+
+
+def _with_details(key: str, value: Value | None, reason: str) -> str:
+    """Votes ignore units and names, but whoever settles 5 km has not settled 5 m."""
+    if isinstance(value, Named):
+        key, value = f"{value.name}={key}" if reason == doubts.OTHER_NAME else key, value.value
+    return (
+        shortened(f"{key} {value.unit}")
+        if isinstance(value, Scalar) and value.unit
+        else shortened(key)
     )
-
-
-def _is_number(value: Value | None) -> bool:
-    return isinstance(value, Scalar) and isinstance(value.expr, Fraction)
 
 
 def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
@@ -154,11 +203,3 @@ def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
         return False
     unit = read_unit(words)
     return unit is not None and not units_agree(unit.split()[0], expected.unit.split()[0])
-
-
-def _difference(expected: Reading, answer: Reading) -> str:
-    if isinstance(expected.value, Text) or isinstance(answer.value, Text):
-        return "different text"
-    if isinstance(answer.value, Listed) and not isinstance(expected.value, Listed):
-        return "several values for one"
-    return "different unit or form" if expected.key == answer.key else "different value"

@@ -1,4 +1,4 @@
-"""The other end of a pool: a process that serves one function, under a watcher that can kill it."""
+"""The process that serves a guarded function, under a watcher that can kill it."""
 
 import hashlib
 import importlib

@@ -31,6 +31,7 @@ class CheckFileConfig(Settings):
     """What `winnow check` needs beside the rules."""
 
     reference_column: str | None = setting(None, "The column of references.")
+    problem_column: str | None = setting(None, "The column of problems, if there is one.")
     response_column: str | None = setting(None, "The column of responses: text, or a list.")
     decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
     workers: int | None = setting(None, "Processes that check. [default: all cores]", least=1)

@@ -17,6 +17,7 @@ from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_op
 
 if TYPE_CHECKING:
     from winnow.data import Row
+    from winnow.data.columns import Column
 
 log = logging.getLogger(__name__)
 
@@ -89,16 +90,19 @@ def _groups(
     """Each row, its responses, and whether it holds a list of them."""
     from winnow.config.data import CandidatesConfig, DataConfig
     from winnow.data import columns, read_rows
-    from winnow.data.cells import as_text
     from winnow.data.problems import read_reference
     from winnow.data.responses import ResponseColumns
 
-    data = DataConfig(reference_column=source.reference_column, decimal_comma=source.decimal_comma)
+    data = DataConfig(
+        problem_column=source.problem_column,
+        reference_column=source.reference_column,
+        decimal_comma=source.decimal_comma,
+    )
     wanted = CandidatesConfig(response_column=source.response_column)
-    layouts: dict[tuple[str, ...], tuple[ResponseColumns, columns.Column | None]] = {}
+    layouts: dict[tuple[str, ...], tuple[ResponseColumns, Column | None, Column | None]] = {}
     for row in read_rows(file):
         if (keys := tuple(row.values)) not in layouts:
-            earlier = next((responses for responses, _ in layouts.values()), None)
+            earlier = next((responses for responses, *_ in layouts.values()), None)
             responses = ResponseColumns.of(row, data, wanted, earlier)
             if source.reference_column:
                 reference = columns.named(row, source.reference_column, "reference_column")
@@ -109,17 +113,23 @@ def _groups(
                         "no column of references (reference, ground_truth, answer and the like); "
                         f"{columns.listing(row)}. Name one with --reference-column"
                     )
+            if source.problem_column:
+                asked = columns.named(row, source.problem_column, "problem_column")
+            else:
+                asked = columns.find(row, columns.PROBLEM, [*responses.taken, reference])
             if not layouts:
-                log.info("%s: taking reference: %s, %s", file, columns.label(reference), responses)
+                taken = f"reference: {columns.label(reference)}, {responses}"
+                log.info("%s: taking %s, problem: %s", file, taken, columns.label(asked))
                 if replaced := [name for name in _ADDED if name in row.values]:
                     log.info("%s: --out replaces the columns %s", file, ", ".join(replaced))
-            layouts[keys] = responses, reference
-        responses, reference = layouts[keys]
+            layouts[keys] = responses, reference, asked
+        responses, reference, asked = layouts[keys]
         parts = responses.split(row)
-        problem = Problem(row.where, "", read_reference(row, reference, data))
-        if config.checker:  # only the user's own function can want the rest of the row
-            text = as_text(columns.cell(row, columns.find(row, columns.PROBLEM))) or ""
-            problem = Problem(row.where, text, problem.reference, row.values)
+        # Only the user's own function can want the rest of the row.
+        extra = row.values if config.checker else {}
+        problem = Problem(
+            row.where, _problem(row, asked), read_reference(row, reference, data), extra
+        )
         cut_off = [
             part.values.get("finish_reason") in ("length", "max_tokens", "loop") for part in parts
         ]
@@ -129,6 +139,17 @@ def _groups(
         yield row, group, len(parts) != 1 or listed
     if not layouts:
         raise InputError(f"{file}: no rows")
+
+
+def _problem(row: "Row", column: "Column | None") -> str:
+    """The problem's text, if the row has one: a check can do without."""
+    from winnow.data.cells import as_text
+    from winnow.data.columns import cell
+    from winnow.data.messages import read_messages
+
+    value = cell(row, column)
+    asked = [turn.content for turn in read_messages(row, value) or () if turn.role == "user"]
+    return asked[-1] if asked else as_text(value) or ""
 
 
 def _is_list(held: list[Any]) -> bool:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from winnow import verify
-from winnow.answers.pool import Pool, WorkerError
+from winnow.answers.guarded import GuardedFunction, WorkerError
 
 # A hang fails by this limit. How soon a verdict comes is left to the benchmarks.
 pytestmark = pytest.mark.timeout(300)
@@ -125,20 +125,21 @@ def test_a_worker_past_its_deadline_is_killed_and_replaced(tmp_path):
     (tmp_path / "tower.py").write_text(
         "import os\ndef f(n):\n    9**9**n\n    return os.getpid()\n"
     )
-    pool = Pool(f"{tmp_path}/tower.py:f", 1)
-    first = pool.call((1,), 60, start_up=60)
+    guarded = GuardedFunction(f"{tmp_path}/tower.py:f", 1)
+    first = guarded.call((1,), 60, start_up=60)
     with pytest.raises(WorkerError) as raised:
-        pool.call((10,), 0.1, start_up=60)
+        guarded.call((10,), 0.1, start_up=60)
     assert raised.value.kind == "timeout"
     wait_until_gone(first)
-    assert pool.call((1,), 60, start_up=60) != first
-    pool.close()
+    assert guarded.call((1,), 60, start_up=60) != first
+    guarded.close()
 
 
 def test_workers_die_with_a_killed_parent():
     script = (
-        "import os; from winnow.answers.pool import Pool; pool = Pool('os:getpid');"
-        "print(pool.call((), 60), flush=True); os.kill(os.getpid(), 9)"
+        "import os; from winnow.answers.guarded import GuardedFunction;"
+        "guarded = GuardedFunction('os:getpid');"
+        "print(guarded.call((), 60), flush=True); os.kill(os.getpid(), 9)"
     )
     done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE)
     assert done.returncode == -9

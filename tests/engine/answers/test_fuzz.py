@@ -21,6 +21,7 @@ def pieces(text):
 
 VOCABULARY = sorted({piece for _, text in ANSWERS + RESPONSES for piece in pieces(text)})
 VOCABULARY += ["\ud800", "\x00", "İ", "9" * 5000]
+PROBLEMS = [r"Pick: (A) 12 (B) $\frac12$ (C) x > 3", "How many pens are in 4 boxes? Round it."]
 
 
 def mutated(text, rng):
@@ -40,8 +41,10 @@ def test_mangled_text_gets_a_verdict(seed):
         for table, form in ((ANSWERS, "\\boxed{{{}}}"), (RESPONSES, "{}")):
             reference, text = rng.choice(table)
             reference = mutated(reference, rng) if rng.random() < 0.3 else reference
-            verdicts.add(verify(reference, form.format(mutated(text, rng)), timeout=0.1).verdict)
-    assert verdicts - {"undecided"} == {"correct", "incorrect", "no_answer"}
+            response = form.format(mutated(text, rng))
+            problem = mutated(rng.choice(PROBLEMS), rng) if rng.random() < 0.3 else None
+            verdicts.add(verify(reference, response, problem=problem, timeout=0.1).verdict)
+    assert verdicts == {"correct", "incorrect", "no_answer", "undecided"}
 
 
 def formula(rng, depth):

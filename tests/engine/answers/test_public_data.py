@@ -63,6 +63,17 @@ def test_hard_cases(shared_data):
     assert wrong == []
 
 
+def test_faults_seen_on_outside_data(shared_data):
+    def passes(case):
+        allowed = ["correct" if case["correct"] else "incorrect"]
+        allowed += ["undecided"] * case["may_be_undecided"]
+        return verify(case["reference"], case["response"]).verdict in allowed
+
+    cases = rows(shared_data / "verifier" / "faults.jsonl")
+    assert len(cases) == 89
+    assert [case for case in cases if not passes(case)] == []
+
+
 def test_math_solutions_verify_against_their_own_answers(math_test):
     assert len(math_test) == 5000
     solutions = {row["unique_id"]: row["solution"] for row in math_test}

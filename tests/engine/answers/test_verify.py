@@ -8,13 +8,20 @@ import pytest
 from answer_cases import cases, responses_with
 from winnow import WinnowError, verify
 from winnow.answers import all_of, any_of, is_failure
+from winnow.thinking import FORMATS
 
 ANSWERS, RESPONSES = cases("answers.txt"), cases("responses.txt")
+SEVERAL = "the closing sentence states several values"
+NO_RESULT = "the reference has no clear result"
 
 
 def mistakes(triples):
     checks = ((ref, text, right, verify(ref, text)) for ref, text, right in triples)
-    return [(ref, text, check) for ref, text, right, check in checks if check.correct != right]
+    return [
+        (ref, text, check)
+        for ref, text, right, check in checks
+        if (check.verdict != "undecided" if right is None else check.correct != right)
+    ]
 
 
 @pytest.mark.parametrize("kind", ANSWERS)
@@ -45,6 +52,12 @@ def test_answers_are_found(kind):
         ("7", r"\boxed{7}. That is wrong.", "no_answer", None, "the answer is taken back"),
         ("7", "", "no_answer", None, "no final answer"),
         ("", r"\boxed{7}", "undecided", "7", "the reference is empty"),
+        ("7", r"\boxed{\foo{7}}", "undecided", r"\foo{7}", "the answer did not parse"),
+        (r"\foo{7}", "#### 7", "undecided", "7", "the reference did not parse"),
+        ("3.33", "#### 10/3", "undecided", "10/3", "the answer rounds to the reference"),
+        ("7", "Hi. Al is 7 and Bo is 9.", "undecided", "Al is 7 and Bo is 9", SEVERAL),
+        ("Al is 7 years old and Bo is 9.", "#### 7", "undecided", "7", NO_RESULT),
+        ("7", r"\boxed{\text{Cannot be determined}}", "no_answer", None, "it gives up"),
         (None, r"\boxed{7}", None, "7", "no reference"),
     ],
 )
@@ -101,7 +114,8 @@ def test_a_reference_may_be_a_number_or_a_solution(reference, answer):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"response": None}, {"units": "loose"}, {"timeout": 0}, {"tolerance": -1}]
+    "arguments",
+    [{"response": None}, {"problem": 3}, {"units": "loose"}, {"timeout": 0}, {"tolerance": -1}],
 )
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(WinnowError):
@@ -114,10 +128,38 @@ def test_a_reference_may_have_parts_or_alternatives():
     assert [verify(either, text).correct for text in ("1/2", "50", "5")] == [True, True, False]
 
 
-def test_the_value_of_an_option_equals_its_letter():
-    problem = "What is 4 * 7?\n(A) 21\n(B) 28"
-    assert verify("B", r"\boxed{28}", problem=problem).correct
-    assert not verify("B", r"\boxed{21}", problem=problem).correct
+@pytest.mark.parametrize(
+    ("reference", "answer"),
+    [
+        ("12", "13"), (r"\frac13", "0.333"), (r"\pi", "3.14"), ("x^2 - 1", "x^2 + 1"), ("B", "C"),
+        ("y = 2x + 3", "2x - y = 4"), ("(1, 2)", "(2, 1)"), ("[1, 2)", "[1, 2]"), ("1, 2", "1"),
+        ("1, 2", "1, 3"), ("x > 1", "x > 2"), ("5:7", "7:5"), ("3:45 pm", "3:45 am"), ("BD", "BC"),
+        ("Yes", "No"), ("even", "odd"), ("x = 3", "y = 3"), ("25 cm", "25 km"), ("2 + i", "2 - i"),
+        ("101_2", "110_2"), ("[[1, 2], [3, 4]]", "[[1, 2], [3, 5]]"), ("(1)(3)", "(1)(2)"),
+        (r"\infty", "5"), ("2n", "7"), ("f(t) = t", "f(x) = x + 1"), ("7", r"\emptyset"),
+    ],
+)  # fmt: skip
+def test_what_was_understood_and_differs_is_incorrect(reference, answer):
+    assert verify(reference, rf"\boxed{{{answer}}}").verdict == "incorrect"
+
+
+def test_an_undecided_check_can_be_settled_from_its_answer_and_key():
+    working = "We try 6, then 8. " * 500
+    first, second, other = (
+        verify("isosceles", f"{lead}Two sides agree. Two angles agree. So it has {end}.")
+        for lead, end in [(working, "symmetry"), ("", "symmetry"), ("", "no right angle")]
+    )
+    assert first.answer == "Two sides agree. Two angles agree. So it has symmetry"
+    assert first.answer_key == second.answer_key != other.answer_key
+    keys = [verify(r"\foo", f"#### {text}").answer_key for text in ("1/2 km", "0.5 km", "0.5 m")]
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("family", FORMATS, ids=lambda family: family.name)
+def test_a_box_in_unfinished_thinking_is_no_answer(family):
+    thinking = family.open + r"We get \boxed{7}."
+    assert verify("7", thinking, cut_off=True).verdict == "no_answer"
+    assert verify("8", thinking + family.close + r"So \boxed{8}.").correct
 
 
 def test_only_a_time_out_or_a_missing_reference_is_a_failure():

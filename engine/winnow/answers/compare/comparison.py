@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
 
+from winnow.answers.guarded import GuardedFunction, WorkerError
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import Call, Expr
@@ -28,13 +29,16 @@ from winnow.answers.parse.values import (
     Scalar,
     Text,
     Value,
+    YesNo,
+    as_point,
     coordinates,
 )
-from winnow.answers.pool import Pool, WorkerError
 from winnow.config.checking import CheckConfig
 
-_algebra = Pool("winnow.answers.compare.symbolic:same")
+_algebra = GuardedFunction("winnow.answers.compare.symbolic:same")
 _HALF_DAY = 12 * 3600
+_ROOTS = ("x", "y", "z", "r", "t", "k", "m", "lambda", "theta")
+_FLOAT_DIGITS = (15, 16, 17)
 
 T = TypeVar("T")
 
@@ -43,7 +47,7 @@ class Comparison:
     """One reference against one answer. TooLarge means that it could not be decided in time."""
 
     def __init__(self, config: CheckConfig, deadline: float) -> None:
-        self._config, self._deadline = config, deadline
+        self.config, self._deadline = config, deadline
         self._budget = Budget(30_000)
 
     def equal(self, reference: Value, answer: Value) -> bool:
@@ -51,6 +55,14 @@ class Comparison:
             return True
         self._budget.spend(1)
         match reference, answer:
+            case Forms(_, working), Forms(_, other) if working and other and working != other:
+                return False  # 2 + 3 = 5 and 10 / 2 = 5 are different statements
+            case Forms((*_, Scalar() as ours)), Forms((*_, Scalar() as theirs)) if _clash(
+                ours, theirs
+            ):
+                return False
+            case YesNo(yes, ""), YesNo():
+                return yes == answer.yes
             case Forms(forms), _:
                 return any(self.equal(form, answer) for form in forms)
             case _, Forms(forms):
@@ -62,7 +74,8 @@ class Comparison:
             case Scalar(), Scalar():
                 return self._quantities(reference, answer)
             case Choice(), Choice():
-                return reference.letter == answer.letter
+                contents = reference.value and answer.value and (reference.value, answer.value)
+                return reference.letter == answer.letter and (not contents or self.equal(*contents))
             case (Choice(_, value), _) if value is not None:
                 return self.equal(value, answer)
             case (_, Choice(_, value)) if value is not None:
@@ -77,10 +90,10 @@ class Comparison:
                 return self._arrays(reference, answer)
         return self._either_way(reference, answer) or self._either_way(answer, reference)
 
-    def _same(self, first: Expr, second: Expr) -> bool:
+    def same(self, first: Expr, second: Expr) -> bool:
         if first == second:
             return True
-        tolerance = self._config.tolerance
+        tolerance = self.config.tolerance
         if isinstance(first, Fraction) and isinstance(second, Fraction):
             return bool(tolerance) and abs(first - second) <= Fraction(tolerance) * abs(first)
         if time.monotonic() > self._deadline:
@@ -99,33 +112,40 @@ class Comparison:
         return bool(verdict)
 
     def _quantities(self, reference: Scalar, answer: Scalar) -> bool:
-        config, units = self._config, (reference.unit, answer.unit)
+        config, units = self.config, (reference.unit, answer.unit)
         if units in (("%", None), (None, "%")):
             return self._percentage(reference, answer)
         if reference.unit and answer.unit:
             agree = config.units == "ignored" or units_agree(reference.unit, answer.unit)
-            return agree and self._same(reference.expr, answer.expr)
+            return agree and self._numbers(reference, answer)
         if unit := reference.unit or answer.unit:
             measured, bare = (reference, answer) if reference.unit else (answer, reference)
             letter, _, exponent = unit.partition(" ")
             if ex.variables(bare.expr) == {letter} and exponent in ("", "2", "3"):  # 5m is 5 m
                 factor = ex.power(letter, Fraction(exponent or 1), self._budget)
-                return self._same(Call("*", (measured.expr, factor)), bare.expr)
+                return self.same(Call("*", (measured.expr, factor)), bare.expr)
             if reference.unit and config.units == "required":
                 return False
-        return self._same(reference.expr, answer.expr)
+        return self._numbers(reference, answer)
+
+    def _numbers(self, reference: Scalar, answer: Scalar) -> bool:
+        return (
+            self.same(reference.expr, answer.expr)
+            or _is_float_of(answer, reference)
+            or _is_float_of(reference, answer)
+        )
 
     def _percentage(self, reference: Scalar, answer: Scalar) -> bool:
-        rule = self._config.percent
+        rule = self.config.percent
         percent, bare = (reference, answer) if reference.unit else (answer, reference)
         fraction = ex.multiply((percent.expr, Fraction(1, 100)), self._budget)
-        if rule != "number" and self._same(fraction, bare.expr):
+        if rule != "number" and self.same(fraction, bare.expr):
             return True
         # A bare reference of 0.25 is a proportion, so 0.25% is a hundred times too small.
         proportion = bare is reference and isinstance(bare.expr, Fraction) and abs(bare.expr) < 1
         if rule == "fraction" or (rule == "either" and proportion):
             return False
-        return self._same(reference.expr, answer.expr)
+        return self.same(reference.expr, answer.expr)
 
     def _either_way(self, first: Value, second: Value) -> bool:
         match first, second:
@@ -153,7 +173,7 @@ class Comparison:
 
     def _in_proportion(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
         return all(
-            self._same(*(ex.multiply(pair, self._budget) for pair in crossed))
+            self.same(*(ex.multiply(pair, self._budget) for pair in crossed))
             for i in range(len(first))
             for j in range(i)
             for crossed in [((first[i], second[j]), (first[j], second[i]))]
@@ -168,13 +188,13 @@ class Comparison:
             return False
         if first.variable and second.variable and first.variable != second.variable:
             return False
-        return _matched(
+        return matched(
             first.intervals,
             second.intervals,
             lambda a, b: (
                 (a.low_closed, a.high_closed) == (b.low_closed, b.high_closed)
-                and self._same(a.low, b.low)
-                and self._same(a.high, b.high)
+                and self.same(a.low, b.low)
+                and self.same(a.high, b.high)
             ),
         )
 
@@ -182,20 +202,35 @@ class Comparison:
         if isinstance(reference, Listed) and isinstance(answer, Listed):
             return self._two_lists(reference, answer)
         if isinstance(reference, Named) and isinstance(reference.value, Listed | Bracketed):
+            assert isinstance(answer, Listed)
+            if isinstance(reference.value, Listed) and not _names_fit(reference, answer):
+                return False
             return self.equal(reference.value, answer)
         if isinstance(answer, Named) and isinstance(answer.value, Listed | Bracketed):
+            assert isinstance(reference, Listed)
+            if isinstance(answer.value, Listed) and not _names_fit(answer, reference):
+                return False
             return self.equal(reference, answer.value)
         if isinstance(reference, Listed):
-            if isinstance(answer, Bracketed) and (point := coordinates(reference.items)):
-                return self.equal(Bracketed(point), answer)
-            return _letters_run_together(reference, answer) or all(
-                self.equal(item, answer) for item in reference.items
-            )
+            if isinstance(answer, Bracketed) and (point := as_point(reference.items)):
+                return self.equal(point, answer)
+            loose = reference.is_set or reference.either
+            # Two numbers in brackets may be an interval, unless something says that they are parts.
+            parts = isinstance(answer, Bracketed) and answer.brackets in ("()", "[]") and not loose
+            if (
+                isinstance(answer, Bracketed)
+                and parts
+                and (reference.ordered or answer.names or answer.items[2:])
+            ):
+                return self._in_order(reference.items, answer.items)
+            if not loose and len(reference.items) > 1:  # "2, 2" has two parts
+                return _letters_run_together(reference, answer)
+            return all(self.equal(item, answer) for item in reference.items)
         assert isinstance(answer, Listed)
         if isinstance(reference, Bracketed | Matrix) and not (answer.is_set or answer.either):
-            point = coordinates(answer.items)
+            point = as_point(answer.items)
             bare = not any(isinstance(item, Named) for item in answer.items)
-            if (point or bare) and self.equal(reference, Bracketed(point or answer.items)):
+            if (point or bare) and self.equal(reference, point or Bracketed(answer.items)):
                 return True
         if len(coordinates(answer.items)) > 1:
             return False
@@ -218,29 +253,36 @@ class Comparison:
                 any(self.equal(a, b) for a in first) for b in second
             )
         both_named = coordinates(reference.items) and coordinates(answer.items)
-        if (self._config.ordered_lists or coordinates(reference.items)) and not both_named:
+        ordered = self.config.ordered_lists or (reference.ordered and not answer.either)
+        if (ordered or coordinates(reference.items)) and not both_named:
             return self._in_order(first, second)
-        return _matched(first, second, self.equal)
+        return matched(_unnumbered(first), _unnumbered(second), self.equal)
 
     def _in_order(self, first: Sequence[Value], second: Sequence[Value]) -> bool:
         return len(first) == len(second) and all(map(self.equal, first, second))
 
     def _arrays(self, reference: Bracketed | Matrix, answer: Bracketed | Matrix) -> bool:
         if isinstance(reference, Bracketed) and isinstance(answer, Bracketed):
+            if reference.names and answer.names and reference.names != answer.names:
+                theirs = dict(zip(answer.names, answer.items, strict=True))
+                same_names = theirs.keys() == set(reference.names)
+                return same_names and self._in_order(
+                    reference.items, [theirs[n] for n in reference.names]
+                )
             brackets = {reference.brackets, answer.brackets}
             pair = len(reference.items) == 2 and not _nested(reference)
             if pair and len(brackets) > 1 and brackets != {"()", "<>"}:
                 return self._regions(reference, answer)
             return self._in_order(reference.items, answer.items)
         if isinstance(reference, Matrix) and isinstance(answer, Matrix):
-            return self.equal(_rows(reference), _rows(answer))
+            return self.equal(as_rows(reference), as_rows(answer))
         matrix, other = (
             (reference, answer) if isinstance(reference, Matrix) else (answer, reference)
         )
         assert isinstance(matrix, Matrix) and isinstance(other, Bracketed)
         if _nested(other):
             rows = [row.items for row in other.items if isinstance(row, Bracketed)]
-            return self.equal(_rows(matrix), Bracketed(tuple(map(Bracketed, rows)), "[]"))
+            return self.equal(as_rows(matrix), Bracketed(tuple(map(Bracketed, rows)), "[]"))
         vector = 1 in (len(matrix.rows), len(matrix.rows[0])) and other.brackets not in ("(]", "[)")
         return vector and self._in_order([Scalar(x) for r in matrix.rows for x in r], other.items)
 
@@ -248,30 +290,32 @@ class Comparison:
         if isinstance(reference, Named) and isinstance(answer, Named):
             if _same_name(reference, answer):
                 return self.equal(reference.value, answer.value)
+            if renamed := with_arguments_of(reference, answer):
+                return self.equal(reference.value, renamed)
         elif isinstance(reference, Named) and not isinstance(answer, Relation):
             return self.equal(reference.value, answer)
         elif isinstance(answer, Named) and not isinstance(reference, Relation):
             return self.equal(reference, answer.value)
-        first, second = _relation(reference), _relation(answer)
+        first, second = as_relation(reference), as_relation(answer)
         if first is None or second is None or first.signs != second.signs:
             return False
         if len(first.sides) > 2:
-            return all(map(self._same, first.sides, second.sides))
+            return all(map(self.same, first.sides, second.sides))
         solved = isinstance(reference, Named) and not ex.variables(first.sides[1])
         if solved and not isinstance(answer, Named) and second.sides[1] != 0:
             return False  # 2x = 18 is x = 9 not yet solved
-        return self._multiples(first, second)
+        return self.multiples(first, second)
 
-    def _multiples(self, first: Relation, second: Relation) -> bool:
+    def multiples(self, first: Relation, second: Relation) -> bool:
         """f = 0 and g = 0 are one equation if f(p) g(q) = f(q) g(p) at any two points."""
         f, g = (
             ex.add((left, ex.multiply((ex.MINUS_ONE, right), self._budget)), self._budget)
             for left, right in (first.sides, second.sides)
         )
-        if not ex.variables(f) or self._same(f, ex.ZERO) or self._same(g, ex.ZERO):
+        if not ex.variables(f) or self.same(f, ex.ZERO) or self.same(g, ex.ZERO):
             return False
         other = {name: name + "*" for name in ex.variables(f) | ex.variables(g)}
-        if not self._same(
+        if not self.same(
             Call("*", (f, ex.renamed(g, other))), Call("*", (g, ex.renamed(f, other)))
         ):
             return False
@@ -281,7 +325,28 @@ class Comparison:
             return False
 
 
-def _matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bool]) -> bool:
+def _clash(first: Scalar, second: Scalar) -> bool:
+    """Whether two decimals of one length differ, so that they cannot round one value."""
+    alike = len(str(first.digits)) == len(str(second.digits))
+    return bool(first.digits and second.digits) and alike and first.digits != second.digits
+
+
+def _is_float_of(printed: Scalar, exact: Scalar) -> bool:
+    """Whether one is the other as a program prints it, to the full precision of a double."""
+    if len(str(printed.digits)) not in _FLOAT_DIGITS or exact.digits or ex.variables(exact.expr):
+        return False
+    try:
+        real, imaginary = approximate(exact.expr)
+    except (TooLarge, Undefined):
+        return False
+    if imaginary or real.denominator == 1 or not isinstance(printed.expr, Fraction):
+        return False
+    rounded = abs(real - printed.expr) * printed.digits * 2 <= abs(printed.expr)
+    in_range = 1e-300 < abs(real) < 1e300 and abs(printed.expr) < 1e300
+    return rounded or (in_range and float(real) == float(printed.expr))
+
+
+def matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bool]) -> bool:
     """Whether the items pair off, in any order."""
     if len(first) != len(second):
         return False
@@ -302,20 +367,52 @@ def _letters_run_together(listed: Listed, other: Value) -> bool:
 
 
 def _by_name(items: Sequence[Value]) -> dict[str, Value]:
-    """The values, if each has a name of its own. The roots x_1 and x_2 may come in any order."""
-    named = {item.name: item.value for item in items if isinstance(item, Named)}
-    roots = all(name[:2] in ("x_", "y_", "z_", "r_", "t_", "k_", "m_") for name in named)
-    return named if len(named) == len(items) and not roots else {}
+    """The values, if each has a name of its own."""
+    named = {item.name: item.value for item in _unnumbered(items) if isinstance(item, Named)}
+    return named if len(named) == len(items) else {}
+
+
+def _unnumbered(items: Sequence[Value]) -> Sequence[Value]:
+    """The roots x_1 and x_2 may come in any order, so both are x."""
+    named = [item for item in items if isinstance(item, Named)]
+    if not named or len(named) < len(items):
+        return items
+    stem = named[0].name.partition("_")[0]
+    numbered = {f"{stem}_{n}" for n in range(1, len(items) + 1)} == {one.name for one in named}
+    return [Named(stem, one.value, stem) for one in named] if numbered and stem in _ROOTS else items
+
+
+def _names_fit(whole: Named, listed: Listed) -> bool:
+    return all(_same_name(whole, item) for item in listed.items if isinstance(item, Named))
 
 
 def _same_name(first: Named, second: Named) -> bool:
-    """Different names matter only where both are plain variables: x = 3 is not y = 3."""
-    if first.name == second.name or (first.expr == second.expr):
+    """Whether both can name one thing: x and x_1, y and f(x), or "Area" and A. Not T_5 and T_8."""
+    if first.name == second.name or (first.expr is not None and first.expr == second.expr):
         return True
-    if not (isinstance(first.expr, str) and isinstance(second.expr, str)):
-        return {first.name, second.name} == {"y", "f(x)"} or None in (first.expr, second.expr)
-    stems = {re.sub(r"_\{?[\d,]+\}?$", "", one.name) for one in (first, second)}
-    return len(stems) == 1
+    short, long = sorted((first.name, second.name), key=len)
+    if re.fullmatch(rf"{re.escape(short)}_\{{?[\d,]+\}}?", long) or (short, long) == ("y", "f(x)"):
+        return True
+    return any(
+        one.expr is None and one.name.isalpha() and isinstance(other.expr, str)
+        for one, other in ((first, second), (second, first))
+    )
+
+
+def with_arguments_of(reference: Named, answer: Named) -> Scalar | None:
+    """The answer's formula with the reference's arguments: f(t) = 4t for f(x) = 4x."""
+    ours, theirs, value = reference.expr, answer.expr, answer.value
+    if not (isinstance(ours, Call) and isinstance(theirs, Call) and isinstance(value, Scalar)):
+        return None
+    names = {
+        old: new
+        for old, new in zip(theirs.args, ours.args, strict=False)
+        if isinstance(old, str) and isinstance(new, str)
+    }
+    captured = set(names.values()) & (ex.variables(value.expr) - names.keys())
+    if not ours.op.startswith("apply ") or ex.renamed(theirs, names) != ours or captured:
+        return None
+    return Scalar(ex.renamed(value.expr, names), value.unit)
 
 
 def _unnamed_set(value: Value) -> Value:
@@ -324,7 +421,7 @@ def _unnamed_set(value: Value) -> Value:
     )
 
 
-def _relation(value: Value) -> Relation | None:
+def as_relation(value: Value) -> Relation | None:
     if isinstance(value, Named) and value.expr is not None and isinstance(value.value, Scalar):
         return Relation((value.expr, value.value.expr), ("=",))
     return value if isinstance(value, Relation) else None
@@ -334,5 +431,5 @@ def _nested(array: Bracketed) -> bool:
     return all(isinstance(item, Bracketed) for item in array.items)
 
 
-def _rows(matrix: Matrix) -> Bracketed:
+def as_rows(matrix: Matrix) -> Bracketed:
     return Bracketed(tuple(Bracketed(tuple(map(Scalar, row))) for row in matrix.rows), "[]")

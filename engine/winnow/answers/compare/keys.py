@@ -34,6 +34,8 @@ class _Keys:
                 return self._expr(expr)
             case v.Text(text):
                 return text
+            case v.YesNo(yes):
+                return "yes" if yes else "no"
             case v.Choice(letter):
                 return letter
             case v.Named(_, inner) | v.Forms((inner, *_)):
@@ -61,7 +63,7 @@ class _Keys:
 
     def _bracketed(self, items: tuple[v.Value, ...], brackets: str) -> str:
         keys = [self.of(item) for item in items]
-        if len(keys) != 2 or brackets == "<>":
+        if len(keys) != 2 or brackets in ("<>", v.BRANCH):
             brackets = "()"
         opener = "(" if keys[0] == "-oo" else brackets[0]
         return opener + ",".join(keys) + (")" if keys[-1] == "oo" else brackets[1])

@@ -3,19 +3,23 @@
 import re
 from collections import deque
 
-# One literal first character lets the search skip ahead: other spellings are turned into this one.
-_THINKING = re.compile(
-    r"<(?i:(/?)(?:think|thinking|thought|reasoning|scratchpad|analysis|seed:think) ?"
-    r"|\|(?:begin|(end))_of_thought\|)>"
-)
-_OTHER_THINKING = re.compile(r"◁(/?)think▷|\[(/?)THINK\]")
+from winnow import thinking
+
 _PROGRAM = re.compile(r"```(?:python3?|py|javascript|js|cpp|c\+\+|java|julia|sage)\b")
 _NEXT_PROBLEM = re.compile(r"\n(?:\[?Question\]?|Q|Problem|Human|User|问题):")
 _ANSWERED = re.compile(r"\\boxed\{[^}\s]|####\s*-?\d|answer is \W{0,3}\d|\nA: \S+\s*$")
 _ANSWER_TAG = re.compile(r"<(/?)(?:final_)?answer>", re.IGNORECASE)
 _SIDE_BY_SIDE = re.compile(r"[\s,;]*(?:or|and)?\s*")
-_UNSEEN = re.compile(
-    r"<[|｜][^<>\n]{1,40}[|｜]>|</s>|<end_of_turn>|</?solution>|<<[^<>\n]{1,200}>>|~~[^~\n]{1,40}~~"
+_TURN = re.compile(
+    r"<(?:\|im_start\|>|\|start_header_id\|>|start_of_turn>|[|｜](?=\w+[|｜]>))\s?"
+    r"(?P<role>(?i:user|system|assistant|model))\b"
+)
+_UNSEEN = re.compile(r"<<[^<>\n]{1,200}>>|~~[^~\n]{1,40}~~")
+# Special tokens and tags end what stands before them. A power in HTML does not, nor does a<b>c.
+_TAG = re.compile(
+    r"<[|｜][^<>\n]{1,40}[|｜]>(?:assistant\b)?|</?[sp]>|</answer>|\[/?(?:INST|EOS|END|ANSWER)\]"
+    r"|<(?!/?(?:su[bp]|em|span|(?:final_)?answer)>)/?[a-zA-Z][\w-]{1,30} ?/?>(?![\da-z])"
+    r"|(?<!\w)<(?!su[bp]|em|span|(?:final_)?answer)[a-z_]{3,30}>"
 )
 _HTML_BOLD = re.compile(r"</?(?:b|strong)>")
 _TYPESET_MARKER = re.compile(r"\\text(?:bf)?\{([^{}]{0,20}(?:[Aa]nswer|答案)[^{}]{0,8})\}")
@@ -28,13 +32,13 @@ _DISCARDED_ROOT = re.compile(
 )
 
 
-def reply(response: str) -> str | None:
+def reply(response: str, cut_off: bool) -> str | None:
     """What is said to the reader about this problem. None if the thinking never ends."""
-    if "THINK]" in response or "◁" in response:
-        response = _OTHER_THINKING.sub(r"<\1\2think>", response)
-    text = _after_thinking(response) if "<" in response else response
-    if text is None:
+    text = thinking.answer(response)
+    if text is None or (cut_off and thinking.split(response, cut_off=True).unfinished):
         return None
+    if "<" in text:
+        text = _before_next_turn(text)
     return _before_next_problem(_without_programs(text) if "```" in text else text)
 
 
@@ -53,25 +57,24 @@ def in_answer_tags(text: str) -> str | None:
 
 def without_markup(text: str) -> str:
     """Prose without special tokens, calculator notes, and what its writer struck out."""
-    text = _HTML_BOLD.sub("**", _UNSEEN.sub("", text))
+    text = _TAG.sub("\n", _HTML_BOLD.sub("**", _UNSEEN.sub("", text)))
     if re.search(_DISCARDED, text[-1000:]):
         text = text[:-1000] + _DISCARDED_ROOT.sub("", text[-1000:])
     return _TYPESET_MARKER.sub(r" \1 ", text)
-
-
-def _after_thinking(response: str) -> str | None:
-    if "<|channel|>" in response:
-        _, final, text = response.rpartition("<|channel|>final<|message|>")
-        return text if final else None
-    for last in deque(_THINKING.finditer(response), 1):
-        return response[last.end() :] if any(last.groups()) else None
-    return response
 
 
 def _without_programs(text: str) -> str:
     """What a program would print is not known: only its output, if shown, can be an answer."""
     before, *programs = _PROGRAM.split(text)
     return "\n```\n".join([before, *(program.partition("```")[2] for program in programs)])
+
+
+def _before_next_turn(text: str) -> str:
+    """A model that misses its stop token goes on to write the user's turn."""
+    for turn in deque(_TURN.finditer(text), 1):
+        if turn["role"].lower() not in ("assistant", "model") and text[: turn.start()].strip():
+            return text[: turn.start()]
+    return text
 
 
 def _before_next_problem(text: str) -> str:

@@ -6,15 +6,20 @@ from collections.abc import Iterator
 
 from winnow.answers.extract.prose import (
     NEGATED,
+    SEVERAL_VALUES,
     WINDOW,
     Mark,
     Stated,
+    follows_verb,
     is_value,
-    results,
+    passage,
     stated_values,
     written,
 )
+from winnow.answers.extract.question import Question
+from winnow.answers.extract.results import results
 from winnow.answers.extract.sentences import Piece, sentences
+from winnow.answers.parse.numberwords import CARDINALS
 
 _MOST_MARKERS = 8
 _MARKER = re.compile(
@@ -51,14 +56,16 @@ _NOT_A_NAME = re.compile(
 )
 _NAMES = re.compile(r"no (real )?solutions?|does not exist|all real numbers.*|right( triangle)?")
 _BOUND = re.compile(
-    r"(?:\b(?:by|(?<!equal )to|(?<!total )of|than|least|most|from|but|near|nearly|almost|beyond|in"
+    r"(?:\b(?:by|(?<!equal )to|(?<!total )of|than|least|most|from|but|near|nearly|almost|beyond"
     r"|exceeds|before|after|unlike|except)|[大小近]于|至[少多]|超过|不到)$"
 )
+_PAUSE = re.compile(r"^\W*[,，;；:(—-]|^(?:because|since|for|when|as|by|with|that|which)\b|^因为")
+_SPELLED = re.compile(rf" (?:[a-z]+ )+(?:{'|'.join(CARDINALS)}) [a-z]")
 _FRAGMENT = re.compile(r"[-+*/=^×(]$|^\\[(\[](?!.*\\[)\]])|\A[)\]}>;,.]+\Z", re.DOTALL)
 _DANGLING = ("times", "or", "and", "plus", "minus", "by", "over", "to", "of", "the", "*")
 
 
-def marked_phrases(text: str, start: int, cut_off: bool) -> Iterator[Mark]:
+def marked_phrases(text: str, start: int, question: Question, cut_off: bool) -> Iterator[Mark]:
     """The answers announced from `start` on, in order."""
     if not (hint := _HINTS.search(text, start)):
         return
@@ -68,11 +75,11 @@ def marked_phrases(text: str, start: int, cut_off: bool) -> Iterator[Mark]:
             continue
         if "previous" in marker[0]:
             continue
-        if not _DISOWNED.search(before) and (mark := _announced(text, marker, cut_off)):
+        if not _DISOWNED.search(before) and (mark := _announced(text, marker, question, cut_off)):
             yield mark
 
 
-def _announced(text: str, marker: re.Match[str], cut_off: bool) -> Mark | None:
+def _announced(text: str, marker: re.Match[str], question: Question, cut_off: bool) -> Mark | None:
     after = text[marker.end() : marker.end() + WINDOW]
     if not cut_off and (number := _NUMBER_ONLY.fullmatch(after)):
         return Mark(marker.start(), marker.end() + number.end(1), number[1], phrase=True)
@@ -92,36 +99,54 @@ def _announced(text: str, marker: re.Match[str], cut_off: bool) -> Mark | None:
         return None  # a Markdown heading
     if words > 6 and len(others) > 2 and not marker[0][-1].isalpha():
         return None  # "Answer:" before a whole solution
-    values = [v for v in stated_values(after, pieces, 1) if not NEGATED.search(v.before)]
+    stated = stated_values(after, pieces, 1)
+    values = [value for value in stated if not NEGATED.search(value.before)]
     if name := _name(after, pieces, values):
         if marker["line"] and others:
             return None
         return Mark(marker.start(), offset + pieces[-1].end, name, phrase=True, weak=True)
     if not values:
         return None
-    value, weak = values[0], False
-    if marker[0][0] == "答" and marker[0][1] != "案":  # 答：4个班一共有36人
-        clause = re.split("[，,]因为", after[: pieces[-1].end])[0]
-        value = [v for v in values if v.end <= len(clause) or v is value][-1]
-    elif not (_LEAD.fullmatch(value.before) or value.start <= pieces[0].start):
-        weak = True
-        if not _ROUGHLY.fullmatch(value.before):
-            stated = [v for v in values if is_value(after, v) and not _BOUND.search(v.before)]
-            if marker["line"] and others:
-                return None
-            # "The answer is divisible by 12" has an answer, but it is not 12.
-            stated = [v for v in stated if v.bold] or results(stated)
-            value = stated[-1] if stated else value._replace(start=pieces[0].start)
+    first, end = values[0], offset + pieces[-1].end
+    leads = bool(_LEAD.fullmatch(first.before)) or first.start <= pieces[0].start
+    rough = not leads and bool(_ROUGHLY.fullmatch(first.before))
+    is_subject = len(values) > 1 and _runs_on(after, pieces, values, marker[0][-1].isalpha())
+    spelled_out = not marker[0][-1].isalpha() and _SPELLED.match(after, first.end, pieces[-1].end)
+    value, nearby = first, tuple[str, ...]()
+    if not (leads or rough) or is_subject or spelled_out:
+        if marker["line"] and others and not leads:
+            return None
+        left, nearby = results(after, stated, question)
+        if left[1:] or spelled_out:
+            shown = passage(text, marker.start(), end)
+            return Mark(marker.start(), end, shown, True, weak=not leads, doubt=SEVERAL_VALUES)
+        # "The answer is divisible by 12" has an answer, but it is not 12.
+        bound = not left or (_BOUND.search(left[0].before) and not left[0].bold)
+        value = first._replace(start=pieces[0].start, end=pieces[-1].end) if bound else left[0]
     answer = written(after, value)
     if _FRAGMENT.search(answer):
         return None
-    return Mark(marker.start(), offset + value.end, answer, True, value.hedged, weak)
+    weak = not leads and marker[0][:2] not in ("答:", "答：")
+    return Mark(marker.start(), offset + value.end, answer, True, value.hedged, weak, "", nearby)
+
+
+def _runs_on(text: str, pieces: list[Piece], values: list[Stated], after_verb: bool) -> bool:
+    """Whether the first value may only start a sentence or a list, as in "5 mugs cost $9"."""
+    gap = values[1].before
+    if not gap.strip(",，;； "):
+        return values[1].end >= pieces[-1].end
+    if _PAUSE.search(gap):
+        return bool(re.fullmatch(r"for [a-z ]+ and", gap))
+    # After "the answer is", the first value is the answer unless a second verb follows it.
+    return not (after_verb and is_value(text, values[0])) or follows_verb(values[1])
 
 
 def _name(text: str, pieces: list[Piece], values: list[Stated]) -> str | None:
     """An answer in words: east, or "yes" in "yes, since 7 divides it"."""
     name = text[pieces[0].start : pieces[-1].end]
     name = re.split(r"[,，;] ?(?:since|because|as|so|which|it|the|因为)| because ", name)[0]
+    if re.match(r"(?i:yes|no)[,，]", name):
+        return name
     if any(v.start < pieces[0].start + len(name) and is_value(text, v) for v in values):
         return None
     name = name.strip('*"“” ')

@@ -8,6 +8,7 @@ from winnow.answers.extract.sentences import Piece
 from winnow.answers.parse.units import CHANGES_VALUE, SCALES, is_unit_word, split_chinese
 
 WINDOW = 1000  # characters read as prose after a marker, or at the end of a response
+_LONGEST_PASSAGE = 600
 
 
 class Mark(NamedTuple):
@@ -18,14 +19,25 @@ class Mark(NamedTuple):
     answer: str
     phrase: bool = False
     hedged: bool = False
-    weak: bool = False  # it does not displace an earlier answer; if unmarked, `strict` refuses it
+    weak: bool = False  # it does not displace an earlier answer
+    doubt: str = ""  # as in Found
+    nearby: tuple[str, ...] = ()
 
 
 class Found(NamedTuple):
+    """A response's answer. With `doubt`, it is a passage that the rules took no one value from."""
+
     answer: str | None
     why_not: str = ""
+    doubt: str = ""
     hedged: bool = False  # several tries, which count only if they are one value
     trailing: str = ""  # the text just after it, where a box's unit may stand
+    inferred: bool = False  # taken from a sentence, not from a marker
+    nearby: tuple[str, ...] = ()  # other values that the writer may have meant
+
+
+SEVERAL_VALUES = "the closing sentence states several values"
+NO_VALUE = "the closing passage states no clear value"
 
 
 class Stated(NamedTuple):
@@ -71,13 +83,16 @@ _SUFFIX = re.compile(
 _LABEL = re.compile(
     r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example|page)|第|步骤)$"
 )
-_CLAUSE_WORDS = ("or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over")
+_CLAUSE_WORDS = (
+    "or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over", "if", "unless",
+    "when", "otherwise",
+)  # fmt: skip
 _TIMES = ("am", "pm", "a.m.", "p.m.", "a.m", "p.m")
 _VERBS = ("is", "are", "was", "of", "does", "would", "gives", "has", "fails", "remain", "remains")
 NEGATED = re.compile(
     r"(?:\bnot|n['’]t|\bnever|\bcannot|rather than|instead of|anything but|rule out|eliminate"
     r"|no longer|\bneither|\bnor|contradicts|impossible|no solutions? with|(?:up|down) from"
-    r"|不是|不等于|不为|不可能是|排除|[并而]非|不超过|无法得到|比)"
+    r"|不是|不等于|不为|不可?能[是为]|排除|[并而]非|不超过|无法得到|比)"
     r"(?: (?:be|equal|to|exactly|just|quite|have|get|need|option))*$"
 )
 # The words after which a number is a result, and not a bound or an operand.
@@ -85,14 +100,11 @@ STATES = re.compile(
     r"(?:\b(?:is|are|was|were|be|has|have|had|equals|equal to|there's|it's|total of|left|with|for"
     r"|(?:cost|need|take|get|make|earn|spend|pay|hold|contain|weigh|measure|save|sell|buy|read"
     r"|walk|run|travel|receive|eat|use|give)s?|spent|paid|made|got|took|earned|sold|bought|ate|ran)"
-    r"(?: about| exactly| approximately)?:?|[是为有要共得剩]|等于)$"
+    r"(?: about| exactly| approximately)?:?|[是为有要共得剩了]|等于|得到)$"
 )
 _MEASURED = re.compile(r"[^ ]*[\d$}] (?!if\b|or\b|when\b|depending)([a-z]{2,})")
 _RELATION = re.compile(r"[=<>≤≥]|\\[lg]eq?\b")
 _PREMISE = re.compile(r"(?:since|because|when|if|from|substituting|using|由|因为|当)(?![a-z])")
-_GIVEN = re.compile(
-    r"\b(?:(?:for|in|of|from|among|across|on) (?:the|all|his|her|their|its)|up to)$"
-)
 _OPTION = re.compile(r"\$?\(?[A-J]\)?\$?")
 _CHOSEN = re.compile(
     r"(?:option|choice|choose|select|pick|go with|leaves|^hence,?|^thus,?|\bis|选[项择]?|是|为):?$"
@@ -207,6 +219,10 @@ def _chinese_units(run: str) -> int:
     return length
 
 
+def follows_verb(value: Stated) -> bool:
+    return bool(STATES.search(value.before)) and not value.before.endswith(("for", "with"))
+
+
 def is_value(text: str, value: Stated) -> bool:
     """A lone variable, as in "the value of x", is no answer."""
     stated = text[value.start : value.end]
@@ -214,12 +230,7 @@ def is_value(text: str, value: Stated) -> bool:
         return True
     if _OPTION.fullmatch(stated):
         return bool(_CHOSEN.search(value.before) or _IS_RIGHT.match(text, value.end))
-    return len(stated) > 3 and value.before.endswith(" is")
-
-
-def results(values: list[Stated]) -> list[Stated]:
-    """Without the givens that trail a result, as in "45 tiles for the 3 rooms"."""
-    return values[:1] + [v for v in values[1:] if not _GIVEN.search(v.before)]
+    return len(stated) > 3 and value.before.endswith((" is", "是", "为"))
 
 
 def written(text: str, value: Stated) -> str:
@@ -234,3 +245,8 @@ def written(text: str, value: Stated) -> str:
         stated = stated.rstrip("*_")
     match = _DELIMITED.fullmatch(stated)
     return (match[match.lastindex or 0] if match else stated).strip()
+
+
+def passage(text: str, start: int, end: int) -> str:
+    """What a reader needs to see of an answer that is no single value. It keeps its end."""
+    return " ".join(text[max(0, start, min(end, len(text)) - _LONGEST_PASSAGE) : end].split())

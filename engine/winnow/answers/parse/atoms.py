@@ -22,12 +22,14 @@ from winnow.answers.parse.values import (
     Choice,
     Clock,
     Interval,
+    Listed,
     Numeral,
     Ratio,
     Region,
     Scalar,
     Text,
     Value,
+    YesNo,
 )
 
 _UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *CURRENCIES)
@@ -40,7 +42,7 @@ _PREFIXED = re.compile(r"0(?:b([01]+)|x([0-9A-Fa-f]+))")
 _CHOICE = re.compile(r"(?:option|choice|选项?)?(?:\(([A-Za-z])\)|\[([A-Z])\]|([A-Z])\)?)")
 _REALS = re.compile(r"mathbbR|(?:the)?(?:setof)?(?:all|any|every)?real(?:s|numbers?)|全体实数")
 _EMPTY = re.compile(
-    r"emptyset|(?:the)?emptyset|(?:thereare|thereis)?no(?:real)?solutions?|无解|空集"
+    r"emptyset|(?:the)?emptyset|(?:thereare|thereis)?no(?:real)?solutions?(?:exists?)?|无解|空集"
 )
 _POSITIVE = re.compile(
     r"mathbbR[_^](?:\+|\{>0\})|(?:all)?positivereal(?:s|numbers)|(mathbbR_\{>=0\})"
@@ -58,6 +60,37 @@ _RESPELLED = [
         r"^(\d+)\(?(?:in)?hexadecimal\)?$": r"\1_16",
         r"^overline(\d+_)": r"\1",
     }.items()
+]
+_DECIMAL = re.compile(r"[-+]?(\d{0,40}\.?\d{1,40})([eE][-+]?\d+|[*x]10\^[-+{(\d)}]+)?")
+_STATEMENTS = re.compile(r"(?:\((?:[1-9]|10)\))+")
+_YES_NO = re.compile(
+    r"(?:(?P<yes>yes|true|是(?: 的)?)|no|false|否|不 是)"
+    r"(?: !| (?:[-,.;:!]|because|since) (?P<rest>.+))?",
+    re.S,
+)
+_TAKES_BACK = re.compile(
+    r"^no$|\b(?:yes|but|however|maybe|perhaps|unless|if|actually|wait|only|otherwise)\b"
+    r"|, no\b(?! \w)|\b(?:or|and) (?:no|not)\b(?! \w)|但"
+)
+# Two words of one set are different answers. Other words may be synonyms.
+CLOSED_WORDS = [
+    frozenset(words.split())
+    for words in (
+        "even odd neither",
+        "true false",
+        "north south east west",
+        "monday tuesday wednesday thursday friday saturday sunday",
+        "circle ellipse parabola hyperbola",
+        "positive negative",
+        "increasing decreasing",
+        "clockwise counterclockwise",
+        "converges diverges",
+        "convergent divergent",
+        "acute obtuse",
+        "parallel perpendicular",
+        "rational irrational",
+        "prime composite",
+    )
 ]
 _SAME_WORDS = {"dne": "does not exist", "grey": "gray", "anticlockwise": "counterclockwise"}
 
@@ -144,8 +177,32 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
     return Text(" ".join(_SAME_WORDS.get(word, word) for word in words))
 
 
+def read_yes_no(tokens: Tokens) -> YesNo | None:
+    """Yes or no, perhaps with a reason that does not take it back."""
+    match = _YES_NO.fullmatch(spelled(tokens[:200])) if tokens[:1] else None
+    if not match or _TAKES_BACK.search(match["rest"] or ""):
+        return None
+    return YesNo(bool(match["yes"]), match["rest"] or "")
+
+
+def read_statement_numbers(tokens: Tokens) -> Listed | None:
+    """(1)(3)(4) picks statements from the problem's list. It is not 12."""
+    if not 1 < len(tokens) < 10 or not _STATEMENTS.fullmatch(spelled(tokens, "")):
+        return None
+    numbers = [Fraction(token.items[0].text) for token in tokens]
+    return Listed(tuple(map(Scalar, numbers)), True) if len(set(numbers)) == len(tokens) else None
+
+
 def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
     """A formula, and the unit or label around it."""
+    try:
+        return _quantity(tokens, budget)
+    except Unreadable:
+        # Text recognition sets variables upright, as units are: 2\mathrm{x} + 1.
+        return Scalar(read_formula(tokens, budget))
+
+
+def _quantity(tokens: Tokens, budget: Budget) -> Scalar:
     if tokens and tokens[0].text == "US":
         tokens = tokens[1:]
     if angle := _angle(tokens, budget):
@@ -164,7 +221,16 @@ def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
         except Unreadable:
             pass
     scalar = _with_unit(read_formula(formula, budget), tail, budget)
-    return Scalar(scalar.expr, read_unit([money[0].text, *_unit_words(tail)])) if money else scalar
+    unit = read_unit([money[0].text, *_unit_words(tail)]) if money else scalar.unit
+    return Scalar(scalar.expr, unit, decimal_digits(formula))
+
+
+def decimal_digits(tokens: Tokens) -> int:
+    """The digits of a number written as a decimal or with a power of ten, or else 0."""
+    match = _DECIMAL.fullmatch(spelled(tokens, "")) if len(tokens) < 8 else None
+    if not match or not ("." in match[1] or match[2]):
+        return 0
+    return int(match[1].replace(".", ""))
 
 
 def _angle(tokens: Tokens, budget: Budget) -> Scalar | None:
@@ -232,7 +298,8 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
             raise Unreadable
     # A lone letter that is no unit is a variable in upright type: 2\mathrm{x} is not 2.
     lone = [word for word in words if len(word) == 1 and word.isascii() and word.isalpha()]
-    if lone and not unit and lone != ["a"] * (len(words) > 1):
+    variable = not unit or not LETTER_UNITS.union("lCFca").issuperset(lone)
+    if lone and variable and lone != ["a"] * (len(words) > 1):
         raise Unreadable
     return Scalar(expr, unit)
 

@@ -79,12 +79,15 @@ class _Parser:
         self._depth = 0
         self._stack: list[Token] = []  # the next token is last
         for token in reversed(tokens):
+            if token.kind == "word" and len(token.text) == 1 and token.text.isascii():
+                token = token._replace(kind="letters")  # a variable in upright type
             # AB is one segment; ab is a times b.
             if token.kind == "letters" and token.text[1:] and not token.text.isupper():
                 budget.spend(4 * len(token.text))
                 self._stack += (Token("letters", letter) for letter in token.text[:0:-1])
                 token = Token("letters", token.text[0], token.spaced)
             self._stack.append(token)
+        self._tokens = tuple(self._stack)  # what has been read stays here, beyond the stack's end
 
     def whole(self) -> Expr:
         expr = self._sum()
@@ -117,10 +120,23 @@ class _Parser:
                 while ex.variables(factors[-1]) and self._at_factor() and not self._peek().spaced:
                     below.append(self._power())
                 factors.append(self._inverse(ex.multiply(below, self._budget)))
-            elif self._at_factor():
+            elif self._at_factor() or self._at_number_factor():
                 factors.append(self._power())
             else:
                 return ex.multiply(factors, self._budget)
+
+    def _at_number_factor(self) -> bool:
+        """The 3 of (n-1) 3^n, 12! 3 or k3^k. But 4 2, x2 and the item "(2) 5" are no products."""
+        if self._peek().kind != "number" or not self._tokens[len(self._stack) :]:
+            return False
+        before, *earlier = self._tokens[len(self._stack) :][:2]
+        after = self._peek(1)
+        if before.kind == "number":  # only an exponent may come first: 2^3 5^2
+            return bool(earlier) and earlier[0].text == after.text == "^"
+        if before.kind == "letters":
+            return after.text in ("^", *_STARTS)
+        is_argument = bool(earlier) and earlier[0].text != "_" and before.text == "{}"
+        return is_argument or _whole_number(before.items) is None
 
     def _take_letter_times(self, before: Expr) -> bool:
         """The x of 3 x 10^5."""

@@ -3,23 +3,28 @@
 import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import product
+from itertools import pairwise, product
 
 from winnow.answers.limits import Budget, TooLarge, Unreadable
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse import regions
 from winnow.answers.parse.atoms import (
+    decimal_digits,
     read_compound,
     read_quantity,
     read_ratio,
     read_special,
+    read_statement_numbers,
     read_words,
+    read_yes_no,
 )
 from winnow.answers.parse.formula import read_formula
 from winnow.answers.parse.numberwords import with_signs
 from winnow.answers.parse.relations import RELATIONS, read_relation, restates
+from winnow.answers.parse.remarks import without_remarks
 from winnow.answers.parse.tokens import Token, Tokens, spelled, split
 from winnow.answers.parse.values import (
+    BRANCH,
     Bracketed,
     Choice,
     Forms,
@@ -30,15 +35,19 @@ from winnow.answers.parse.values import (
     Scalar,
     Text,
     Value,
-    coordinates,
+    as_point,
 )
 
 _SEPARATORS = (",", ";", "and", "or", "\\\\")
 _MATRICES = ("pmatrix", "bmatrix", "matrix", "smallmatrix", "Bmatrix", "array")
 _LAYOUTS = ("{}", "aligned", "align", "cases", "gathered", "equation")
+_BEFORE_CONDITION = ("&", "if", "for", "when")
 _TUPLES = {"()": "()", "[]": "[]", "(]": "(]", "[)": "[)", "langlerangle": "<>"}
 _FILLER = re.compile(r"approx|approximately|about|exactly|either|only|both|约为?|[.=:]")
-_ANY_INTEGER = re.compile(r"([kmn])in(?:mathbb)?Z")
+_PART_LABELS = [
+    tuple(f"({label})" for label in labels.split())
+    for labels in ("1 2 3 4 5 6", "a b c d e f", "i ii iii iv", "I II III IV")
+]
 _LETTER = re.compile(r"\(([A-J])\)[.:]?|([A-J])[).:]")
 
 
@@ -53,10 +62,35 @@ def _trimmed(tokens: Tokens) -> Tokens:
             tokens = tokens[:-1]
         elif len(tokens) > 1 and _FILLER.fullmatch(tokens[0].text):
             tokens = tokens[1:]
-        elif len(tokens) == 1 and tokens[0].text in _LAYOUTS:
+        elif len(tokens) == 1 and tokens[0].text in _LAYOUTS and not _is_piecewise(tokens[0]):
             tokens = [token for token in tokens[0].items if token.text != "&"]
         else:
             return tokens
+
+
+def _is_piecewise(group: Token) -> bool:
+    """As against a system of equations, in which an & only aligns the signs."""
+    if group.text != "cases":
+        return False
+    first = _trimmed(split(group.items, ("\\\\", *RELATIONS))[0][0])
+    return any(token.text in (*_BEFORE_CONDITION, ",") for token in first[1:-1])
+
+
+def _conclusion(tokens: Tokens) -> Tokens:
+    """What follows the last ⇒, if that solves an equation. Otherwise the arrow is the answer's."""
+    steps, _ = split(tokens, ["=>"])
+    solved = all(any(token.text in RELATIONS for token in step) for step in steps[:-1])
+    return steps[-1] if solved else tokens
+
+
+def _solutions(items: Sequence[Value]) -> Listed | None:
+    """The points of "m = 3, n = 8; m = 6, n = 1", where the same names come round again."""
+    names = [item.name for item in items if isinstance(item, Named)]
+    size = len(set(names))
+    if len(names) < len(items) or not 1 < size < len(names) or len(names) % size:
+        return None
+    points = [as_point(tuple(items[at : at + size])) for at in range(0, len(items), size)]
+    return Listed(tuple(filter(None, points))) if all(points) else None
 
 
 def _sign_choices(tokens: Tokens) -> Iterator[Tokens]:
@@ -97,22 +131,38 @@ class _Reader:
         self._budget = Budget()
 
     def value(self, tokens: Tokens) -> Value:
-        tokens = _trimmed(with_signs(split(_trimmed(tokens), ["=>"])[0][-1]))
+        if yes_no := read_yes_no(_trimmed(tokens)):
+            return yes_no
+        tokens = _trimmed(with_signs(without_remarks(_conclusion(_trimmed(tokens)))))
         try:
-            return self._choice(tokens) or self._listed(tokens)
+            return self._numbered(tokens) or self._choice(tokens) or self._listed(tokens)
         except Unreadable:
             return Text(spelled(tokens))
+
+    def _numbered(self, tokens: Tokens) -> Listed | None:
+        """Answers to a problem's parts: (1) 5 (2) x = 3."""
+        labels = next((one for one in _PART_LABELS if spelled(tokens[:1], "") == one[0]), ())
+        cuts: list[int] = []
+        for at, token in enumerate(tokens if labels else ()):
+            if token.text == "()" and spelled([token], "") in labels[len(cuts) :][:1]:
+                cuts.append(at)
+        parts = [_trimmed(tokens[a + 1 : b]) for a, b in pairwise([*cuts, len(tokens)])]
+        if len(parts) < 2 or not all(parts) or read_statement_numbers(tokens):
+            return None
+        return Listed(tuple(map(self._listed, parts)), ordered=True)
 
     def _choice(self, tokens: Tokens) -> Choice | None:
         """A letter and its option's content: (B) 28."""
         if len(tokens) == 2 and tokens[0].kind == "number" and tokens[1].spaced:
             tokens = tokens[::-1]  # 28 (B)
+        if tokens[3:] and tokens[0].text.lower() in ("option", "choice"):
+            tokens = tokens[1:]
         for size in (2, 1):
             match = _LETTER.fullmatch(spelled(tokens[:size], "").strip("{}"))
             rest = tokens[size:]
             if not match or not rest or rest[0].text in (*_SEPARATORS, *RELATIONS, "+", "*", "/"):
                 continue
-            others = re.search(r"\([A-J]\)|\b(or|and) [A-J]\b|\b[A-J] [).]", spelled(rest))
+            others = re.search(r"\([A-J]\)|\b(or|and) [A-J]\b|\b[A-Z] [).:]", spelled(rest))
             if not others and spelled(rest) not in tuple("ABCDE"):
                 return Choice(match[1] or match[2], self.value(rest))
         return None
@@ -121,9 +171,6 @@ class _Reader:
         if words := self._phrase(tokens):
             return words
         parts, joints = split(tokens, _SEPARATORS)
-        index = _ANY_INTEGER.fullmatch(spelled(parts[-1], "")) if joints else None
-        if index and re.search(rf"pi {index[1]}|{index[1]} (?:\* )?pi", spelled(parts[0])):
-            parts, joints = parts[:-1], joints[:-1]  # 2kπ says so already
         items: list[Value] = []
         for part in filter(None, parts):
             for choice in _sign_choices(part):
@@ -136,7 +183,14 @@ class _Reader:
             raise Unreadable
         if len(items) == 1:
             return items[0]
-        return self._region_of(items, joints) or Listed(tuple(items), either="or" in joints)
+        # Sets in a list may be a domain and a range, so they are never intersected.
+        inequalities = not any(part and part[-1].text == "\\{\\}" for part in parts)
+        if region := self._region_of(items, joints, inequalities):
+            return region
+        if solutions := _solutions(items):
+            return solutions
+        in_turn = set(joints) == {";"} or any(map(_surely_region, items))
+        return Listed(tuple(items), either="or" in joints, ordered=in_turn)
 
     def _phrase(self, tokens: Tokens) -> Value | None:
         """Words that reach across an "and": one hundred and five, all reals except 1 and 2."""
@@ -149,9 +203,11 @@ class _Reader:
             return read_words(tokens, self._budget)
         return read_compound(tokens)
 
-    def _region_of(self, items: Sequence[Value], joints: Sequence[str]) -> Region | None:
+    def _region_of(
+        self, items: Sequence[Value], joints: Sequence[str], inequalities: bool
+    ) -> Region | None:
         """Inequalities or intervals in a list are one set: x < 1 or x > 4."""
-        if not any(map(_surely_region, items)):
+        if not any(map(_surely_region, items)) or ";" in joints:
             return None
         first = items[0]
         if isinstance(first, Region) and all(isinstance(item, Scalar) for item in items[1:]):
@@ -161,11 +217,19 @@ class _Reader:
         found = [region for item in items if (region := regions.as_region(item, self._budget))]
         if len(found) < len(items) or len({one.variable for one in found} - {None}) > 1:
             return None
-        if "or" not in joints and all(one.variable for one in found):
+        union = regions.union(found, self._budget)
+        if "or" in joints:
+            return union
+        if inequalities and all(one.variable for one in found):
             common = regions.intersection(found, self._budget)
+            bounds = [one for one in found if one.intervals != regions.REALS.intervals]
             if common.intervals:  # otherwise "x < 1 and x > 4" can only mean both parts
-                return common
-        return regions.union(found, self._budget)
+                return common if len(bounds) == 1 or common not in bounds else None
+        # Pieces of one set do not overlap or touch. Intervals that do are separate answers.
+        apart = len(union.intervals) == sum(len(one.intervals) for one in found)
+        in_order = union.intervals == tuple(piece for one in found for piece in one.intervals)
+        either_order = apart and all(one.variable for one in found)
+        return union if in_order or either_order else None
 
     def _item(self, tokens: Tokens) -> Value:
         self._budget.spend(2 + len(tokens) // 8)
@@ -173,8 +237,8 @@ class _Reader:
         if not tokens:
             raise Unreadable
         if len(tokens) == 1 and tokens[0].kind == "number":
-            return Scalar(read_formula(tokens, self._budget))
-        if special := read_special(tokens):
+            return Scalar(read_formula(tokens, self._budget), None, decimal_digits(tokens))
+        if special := read_special(tokens) or read_statement_numbers(tokens):
             return special
         if len(tokens) == 1 and tokens[0].kind == "group":
             return self._bracketed(tokens[0])
@@ -195,7 +259,9 @@ class _Reader:
     def _labelled(self, tokens: Tokens) -> Value | None:
         """Area: 12, or the point P(2, 9)."""
         parts, _ = split(tokens, ":")
-        if len(parts) == 2 and parts[0] and all(token.kind == "word" for token in parts[0]):
+        worded = all(token.kind == "word" for token in parts[0])
+        initial = len(tokens) > 2 and tokens[0].text.isupper() and tokens[2].kind == "number"
+        if len(parts) == 2 and parts[0] and (worded or (initial and len(parts[0]) == 1)):
             return Named(spelled(parts[0]), self._item(parts[1]))
         name, last = tokens[0].text, tokens[-1]
         if len(tokens) == 2 and name in tuple("ABDMPQ") and len(split(last.items, ",")[0]) > 1:
@@ -216,7 +282,20 @@ class _Reader:
             return None
         return Forms(forms) if restates(*forms) else None
 
+    def _piecewise(self, group: Token) -> Listed:
+        branches = []
+        for row in filter(None, split(group.items, ["\\\\"])[0]):
+            cells = [cell for cell in map(_trimmed, split(row, _BEFORE_CONDITION)[0]) if cell]
+            if len(cells) != 2:
+                raise Unreadable
+            branches.append(Bracketed((self._item(cells[0]), self._listed(cells[1])), BRANCH))
+        return Listed(tuple(branches))
+
     def _bracketed(self, group: Token) -> Value:
+        if group.text == "cases":
+            return (
+                self._piecewise(group) if _is_piecewise(group) else self._listed(_trimmed([group]))
+            )
         if group.text in _MATRICES:
             rows = [split(row, "&")[0] for row in split(group.items, ["\\\\"])[0] if row]
             if len({len(row) for row in rows}) != 1:
@@ -239,7 +318,7 @@ class _Reader:
                 lines = (Bracketed(tuple(map(self._item, row)), "[]") for row in rows)
                 return Bracketed(tuple(lines), "[]")
             items = tuple(map(self._item, parts))
-            return Bracketed(coordinates(items) or items, _TUPLES[group.text])
+            return as_point(items, _TUPLES[group.text]) or Bracketed(items, _TUPLES[group.text])
         if group.text in ("()", "[]"):
             return self._item(group.items)
         return Scalar(read_formula([group], self._budget))

@@ -99,6 +99,11 @@ class _Evaluation:
             seed = crc32(op.encode(errors="replace")) % 9973
             return mp.fsum(mp.cbrt(abs(a + seed + n) + mp.euler) for n, a in enumerate(args)) - 9
         if op in ("floor", "ceil"):
+            if ex.variables(expr) and not x.imag:
+                # Steps agree at most points by chance. A wave of period 1 stands in for the
+                # fractional part, so that only what holds for any such function is equal.
+                sign = 1 if op == "floor" else -1
+                return x - sign / (3 + mp.sin(2 * mp.pi * sign * x + 1))
             nearest = mp.nint(x)
             return getattr(mp, op)(x) if self._denoised(x - nearest, [x]) else nearest
         if op in ("!", "!!", "binom"):

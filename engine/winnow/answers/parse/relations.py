@@ -1,7 +1,10 @@
 """Answers with =, ≈, <, ≠ or ∈ in them: a named value, an equation, or a set of numbers."""
 
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
 
 from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.parse import expressions as ex
@@ -20,13 +23,15 @@ from winnow.answers.parse.values import (
     Scalar,
     Text,
     Value,
-    coordinates,
+    as_point,
 )
 
 RELATIONS = ("=", "approx", "<", ">", "<=", ">=", "!=", "in")
 _TURNED = {">": "<", ">=": "<="}
 # A left side that starts like this names a quantity, though it does not parse.
 _OPERATORS = ("lim", "sum", "prod", "int", "det", "max", "min", "gcd", "lcm", "Pr", "mathbb")
+_EXACT = 10**40  # values that agree to one part in this are the same
+_LITERAL = re.compile(r"[-$]*[\d.]+[%°]?")
 
 ReadItem = Callable[[Tokens], Value]
 
@@ -51,7 +56,7 @@ def read_relation(tokens: Tokens, read_item: ReadItem, budget: Budget) -> Value:
 
 def _member(variable: Expr, value: Value, budget: Budget) -> Value:
     if getattr(value, "is_set", False):
-        return value
+        return Named(variable, value, variable) if isinstance(variable, str) else value
     if (region := regions.as_region(value, budget)) is None:
         raise Unreadable
     return Region(region.intervals, variable)
@@ -63,16 +68,20 @@ def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> V
         last = _side(parts[-1], read_item)
         if len(parts) == 2 and isinstance(last, Scalar) and ex.variables(last.expr):
             return _equality(parts[::-1], read_item, budget)  # 9 = x
-        return _forms([_side(part, read_item) for part in parts[:-1]] + [read_item(parts[-1])])
+        return _chain(parts, read_item)
+    if isinstance(left, Bracketed) and all(map(_is_constant, left.items)):
+        return _chain(parts, read_item)
     if len(parts) == 3 and all(len(part) == 1 and part[0].kind == "letters" for part in parts[:2]):
         raise Unreadable  # x = y = 2 gives two values
-    value = _forms([_side(part, read_item) for part in parts[1:-1]] + [read_item(parts[-1])])
+    value = _chain(parts[1:], read_item)
+    if isinstance(value, Forms) and len(value.forms) == len(parts) - 1:
+        value = Forms(value.forms)  # x = 6/2 = 3 answers with x, and its steps are all true
     name = spelled(parts[0], "")
     if isinstance(left, Bracketed) and isinstance(value, Bracketed):  # (y, x) = (2, 1)
-        names = name[1:-1].split(",")
+        names = [spelled(part, "") for part in split(parts[0][0].items, ",")[0]]
         named = tuple(Named(*pair) for pair in zip(names, value.items, strict=False))
         if len(names) == len(value.items):
-            return Bracketed(coordinates(named) or value.items, value.brackets)
+            return as_point(named, value.brackets) or replace(value, names=tuple(names))
     if name.startswith("fracddx"):
         return Named(name, value)
     try:
@@ -107,7 +116,9 @@ def _is_constant(value: Value) -> bool:
 
 
 def _is_label(tokens: Tokens) -> bool:
-    if tokens[0].text in _OPERATORS or all(t.kind == "word" or t.text == "'" for t in tokens):
+    if tokens[0].text in _OPERATORS or all(t.kind == "word" or t.text in "'_" for t in tokens):
+        return True
+    if len(tokens) == 2 and tokens[0].text.lower() in ("part", "case", "item", "answer"):
         return True
     if any(token.text in ("cup", "cap", "setminus") for token in tokens):
         return all(token.kind in ("letters", "sign") for token in tokens)
@@ -131,14 +142,40 @@ def _is_name(expr: Expr) -> bool:
     return plain and not constant_term and "x" not in ex.variables(expr)
 
 
-def _forms(chain: Sequence[Value]) -> Value:
+def _chain(parts: Sequence[Tokens], read_item: ReadItem) -> Value:
     """The end of a chain of equals, and the steps before it that it truly restates."""
+    chain = [_side(part, read_item) for part in parts[:-1]] + [read_item(parts[-1])]
+    if any(_contradict(*pair) for pair in pairwise(chain)):
+        raise Unreadable  # 9/40 = 1/8 is worth neither side
+    for part, step in zip(parts[:-1], chain, strict=False):
+        prose = {"word", "letters"} <= {token.kind for token in part} or " . " in spelled(part)
+        if isinstance(step, Text) and prose:
+            raise Unreadable  # the "1 when x" of y = 1 when x = 2
     kept = [chain[-1]]
     for earlier in reversed(chain[:-1]):
         if not restates(earlier, kept[0]):
             break
         kept.insert(0, earlier)
-    return Forms(tuple(kept)) if kept[1:] else kept[0]
+    steps = [re.sub(r"[(){}]", "", spelled(part, "")) for part in parts[:-1]]
+    working = "=".join(step for step in steps if not _LITERAL.fullmatch(step))
+    return Forms(tuple(kept), working) if kept[1:] or working else kept[0]
+
+
+def _contradict(first: Value, second: Value) -> bool:
+    """Whether two like quantities differ by more than the rounding of the second."""
+    if not (isinstance(first, Scalar) and isinstance(second, Scalar)):
+        return False
+    converted = first.unit and second.unit and first.unit != second.unit
+    if converted or ex.variables(first.expr) != ex.variables(second.expr):
+        return False
+    if first.expr == second.expr or restates(first, second):
+        return False
+    try:
+        (exact, imaginary), (shown, other) = approximate(first.expr), approximate(second.expr)
+    except Undefined:
+        return False
+    gap = abs(exact - shown) + abs(imaginary - other)
+    return gap * (2 * second.digits or _EXACT) > abs(shown) + abs(other)
 
 
 def restates(exact: Value, later: Value) -> bool:
@@ -153,7 +190,7 @@ def restates(exact: Value, later: Value) -> bool:
         return False
     if (exact.unit == "%") != (later.unit == "%"):
         a = a * 100 if later.unit == "%" else a / 100
-    slack = abs(a) / 10**40
+    slack = abs(a) / _EXACT
     if isinstance(later.expr, Fraction):
         b = later.expr
         places = next((n for n in range(30) if 10**n % b.denominator == 0), 0)
@@ -161,4 +198,4 @@ def restates(exact: Value, later: Value) -> bool:
         decimal = isinstance(exact.expr, Fraction) and 10**6 % exact.expr.denominator == 0
         if places and (not decimal or places > 1):
             slack = Fraction(1, 10**places) * Fraction(99, 100)
-    return abs(a - b) <= slack and abs(imaginary - other) <= abs(other) / 10**40
+    return abs(a - b) <= slack and abs(imaginary - other) <= abs(other) / _EXACT

@@ -10,12 +10,14 @@ _OVERLINED = re.compile(r"(?:\d[\u0304\u0305])+")
 _GREEK = re.compile("[Α-Ωα-ω]")
 # Before NFKC, which would turn these into plain letters.
 _EARLY = str.maketrans({"º": "°", "˚": "°", "ℝ": r"\mathbb{R}", "ℤ": r"\mathbb{Z}", "，": ", "})
+_EARLY |= {ord(first) + n: f"({n + 1})" for first in "①❶➀" for n in range(10)}
 _COMMANDS = {
     "times": "×✕✖⨯", "cdot": "·⋅∙•∗", "div": "÷", "pm": "±", "mp": "∓", "le": "≤⩽≦", "ge": "≥⩾≧",
     "ne": "≠", "approx": "≈≃", "infty": "∞", "cup": "∪", "cap": "∩", "in": "∈", "sqrt": "√",
     "sqrt[3]": "∛", "sqrt[4]": "∜", "emptyset": "∅Ø", "langle": "⟨〈", "rangle": "⟩〉",
     "lfloor": "⌊", "rfloor": "⌋", "lceil": "⌈", "rceil": "⌉", "angle": "∠", "triangle": "△",
-    "setminus": "∖", "equiv": "≡", "implies": "⇒⟹", "therefore": "∴",
+    "setminus": "∖", "equiv": "≡", "implies": "⇒⟹", "therefore": "∴", "forall": "∀",
+    "parallel": "∥", "perp": "⊥", "hbar": "ħ", "int": "∫", "sum": "∑", "prod": "∏",
 }  # fmt: skip
 _LATE = str.maketrans(
     {char: f"\\{name} " for name, chars in _COMMANDS.items() for char in chars}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.parse.spelling import respell
-from winnow.answers.parse.units import split_chinese
+from winnow.answers.parse.notation import normalized
+from winnow.answers.parse.units import is_unit_word, split_chinese
 
 _MOST_DEPTH = 40
 _MOST_TOKENS = 5_000
@@ -34,7 +34,7 @@ FUNCTIONS = (
 )  # fmt: skip
 GREEK = _names(
     "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi"
-    " omega ell Gamma Delta Theta Lambda Sigma Phi Psi Omega"
+    " omega ell hbar Gamma Delta Theta Lambda Sigma Phi Psi Omega"
 )
 _SPELLED_OUT = FUNCTIONS | _names("sqrt pi infty theta alpha beta lambda omega phi")
 _SHORT_WORDS = _names(
@@ -61,7 +61,7 @@ _SYNONYMS = {
     "emptyset": "varnothing empty", "setminus": "backslash", "...": "dots ldots cdots",
     "infty": "inf infinity oo Infinity", "phi": "varphi", "epsilon": "varepsilon", "sqrt": "surd",
     "approx": "simeq ~=", "$": "textdollar mathdollar", "€": "euro", "£": "pounds",
-    "overline": "bar", "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow",
+    "overline": "bar", "perp": "bot", "=>": "implies Rightarrow Longrightarrow iff Leftrightarrow",
     "csc": "cosec", "or": "lor vee 或 或者", "and": "land wedge 和 且 与 及",
 }  # fmt: skip
 _ALIASES = {old: new for new, olds in _SYNONYMS.items() for old in olds.split()} | {
@@ -91,55 +91,10 @@ _TOKEN = re.compile(
     |(?P<sign>\*\*|<=|>=|=>|=<|~=|(?<![\d)])!=|\+/-|(?<![\w)}}])\+-|\.\.\.|.)""",
     re.VERBOSE | re.DOTALL,
 )
-_SURE_THOUSANDS = re.compile(
-    r"(?<=\d)(?:\{,\}|,\\!|\\[,;]|\\thinspace|\\text\{,\}|'|, (?=0))\s*(?=\d{3}(?![\d']))"
-)
-_THOUSANDS = re.compile(
-    r"(?<![\d.^_])(?<!\d,)(?<!frac )[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\\? \d{3})+)(?!,?\d|/\d)"
-)
-_DEGREE = re.compile(r"(?:\{\})?\^\s*(?:\{\s*(?:\\circ|°|o|\\text\{o\})\s*\}|\\circ|°|o\b)")
-_ORDINAL = re.compile(r"(?<=\d)(?:\^\{?(?:\\text\{)?(?:st|nd|rd|th)\}*|(?:st|nd|rd|th)\b)")
-
-
-# Notations that the scanner would misread, and what each stands for.
-_NOTATIONS = [
-    (re.compile(pattern), plain)
-    for pattern, plain in {
-        r"^\*\*([^*]+)\*\*$": r"\1",
-        r"^([A-E])\.(?=\d)": r"\1. ",  # an option and its content, not A times .5
-        r"^<([^<>,]+,[^<>]+)>$": r"\\langle \1 \\rangle",
-        r"^\]([^\[\],]+,[^\[\],]+[\[\]])$": r"(\1",
-        r"^([(\[][^\[\],]+,[^\[\],]+)\[$": r"\1)",
-        r"^([1-9]\d?),(\d\d),(0\d\d)$": r"\1\2\3",  # lakhs
-        r"(?<=\d)\\(?:text|mathrm)\{[eE]\}(?=\d)|(?<=\d)\\(?:text|mathrm)\{E\}(?=[-+]\d)": "e",
-        r"\\SI\{([^{}]*)\}": r"\1 \\text",
-        r"\\in\s*\{([^{}]*,[^{}]*)\}$": r"\\in \\{\1\\}",
-        r'(?<=\d)"(?= ?[*+])': "'",  # "2" * 3 is code, and its quotes are not for show
-        r"\\imath\b": " i",
-        r"(?<=\d)\s*\\q?quad\s*(?=[a-z](?:_\{?\d\}?)? ?=)": ", ",
-    }.items()
-]
 
 
 def tokenize(text: str) -> Tokens:
-    text = _ORDINAL.sub("", _DEGREE.sub("°", respell(text))).replace("\\not=", "\\ne ")
-    for pattern, plain in _NOTATIONS:
-        text = pattern.sub(plain, text)
-    if "\\\\" in text and "begin" not in text:  # escaped once too often
-        text = re.sub(r"\\\\(?=[a-z]{2})", r"\\", text)
-    if text.count("$") == 1:  # a price, for it closes nothing
-        text = re.sub(r"(?<!\\)\$(?= ?\d)", r"\\$", text)
-    text = _SURE_THOUSANDS.sub("", text).replace("{,}", ".")
-    return _nest(_scan(_THOUSANDS.sub(_join_thousands, text)))
-
-
-def _join_thousands(match: re.Match[str]) -> str:
-    """Inside brackets, (1,200) is a pair, unless a zero or a spaced comma says otherwise."""
-    before = match.string[: match.start()]
-    inside = sum(map(before.count, ("(", "[", "\\{"))) > sum(map(before.count, (")", "]", "\\}")))
-    if inside and ",0" not in match[0] and ", " not in match.string:
-        return match[0]
-    return re.sub(r"\D", "", match[0])
+    return _nest(_scan(normalized(text)))
 
 
 def _scan(text: str) -> Iterator[Token]:
@@ -187,6 +142,8 @@ def _letters(run: str, spaced: bool, in_text: bool, glued: bool) -> Iterator[Tok
     name = run if run in _ENGLISH_TOO else _ALIASES.get(run, run)
     if name in _SPELLED_OUT or run == "Pi":
         yield Token("sign", name.lower(), spaced)
+    elif in_text and run[1:] and run.isupper() and not (is_word(run.lower()) or is_unit_word(run)):
+        yield Token("letters", run, spaced)  # the segment AB, in upright type
     elif in_text:
         yield Token("letters" if run in ("e", "i") and not spaced else "word", run, spaced)
     elif (run[:-1] in _SPELLED_OUT and run[-1] in "xy") or run in ("pir", "pii"):
@@ -204,10 +161,10 @@ def is_word(run: str) -> bool:
     lower = run.lower()
     if len(run) == 1 or (run.isupper() and len(run) < 4 and lower not in ("or", "and", "yes")):
         return False
-    if lower in _SHORT_WORDS:
+    if lower in _SHORT_WORDS or (len(run) > 2 and run.istitle()):
         return True
     if len(run) == 3:
-        return lower[1] in "aeiou" or run.istitle()
+        return lower[1] in "aeiou"
     return len(run) > 3 and not set(lower) <= set("abcdmnpqrxyzw") - {"a" if "y" in lower else ""}
 
 

@@ -47,7 +47,8 @@ CHANGES_VALUE = re.compile(
     r"|half|halves|thirds?|(four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths?|than|below"
     r"|(eleven|twelf|\w+teen|\w+tie|million)ths|tripled|mil|grand|[xyz]{2,3}"
     r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
-    r"|recurring|tens|k|bn|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的|乘|除"
+    r"|recurring|tens|k|bn|if|unless|when|otherwise|except"
+    r"|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的|乘|除"
 )
 # Single letters that are units, not variables, when a space sets them off from a number.
 LETTER_UNITS = frozenset("mgshLNJWV")
@@ -65,7 +66,8 @@ _CHINESE = re.compile(
 
 def unit_named(word: str) -> str | None:
     word = word.lower()
-    return _UNITS.get(word) or (_UNITS.get(word[:-1]) if word[2:].endswith("s") else None)
+    plural = word[2:].endswith("s") and word != "has"
+    return _UNITS.get(word) or (_UNITS.get(word[:-1]) if plural else None)
 
 
 def is_unit_word(word: str) -> bool:

@@ -73,13 +73,13 @@ class _Worker:
         threading.Thread(target=self._process.wait, daemon=True).start()
 
 
-class Pool:
+class GuardedFunction:
     """Workers for `module:function`, started on demand, one for each call in progress."""
 
     def __init__(self, target: str, size: int | None = None) -> None:
         self._target, self._size = target, size or cores()
         self._reset()
-        _pools.add(self)
+        _functions.add(self)
 
     def _reset(self) -> None:
         self._idle: list[_Worker] = []
@@ -138,15 +138,15 @@ class Pool:
 
 
 _workers: "weakref.WeakSet[_Worker]" = weakref.WeakSet()
-_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+_functions: "weakref.WeakSet[GuardedFunction]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
     """A forked child must neither talk to its parent's workers nor keep them alive."""
     for worker in list(_workers):
         worker.let_go()
-    for pool in list(_pools):
-        pool._reset()
+    for guarded in list(_functions):
+        guarded._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork)

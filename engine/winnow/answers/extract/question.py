@@ -1,0 +1,167 @@
+"""What the problem tells the checker: its options, its givens, and what it asks for."""
+
+import re
+from functools import cached_property, lru_cache
+
+from winnow.answers.parse.numberwords import CARDINALS
+
+_LONGEST = 6_000  # characters read, from the end: what comes before is examples or instructions
+_LABEL = re.compile(
+    r"\\(?:text|textbf|mathrm|mathbf) ?\{ ?\(?(?P<set>[A-J]) ?[).:] ?\}"
+    r"|(?<![A-Za-z_^\\])(?:[(（]\\?(?P<bracketed>[A-J])[)）][.:]?|\((?P<small>[a-j])\))"
+    r"|(?:(?<![^\s,;:，；：)）*{])|(?<=\\\\))(?P<bare>[A-J])(?:[)．、：]|[.:](?![A-Za-z]\.))"
+)
+_END_OF_OPTIONS = re.compile(r"\\end\{(?:align|problem|enum|itemize|tabular)|\n\s*\n")
+_PADDING = r"(?:[\s&~,;，；*]|\\\\|\\[ ,;]|\\q?quad|\\item)"
+_AROUND_OPTION = re.compile(rf"\A{_PADDING}++|(?<!\\){_PADDING}{{1,40}}+\\?\Z")
+_LAYOUT = re.compile(r"[\s$*{}]|\\[()\[\],;!]|\\(?:left|right|mathrm)")
+_COUNTED = re.compile(
+    rf"(?<![\w.])(\d[\d,]*(?:[./]\d+)?|(?:{'|'.join(CARDINALS)})\b)[\s$-]*([a-z]+|[\u4e00-\u9fff])?",
+    re.ASCII,
+)
+_ASKED = re.compile(r"how many (?:more |fewer |different )?([a-z]+)|(?:多少|几)([\u4e00-\u9fff])")
+_ROUNDS = re.compile(
+    r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
+    r"|approximat|estimate|精确到|保留|近似"
+)
+_ORDERS = re.compile(r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列")
+_PART = r"(?<![a-z'])[(（](?:{})[)）]"
+_PARTS = re.compile(rf"{_PART.format('1|a|i|ⅰ')}.*{_PART.format('2|b|ii|ⅱ')}|[?？].*[?？]", re.S)
+
+
+class Question:
+    """Each fact is worked out when it is first needed: most responses need none but the options."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @cached_property
+    def _labels(self) -> list[re.Match[str]]:
+        """The last run of labels A, B, C..."""
+        runs: dict[str, list[re.Match[str]]] = {}  # by the style of their labels
+        for label in _LABEL.finditer(self._text):
+            style = str(label.lastgroup)
+            if _letter(label) == "A":
+                runs[style] = [label]
+            elif style in runs and ord(_letter(label)) - ord("A") == len(runs[style]):
+                runs[style].append(label)
+        return max(filter(self._is_menu, runs.values()), key=lambda run: run[0].end(), default=[])
+
+    @cached_property
+    def stem(self) -> "Question":
+        """The problem without its options."""
+        return Question(self._text[: self._labels[0].start()]) if self._labels else self
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """The text of each option, by its letter."""
+        run = self._labels
+        ends = [label.start() for label in run[1:]]
+        texts = [self._text[label.end() : end] for label, end in zip(run, ends, strict=False)]
+        if run:
+            last = _END_OF_OPTIONS.split(self._text[run[-1].end() :].lstrip())[0]
+            one_line = not any("\n" in _trimmed(text) for text in texts) and last[:2] != "$$"
+            texts.append(last.partition("\n")[0] if one_line else last)
+        return dict(zip(map(_letter, run), map(_trimmed, texts), strict=True))
+
+    def _is_menu(self, run: list[re.Match[str]]) -> bool:
+        """Two labels may be points, and (a), (b), (c) are more often parts than options."""
+        if run[0].lastgroup == "small":
+            return len(run) > 3
+        on_lines = all(self._text[: label.start()].rstrip(" ")[-1:] == "\n" for label in run)
+        return len(run) > 2 or (len(run) == 2 and on_lines)
+
+    @cached_property
+    def rounds(self) -> bool:
+        return bool(_ROUNDS.search(self._text.lower()))
+
+    @cached_property
+    def orders(self) -> bool:
+        """Whether it may ask for its options in some order."""
+        return bool(_ORDERS.search(self._text.lower()))
+
+    @cached_property
+    def has_parts(self) -> bool:
+        """Whether it may ask several things."""
+        return not self.options and bool(_PARTS.search(self._text.lower()))
+
+    def gives(self, value: str) -> bool:
+        """Whether the number or formula stands in the problem."""
+        if number := _COUNTED.fullmatch(value.strip("$\\()€£¥%° ").lower()):
+            return _number(number) in self._counted
+        return len(bare := _LAYOUT.sub("", value)) > 2 and bare in self._bare
+
+    def names(self, word: str) -> bool:
+        """Whether the word is a proper name in the problem."""
+        return word.isalpha() and word not in self._text and word.title() in self._words
+
+    def asks_value_of(self, formula: str) -> bool:
+        """Whether the formula stands in the problem on its own, and not as a side of a relation."""
+        bare = re.escape(_LAYOUT.sub("", formula))
+        alone = (
+            rf"(?<![-+*/^=<>(_\d]){bare}(?:=(?![-\\(]*[a-zA-Z\d])|(?![-+*/^=<>_()\d≤≥]|\\[lg]e))"
+        )
+        return len(formula) < 200 and bool(re.search(alone, self._bare))
+
+    def gives_counted(self, phrase: str) -> bool:
+        """Whether the phrase starts with a number and a noun of the problem, as "4 boxes" may."""
+        match = None if "=" in phrase else _COUNTED.match(phrase.lstrip("$\\(").lower())
+        return bool(match and _noun(match) in self._counted.get(_number(match), ()))
+
+    def asks_for(self, phrase: str) -> bool:
+        """Whether the phrase starts with a count of what the problem asks "how many" of."""
+        match = _COUNTED.match(phrase.lstrip("$\\(").lower())
+        return bool(match and self._asked and _noun(match) == self._asked)
+
+    @cached_property
+    def _counted(self) -> dict[str, set[str]]:
+        nouns: dict[str, set[str]] = {}
+        for match in _COUNTED.finditer(self._text.lower()):
+            nouns.setdefault(_number(match), set()).update(filter(None, [_noun(match)]))
+        return nouns
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"[A-Z][a-z]+", self._text))
+
+    @cached_property
+    def _bare(self) -> str:
+        return _LAYOUT.sub("", self._text)
+
+    @cached_property
+    def _asked(self) -> str | None:
+        nouns = {_singular("".join(found)) for found in _ASKED.findall(self._text.lower())}
+        return nouns.pop() if len(nouns) == 1 else None
+
+
+def read_question(text: str) -> Question:
+    return _cached(text[-_LONGEST:])
+
+
+_cached = lru_cache(maxsize=512)(Question)
+
+
+def _letter(label: re.Match[str]) -> str:
+    return label[str(label.lastgroup)].upper()
+
+
+def _trimmed(option: str) -> str:
+    option = _AROUND_OPTION.sub("", option.strip())
+    # One pair of dollar signs may enclose the whole list.
+    return (
+        option.strip("$ ")
+        if len(re.findall(r"(?<!\\)\$", option)) % 2 and option[0] != "$"
+        else option
+    )
+
+
+def _number(match: re.Match[str]) -> str:
+    return str(CARDINALS.get(match[1], match[1])).replace(",", "")
+
+
+def _noun(match: re.Match[str]) -> str:
+    return _singular(match[2] or "")
+
+
+def _singular(noun: str) -> str:
+    return noun.removesuffix("s").removesuffix("e")

@@ -1,0 +1,181 @@
+"""The ruling on one answer against one reference: the same, different, or beyond the rules."""
+
+import re
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from winnow.answers.compare import doubts
+from winnow.answers.compare.comparison import Comparison
+from winnow.answers.extract.question import Question
+from winnow.answers.limits import TooLarge, Unreadable
+from winnow.answers.parse.values import Choice, Forms, Listed, Numeral, Scalar, Text, Value
+from winnow.answers.reading import Reading, read_answer, read_text
+from winnow.config.checking import CheckConfig
+from winnow.records import Verdict
+
+TOO_LARGE = "too large to compare in time"
+_NO_RESULT = "the reference has no clear result"
+_ONE_OF_SEVERAL = "the text states several values, and one of them matches"
+_NO_ONE_OPTION = "the answer picks no one option"
+_ROUGH = 0.01  # how far apart two formulas or lists may be when one is written in decimals
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict
+    reason: str
+
+
+class Rules:
+    """Rulings on one response to a problem, which share its deadline."""
+
+    def __init__(self, question: Question, config: CheckConfig, deadline: float) -> None:
+        self._question, self._config, self._deadline = question, config, deadline
+
+    def on(self, reference: Reading, answer: Reading) -> Ruling:
+        if reference.spelling == answer.spelling:
+            return Ruling("correct", "same text")
+        try:
+            if self._question.options:
+                return self._with_options(reference, answer)
+            return self._on_values(reference, answer)
+        except (TooLarge, RecursionError):
+            return Ruling("undecided", TOO_LARGE)
+        except Unreadable:
+            return Ruling("undecided", doubts.OTHER_FORM)
+
+    def picked(self, reading: Reading) -> frozenset[str]:
+        """The options that a reading picks: by their letters, or else by the value of one."""
+        options, value = self._question.options, reading.value
+        if not options or value is None:
+            return frozenset()
+        named = doubts.letters(value)
+        if named and named <= options.keys():
+            if named - {min(named)} and (getattr(value, "either", False) or self._question.orders):
+                return frozenset()
+            content = value.value if isinstance(value, Choice) else None
+            fits = self._fitting(reading._replace(value=content)) if content else set()
+            return frozenset() if fits and not named & fits else frozenset(named)
+        fits = self._fitting(reading)
+        return frozenset(fits if len(fits) == 1 else ())
+
+    def _fitting(self, reading: Reading) -> set[str]:
+        """Options can be forms of one value, and then only the very text picks one."""
+        options = {
+            k: read_answer(text, self._question) for k, text in self._question.options.items()
+        }
+        same_text = {k for k, option in options.items() if option.spelling == reading.spelling}
+        # "Which of these equals 4?" is not answered by 4.
+        if self._question.stem.gives(reading.spelling):
+            options = {
+                k: one for k, one in options.items() if reading.spelling in one.spelling.split()
+            }
+        try:
+            return same_text or {k for k, one in options.items() if self._equal(one, reading)}
+        except (TooLarge, Unreadable, RecursionError):
+            return set()
+
+    def _with_options(self, reference: Reading, answer: Reading) -> Ruling:
+        ours, theirs = self.picked(reference), self.picked(answer)
+        if ours and theirs:
+            if ours == theirs:
+                return Ruling("correct", "same option")
+            return self._unless_nearby(reference, answer, "different option")
+        if not theirs and getattr(answer.value, "letter", None) in self._question.options:
+            return Ruling("undecided", _NO_ONE_OPTION)  # the letter of one, the value of another
+        if not (isinstance(reference.value, Choice) and ours):
+            if isinstance(answer.value, Choice) and theirs:
+                answer = self._content(answer.value)
+            return self._on_values(reference, answer)
+        if doubts.letters(answer.value):
+            return self._on_values(reference, answer)
+        ruling = self._on_values(self._content(reference.value), answer)
+        return Ruling("undecided", _NO_ONE_OPTION) if ruling.verdict == "correct" else ruling
+
+    def _content(self, choice: Choice) -> Reading:
+        return read_answer(self._question.options[choice.letter], self._question)
+
+    def _on_values(self, reference: Reading, answer: Reading) -> Ruling:
+        if reference.value is None or answer.value is None:
+            raise TooLarge
+        if self._equal(reference, answer):
+            if self._skips_the_working(reference.value, answer.value):
+                return Ruling("undecided", doubts.OTHER_FORM)
+            return Ruling("correct", "same value")
+        if isinstance(reference.value, Text) and reference.inferred:
+            return Ruling("undecided", _NO_RESULT)
+        if all(self._is_name(reading.value) for reading in (reference, answer)):
+            return Ruling("incorrect", "different text")
+        comparison = Comparison(self._config, self._deadline)
+        doubt = doubts.Doubts(comparison, self._question.rounds).about(
+            reference.value, answer.value
+        )
+        if doubt := doubt or self._roughly(reference, answer):
+            return Ruling("undecided", doubt)
+        return self._unless_nearby(reference, answer, _difference(reference, answer))
+
+    def _equal(self, reference: Reading, answer: Reading, tolerance: float | None = None) -> bool:
+        if reference.value is None or answer.value is None:
+            return False
+        config = _with_tolerance(self._config, tolerance) if tolerance else self._config
+        comparison = Comparison(config, self._deadline)
+        for one, other in ((reference, answer), (answer, reference)):
+            # 1A is a product, until it meets 1A in base 16.
+            digits = None if isinstance(other.value, Numeral) else other.spelling.replace(" ", "")
+            if isinstance(one.value, Numeral) and digits and one.value.digits == digits.upper():
+                return True
+        first = reference.other if _is_number(reference.other) == _is_number(answer.value) else None
+        second = answer.other if _is_number(answer.other) == _is_number(reference.value) else None
+        return comparison.equal(reference.value, answer.value) or (
+            bool(first or second)
+            and comparison.equal(first or reference.value, second or answer.value)
+        )
+
+    def _is_name(self, value: Value | None) -> bool:
+        """Two people of the problem are not synonyms."""
+        return isinstance(value, Text) and self._question.names(value.text)
+
+    def _skips_the_working(self, reference: Value, answer: Value) -> bool:
+        """Where the problem gives the 24, the answer to it is (9 - 5) * 6 = 24, not 24."""
+        if not (isinstance(reference, Forms) and reference.working and isinstance(answer, Scalar)):
+            return False
+        return _is_number(answer) and self._question.gives(str(answer.expr))
+
+    def _roughly(self, reference: Reading, answer: Reading) -> str | None:
+        """Rounding inside a tuple, an interval or a formula."""
+        plain = isinstance(reference.value, Scalar) and reference.value.digits
+        if plain or reference.inferred or not re.search(r"\.\d", reference.spelling):
+            return None
+        return doubts.ROUNDED_REFERENCE if self._equal(reference, answer, _ROUGH) else None
+
+    def _unless_nearby(self, reference: Reading, answer: Reading, reason: str) -> Ruling:
+        """Where prose was read, the rules may have picked the wrong value from it."""
+        for one, other in ((answer, reference), (reference, answer)):
+            rivals = [read_text(text) for text in one.nearby]
+            if isinstance(one.value, Listed) and (
+                one.inferred or other.inferred or self._question.has_parts
+            ):
+                rivals += [one._replace(value=item) for item in one.value.items]
+            if any(self._equal(rival, other) for rival in rivals):
+                return Ruling("undecided", _ONE_OF_SEVERAL)
+            if one.inferred and doubts.is_formula(one.value) != doubts.is_formula(other.value):
+                return Ruling("undecided", doubts.OTHER_FORM)
+        return Ruling("incorrect", reason)
+
+
+@lru_cache(maxsize=64)
+def _with_tolerance(config: CheckConfig, tolerance: float) -> CheckConfig:
+    return replace(config, tolerance=tolerance)
+
+
+def _is_number(value: Value | None) -> bool:
+    return isinstance(value, Scalar) and isinstance(value.expr, Fraction)
+
+
+def _difference(reference: Reading, answer: Reading) -> str:
+    if isinstance(reference.value, Text) or isinstance(answer.value, Text):
+        return "different text"
+    if isinstance(answer.value, Listed) and not isinstance(reference.value, Listed):
+        return "several values for one"
+    return "different unit or form" if reference.key == answer.key else "different value"

@@ -1,0 +1,105 @@
+"""What the checker learns from the problem: options, givens, and what is asked."""
+
+import pytest
+
+from winnow import verify
+
+PENCILS = "Tom has four boxes with 6 pencils in each. How many pencils does he have?"
+LAYOUTS = [
+    "What is 4 * 7?\n(A) 21\n(B) 28\n(C) 35",
+    "What is 4 * 7?\n(A) 21\n(B) 28",
+    "What is 4 * 7? A) 21 B) 28 C) 35",
+    "What is 4 * 7?\nA. $21$\nB.\n\n$28$\nC. $35$\nPut your answer in a box.",
+    "What is 4 * 7? (a) 21, (b) 28, (c) 35, (d) 42",
+    "4×7=（ ） A．21 B．28 C．35",
+    r"Find $4 \cdot 7$. $\textbf{(A)}\ 21 \qquad\textbf{(B)}\ 28 \qquad\textbf{(C)}\ 35$",
+    "Find it.\n\\begin{align*}\n\\text{A)}\\ & 21 &\n\\text{B)}\\ & 28\\\\\n\\text{C)}\\ & 35\\\\\n"
+    "\\end{align*}",
+    "Example: (A) 28 (B) 1 (C) 2. Answer: A\n\nWhat is 4 * 7?\n(A) 21\n(B) 28\n(C) 35",
+]
+
+
+def verdict(reference, answer, problem):
+    return verify(reference, rf"\boxed{{{answer}}}", problem=problem).verdict
+
+
+@pytest.mark.parametrize("problem", LAYOUTS)
+def test_an_options_value_equals_its_letter(problem):
+    for reference in ("B", "28"):
+        verdicts = [verdict(reference, text, problem) for text in ("B", "28", "(B) 28", "56/2")]
+        assert verdicts == ["correct"] * 4
+        verdicts = [verdict(reference, text, problem) for text in ("A", "21", "29")]
+        assert verdicts == ["incorrect"] * 3
+    assert len({verify(None, text, problem=problem).answer_key for text in ("B", "28")}) == 1
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "options", "expected"),
+    [
+        ("B", "(B) 21", "(A) 21 (B) 28 (C) 35", "undecided"),
+        ("28", "(A) 28", "(A) 21 (B) 28 (C) 35", "undecided"),
+        ("B", "28 or 35", "(A) 21 (B) 28 (C) 35", "incorrect"),
+        ("C", "35", "(A) 21 (B) 28 (C) 35\nThink step by step.", "correct"),
+        ("C", "9", "(A) 21 (B) 28 (C) none of these", "undecided"),
+        ("A", "(x-1)(x+1)", "(A) (x-1)(x+1) (B) x^2-1 (C) x", "correct"),
+        ("A", "x^2-1", "(A) (x-1)(x+1) (B) x^2-1 (C) x", "incorrect"),
+        ("A", "-1+x^2", "(A) (x-1)(x+1) (B) x^2-1 (C) x", "undecided"),
+        ("B", "4", "It equals 4. (A) 2 + 1 (B) 2 + 2 (C) 2 + 3", "undecided"),
+        ("B", "4", "Tom has 4. (A) 3 cm (B) 4 cm (C) 5 cm", "correct"),
+        ("C", "Cannot be determined", "(A) 1 (B) 2 (C) cannot be determined", "correct"),
+        ("A", "5", "(A) 5 cm (B) 5 km (C) 6 m", "undecided"),
+        ("A", "Rotation", "(A) Rotation (B) Dilation (C) Shear", "correct"),
+        ("A", "Shear", "(A) Rotation (B) Dilation (C) Shear", "incorrect"),
+        ("AC", "CA", "(A) 2 (B) 4 (C) 5", "correct"),
+        ("A, C", "A", "(A) 2 (B) 4 (C) 5", "incorrect"),
+        ("A, C", "2", "(A) 2 (B) 4 (C) 5", "incorrect"),
+        ("A", "A or C", "(A) 2 (B) 4 (C) 5", "incorrect"),
+        ("A, C", "A or C", "(A) 2 (B) 4 (C) 5", "undecided"),
+        ("CAB", "ABC", "Put these in order: (A) 2 (B) 4 (C) 1", "undecided"),
+        ("B", "0.3", "P(A) = 0.2, P(B) = 0.3 and P(C) = 0.5. Which is it?", "undecided"),
+    ],
+)
+def test_options_decide_only_what_they_can(reference, answer, options, expected):
+    assert verdict(reference, answer, f"Which? {options}") == expected
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        "So he has 24 pencils in 4 boxes.",
+        "There are 24 pencils in 4 boxes.",
+        "**Answer:** 4 boxes hold 24 pencils.",
+        "24 pencils in 4 boxes",
+        r"\boxed{24 \text{ pencils in } 4 \text{ boxes}}",
+    ],
+)
+def test_a_given_is_not_the_answer(response):
+    assert verify("24", response, problem=PENCILS).correct
+    assert verify("4", response, problem=PENCILS).verdict == "incorrect"
+    assert not verify("4", response).correct
+
+
+def test_a_value_is_not_taken_only_because_the_others_are_given():
+    problem = "She walks 2 miles of a 12-mile trail. What speed gives an average of 4 mph?"
+    response = "She needs a speed of 2 miles an hour for the remaining 6 miles."
+    assert verify("6", response, problem=problem).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "problem", "with_it", "without"),
+    [
+        ("13", "x^2 + y^2 = 13", "If x = 2 and y = 3, find $x^2+y^2$.", "correct", "undecided"),
+        ("13", "x^2 + y^2 = 13", "Find r if $x^2+y^2=r$ holds (2, 3).", "undecided", "undecided"),
+        ("7", "50/7", "Round to the nearest integer.", "undecided", "incorrect"),
+        (r"\pi", "3.14", "Give two decimal places.", "undecided", "incorrect"),
+        (r"(9-5) \times 6 = 24", "24", "Make 24 from 5, 6 and 9.", "undecided", "correct"),
+        ("3, 5", "5", "(a) Find x. (b) Find y.", "undecided", "incorrect"),
+        ("x is 3. So y is 5.", "5", "What is x? What is y?", "undecided", "correct"),
+        ("Mia", "Leo", "Mia and Leo race. Who wins?", "incorrect", "undecided"),
+    ],
+)
+def test_what_is_asked_changes_the_verdict(reference, answer, problem, with_it, without):
+    assert (verdict(reference, answer, problem), verdict(reference, answer, "")) == (
+        with_it,
+        without,
+    )
