@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import multiprocessing
 import os
 import platform
 import shutil
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,24 +59,51 @@ def machine() -> str:
     return f"{len(gpus)} x {gpus[0]}, {cpu}"
 
 
-def markdown(rows: Sequence[Row]) -> str:
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-        return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+def wait_for_free_gpu(seconds: float = 15) -> None:
+    """A process that was killed holds its GPU's memory for a moment."""
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    deadline = time.monotonic() + seconds
+    while shutil.which("nvidia-smi") and time.monotonic() < deadline:
+        used = subprocess.check_output(query, text=True).split()[0]
+        if not used.isdigit() or int(used) < 1024:
+            return
+        time.sleep(0.2)
 
+
+def apart(work: Callable[..., T], *arguments: Any) -> T:
+    """In a process of its own, which has the whole GPU and leaves nothing on it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     lines = [columns, ["---"] * len(columns), *([cell(r.get(c)) for c in columns] for r in rows)]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
-def publish(name: str, title: str, method: str, *tables: Sequence[Row], note: str = "") -> None:
+def publish(
+    name: str,
+    title: str,
+    method: str,
+    *tables: Sequence[Row],
+    note: str = "",
+    ran_on: str = "",
+    command: str = "",
+) -> None:
     """Print the tables, and keep them as the current figures of `name`. See `tables.py`."""
     result = {
         "title": title,
         "method": " ".join(method.split()),
-        "command": " ".join(["python", f"bench/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
-        "machine": machine(),
+        "command": command
+        or " ".join(["python", f"bench/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
+        "machine": ran_on or machine(),
         "date": datetime.date.today().isoformat(),
         "tables": tables,
         "note": " ".join(note.split()),

@@ -6,39 +6,49 @@ takes that one's text. All the model work is real.
 
 import argparse
 import dataclasses
-import sys
+import json
 import tempfile
 import time
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
+from winnow.runtime.gpus import gpu_bytes
+from winnow.runtime.worker import Recipe
+
+import harness
 import job_peer
 import replay
 import workloads
-from harness import publish
 from winnow.config.job import Job
 from winnow.jobs.recipes import plan_sampler
 from winnow.jobs.run import run_job
 from winnow.records import Candidate, Failure, Key
-from winnow.runtime.gpus import gpu_bytes
-from winnow.runtime.worker import Recipe
-from winnow.stages import Draw, Request
+from winnow.stages import Draw, Request, Sampler, SamplerInfo
 from winnow.store import Status
 
 KEEP, TEMPERATURE = 4, 0.9
+ON_GPU = gpu_bytes() is not None
+SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
+WAYS = {"fixed N": {}, f"--until-correct {KEEP}": {"until_correct": KEEP}}
 
 
 class Replayed:
     """The real sampler. It starts when the `go` file is there: once every worker has loaded."""
 
-    def __init__(self, recipe: Recipe, work: job_peer.Work, go: Path, memory: float) -> None:
+    def __init__(
+        self, recipe: Recipe[Sampler], work: job_peer.Work, go: Path, memory: float
+    ) -> None:
         self._sampler, self._work, self._go = recipe(memory), work, go
-        self.info = self._sampler.info
         self._sampler.submit([Request("warm", "1 + 1", [Draw(0, 0, 8)], Job().decoding)])
         while not self._sampler.collect(1):
             pass
+
+    @property
+    def info(self) -> SamplerInfo:
+        return self._sampler.info
 
     def submit(self, requests: Sequence[Request]) -> None:
         while not self._go.exists():
@@ -67,7 +77,7 @@ class Replayed:
         self._sampler.close()
 
 
-def ours(work: job_peer.Work, **settings: Any) -> job_peer.Result:
+def ours(work: job_peer.Work, **settings: Any) -> dict:
     job = Job.from_values(
         {"model": work.model, "critic": work.model, "rubric": work.rubric, "n": workloads.N}
         | {"temperature": TEMPERATURE, "max_tokens": replay.LONGEST, "max_model_len": 4096}
@@ -76,55 +86,76 @@ def ours(work: job_peer.Work, **settings: Any) -> job_peer.Result:
     )
     with tempfile.TemporaryDirectory() as scratch:
         out, go, times = Path(scratch) / "run", Path(scratch) / "go", [time.perf_counter()]
+        last: list[Status] = []
 
         def start_when_loaded(status: Status) -> None:
+            last[:] = [status]
             if len(status.rates) == 3 and not go.exists():
                 times.append(time.perf_counter())
                 go.touch()
 
         plan = plan_sampler(job, out, gpu_bytes())
-        plan = dataclasses.replace(plan, recipe=partial(Replayed, plan.recipe, work, go))
+        plan = dataclasses.replace(
+            plan, recipe=partial(Replayed, plan.recipe, work, go), fallback=None
+        )
         summary = run_job([one.problem for one in work.replays], out, job, start_when_loaded, plan)
         seconds = time.perf_counter() - times[1]
-    return job_peer.Result(plan.backend, summary.kept, seconds, times[1] - times[0])
+        assert summary.complete and not summary.failures, summary.failures
+        (session,) = json.loads((out / "manifest.json").read_text())["sessions"]
+        print(json.dumps(session))
+    result = {"kept/s": summary.kept / seconds, "kept": summary.kept, "seconds": seconds}
+    return result | {
+        "tokens": last[0].tokens,
+        "loading, s": times[1] - times[0],
+        "backend": plan.backend,
+    }
+
+
+def one(shape: str, problems: int, way: str, scale: float = SCALE, backend: str = "auto") -> dict:
+    """One way's figures. It may leave its memory in this process."""
+    work = job_peer.Work.of(workloads.checkpoint(shape), problems, scale)
+    if way == "the script":
+        return job_peer.script(work, KEEP, TEMPERATURE) | {"problems": problems}
+    return ours(work, backend=backend, **WAYS[way]) | {"problems": problems}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", default="1.5B" if ON_GPU else workloads.SMALL)
+    parser.add_argument("--problems", type=int, default=192 if ON_GPU else 4)
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--backend", default="auto", help="winnow's")
+    options = parser.parse_args()
+    runs: dict[str, list[dict]] = {way: [] for way in (*WAYS, "the script")}
+    for _ in range(options.runs):
+        for way, results in runs.items():
+            results.append(
+                harness.apart(one, options.shape, options.problems, way, SCALE, options.backend)
+            )
+            print(way, results[-1], flush=True)
+    columns = ("kept", "tokens", "seconds", "kept/s", "loading, s")
+    medians = {
+        way: {c: median(r[c] for r in results) for c in columns} for way, results in runs.items()
+    }
+    peer = medians["the script"]["kept/s"]
+    harness.publish(
+        f"job-gpu-{options.shape}" if ON_GPU else "job-cpu",
+        f"The whole job, {options.shape} on {'a GPU' if ON_GPU else 'a CPU'}",
+        f"""{options.problems} MATH-500 problems with 130-token prompts, N={workloads.N}, keeping
+        {KEEP} a problem. The model draws each sample to {SCALE:g} of the length of a real
+        Llama-3.1-8B sample, whose text (or that share of it, from the end) is then checked. The
+        same model grades the correct ones under a 300-token rubric. winnow runs through Ray, on
+        {runs["fixed N"][0]["backend"]}. The script generates all N on vLLM, runs Math-Verify on all
+        cores, and then asks vLLM for a one-token grade. Loading is timed apart. Runs of each, in
+        turn: {options.runs}{"; medians" * (options.runs > 1)}.""",
+        [
+            {"way": way if way == "the script" else f"winnow, {way}"}
+            | figures
+            | {"against the script": f"{figures['kept/s'] / peer:.2f}x"}
+            for way, figures in medians.items()
+        ],
+    )
 
 
 if __name__ == "__main__":
-    on_gpu = gpu_bytes() is not None
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", default="1.5B" if on_gpu else workloads.SMALL)
-    parser.add_argument("--problems", type=int, default=192 if on_gpu else 4)
-    parser.add_argument("--backend", default="auto", help="winnow's; try native on a GPU")
-    options = parser.parse_args()
-    scale = 1.0 if on_gpu else workloads.CPU_SCALE
-    work = job_peer.Work.of(workloads.checkpoint(options.shape), options.problems, scale)
-    if "torch" in sys.modules:  # it has just made the checkpoint, on the card
-        sys.modules["torch"].cuda.empty_cache()
-    results = {
-        "winnow, fixed N": ours(work, backend=options.backend),
-        f"winnow, --until-correct {KEEP}": ours(work, backend=options.backend, until_correct=KEEP),
-        # Last, as its engine keeps the card.
-        "the script": (peer := job_peer.script(work, KEEP, TEMPERATURE)),
-    }
-    publish(
-        f"job-gpu-{options.shape}" if on_gpu else "job-cpu",
-        f"The whole job, {options.shape} on {'a GPU' if on_gpu else 'a CPU'}",
-        f"""{options.problems} MATH-500 problems with 130-token prompts, N={workloads.N}, keeping
-        {KEEP} a problem. The model draws each sample to {scale:g} of the length of a real
-        Llama-3.1-8B sample, whose text (or that share of it, from the end) is then checked. The
-        same model grades the correct ones under a 300-token rubric. The script generates all N,
-        runs Math-Verify on all cores, and then asks for a one-token grade. Loading is timed
-        apart.""",
-        [
-            {
-                "way": name,
-                "engine": one.engine,
-                "kept": one.kept,
-                "seconds": one.seconds,
-                "kept a second": one.kept / one.seconds,
-                "against the script": f"{one.kept / one.seconds * peer.seconds / peer.kept:.2f}x",
-                "loading, s": one.loading,
-            }
-            for name, one in results.items()
-        ],
-    )
+    main()

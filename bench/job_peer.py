@@ -4,12 +4,11 @@ import multiprocessing
 import re
 import time
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import replay
 import workloads
-from winnow.sampling.vllm import set_environment
+from winnow.model.vllm.engine import set_environment
 
 
 @dataclass(frozen=True)
@@ -34,73 +33,27 @@ class Work:
         return text[int(len(text) * (1 - self.scale)) :], whole
 
 
-@dataclass(frozen=True)
-class Result:
-    engine: str
-    kept: int
-    seconds: float
-    loading: float
-
-
 class Vllm:
-    name = "vllm"
-
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, context: int = 8192) -> None:
         set_environment()
-        import torch
         import vllm
 
-        on_cpu = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
-        settings = {} if torch.cuda.is_available() else on_cpu
-        self._llm = vllm.LLM(model, max_model_len=8192, enable_prefix_caching=True, **settings)
+        settings = {"max_model_len": context, "enable_prefix_caching": True}
+        self._llm = vllm.LLM(model, **settings | workloads.vllm_settings())
         self._params = vllm.SamplingParams
 
-    def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> None:
+    def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> int:
         draws = [(p, length) for p, own in zip(prompts, lengths, strict=True) for length in own]
         params = [
             self._params(temperature=temperature, seed=seed, max_tokens=length, ignore_eos=True)
             for seed, (_, length) in enumerate(draws)
         ]
-        self._llm.generate([prompt for prompt, _ in draws], params, use_tqdm=False)
+        outputs = self._llm.generate([prompt for prompt, _ in draws], params, use_tqdm=False)
+        return sum(len(output.outputs[0].token_ids) for output in outputs)
 
     def grade(self, prompts: list[str]) -> None:
         chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
         self._llm.chat(chats, self._params(temperature=0, max_tokens=1), use_tqdm=False)
-
-
-class Transformers:
-    """Where there is no vLLM."""
-
-    name = "transformers"
-
-    def __init__(self, model: str) -> None:
-        import transformers
-
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
-
-    def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> None:
-        for prompt, own in zip(prompts, lengths, strict=True):  # a batch runs to its longest
-            self._model.generate(
-                **self._tokenizer(prompt, return_tensors="pt"),
-                do_sample=True,
-                temperature=temperature,
-                top_k=0,
-                min_new_tokens=max(own),
-                max_new_tokens=max(own),
-                num_return_sequences=len(own),
-            )
-
-    def grade(self, prompts: list[str]) -> None:
-        chats = [[{"role": "user", "content": prompt}] for prompt in sorted(prompts, key=len)]
-        for start in range(0, len(chats), 8):
-            batch = self._tokenizer.apply_chat_template(
-                chats[start : start + 8],
-                add_generation_prompt=True,
-                padding=True,
-                return_tensors="pt",
-            )
-            self._model.generate(**batch, max_new_tokens=1, do_sample=False)
 
 
 def _is_correct(reference: str, text: str) -> bool:
@@ -109,15 +62,16 @@ def _is_correct(reference: str, text: str) -> bool:
     return bool(verify(parse(f"${reference}$"), parse(text)))
 
 
-def script(work: Work, keep: int, temperature: float) -> Result:
+def script(work: Work, keep: int, temperature: float) -> dict:
     began = time.perf_counter()
     with multiprocessing.get_context("spawn").Pool() as pool:
-        engine = (Vllm if find_spec("vllm") else Transformers)(work.model)
+        engine = Vllm(work.model)
         engine.generate(["1 + 1"], [[8]], temperature)
         pool.starmap(_is_correct, [("1", "1")] * 64)
         start = time.perf_counter()
 
-        engine.generate(work.prompts, [one.lengths for one in work.replays], temperature)
+        tokens = engine.generate(work.prompts, [one.lengths for one in work.replays], temperature)
+        sampling = time.perf_counter() - start
         samples = [
             (one.problem, text)
             for number, one in enumerate(work.replays)
@@ -131,7 +85,10 @@ def script(work: Work, keep: int, temperature: float) -> Result:
         for problem, text in correct:
             distinct.setdefault(problem.id, set()).add("".join(text.split()))
         kept = sum(min(keep, len(texts)) for texts in distinct.values())
-        return Result(engine.name, kept, time.perf_counter() - start, start - began)
+        seconds = time.perf_counter() - start
+    workloads.stop_engines()
+    result = {"kept/s": kept / seconds, "kept": kept, "seconds": seconds, "tokens": tokens}
+    return result | {"loading, s": start - began, "sampled tokens/s": tokens / sampling}
 
 
 def _filled(rubric: str, problem: str, reference: str, response: str) -> str:

@@ -59,7 +59,7 @@ def each(ways: Callable, op: Callable, *inputs) -> Ways:
 
 def scoring_cases(shape: str) -> Iterator[Case]:
     """One batch of a critic: a rubric, and problems with their candidates."""
-    hidden, mlp, _, heads, kv_heads, words, _ = SHAPES[shape]
+    hidden, mlp, _, heads, kv_heads, vocabulary, _ = SHAPES[shape]
     dim, draw, lengths, parents = hidden // heads, np.random.default_rng(0), [300], [-1]
     for _ in range(2 if ON_GPU else 1):
         parents += [0, *[len(lengths)] * workloads.N]
@@ -69,7 +69,7 @@ def scoring_cases(shape: str) -> Iterator[Case]:
     gate_up, weight = randn(tokens, 2 * mlp), randn(2 * mlp, hidden) * 0.02
     q, k, v = randn(tokens, heads + 2 * kv_heads, dim).split([heads, kv_heads, kv_heads], 1)
     angles, positions = randn(4096, dim // 2).float(), torch.tensor(layout.positions).to(DEVICE)
-    cos_sin, head = torch.cat([angles.cos(), angles.sin()], 1), randn(words, hidden) * 0.02
+    cos_sin, head = torch.cat([angles.cos(), angles.sin()], 1), randn(vocabulary, hidden) * 0.02
 
     yield "add and RMSNorm", 0, 4 * x.nbytes, only(add_rms_norm, x, residual, gain, 1e-6)
     yield "rotary", 0, 2 * (q.nbytes + k.nbytes), only(rotate_, q, k, cos_sin, positions)
@@ -100,7 +100,7 @@ def scoring_cases(shape: str) -> Iterator[Case]:
 
 def sampling_cases(shape: str) -> Iterator[Case]:
     """One decode step: groups of N samples, each group on one prompt of 8 pages."""
-    hidden, _, _, heads, kv_heads, words, _ = SHAPES[shape]
+    hidden, _, _, heads, kv_heads, vocabulary, _ = SHAPES[shape]
     rows, dim, own = 2048 if ON_GPU else 128, hidden // heads, int(24 * SCALE)
     q, (k, v) = randn(rows, heads, dim), randn(2, rows * (8 + own), 16, kv_heads, dim)
     apart = arange(len(k), dtype=torch.int32).view(rows, -1)
@@ -114,7 +114,7 @@ def sampling_cases(shape: str) -> Iterator[Case]:
         moved = 2 * len(table.unique()) * k[0].nbytes
         yield "paged attention", 4 * hidden * int(lengths.sum()), moved, {name: attend}
 
-    x, head = randn(rows, hidden), randn(words, hidden) * 0.05
+    x, head = randn(rows, hidden), randn(vocabulary, hidden) * 0.05
     logits, draws = x @ head.T, Draws(full((rows,), 0.9), arange(rows), arange(rows))
     filters = Filters(full((rows,), 0.0), full((rows,), 20), full((rows,), 0.95))
     ways = {
@@ -127,12 +127,7 @@ def sampling_cases(shape: str) -> Iterator[Case]:
 
 
 @torch.inference_mode()
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "shapes", nargs="*", default=["1.5B", "7B"] if ON_GPU else [workloads.SMALL]
-    )
-    shapes = parser.parse_args().shapes
+def measure(shapes: list[str]) -> dict:
     side = 8192 if ON_GPU else 2048
     square, source, target = randn(side, side), randn(16 * side**2), randn(16 * side**2)
     rate = 2 * side**3 / seconds(lambda: square @ square.T)
@@ -147,12 +142,21 @@ def main() -> None:
                     taken = seconds(work)
                     share = {"bound by": bound, "share of roofline": f"{floor / taken:.0%}"}
                     rows.append({"shape": shape, "op": op, "way": way, "ms": taken * 1000} | share)
+    return {"GFLOP/s": rate / 1e9, "GB/s": bandwidth / 1e9, "ops": rows}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "shapes", nargs="*", default=["1.5B", "7B"] if ON_GPU else [workloads.SMALL]
+    )
+    found = measure(parser.parse_args().shapes)
     harness.publish(
         "kernels-gpu" if ON_GPU else "kernels-cpu",
         "Kernels on a GPU" if ON_GPU else "The kernels' torch twins on a CPU",
         f"""One layer's ops on a critic's batch, and those of one decode step, in
         {str(DTYPE).removeprefix("torch.")}. The roofline is this machine's own:
-        {rate / 1e9:,.0f} GFLOP/s on one large product and {bandwidth / 1e9:,.0f} GB/s on one large
-        copy. Data that stays in a cache can beat it.""",
-        rows,
+        {found["GFLOP/s"]:,.0f} GFLOP/s on one large product and {found["GB/s"]:,.0f} GB/s on one
+        large copy. Data that stays in a cache can beat it.""",
+        found["ops"],
     )

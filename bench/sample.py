@@ -1,13 +1,16 @@
 """Sampling speed, from prompt text to sample text, with the prefill and the tail included.
 
-On a card: the native sampler, stock vLLM, and vLLM as we tune it, with several replicas.
-On a CPU: the native sampler against transformers' `generate`.
+On a GPU: the native sampler, stock vLLM, and vLLM as we tune it, with several replicas.
+On a CPU: the native sampler, vLLM's CPU build, llama.cpp and transformers' `generate`.
 """
 
 import argparse
+import json
 import multiprocessing
-import time
+import os
+import subprocess
 from collections.abc import Callable
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 
 import torch
@@ -15,22 +18,27 @@ import torch
 import harness
 import workloads
 from winnow.config.models import Precision
+from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
-from winnow.model.checkpoint import weight_bytes
-from winnow.sampling.choose import make_sampler
-from winnow.sampling.vllm import set_environment
-from winnow.sampling.vllm_tuning import replicas_per_gpu
+from winnow.model.vllm.engine import set_environment
+from winnow.sampling.choose import choose, make_sampler
 from winnow.stages import Draw, Request
 
 DECODING = Decoding(temperature=0.9)
-ON_CARD = torch.cuda.is_available()
+ON_GPU = torch.cuda.is_available()
+SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
 Generate = Callable[[list[Request]], int]  # returns the tokens that it drew
 
 
 def ours(model: str, context: int, backend: str, replicas: int = 1, fp8: bool = False) -> Generate:
-    engine = EngineConfig(model=model, max_model_len=context)
-    precision = Precision(quantization="fp8" if fp8 else None)
-    sampler = make_sampler(backend, engine, precision, memory=0.9 / replicas)
+    # Random weights accept no draft. Ours finds that out and stops; vLLM would go on paying.
+    draft = "auto" if backend == "native" else "off"
+    engine = EngineConfig(model=model, max_model_len=context, backend=backend, draft=draft)
+    precision, decoding = (
+        Precision(quantization="fp8" if fp8 else None),
+        Decoding(max_tokens=context),
+    )
+    sampler = make_sampler(backend, engine, precision, memory=0.9 / replicas, decoding=decoding)
 
     def generate(requests: list[Request]) -> int:
         sampler.submit(requests)
@@ -43,22 +51,13 @@ def ours(model: str, context: int, backend: str, replicas: int = 1, fp8: bool = 
 
 
 def stock_vllm(model: str, context: int) -> Generate:
-    from vllm import LLM, SamplingParams
+    from job_peer import Vllm
 
-    llm = LLM(model, max_model_len=context)
+    engine = Vllm(model, context)
 
     def generate(requests: list[Request]) -> int:
-        prompts = [request.prompt for request in requests for _ in request.draws]
-        options = [
-            SamplingParams(
-                temperature=DECODING.temperature, seed=d.seed, max_tokens=d.length, ignore_eos=True
-            )
-            for request in requests
-            for d in request.draws
-        ]
-        return sum(
-            len(o.outputs[0].token_ids) for o in llm.generate(prompts, options, use_tqdm=False)
-        )
+        lengths = [[draw.length for draw in request.draws] for request in requests]
+        return engine.generate([r.prompt for r in requests], lengths, DECODING.temperature)
 
     return generate
 
@@ -97,97 +96,139 @@ def transformers_generate(model: str, context: int, batch: int) -> Generate:
     )
 
 
-def replica(pipe: Connection, load: Callable[..., Generate], options: dict) -> None:
+def warmed_up(load: Callable[..., Generate], options: dict) -> Generate:
     generate = load(**options)
-    draws = [Draw(index, index, 4) for index in range(workloads.N if ON_CARD else 8)]
-    for problems in (1, 64) if ON_CARD else (1,):  # a card picks its kernels by the batch's size
+    draws = [Draw(index, index, 4) for index in range(workloads.N if ON_GPU else 8)]
+    for problems in (1, 64) if ON_GPU else (1,):  # a GPU picks its kernels by the batch's size
         generate([Request(str(p), f"{p} + 1 = " * 20, draws, DECODING) for p in range(problems)])
+    return generate
+
+
+def replica(pipe: Connection, load: Callable[..., Generate], options: dict) -> None:
+    generate = warmed_up(load, options)
     pipe.send("ready")
     pipe.send(generate(pipe.recv()))
-    for engine in multiprocessing.active_children():  # or this process would wait for it for ever
-        engine.terminate()
+    workloads.stop_engines()
 
 
-def measure(requests: list[Request], load: Callable[..., Generate], **options) -> dict:
-    """Each replica is a fresh process, so that no contender inherits another's memory."""
-    spawn, pipes, processes = multiprocessing.get_context("spawn"), [], []
-    began = time.perf_counter()
-    for _ in range(options.get("replicas", 1)):  # one at a time: each looks at the free memory
+def on_replicas(load: Callable[..., Generate], options: dict) -> Generate:
+    spawn, pipes = multiprocessing.get_context("spawn"), []
+    for _ in range(options["replicas"]):
         pipe, theirs = spawn.Pipe()
-        processes.append(spawn.Process(target=replica, args=(theirs, load, options)))
-        processes[-1].start()
+        spawn.Process(target=replica, args=(theirs, load, options)).start()
         theirs.close()
-        pipe.recv()
         pipes.append(pipe)
-    ready = time.perf_counter()
-    for number, pipe in enumerate(pipes):
-        pipe.send(requests[number :: len(pipes)])
-    tokens = sum(pipe.recv() for pipe in pipes)
-    seconds = time.perf_counter() - ready
-    for process in processes:
-        process.join()
-    assert tokens == sum(draw.length for request in requests for draw in request.draws)
-    return {"tokens/s": tokens / seconds, "seconds": seconds, "start-up s": ready - began}
+    for pipe in pipes:
+        pipe.recv()
+
+    def generate(requests: list[Request]) -> int:
+        for number, pipe in enumerate(pipes):
+            pipe.send(requests[number :: len(pipes)])
+        return sum(pipe.recv() for pipe in pipes)
+
+    return generate
 
 
-def contenders(model: str, arguments: argparse.Namespace) -> dict[str, tuple[Callable, dict]]:
-    found: dict[str, tuple[Callable, dict]] = {"native": (ours, {"backend": "native"})}
-    if not ON_CARD:
-        return found | {
-            f"transformers generate, batches of {batch}": (transformers_generate, {"batch": batch})
-            for batch in arguments.batches
-        }
-    if arguments.fp8:
-        found["native, FP8"] = (ours, {"backend": "native", "fp8": True})
-    found["stock vLLM"] = (stock_vllm, {})
-    default = replicas_per_gpu(weight_bytes(model, Precision()), torch.cuda.mem_get_info()[1])
-    for count in arguments.replicas or sorted({1, default}):
-        found[f"tuned vLLM, replicas: {count}"] = (ours, {"backend": "vllm", "replicas": count})
-    return found
+def tuned_replicas(model: str, context: int) -> int:
+    engine = EngineConfig(model=model, max_model_len=context, backend="vllm")
+    gpu_bytes = torch.cuda.get_device_properties(0).total_memory if ON_GPU else None
+    settings = (Decoding(max_tokens=context), Precision(), RemoteConfig())
+    return choose(engine, *settings, gpu_bytes=gpu_bytes).replicas_per_gpu
 
 
-def run(workload: str, shape: str, arguments: argparse.Namespace) -> list[dict]:
-    scale = (8 if workload == "long" else 1) * (1 if ON_CARD else workloads.CPU_SCALE)
-    problems = arguments.problems or (2 if not ON_CARD else 8 if workload == "long" else 192)
-    folder, replays = workloads.checkpoint(shape), workloads.replays(problems, scale)
-    torch.cuda.empty_cache()
+def workload_of(workload: str, shape: str, problems: int, scale: float) -> list[Request]:
+    replays = workloads.replays(problems, scale * (8 if workload == "long" else 1))
     requests = []
-    for number, prompt in enumerate(workloads.prompts(folder, problems)):
+    for number, prompt in enumerate(workloads.prompts(workloads.checkpoint(shape), problems)):
         lengths = enumerate(replays[number].lengths)
         draws = [Draw(index, number * workloads.N + index, length) for index, length in lengths]
         requests.append(Request(str(number), prompt, draws, DECODING))
-    shared = {"model": str(folder), "context": 256 + max(max(r.lengths) for r in replays)}
-    rows = [
+    return requests
+
+
+def one(workload: str, shape: str, problems: int, sampler: str, scale: float = SCALE) -> dict:
+    """One sampler's figures. It leaves its memory in this process."""
+    requests = workload_of(workload, shape, problems, scale)
+    lengths = [draw.length for request in requests for draw in request.draws]
+    options = {"model": str(workloads.checkpoint(shape)), "context": 256 + max(lengths)}
+    load, own = {
+        "native": (ours, {"backend": "native"}),
+        "native in FP8": (ours, {"backend": "native", "fp8": True}),
+        "stock vLLM": (stock_vllm, {}),
+        "tuned vLLM": (ours, {"backend": "vllm"}),
+        "transformers, batches of 16": (transformers_generate, {"batch": 16}),
+        "transformers, batches of 32": (transformers_generate, {"batch": 32}),
+    }[sampler]
+    if sampler == "tuned vLLM":
+        own["replicas"] = tuned_replicas(**options)
+    start = on_replicas if own.get("replicas", 1) > 1 else warmed_up
+    loading, generate = harness.timed(lambda: start(load, options | own))
+    seconds, tokens = harness.timed(lambda: generate(requests))
+    workloads.stop_engines()
+    assert tokens == sum(lengths)
+    result = {"tokens/s": tokens / seconds, "seconds": seconds, "start-up, s": loading}
+    return result | {"problems": problems, "replicas": own.get("replicas")}
+
+
+def llama_cpp(gguf: str, requests: list[Request]) -> dict:
+    """Its own benchmark, at its best: a shared prompt, a batch that stays full, and no sampling."""
+    lengths = [draw.length for request in requests for draw in request.draws]
+    mean, best = round(sum(lengths) / len(lengths)), 0.0
+    command = ["llama-batched-bench", "-m", gguf, "-t", os.cpu_count(), "-pps", "-kvu", "-npp", 130]
+    command += ["-ntg", mean, "-npl", workloads.N, "-c", 256 + workloads.N * (mean + 16)]
+    for flash in ("off", "on"):
+        options = [*map(str, command), "-fa", flash, "--output-format", "jsonl"]
+        lines = subprocess.run(options, capture_output=True, text=True, check=True).stdout
+        (found,) = [json.loads(line) for line in lines.splitlines() if line.startswith("{")]
+        best = max(best, mean * workloads.N / found["t"])
+    return {"tokens/s": best}
+
+
+def run(workload: str, shape: str, arguments: argparse.Namespace) -> list[dict]:
+    problems = arguments.problems or (2 if not ON_GPU else 8 if workload == "long" else 192)
+    samplers = ["native", *["native in FP8"] * arguments.fp8]
+    if find_spec("vllm"):
+        samplers += ["stock vLLM", *["tuned vLLM"] * ON_GPU]
+    if not ON_GPU:
+        samplers += [f"transformers, batches of {batch}" for batch in arguments.batches]
+    found = {name: harness.apart(one, workload, shape, problems, name) for name in samplers}
+    if arguments.gguf:
+        found["llama.cpp"] = llama_cpp(
+            arguments.gguf, workload_of(workload, shape, problems, SCALE)
+        )
+    return [
         {"workload": f"{workload}, {shape}, {problems} problems", "sampler": name}
-        | measure(requests, load, **shared, **options)
-        for name, (load, options) in contenders(str(folder), arguments).items()
+        | {column: result.get(column) for column in ("tokens/s", "seconds", "start-up, s")}
+        | {"native's lead": found["native"]["tokens/s"] / result["tokens/s"]}
+        for name, result in found.items()
     ]
-    return [row | {"native's lead": rows[0]["tokens/s"] / row["tokens/s"]} for row in rows]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    runs = ["sample:1.5B", "sample:7B", "long:7B"] if ON_CARD else [f"sample:{workloads.SMALL}"]
+    runs = ["sample:1.5B", "sample:7B", "long:7B"] if ON_GPU else [f"sample:{workloads.SMALL}"]
     parser.add_argument("runs", nargs="*", default=runs, metavar="WORKLOAD:SHAPE")
     parser.add_argument("--problems", type=int)
-    parser.add_argument("--replicas", type=int, nargs="+", help="counts to try for tuned vLLM")
-    parser.add_argument("--batches", type=int, nargs="+", default=[16, 32], help="for generate")
+    parser.add_argument("--batches", type=int, nargs="*", choices=[16, 32], default=[16, 32])
+    parser.add_argument("--gguf", help="the same model in float32 for llama.cpp, which is on PATH")
     parser.add_argument("--fp8", action="store_true")
     arguments = parser.parse_args()
     set_environment()  # stock vLLM stays local too; none of it changes its speed
     rows = [row for name in arguments.runs for row in run(*name.split(":"), arguments)]
-    lengths = "`long` takes 8 times those" if ON_CARD else "here a quarter of those, in float32"
+    lengths = "`long` takes 8 times those" if ON_GPU else "here a quarter of those, in float32"
     harness.publish(
-        "sample-gpu" if ON_CARD else "sample-cpu",
-        f"Sampling on a {'GPU' if ON_CARD else 'CPU'}",
+        "sample-gpu" if ON_GPU else "sample-cpu",
+        f"Sampling on a {'GPU' if ON_GPU else 'CPU'}",
         f"""Prompts of 130 tokens, {workloads.N} samples each, at temperature 0.9. Each sample has
         the length of a real one, of Llama-3.1-8B on MATH-500; {lengths}. The time runs from the
         prompts' text to the last sample's text, after a warm-up. One run each.""",
         rows,
         note=""
-        if ON_CARD
+        if ON_GPU
         else """`generate` is given each prompt's cache, computed once. It cannot refill a batch, so
-        each batch lasts as long as its longest sample.""",
+        each batch lasts as long as its longest sample. llama.cpp's figure is from its own
+        `llama-batched-bench`, with FlashAttention on or off, whichever is faster: every sample has
+        the mean length, so it has no tail, and nothing is sampled.""",
     )
 
 

@@ -4,9 +4,7 @@ python bench/score.py [speed] [fp8] [memory] [--shape 1.5B|7B]
 """
 
 import argparse
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from importlib import metadata, util
 from pathlib import Path
 
@@ -18,14 +16,14 @@ import winnow
 import workloads
 from score_peers import DTYPE, MARKER, ON_GPU, Texts, padded_transformers, stock_vllm
 from winnow.model.shape import Shape
+from winnow.model.vllm.engine import set_environment
 from winnow.records import Group
 from winnow.scoring.pack import Input, pack
 
 READOUTS = ("critic", "outcome", "steps", "logprob")
 SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
 
-os.environ |= {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
-os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "VLLM_LOGGING_LEVEL": "WARNING"}
+set_environment()
 if not ON_GPU:  # or vLLM's own processes take cores from its model
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
@@ -66,15 +64,9 @@ def run(make, options, readout):
     return loading + warming, len(values) / seconds, np.reshape(values, (len(groups), -1))
 
 
-def apart(work, *arguments):
-    """In a process of its own, which has the whole card and leaves nothing on it."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
-
-
 def measure(make, options, readout):
     if ON_GPU or make is stock_vllm:
-        return apart(run, make, options, readout)
+        return harness.apart(run, make, options, readout)
     return run(make, options, readout)
 
 
@@ -100,6 +92,17 @@ def layer_work(options, readout):
     widths = 2 * (shape.heads + shape.kv_heads) * shape.head_dim + 3 * shape.mlp
     flops = 2 * shape.layers * shape.hidden * widths * distinct
     return np.mean([len(one.ids) for one in inputs]), distinct, flops
+
+
+def one(shape, problems, readout, scorer, scale=SCALE):
+    """A step of gpu.py."""
+    options = argparse.Namespace(shape=shape, problems=problems, scale=scale)
+    make = {"winnow": ours, "winnow in FP8": ours_in_fp8, **PEERS}[scorer]
+    start, rate, _ = run(make, options, readout)
+    result = {"candidates/s": rate, "problems": problems, "start-up, s": start}
+    if make is ours and readout == "critic":
+        result["candidates/s at the matrix rate"] = matrix_rate() / layer_work(options, readout)[2]
+    return result
 
 
 def version(name):
@@ -167,13 +170,13 @@ def peaks(counts):
         host = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
         rows.append({"candidates": scored, "peak host memory, MiB": host})
         if ON_GPU:
-            rows[-1]["peak card memory, MiB"] = torch.cuda.max_memory_allocated() / 2**20
+            rows[-1]["peak GPU memory, MiB"] = torch.cuda.max_memory_allocated() / 2**20
     return rows
 
 
 def memory(options):
     method = "The critic read-out on a tiny random model, all candidates in one call."
-    rows = apart(peaks, [1_000, 10_000])
+    rows = harness.apart(peaks, [1_000, 10_000])
     harness.publish(f"score-memory-{'gpu' if ON_GPU else 'cpu'}", "Scoring memory", method, rows)
 
 

@@ -7,7 +7,20 @@ from harness import RESULTS, markdown
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 MARK = "<!-- The rest is written by bench/tables.py. -->"
-ORDER = ["job", "sample", "score", "kernels", "check", "adaptive", "scale", "judge", "serve"]
+ORDER = [
+    "gpu",
+    "job",
+    "sample",
+    "drafts",
+    "think",
+    "score",
+    "kernels",
+    "check",
+    "adaptive",
+    "scale",
+    "judge",
+    "serve",
+]
 
 
 def section(path: Path) -> str:

@@ -35,6 +35,9 @@ class Size:
     most_cached: int = 1 << 40
 
 
+TOY = Size("tiny", seconds=0.5, scale=0.01, most_cached=600)
+
+
 @dataclass(frozen=True)
 class InFlight:
     problem: int
@@ -113,8 +116,8 @@ def started_native(size: Size, draft: str, cache: str) -> tuple[_Sampler, list[I
     return sampler, samples
 
 
-def native(size: Size, draft: str, cache: str) -> dict:
-    began = time.perf_counter()
+def native(draft: str, cache: str, toy: bool = False) -> dict:
+    began, size = time.perf_counter(), TOY if toy else Size()
     sampler, samples = started_native(size, draft, cache)
     decoder = sampler._decoder
     runner, state = decoder._runner, decoder.scheduler.slots.state
@@ -132,14 +135,16 @@ def native(size: Size, draft: str, cache: str) -> dict:
     }
 
 
-def stock_vllm(size: Size, cache: str) -> dict:
+def stock_vllm(cache: str, toy: bool = False) -> dict:
     """With no drafts. The result also gives what vLLM's own drafts reach in a replay."""
     set_environment()
     from vllm import LLM, SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
+    size = TOY if toy else Size()
     began, folder = time.perf_counter(), workloads.checkpoint(size.shape)
-    llm = LLM(str(folder), kv_cache_dtype=cache, **workloads.vllm_settings())
+    settings = workloads.vllm_settings() or {"kv_cache_dtype": cache}  # FP8 only on a GPU
+    llm = LLM(str(folder), **settings)
     engine, config = llm.llm_engine, llm.llm_engine.vllm_config
     samples = in_flight(config.cache_config.num_gpu_blocks * config.cache_config.block_size, size)
     vocabulary = config.model_config.get_vocab_size()

@@ -6,9 +6,11 @@ the recorded samples, made-up ones stand in.
 """
 
 import json
+import multiprocessing
 import os
 import random
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,6 +106,12 @@ def vllm_settings() -> dict:
     return {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
 
 
+def stop_engines() -> None:
+    """vLLM's, or this process would wait for them for ever as it exits."""
+    for engine in multiprocessing.active_children():
+        engine.terminate()
+
+
 @cache
 def _rows() -> list[dict]:
     return harness.read_rows(REPLAYED) if harness.has(REPLAYED) else made_up.short_samples()
@@ -135,6 +143,8 @@ def _cached(name: str, write: Callable[[Path], None]) -> Path:
         draft = Path(tempfile.mkdtemp(dir=CACHE))
         write(draft)
         draft.rename(CACHE / name)
+        if "torch" in sys.modules:  # it made the weights on the GPU
+            sys.modules["torch"].cuda.empty_cache()
     return CACHE / name
 
 

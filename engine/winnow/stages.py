@@ -44,8 +44,10 @@ class Request:
 @dataclass(frozen=True, slots=True)
 class SamplerInfo:
     backend: str
-    slots: int  # samples that it can work on at once
+    slots: int  # samples that it can work on at once; it may change as their lengths become known
     used: Mapping[str, Any] = field(default_factory=dict)  # settings as resolved, for the manifest
+    # Up to so many in flight, one more hardly slows the others. None if that holds for every slot.
+    cheap_slots: int | None = None
 
 
 class Sampler(Protocol):

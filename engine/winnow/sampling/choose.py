@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from winnow.config.base import flag
 from winnow.config.models import Precision
@@ -15,6 +15,7 @@ from winnow.sampling import vllm_tuning
 from winnow.sampling.custom import CustomSampler, is_custom, load_class
 from winnow.sampling.support import unhonoured
 from winnow.sampling.text import context_length
+from winnow.sampling.tuned import Contender, Tuned
 from winnow.stages import Sampler
 
 # By whether there is a GPU.
@@ -31,6 +32,7 @@ class Choice:
     replicas_per_gpu: int
     identity: dict[str, Any]  # of the model, for the manifest
     fallback: "Choice | None" = None  # what takes over if this backend fails
+    draft: Literal["auto", "on", "off"] | None = None  # in place of --draft auto, as tuned
 
 
 def choose(
@@ -63,19 +65,53 @@ def choose(
             "--reasoning-effort is for an API's model; a local one takes --chat-template-kwargs"
         )
 
-    folder = checkpoint.locate(model)
-    context_length(folder, engine.max_model_len)
-    vllm_tuning.check_engine_args(engine)
-    backends, why = _local_backends(
-        engine, decoding, precision, gpu_bytes is not None, last_backend
-    )
-    identity, choice = checkpoint.identity(model), None
-    for backend in reversed(backends):
+    usable, why = _usable_backends(engine, decoding, precision, gpu_bytes is not None)
+    first, tuned = usable[0], Tuned(engine, decoding, precision, gpu_bytes).winner()
+    if last_backend in usable[1:]:
+        first, why = str(last_backend), "this run's last samples were drawn on it"
+    elif tuned and tuned.backend in usable and len(usable) > 1 and last_backend not in usable:
+        first, why = tuned.backend, "it won `winnow tune`"
+
+    def choice(backend: str, why: str, fallback: Choice | None = None) -> Choice:
         replicas = _replicas(engine, precision, decoding, gpu_bytes) if backend == "vllm" else 1
-        reason = why if backend == backends[0] else "the backend before it failed"
-        choice = Choice(backend, reason, replicas, identity, choice)
-    assert choice is not None
-    return choice
+        draft = None
+        if tuned and tuned.backend == backend:
+            replicas = engine.replicas_per_gpu or tuned.replicas_per_gpu
+            draft = tuned.draft if engine.draft == "auto" and not decoding.min_p else None
+        return Choice(backend, why, replicas, checkpoint.identity(model), fallback, draft)
+
+    # Only native has a fallback. When vLLM fails, its cause is worth more than a slow job.
+    others = [backend for backend in usable if backend != first and first == "native"]
+    return choice(first, why, choice(others[0], "native failed") if others else None)
+
+
+def contenders(
+    engine: EngineConfig, decoding: Decoding, precision: Precision, gpu_bytes: int | None
+) -> list[Contender]:
+    """What `winnow tune` races, the default first. It varies only what the user has not set."""
+    if not engine.model or engine.backend == "openai" or is_custom(engine.model):
+        raise InputError("name a local model to tune for, with --model")
+    usable, _ = _usable_backends(engine, decoding, precision, gpu_bytes is not None)
+    field = []
+    for backend in usable:
+        if backend == "vllm":
+            field += _vllm_contenders(engine, decoding, precision, gpu_bytes)
+        elif backend == "native" or not gpu_bytes or len(usable) == 1:
+            field.append(Contender(backend, 1, engine.draft))  # native sizes its own drafts
+    return field
+
+
+def _vllm_contenders(
+    engine: EngineConfig, decoding: Decoding, precision: Precision, gpu_bytes: int | None
+) -> list[Contender]:
+    usual = _replicas(engine, precision, decoding, gpu_bytes)
+    counts = [usual]
+    if gpu_bytes and not engine.replicas_per_gpu and usual > 1:
+        counts += [usual // 2, 1]
+    if engine.draft != "auto":
+        return [Contender("vllm", count, engine.draft) for count in dict.fromkeys(counts)]
+    drafting = [Contender("vllm", 1, "on")] * (1 in counts and not decoding.min_p)
+    return [Contender("vllm", count, "off") for count in dict.fromkeys(counts)] + drafting
 
 
 def _replicas(
@@ -104,7 +140,7 @@ def make_sampler(
     if backend == "native":
         from winnow.sampling.native import NativeSampler
 
-        return NativeSampler(engine, precision, memory=memory)
+        return NativeSampler(engine, precision, memory=memory, decoding=decoding)
     if backend == "vllm":
         from winnow.sampling.vllm import VllmSampler
 
@@ -122,29 +158,24 @@ def make_sampler(
     raise InputError(f"no backend is called {backend!r}")
 
 
-def _local_backends(
-    engine: EngineConfig, decoding: Decoding, precision: Precision, on_gpu: bool, last: str | None
+def _usable_backends(
+    engine: EngineConfig, decoding: Decoding, precision: Precision, on_gpu: bool
 ) -> tuple[list[str], str]:
-    """The backends to try in turn, and why the first is first."""
+    """The local backends that can run this, fastest first, and why the first is first."""
+    context_length(checkpoint.locate(str(engine.model)), engine.max_model_len)
+    vllm_tuning.check_engine_args(engine)
     if engine.backend != "auto":
         if obstacle := _obstacle(engine.backend, engine, decoding, precision, on_gpu):
             raise InputError(f"--backend {engine.backend} cannot be used: {obstacle}")
         return [engine.backend], "as asked"
     order = _FASTEST_FIRST[on_gpu]
-    obstacles = {
-        backend: _obstacle(backend, engine, decoding, precision, on_gpu) for backend in order
-    }
+    obstacles = {name: _obstacle(name, engine, decoding, precision, on_gpu) for name in order}
     usable = [backend for backend in order if not obstacles[backend]]
     passed_over = order[: order.index(usable[0])] if usable else order
     why = "; ".join(f"not {backend}: {obstacles[backend]}" for backend in passed_over)
     if not usable:
         raise InputError(f"no backend can run this ({why})")
-    if last in usable[1:]:
-        return [last], "this run's last samples were drawn on it"
-    # Only native has a fallback. When vLLM fails, its cause is worth more than a slow job.
-    return usable[: 2 if usable[0] == "native" else 1], why or (
-        f"the default on a {'GPU' if on_gpu else 'CPU'}"
-    )
+    return usable, why or f"the default on a {'GPU' if on_gpu else 'CPU'}"
 
 
 def _obstacle(

@@ -28,7 +28,8 @@ _COMMANDS = {
     "improve": "The self-critique loop: critic, RFT, DPO.",
     "generate": "Make fresh problems with worked solutions.",
     "serve": "Serve a critic to OpenAI clients and RL trainers.",
-    "doctor": "Show devices, versions and the path each op takes.",
+    "tune": "Race the backends on this GPU; later jobs use the winner.",
+    "doctor": "Show devices, versions and the kernels' self-test.",
 }
 
 

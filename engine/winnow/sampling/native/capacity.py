@@ -18,7 +18,7 @@ _GPU_SPARE_BYTES = 640 << 20  # for cuBLAS, attention's partial results and the 
 # The rows of a step that drafts. Past the last, a GPU has no arithmetic to spare.
 _DRAFT_SIZES = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)
 _ENTRIES_A_TOKEN = 32  # of the n-gram table, for each token of the cache
-_MOST_ENTRIES = 1 << 24  # 128 MiB, which remember about two million tokens
+MOST_ENTRIES = 1 << 24  # 128 MiB, which remember about two million tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Capacity:
 
     @property
     def ngram_entries(self) -> int:
-        return min(1 << (self.pages * PAGE * _ENTRIES_A_TOKEN).bit_length(), _MOST_ENTRIES)
+        return min(1 << (self.pages * PAGE * _ENTRIES_A_TOKEN).bit_length(), MOST_ENTRIES)
 
 
 def cache_dtype(backbone: Backbone, fp8: bool) -> torch.dtype:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
+from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import BackendFailed, InputError
 from winnow.model import selftest
 from winnow.model.backbone import Backbone
@@ -18,12 +18,13 @@ from winnow.model.shape import Shape
 from winnow.model.weights import default_device
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.native import unsupported
+from winnow.sampling.native.appetite import Appetite
 from winnow.sampling.native.capacity import Capacity, fit
 from winnow.sampling.native.decoder import Decoder
 from winnow.sampling.native.pages import Ints
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.slots import Floats, Sample
-from winnow.sampling.text import Prompt, Prompts, Reply
+from winnow.sampling.text import Prompt, Prompts, Reply, resolve
 from winnow.stages import Request, SamplerInfo
 from winnow_kernels.fp8 import supports_fp8
 from winnow_kernels.switches import has_kernels
@@ -34,7 +35,10 @@ _FEW_SAMPLES = 256  # with a cache that is full at fewer, a GPU's step is spent 
 
 
 class NativeSampler:
-    """`memory` is its share of the GPU. A `capacity` replaces the one that fits that share."""
+    """`memory` is its share of the GPU. A `capacity` replaces the one that fits that share.
+
+    `decoding` is what most requests will ask for, which says how long samples may get.
+    """
 
     _runner_class = Runner
 
@@ -45,6 +49,7 @@ class NativeSampler:
         *,
         memory: float = 0.9,
         capacity: Capacity | None = None,
+        decoding: Decoding | None = None,
     ) -> None:
         if why := unsupported(engine, precision):
             raise InputError(f"--backend native cannot run {engine.model}: {why}")
@@ -79,7 +84,7 @@ class NativeSampler:
         self._replies: dict[Sample, Reply] = {}
         self._results: list[Candidate | Failure] = []
         self._suggests_fp8 = device.type == "cuda" and not fp8_cache and supports_fp8(device)
-        used = {
+        self._used = {
             "dtype": str(backbone.dtype).removeprefix("torch."),
             "max_model_len": prompts.context,
             "max_num_seqs": room.slots,
@@ -87,7 +92,12 @@ class NativeSampler:
             "kv_cache_dtype": engine.kv_cache_dtype,
             "paths": paths,
         }
-        self.info = SamplerInfo("native", room.slots, used)
+        longest = min(resolve(decoding or Decoding()).max_tokens, prompts.context)
+        self._appetite = Appetite(room, runner.costs, longest)
+
+    @property
+    def info(self) -> SamplerInfo:
+        return SamplerInfo("native", self._appetite.slots, self._used, self._appetite.cheap_slots)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -112,6 +122,7 @@ class NativeSampler:
             if not self._replies or time.monotonic() >= deadline:
                 break
         self._suggest_fp8()
+        self._appetite.update(decoder.scheduler.slots)
         # The last steps are still running: the GPU does not wait for our caller either.
         results, self._results = self._results, []
         return results
@@ -163,6 +174,7 @@ class NativeSampler:
             if _extend(reply, slots.tokens[slot, :drawn], slots.logprobs[slot, :drawn]):
                 slots.state["alive"][slot] = False
         for sample in decoder.ended:
+            self._appetite.ended(sample)
             reply = self._replies[sample]
             if _extend(reply, sample.tokens, sample.logprobs) or np.isnan(sample.logprobs).any():
                 self._results.append(self._result(sample))

@@ -1,0 +1,123 @@
+"""The steps of `gpu.py`, most telling first."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    seconds: float  # usually, on an H100 with nothing compiled
+    function: str  # module.function, in this folder; it returns the result as JSON values
+    arguments: dict = field(default_factory=dict)
+    needs: str | None = None  # a module
+
+
+def steps(rehearse: bool) -> list[Step]:
+    def size(shape: str, problems: int) -> dict:
+        return (
+            {"shape": "tiny", "problems": 1, "scale": 0.02}
+            if rehearse
+            else {"shape": shape, "problems": problems}
+        )
+
+    def sample(workload: str, shape: str, sampler: str, seconds: float) -> Step:
+        arguments = size(shape, 8 if workload == "long" else 192)
+        arguments |= {"workload": workload, "sampler": sampler}
+        needs = "vllm" if "vLLM" in sampler else None
+        return Step(f"{workload} {shape}: {sampler}", seconds, "sample.one", arguments, needs)
+
+    def job(shape: str, way: str, seconds: float) -> Step:
+        needs = "vllm" if way == "the script" else "ray"
+        return Step(
+            f"job {shape}: {way}", seconds, "job.one", size(shape, 192) | {"way": way}, needs
+        )
+
+    def score(readout: str, shape: str, scorer: str, seconds: float) -> Step:
+        arguments = size(shape, 96 if shape == "1.5B" else 32) | {
+            "readout": readout,
+            "scorer": scorer,
+        }
+        needs = "vllm" if scorer == "vLLM" else None
+        return Step(f"{readout} {shape}: {scorer}", seconds, "score.one", arguments, needs)
+
+    def think(name: str, seconds: float, **arguments: str) -> Step:
+        function, needs = ("think.stock_vllm", "vllm") if "vLLM" in name else ("think.native", None)
+        return Step(f"think 8B: {name}", seconds, function, arguments | {"toy": rehearse}, needs)
+
+    def scoring(readout: str, shape: str) -> list[Step]:
+        seconds = {"winnow": 30, "vLLM": 70, "winnow in FP8": 35, "transformers": 60}
+        return [score(readout, shape, scorer, usual) for scorer, usual in seconds.items()]
+
+    return [
+        Step("tests", 180, "gpu_steps.tests", {"rehearse": rehearse}, "pytest"),
+        sample("sample", "1.5B", "native", 75),
+        job("1.5B", "the script", 240),  # its first part is `sample` on stock vLLM
+        job("1.5B", "fixed N", 90),
+        job("1.5B", "--until-correct 4", 80),
+        think("drafts", 90, draft="auto", cache="auto"),
+        think("stock vLLM", 110, cache="auto"),
+        think("drafts, FP8 cache", 100, draft="auto", cache="fp8"),
+        *scoring("critic", "1.5B"),
+        think("vLLM, FP8 cache", 120, cache="fp8"),
+        sample("sample", "1.5B", "tuned vLLM", 150),
+        sample("sample", "7B", "native", 170),
+        job("7B", "the script", 330),
+        job("7B", "fixed N", 220),
+        job("7B", "--until-correct 4", 170),
+        *scoring("critic", "7B"),
+        sample("sample", "7B", "tuned vLLM", 250),
+        sample("long", "7B", "native", 200),
+        sample("long", "7B", "tuned vLLM", 280),
+        think("no drafts", 90, draft="off", cache="auto"),
+        *(
+            s
+            for r in ("outcome", "steps", "logprob")
+            for m in ("1.5B", "7B")
+            for s in scoring(r, m)
+        ),
+        Step(
+            "kernels", 90, "roofline.measure", {"shapes": ["tiny"] if rehearse else ["1.5B", "7B"]}
+        ),
+    ]
+
+
+def tests(rehearse: bool) -> dict:
+    """Those marked `gpu` or `vllm`. They share the GPU, as each takes only a little of it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch) / "report.xml"
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--junitxml={report}"]
+        if rehearse:  # they all skip, so those of one folder will do
+            command += ["-m", "gpu", "tests/kernels"]
+        else:
+            command += ["-m", "gpu or vllm", *map(str, _files_for_a_gpu())]
+            if find_spec("xdist"):
+                command += ["-n", str(max(1, min(10, os.cpu_count() * 2 // 3))), "--dist=worksteal"]
+        code = subprocess.run(
+            command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}
+        ).returncode
+        cases = list(ElementTree.parse(report).iter("testcase"))
+    failed = [
+        c.get("name") for c in cases if c.find("failure") is not None or c.find("error") is not None
+    ]
+    if code:
+        raise RuntimeError(f"{len(failed)} of {len(cases)} failed: {', '.join(failed)}")
+    skipped = sum(case.find("skipped") is not None for case in cases)
+    return {"passed": len(cases) - skipped, "skipped": skipped}
+
+
+def _files_for_a_gpu() -> list[Path]:
+    """Collecting the others would need packages, such as TRL, that a GPU machine may lack."""
+    files = sorted((ROOT / "tests").rglob("test_*.py"))
+    marked = ("mark.gpu", "mark.vllm")
+    return [
+        f for f in files if f.parent.name == "kernels" or any(m in f.read_text() for m in marked)
+    ]

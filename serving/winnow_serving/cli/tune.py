@@ -1,0 +1,49 @@
+"""`winnow tune`."""
+
+import dataclasses
+import json
+from typing import Any
+
+import click
+
+from winnow.config.data import DataConfig
+from winnow.config.job import Job, PromptConfig
+from winnow.config.models import Precision
+from winnow.config.sampling import Decoding, EngineConfig
+from winnow_serving.cli.options import config_option, flags, json_option
+
+
+@click.command("tune")
+@click.argument("source", required=False)
+@flags(EngineConfig, "engine")
+@flags(Decoding, "decoding", skip=("reasoning_effort", "extra_body"))
+@flags(PromptConfig, "prompt", skip=("seed",))
+@flags(Precision, "precision")
+@flags(DataConfig, "data")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, min_open=True),
+    default=20.0,
+    show_default=True,
+    help="How long each way samples for.",
+)
+@config_option
+@json_option
+def command(source: str | None, seconds: float, as_json: bool, **groups: Any) -> None:
+    """Race the backends and their settings on this GPU. Later jobs use the winner.
+
+    Give the job's own --model and --max-tokens. SOURCE is its problems, or better an earlier run,
+    whose samples show how long they get. With neither, generated problems are used.
+    """
+    from winnow.tuning.race import tune
+
+    laps = tune(source, Job(**groups), seconds)
+    if as_json:
+        click.echo(json.dumps([dataclasses.asdict(lap) for lap in laps], indent=2))
+        return
+    width = max(len(str(lap.contender)) for lap in laps)
+    for lap in laps:
+        result = (
+            f"failed: {lap.failure}" if lap.failure else f"{lap.tokens_per_second:,.0f} tokens/s"
+        )
+        click.echo(f"{lap.contender!s:{width}}  {result}" + "  <- later jobs use this" * lap.won)
