@@ -15,9 +15,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from winnow.runtime.gpus import gpu_bytes
-from winnow.runtime.worker import Recipe
-
 import harness
 import job_peer
 import replay
@@ -26,6 +23,8 @@ from winnow.config.job import Job
 from winnow.jobs.recipes import plan_sampler
 from winnow.jobs.run import run_job
 from winnow.records import Candidate, Failure, Key
+from winnow.runtime.gpus import gpu_bytes
+from winnow.runtime.worker import Recipe
 from winnow.stages import Draw, Request, Sampler, SamplerInfo
 from winnow.store import Status
 

@@ -1,7 +1,7 @@
 """From a choice of backend to a plan for its workers: the job's, a judge's or the endpoint's."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,8 @@ def plan_choice(
     """Its identity is only the model's."""
     after = choice.fallback
     fallback = plan_choice(after, engine, decoding, precision) if after else None
-    recipe = partial(_sampler, choice.backend, engine, decoding, precision, remote, ledger)
+    tuned = replace(engine, draft=choice.draft or engine.draft)
+    recipe = partial(_sampler, choice.backend, tuned, decoding, precision, remote, ledger)
     needs = _needs(choice, engine, decoding, precision)
     identity = {"model": choice.identity}
     return SamplerPlan(recipe, identity, choice.backend, choice.why, needs, fallback)

@@ -90,7 +90,10 @@ def _scheduler(job: Job, goal: Goal, backlog: Backlog, writer: RunWriter) -> Sch
     if budget is None or goal.stopping is None:
         # A sample that may not be needed is worth an idle slot, but not a paid call.
         kinds = [stage.backends[0].needs.kind for stage in goal.stages]
-        return Scheduler(iter(backlog), speculate=kinds[:1] == ["model"] and "api" not in kinds)
+        local = kinds[:1] == ["model"]
+        # Nor is a scout worth paying for a prompt twice. A problem's beams cannot be parted.
+        problems = backlog.unopened if local and not goal.stages[0].whole_groups else None
+        return Scheduler(iter(backlog), speculate=local and "api" not in kinds, problems=problems)
     cancelled = sum(session.get("cancelled_tokens", 0) for session in writer.manifest.sessions)
     longest = job.decoding.max_tokens or DEFAULT_MAX_TOKENS
     return BudgetScheduler(iter(backlog), budget - backlog.tokens - cancelled, longest)

@@ -83,7 +83,9 @@ class JobLoop:
         while (
             (sampler.pending if sampler else 0) < full
             and sum(pool.pending_bytes for pool in pools) < waiting_bytes
-            and (state := self._scheduler.next(most))
+            and (
+                state := self._scheduler.next(most, cheap=bool(sampler and sampler.has_cheap_room))
+            )
         ):
             self._move(state)
         return any(pool.pending for pool in pools)

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 
@@ -9,30 +10,56 @@ from winnow.pipeline.state import Phase, ProblemState
 
 # Slots that would stand idle cost little, and each further round costs its longest sample.
 _IDLE_BOLDNESS = 1.5
-# Under a budget every token counts: this is only to keep the slots filled.
-_BUDGET_BOLDNESS = 0.5
+# Where each sample slows the rest, or under a budget: only those that are very likely needed.
+_CAUTIOUS_BOLDNESS = 0.5
+SCOUTED = 64  # problems at the end of a job
 
 
 class Scheduler:
     """Open problems first, then new ones. Only when there is no other way to fill the slots does it
-    draw samples that a stopping rule may turn out not to need."""
+    draw samples that a stopping rule may turn out not to need.
 
-    def __init__(self, backlog: Iterator[ProblemState], *, speculate: bool) -> None:
+    The last problems each draw one sample first, as a scout. They then go on longest first, so that
+    the job does not end by waiting for a few long samples. No order changes what is kept, since a
+    sample has its own seed and the rules read a problem's samples by index.
+    """
+
+    def __init__(
+        self, backlog: Iterator[ProblemState], *, speculate: bool, problems: int | None = None
+    ) -> None:
+        """`problems` is how many the backlog holds. Without it, none is scouted."""
         self.finished = 0  # problems
-        self._backlog = backlog
+        self._backlog, self._unopened = backlog, math.inf if problems is None else problems
         self._speculate = speculate
         self._wanting = OrderedDict[ProblemState, None]()  # as ordered sets
         self._hopeful = OrderedDict[ProblemState, None]()
+        self._to_scout: set[ProblemState] = set()
+        self._scouted: dict[ProblemState, None] = {}  # waiting for their turn
 
-    def next(self, most: int) -> ProblemState | None:
-        """A problem that has just been opened, or has drawn up to `most`. Call `changed` on it."""
+    def next(self, most: int, *, cheap: bool = True) -> ProblemState | None:
+        """A problem that has just been opened, or has drawn up to `most`. Call `changed` on it.
+
+        `cheap` says that one more sample would hardly slow those in flight.
+        """
         while True:
+            boldness = 0.0
             if self._wanting:
-                state, boldness = _pop(self._wanting), 0.0
+                state = _pop(self._wanting)
+                if state in self._to_scout and state.wanted():
+                    self._to_scout.remove(state)
+                    self._scouted[state], most = None, 1
             elif opened := next(self._backlog, None):
+                self._unopened -= 1
+                if self._unopened < SCOUTED:
+                    self._to_scout.add(opened)
                 return opened
+            elif self._scouted:
+                # A scout that is still running has outlasted the later ones.
+                state = max(self._scouted, key=lambda one: one.longest or math.inf)
+                del self._scouted[state]
             elif self._hopeful:
-                state, boldness = _pop(self._hopeful), _IDLE_BOLDNESS
+                state = _pop(self._hopeful)
+                boldness = _IDLE_BOLDNESS if cheap else _CAUTIOUS_BOLDNESS
             else:
                 return None
             if count := min(most, state.wanted(boldness=boldness)):
@@ -43,7 +70,8 @@ class Scheduler:
         """Some of the problem's samples have moved."""
         phase = state.phase
         if phase is Phase.OPEN:
-            self._wanting[state] = None
+            if state not in self._scouted:
+                self._wanting[state] = None
             if self._speculate:
                 self._hopeful[state] = None
         else:
@@ -71,7 +99,7 @@ class BudgetScheduler(Scheduler):
         self._numbers = itertools.count()
         self._busy: set[ProblemState] = set()
 
-    def next(self, most: int) -> ProblemState | None:
+    def next(self, most: int, *, cheap: bool = True) -> ProblemState | None:
         most = min(most, max(0, self._left // self._longest))
         while True:
             # With the budget spent, the backlog is still read to its end for missing labels.
@@ -89,7 +117,7 @@ class BudgetScheduler(Scheduler):
                 continue
             else:
                 return None
-            boldness = _BUDGET_BOLDNESS if state.seen else 0
+            boldness = _CAUTIOUS_BOLDNESS if state.seen else 0
             if count := min(most, state.wanted(goal=self._goal, boldness=boldness)):
                 self._left -= count * self._longest
                 state.draw(count)

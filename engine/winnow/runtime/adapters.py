@@ -45,7 +45,7 @@ class SamplerWorker(Generic[Out]):
         seconds: float = COLLECT_SECONDS,
     ) -> None:
         self._sampler, self._finish, self._seconds = sampler, finish, seconds
-        self.info = WorkerInfo(sampler.info.slots, sampler.info.used)
+        self.info = self._info()
         self.tickets: dict[Key, int] = {}  # of the unfinished draws
 
     def step(self, call: Call[Request]) -> Results[Out]:
@@ -61,7 +61,12 @@ class SamplerWorker(Generic[Out]):
         for one in self._sampler.collect(self._seconds):
             result = one if isinstance(one, Failure) else self._finish(one)
             finished.append((tickets.pop((one.problem_id, one.index)), result))
-        return Results(finished)
+        before, self.info = self.info, self._info()
+        return Results(finished, info=None if self.info == before else self.info)
 
     def close(self) -> None:
         self._sampler.close()
+
+    def _info(self) -> WorkerInfo:
+        info = self._sampler.info
+        return WorkerInfo(info.slots, info.used, info.cheap_slots)

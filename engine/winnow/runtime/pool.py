@@ -103,6 +103,12 @@ class WorkerPool(Generic[T, In, Out]):
         """Of its smallest worker, once there is one that has slots."""
         return min((load.slots for load in self._loads if load.slots), default=None)
 
+    @property
+    def has_cheap_room(self) -> bool:
+        """Whether one more task would hardly slow the others."""
+        limits = (math.inf if one.cheap_slots is None else one.cheap_slots for one in self._loads)
+        return self.pending < sum(limits)
+
     def put(self, tasks: Sequence[T]) -> None:
         self.pending += len(tasks)
         self.pending_bytes += size_of(tasks)
@@ -153,11 +159,14 @@ class WorkerPool(Generic[T, In, Out]):
 
     def join(self, info: WorkerInfo, send: Callable[[Call[In]], None]) -> Load[T, In]:
         self._loads.append(load := Load[T, In](info.slots, send))
+        load.cheap_slots = info.cheap_slots
         self._client.worker_started(info)
         return load
 
     def returned(self, load: Load[T, In], results: Results[Out]) -> None:
         load.returned(results.seconds)
+        if results.info:
+            load.slots, load.cheap_slots = results.info.slots, results.info.cheap_slots
         self._client.worker_returned(len(results.finished), results.seconds)
         if growing := [(load.tasks[ticket], result) for ticket, result in results.partial]:
             for task, _ in growing:

@@ -27,6 +27,7 @@ class WorkerInfo:
     # The tasks that it works on at once, over many calls. None if it answers each call whole.
     slots: int | None = None
     used: Mapping[str, Any] = field(default_factory=dict)  # its settings and kernel paths, as JSON
+    cheap_slots: int | None = None  # see `SamplerInfo`
 
 
 @dataclass(slots=True)
@@ -43,6 +44,7 @@ class Results(Generic[Out]):
     finished: list[tuple[int, Out | Failure]]  # by ticket
     partial: list[tuple[int, Out]] = field(default_factory=list)  # streams, as far as they are
     seconds: float = 0.0
+    info: WorkerInfo | None = None  # if its slots have changed
 
 
 class Worker(Protocol[In, Out]):
