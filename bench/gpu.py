@@ -160,7 +160,8 @@ def main() -> None:
     save(results, options.out)
     print(f"{results['machine']}; {results['data']}", flush=True)
     sound = run(chosen, results, options.out, options.minutes * 60)
-    print(harness.markdown(gpu_report.ratios(results)))
+    if ratios := gpu_report.ratios(results):
+        print(harness.markdown(ratios))
     sys.exit(0 if sound else 1)
 
 

@@ -91,14 +91,14 @@ def steps(rehearse: bool) -> list[Step]:
 
 
 def tests(rehearse: bool) -> dict:
-    """Those marked `gpu` or `vllm`. They share the GPU, as each takes only a little of it."""
+    """Those marked `gpu`, `vllm` or `any_device`. They share the GPU: each takes only a little."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.xml"
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--junitxml={report}"]
         if rehearse:  # they all skip, so those of one folder will do
             command += ["-m", "gpu", "tests/kernels"]
         else:
-            command += ["-m", "gpu or vllm", *map(str, _files_for_a_gpu())]
+            command += ["-m", "gpu or vllm or any_device", *map(str, _files_for_a_gpu())]
             if find_spec("xdist"):
                 command += ["-n", str(max(1, min(10, os.cpu_count() * 2 // 3))), "--dist=worksteal"]
         code = subprocess.run(
@@ -117,7 +117,7 @@ def tests(rehearse: bool) -> dict:
 def _files_for_a_gpu() -> list[Path]:
     """Collecting the others would need packages, such as TRL, that a GPU machine may lack."""
     files = sorted((ROOT / "tests").rglob("test_*.py"))
-    marked = ("mark.gpu", "mark.vllm")
+    marked = ("mark.gpu", "mark.vllm", "mark.any_device")
     return [
         f for f in files if f.parent.name == "kernels" or any(m in f.read_text() for m in marked)
     ]

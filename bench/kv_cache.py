@@ -81,8 +81,8 @@ def main() -> None:
         f"""{name} in float32 reads recorded samples twice: as it is, and with every key and value
         rounded to e4m3 as the native sampler's cache rounds them.""",
         rows,
-        note="""Other models may move more: measure yours with `--model`. FlashAttention 3 also rounds
-        the queries to FP8, which this does not.""",
+        note="""Other models may move more: measure yours with `--model`. FlashAttention 3 also
+        rounds the queries to FP8, which this does not.""",
     )
 
 

@@ -55,9 +55,11 @@ class Runner:
             self._logprobs = torch.zeros_like(self._tokens, dtype=torch.float32)
             pages = (capacity.pages + 1, PAGE, shape.kv_heads, shape.head_dim)
             dtype = cache_dtype(backbone, fp8_cache)
-            self._cache = [torch.empty(2, *pages, dtype=dtype) for _ in range(shape.layers)]
+            # A CPU's pages cost nothing until written. A GPU may multiply a masked key: no NaN.
+            new = torch.empty if backbone.device.type == "cpu" else torch.zeros
+            self._cache = [new(2, *pages, dtype=dtype) for _ in range(shape.layers)]
         self._graphs: Graphs | None = None
-        if backbone.device.type == "cuda":
+        if backbone.device.type == "cuda" and capacity.batch_sizes:
             self.costs = self._capture(context, draft_sizes)
         else:
             plain, drafting = (
@@ -174,7 +176,7 @@ class Runner:
         self._table[: len(table), : table.shape[1]] = self._upload(table)
 
     def _capture(self, context: int, draft_sizes: tuple[int, ...]) -> StepCosts:
-        def zero_cache() -> None:  # a masked key still must not be NaN
+        def zero_cache() -> None:  # which takes about as long as reading it
             for layer in self._cache:
                 layer.view(torch.int32).zero_()
 

@@ -12,6 +12,8 @@ from winnow.sampling.native.capacity import Capacity
 from winnow.sampling.native.draft_policy import CHANCES, DraftPolicy, StepCosts
 from winnow.sampling.native.runner import Runner
 
+pytestmark = pytest.mark.any_device
+
 CAPACITIES = {
     "not padded": Capacity(slots=10, pages=400, steps=1, prefill_tokens=2048, batch_sizes=()),
     "padded": ROOMY,

@@ -34,6 +34,8 @@ from winnow.sampling.native.scheduler import Scheduler
 from winnow.stages import Draw, Request
 from winnow_kernels.fp8 import supports_fp8
 
+pytestmark = pytest.mark.any_device
+
 VARIANTS = {family: (family, {}) for family in FAMILIES} | {
     "sliding window": ("mistral", {"sliding_window": 20})
 }
