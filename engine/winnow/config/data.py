@@ -1,6 +1,7 @@
 """Settings for reading problems and candidates."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from winnow.config.base import Settings, setting
 from winnow.encoding import check_encoding
@@ -24,6 +25,22 @@ class DataConfig(FileConfig):
     problem_column: str | None = setting(None, "The column of problems.")
     reference_column: str | None = setting(None, "The column of references, or none.")
     system_column: str | None = setting(None, "The column of system prompts, or none.")
+    context_column: tuple[str, ...] = setting(
+        (), "A column to put before the problem, or none. May be repeated."
+    )
+    options_column: tuple[str, ...] = setting(
+        (), "The column of a problem's options, or none. Repeat it for a column an option."
+    )
+    option_reference: Literal["value", "index-from-0", "index-from-1"] | None = setting(
+        None, "What a number is, as a reference beside options. [default: what fits the file]"
+    )
+    reference_list: Literal["parts", "alternatives"] | None = setting(
+        None, "What a list of references holds. [default: parts, unless all mean the same]"
+    )
+    image_column: str | None = setting(
+        None, "The column of pictures, whose problems are left out; none keeps them."
+    )
+    skip_bad_rows: int | None = setting(None, "Leave out and list up to so many bad rows.", least=0)
     decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
     limit: int | None = setting(None, "Take only the first so many problems.", least=1)
 

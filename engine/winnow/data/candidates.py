@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 from winnow.config.data import CandidatesConfig, DataConfig
@@ -11,11 +12,14 @@ from winnow.data import columns
 from winnow.data.batching import batched
 from winnow.data.cells import as_count, as_text, is_blank
 from winnow.data.columns import cell, find, folded
-from winnow.data.problems import ProblemColumns, Tally, content_id, to_problem
+from winnow.data.layout import ProblemColumns, find_layout
+from winnow.data.notices import Tally
+from winnow.data.problems import content_id, to_problem
 from winnow.data.responses import REASONING, ResponseColumns
-from winnow.data.row import MAX_ROW_CHARACTERS, Row
-from winnow.data.sources import read_rows
+from winnow.data.row import MAX_ROW_CHARACTERS, BadRow, Row
+from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
+from winnow.data.stream import RowStream
 from winnow.errors import InputError
 from winnow.records import Candidate, FinishReason, Problem, Score
 from winnow.thinking import cleaned, format_name
@@ -46,9 +50,11 @@ class Imported:
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class _SplitRow:
+    row: Row
     problem: ProblemColumns
     responses: ResponseColumns
+    parts: list[Row]  # one a candidate
 
 
 def read_candidates(
@@ -56,76 +62,90 @@ def read_candidates(
 ) -> Iterator[Imported]:
     """Stream a source's candidates. Each problem's indices count from 0, in file order."""
     data, config = data or DataConfig(), config or CandidatesConfig()
-    rows = _laid_out(source, data, config)
-    head, sample = [], list[Row]()
-    for row, layout in rows:
-        head.append((row, layout))
-        sample += layout.responses.split(row)
-        if len(sample) >= _LOOK_AHEAD:
-            break
-    if not sample:
-        raise InputError(f"{source}: no candidates")
-    scores = ScoreColumns.of(sample, config.score_column)
-    first = head[0][1]
-    log.info("%s: taking %s, %s, %s", source, first.problem, first.responses, scores)
-    parts = _imported(chain(iter(head), rows), scores, data)
-    del head, sample  # they may be a thousand long traces
-    for _, adjacent in groupby(parts, lambda part: part.problem.id):
-        batches = batched(
-            adjacent, lambda part: part.characters, MAX_ROW_CHARACTERS, _MOST_ROWS_JOINED
-        )
-        yield from map(_joined, batches)
+    with RowStream(scan_rows(source, data.encoding), data.skip_bad_rows) as stream:
+        rows = _split_rows(stream, data, config)
+        head, sample = [], list[Row]()
+        for row in rows:
+            head.append(row)
+            sample += row.parts
+            if len(sample) >= _LOOK_AHEAD:
+                break
+        if not sample:
+            raise InputError(f"{source}: no candidates")
+        scores = ScoreColumns.of(sample, config.score_column)
+        log.info("%s: taking %s, %s, %s", source, head[0].problem, head[0].responses, scores)
+        parts = _Importer(scores, data).read(chain(iter(head), rows), stream)
+        del head, sample  # they may be a thousand long traces
+        for _, adjacent in groupby(parts, lambda part: part.problem.id):
+            size = attrgetter("characters")
+            yield from map(_joined, batched(adjacent, size, MAX_ROW_CHARACTERS, _MOST_ROWS_JOINED))
 
 
-def _laid_out(
-    source: str, data: DataConfig, config: CandidatesConfig
-) -> Iterator[tuple[Row, _Layout]]:
-    layouts: dict[tuple[str, ...], _Layout] = {}
-    for row in read_rows(source, data.encoding):
-        if (keys := tuple(row.values)) not in layouts:
-            # Only the first row may fall back on `solution`: a later one that lacks the column
-            # of candidates must not have its reference taken for one.
-            earlier = next((layout.responses for layout in layouts.values()), None)
-            responses = ResponseColumns.of(row, data, config, earlier)
-            problem = ProblemColumns.of(row, data, responses.taken, _IDS, systems=())
-            layouts[keys] = _Layout(problem, responses)
-        yield row, layouts[keys]
+def _split_rows(
+    stream: RowStream, data: DataConfig, config: CandidatesConfig
+) -> Iterator[_SplitRow]:
+    layouts: dict[tuple[str, ...], tuple[ProblemColumns, ResponseColumns]] = {}
+    for row in stream:
+        try:
+            if (keys := tuple(row.values)) not in layouts:
+                # Only the first row may fall back on `solution`: a later one that lacks the column
+                # of candidates must not have its reference taken for one.
+                earlier = next((responses for _, responses in layouts.values()), None)
+                responses = ResponseColumns.of(row, data, config, earlier)
+                layouts[keys] = find_layout(row, data, stream, responses.taken, _IDS), responses
+            problem, responses = layouts[keys]
+            parts = responses.split(row)
+        except BadRow as error:
+            stream.skip(error)
+        else:
+            yield _SplitRow(row, problem, responses, parts)
 
 
-def _imported(
-    rows: Iterable[tuple[Row, _Layout]], scores: ScoreColumns, data: DataConfig
-) -> Iterator[Imported]:
-    contents: dict[str, str] = {}  # problem id -> content id
-    first_ids: dict[str, str] = {}  # content id -> problem id
-    counts: dict[str, int] = {}
-    missing, regrouped, templated = Tally(), Tally(), Tally()
-    for row, layout in rows:
-        used = [*layout.responses.used(row), scores.value, scores.steps]
-        problem = to_problem(row, layout.problem, data, used, reply_is_solution=False)
-        parts, content = layout.responses.split(row), content_id(problem)
+class _Importer:
+    def __init__(self, scores: ScoreColumns, data: DataConfig) -> None:
+        self._scores, self._data = scores, data
+        self._contents: dict[str, str] = {}  # problem id -> content id
+        self._first_ids: dict[str, str] = {}  # content id -> problem id
+        self._counts: dict[str, int] = {}
+        self._missing, self._regrouped, self._templated = Tally(), Tally(), Tally()
+
+    def read(self, rows: Iterable[_SplitRow], stream: RowStream) -> Iterator[Imported]:
+        for row in rows:
+            try:
+                imported = self._one(row)
+            except BadRow as error:
+                stream.skip(error)
+            else:
+                yield from [imported] if imported else []
+        self._missing.tell(logging.WARNING, "null candidates left out")
+        self._templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
+        self._regrouped.tell(logging.INFO, "rows joined to the same problem under an earlier id")
+
+    def _one(self, split: _SplitRow) -> Imported | None:
+        row, data, scores = split.row, self._data, self._scores
+        used = [*split.responses.used(row), scores.value, scores.steps]
+        problem = to_problem(row, split.problem, data, used, reply_is_solution=False)
+        content, ids = content_id(problem), split.problem.id
         # With one row a candidate, a plain "id" may number the rows and not the problems.
-        ids = layout.problem.id
-        by_content = len(parts) == 1 and ids and folded(ids[0]) == "id" and not data.id_column
-        if by_content and first_ids.setdefault(content, problem.id) != problem.id:
-            problem = replace(problem, id=first_ids[content])
-            regrouped.add(row)
-        if problem.id not in contents and len(contents) == data.limit:
-            continue  # not the end: later rows may hold more candidates of the first problems
-        if contents.setdefault(problem.id, content) != content:
+        by_content = len(split.parts) == 1 and ids and folded(ids[0]) == "id" and not data.id_column
+        if by_content and self._first_ids.setdefault(content, problem.id) != problem.id:
+            problem = replace(problem, id=self._first_ids[content])
+            self._regrouped.add(row)
+        if problem.id not in self._contents and len(self._contents) == data.limit:
+            return None  # not the end: later rows may hold more candidates of the first problems
+        if self._contents.setdefault(problem.id, content) != content:
             raise row.error(
                 f"the id {problem.id!r} was used for another problem or reference. "
                 "Name another column with --id-column, or use --id-column none"
             )
-        present = [part for part in parts if part.values["text"] is not None]
-        for _ in range(len(parts) - len(present)):
-            missing.add(row)
-        start = counts.get(problem.id, 0)
-        counts[problem.id] = start + len(present)
-        candidates = [_candidate(p, problem.id, i, templated) for i, p in enumerate(present, start)]
-        yield Imported(problem, candidates, scores.read(present))
-    missing.tell(logging.WARNING, "null candidates left out")
-    templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
-    regrouped.tell(logging.INFO, "rows joined to the same problem under an earlier id")
+        present = [part for part in split.parts if part.values["text"] is not None]
+        given, start = scores.read(present), self._counts.get(problem.id, 0)
+        for _ in range(len(split.parts) - len(present)):
+            self._missing.add(row)
+        self._counts[problem.id] = start + len(present)
+        numbered = enumerate(present, start)
+        candidates = [_candidate(part, problem.id, i, self._templated) for i, part in numbered]
+        return Imported(problem, candidates, given)
 
 
 def _candidate(part: Row, problem_id: str, index: int, templated: Tally) -> Candidate:

@@ -1,26 +1,41 @@
 """The usual names of columns, best first, and how one is found in a row."""
 
+import datetime
 import re
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
 from winnow.config.base import flag
-from winnow.data.cells import structured
+from winnow.data.cells import as_text, is_blank, structured
 from winnow.data.row import MAX_COLUMNS, Row
 
 ID = ("unique_id", "id")
-PROBLEM = ("problem", "question", "prompt", "messages", "conversations", "query", "题目", "问题")
-REFERENCE = (
+_PROBLEM = ("problem", "question", "prompt", "messages", "conversations", "query", "题目", "问题")
+_REFERENCE = (
     *("reference", "ground_truth", "final_answer", "answer"),
     *("reward_model.ground_truth", "gt", "gold", "expected_answer", "参考答案", "答案"),
-    "solution",  # last: its answer has to be dug out
+    "solution",  # after those: its answer has to be dug out
+)
+# A new name goes last, as a problem with no id is named by a hash of the columns taken.
+PROBLEM = (
+    *_PROBLEM,
+    *("problem_statement", "problem_text", "question_text", "sQuestion", "original_text"),
+    *("conversation", "instruction", "input", "inputs", "content", "题干"),
+)
+REFERENCE = (
+    *_REFERENCE,
+    *("short_answer", "correct_answer", "gold_answer", "golden_answer", "gt_answer"),
+    *("reference_answer", "problem_answer", "answer_number", "answers", "final_ans", "ans"),
+    *("golden", "target", "targets", "lSolutions", "标准答案"),
 )
 RESPONSE = (
     *("response", "responses", "completion", "completions", "candidate", "candidates"),
     *("output", "outputs", "generation", "generations", "samples", "solutions"),
     *("generated_solution", "model_answer", "model_output", "text", "code", "回答"),
 )
+
+_SHEET_ERROR = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 
 Column = tuple[str, ...]  # a key, then the keys inside it: ("reward_model", "ground_truth")
 
@@ -31,16 +46,22 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
 
 
-_USUAL = frozenset(map(folded, ID + PROBLEM + REFERENCE + RESPONSE))
-_PROBLEM = frozenset(map(folded, PROBLEM))
+_USUAL = frozenset(map(folded, ID + _PROBLEM + _REFERENCE + RESPONSE))
+_KNOWN = _USUAL | frozenset(map(folded, (*PROBLEM, *REFERENCE, "label")))
+_OF_PROBLEMS = frozenset(map(folded, _PROBLEM))
 
 
 def is_usual(name: str) -> bool:
+    """Whether a column of this name is sure to be needed, unlike an `input` or a `target`."""
     return len(name) < 64 and folded(name) in _USUAL
 
 
+def is_known(name: str) -> bool:
+    return len(name) < 64 and folded(name) in _KNOWN
+
+
 def names_problems(name: str) -> bool:
-    return len(name) < 64 and folded(name) in _PROBLEM
+    return len(name) < 64 and folded(name) in _OF_PROBLEMS
 
 
 def find(row: Row, names: Iterable[str], taken: Collection[Column | None] = ()) -> Column | None:
@@ -68,6 +89,25 @@ def cell(row: Row, column: Column | None) -> Any:
         value = structured(value)
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def text_of(row: Row, column: Column | None, value: Any) -> str | None:
+    """A value from this column, which must be text or a number. None if it is blank."""
+    if is_blank(value):
+        return None
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        raise row.error(
+            f"{label(column)} holds a date or time ({value}), as spreadsheets make of 3/4 or "
+            "1:2. Format the column as text and enter it again"
+        )
+    text = as_text(value)
+    if text is None:
+        inside = f"; name a part of it, as in {'.'.join([*(column or ()), 'KEY'])}"
+        kind = f"an object{inside}" if isinstance(value, dict) else f"a {type(value).__name__}"
+        raise row.error(f"{label(column)} must be text or a number, not {kind}")
+    if _SHEET_ERROR.fullmatch(text):
+        raise row.error(f"{label(column)} holds the spreadsheet error {text}")
+    return text
 
 
 def label(column: Column | None) -> str:

@@ -12,8 +12,13 @@ from winnow.config.job import PromptConfig
 from winnow.config.training import SftConfig
 from winnow.data import Row, read_rows
 from winnow.data.columns import cell, find
+from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.messages import read_messages
-from winnow.data.problems import ProblemColumns, to_problem
+from winnow.data.posing import needs_image
+from winnow.data.problems import to_problem
+from winnow.data.row import BadRow
+from winnow.data.sources import scan_rows
+from winnow.data.stream import RowStream
 from winnow.errors import InputError
 from winnow.evaluation.styles import Style, target, template
 from winnow.records import Message
@@ -33,14 +38,15 @@ def sft_examples(
         raise InputError("--weight must be a number above 0")
     mix = _Mix(config, data)
     for place, (source, weight) in enumerate(sources):
-        for number, row in enumerate(islice(read_rows(source, data.encoding), data.limit)):
-            copies = int(weight + chance("copies", seed, place, number))
-            if written := _written(row):
-                yield from [written] * copies
-            else:
-                yield from mix.examples(
-                    row, [chance(seed, place, number, i) for i in range(copies)]
-                )
+        with RowStream(scan_rows(source, data.encoding), data.skip_bad_rows) as stream:
+            for number, row in enumerate(islice(stream, data.limit)):
+                copies = int(weight + chance("copies", seed, place, number))
+                lots = [chance(seed, place, number, i) for i in range(copies)]
+                try:
+                    written = _written(row)
+                    yield from [written] * copies if written else mix.examples(row, lots, stream)
+                except BadRow as error:
+                    stream.skip(error)
     if mix.counts:
         log.info("targets: %s", ", ".join(f"{n} {what}" for what, n in mix.counts.items()))
 
@@ -68,11 +74,14 @@ class _Mix:
         self._layouts: dict[tuple[str, ...], ProblemColumns] = {}
         self.counts: Counter[str] = Counter()
 
-    def examples(self, row: Row, lots: Sequence[float]) -> Iterator[Example]:
+    def examples(self, row: Row, lots: Sequence[float], stream: RowStream) -> Iterator[Example]:
         if (keys := tuple(row.values)) not in self._layouts:
             if "response" in keys or "chosen" in keys:
                 raise row.error("these are candidates or pairs: export them with --format sft")
-            self._layouts[keys] = ProblemColumns.of(row, self._data)
+            self._layouts[keys] = find_layout(row, self._data, stream)
+        if needs_image(row, self._layouts[keys]):
+            self.counts["left out, as they need a picture"] += 1
+            return
         problem = to_problem(row, self._layouts[keys], self._data)
         answer, steps = target(problem, "answer"), target(problem, "steps")
         if answer is None and steps is None:

@@ -90,7 +90,7 @@ def _groups(
     """Each row, its responses, and whether it holds a list of them."""
     from winnow.config.data import CandidatesConfig, DataConfig
     from winnow.data import columns, read_rows
-    from winnow.data.problems import read_reference
+    from winnow.data.references import read_reference
     from winnow.data.responses import ResponseColumns
 
     data = DataConfig(

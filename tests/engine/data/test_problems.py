@@ -1,20 +1,8 @@
 import pytest
 
-from winnow.config.data import DataConfig
-from winnow.data import read_problems, worked_solution, write_rows
+from winnow.data import worked_solution
 from winnow.errors import InputError
 from winnow.records import Message
-
-
-@pytest.fixture
-def read(tmp_path, caplog):
-    caplog.set_level("INFO")
-
-    def run(*rows, suffix="jsonl", **settings):
-        write_rows(tmp_path / f"rows.{suffix}", rows)
-        return list(read_problems(tmp_path / f"rows.{suffix}", DataConfig(**settings)))
-
-    return run
 
 
 def test_the_first_usual_name_wins_and_the_rest_is_carried(read, caplog):
@@ -70,8 +58,8 @@ def test_ids_without_a_column_survive_reordering_and_respelling(read, caplog):
         ([{"task": "a"}], {}, "line 1: no column of problems.*'task'.*--problem-column"),
         ([{"problem": "a"}], {"reference_column": "gold"}, "no column 'gold'"),
         ([{"problem": "a"}, {"problem": " "}], {}, "line 2: the problem .* is empty"),
-        ([{"problem": "a", "answer": [1, 2]}], {}, "lists 2 references"),
-        ([{"problem": "a", "answer": {"x": 1}}], {}, "answer.KEY"),
+        ([{"problem": "a", "answer": [1] * 1001}], {}, "1,000 items at most"),
+        ([{"problem": {"x": 1}}], {}, "problem.KEY"),
         ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}]}], {}, "an image"),
         ([{"prompt": [{"role": "system", "content": "x"}]}], {}, "no user turn"),
     ],

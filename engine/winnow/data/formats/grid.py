@@ -4,10 +4,11 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
+from string import ascii_uppercase
 from typing import Any
 
 from winnow.data.cells import as_text, is_blank
-from winnow.data.columns import is_usual
+from winnow.data.columns import is_known, is_usual
 from winnow.data.row import BadRow, Row, Scanned
 from winnow.errors import InputError
 
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 Record = tuple[str, Sequence[Any]]  # where, and the cells
 HEAD = 30  # the header is among so many first rows that are not blank
+_NUMBER = re.compile(r"-?\d[\d.,/]*")
 _FOOTER = re.compile(r"(grand )?totals?:?|合计|总计|```", re.I)
 
 
@@ -23,7 +25,7 @@ def filled(cells: Sequence[Any]) -> int:
 
 
 def usual_names(cells: Sequence[Any]) -> int:
-    return len({cell for cell in cells if isinstance(cell, str) and is_usual(cell)})
+    return len({cell for cell in cells if isinstance(cell, str) and is_known(cell)})
 
 
 def header_index(head: Sequence[Sequence[Any]]) -> int:
@@ -50,14 +52,29 @@ def read(records: Iterator[Record | BadRow], separator: str) -> Iterator[Scanned
     for above in head[:at]:
         if isinstance(above, BadRow):  # it may have been the header
             raise InputError(str(above))
-    if at:
-        log.info("%s is the header; what stands above it is taken for a title", where)
-    names = _names(header, where)
-    for record in _without_footer(chain(head[at + 1 :], records)):
+    if not at and (names := _implied_names([cells for _, cells in sound])):
+        log.info("%s is no header: taking the columns for %s", where, ", ".join(names))
+        header = names
+    else:
+        if at:
+            log.info("%s is the header; what stands above it is taken for a title", where)
+        names, head = _names(header, where), head[at + 1 :]
+    for record in _without_footer(chain(head, records)):
         if isinstance(record, BadRow):
             yield record
         elif record[1] != header:  # files joined end to end repeat it
             yield _row(names, *record, separator)
+
+
+def _implied_names(head: Sequence[Sequence[Any]]) -> list[str]:
+    """For a table with no header: a problem and a number, or a problem, options and a letter."""
+    width, lasts = len(head[0]), [(as_text(cells[-1]) or "").strip() for cells in head]
+    if usual_names(head[0]) or any(len(cells) != width for cells in head):
+        return []
+    if width == 2 and _NUMBER.fullmatch(lasts[0]) and not _NUMBER.fullmatch(str(head[0][0])):
+        return ["problem", "answer"]
+    letters = list(ascii_uppercase[: width - 2])
+    return ["problem", *letters, "answer"] if width > 3 and set(lasts) <= set(letters) else []
 
 
 def _row(names: list[str], where: str, cells: Sequence[Any], separator: str) -> Scanned:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from winnow.data.columns import is_usual, names_problems
+from winnow.data.columns import is_known, names_problems
 from winnow.data.formats import text
 from winnow.data.messages import is_message
 from winnow.data.row import (
@@ -229,7 +229,7 @@ def _unwrapped(whole: Row, name: str) -> Iterator[Row]:
 
 def _is_table(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and not is_message(first) and any(map(is_usual, first))
+    return isinstance(first, dict) and not is_message(first) and any(map(is_known, first))
 
 
 def _zipped(whole: Row, names: list[Any], rows: list[Any]) -> list[dict[str, Any]]:

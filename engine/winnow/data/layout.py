@@ -1,0 +1,208 @@
+"""Which columns of a row hold the parts of a problem."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from winnow.config.data import DataConfig
+from winnow.data import columns, options
+from winnow.data.cells import as_text, structured
+from winnow.data.columns import Column, cell, find, folded, label
+from winnow.data.options import FIRST_INDEX, Numbering, Options, read_options
+from winnow.data.row import BadRow, Row
+from winnow.data.stream import RowStream
+
+log = logging.getLogger(__name__)
+
+SYSTEM = ("system", "system_prompt")
+# What stands before the question, in the order in which it is joined.
+_CONTEXT = (
+    *("context", "passage", "background", "body", "pre_text"),
+    *("table_title", "table", "post_text", "材料"),
+)
+_IMAGE = ("image", "images", "image_1", "image_url", "image_path", "img", "picture", "figure")
+_OPTION_REFERENCE = (
+    *("correct", "correct_option", "correct_choice", "answer_key", "answer_letter"),
+    *("answer_index", "answer_idx", "correct_index", "cop"),
+)
+_NAMES_AN_INDEX = re.compile("index|idx|label|option|choice")
+_VERDICT = re.compile(r"-?[01]|true|false|yes|no|(in)?correct|right|wrong|good|bad|[-+]?", re.I)
+_SAMPLE = 1000  # rows that decide what a column means
+_ECHO = 40  # a label that starts with so many of the problem's characters is a copy of it
+_LEAST_FIT = 0.9  # references are indices only if this share of them can be
+
+
+@dataclass(frozen=True, slots=True)
+class ProblemColumns:
+    id: Column | None
+    problem: Column
+    reference: Column | None
+    system: Column | None = None
+    context: tuple[Column, ...] = ()
+    details: Column | None = None  # what follows the problem: the `input` of an `instruction`
+    options: tuple[Column, ...] = ()
+    numbering: Numbering = "value"
+    image: Column | None = None
+
+    def __str__(self) -> str:
+        parts = [*self.context, self.problem, *filter(None, [self.details])]
+        told = [f"problem: {' + '.join(map(label, parts))}"]
+        if self.options:
+            told.append(f"options: {' '.join(map(label, self.options))}")
+        numbering = "" if self.numbering == "value" else f" ({self.numbering})"
+        told.append(f"reference: {label(self.reference)}{numbering}")
+        told.append(f"id: {label(self.id) if self.id else 'a hash'}")
+        if self.system:
+            told.append(f"system prompt: {label(self.system)}")
+        return ", ".join(told)
+
+
+def find_layout(
+    row: Row,
+    config: DataConfig,
+    stream: RowStream,
+    responses: Collection[Column] | None = None,
+    ids: Sequence[str] = columns.ID,
+) -> ProblemColumns:
+    """For every row with this one's keys. `responses` are the columns of a file of candidates."""
+    search = _Search(row, config, stream, list(responses or ()))
+    problem = search.one("problem_column", columns.PROBLEM)
+    if problem is None:
+        raise row.error(
+            "no column of problems (problem, question, prompt or messages); "
+            f"{columns.listing(row)}. Name one with --problem-column"
+        )
+    named_reference = config.reference_column and find(row, [config.reference_column])
+    search.taken += [problem, named_reference or None]
+    listed = search.several("options_column")
+    listed = options.find_columns(row, search.taken) if listed is None else listed
+    lettered = () if listed or config.options_column else options.letter_columns(row)
+    reference = search.reference(bool(listed or lettered), beside_responses=responses is not None)
+    if lettered and search.names_options(reference, lettered):
+        listed = lettered
+    context = search.several("context_column")
+    instructed = context is None and folded(problem[0]) == "instruction"
+    return ProblemColumns(
+        id=search.named_or("id_column", ids),
+        problem=problem,
+        reference=reference,
+        # Beside candidates, "system" often names their model.
+        system=search.named_or("system_column", SYSTEM if responses is None else ()),
+        context=tuple(search.all_of(_CONTEXT)) if context is None else context,
+        details=find(row, ["input"], search.taken) if instructed else None,
+        options=listed,
+        numbering=config.option_reference or search.numbering(reference, listed),
+        image=search.named_or("image_column", _IMAGE),
+    )
+
+
+class _Search:
+    def __init__(
+        self, row: Row, config: DataConfig, stream: RowStream, taken: list[Column | None]
+    ) -> None:
+        self._row, self._config, self._stream, self.taken = row, config, stream, taken
+
+    def named_or(self, setting: str, usual: Sequence[str]) -> Column | None:
+        name = getattr(self._config, setting)
+        return columns.named(self._row, name, setting) if name else find(self._row, usual)
+
+    def several(self, setting: str) -> tuple[Column, ...] | None:
+        """The columns that the user named; None if the flag was not given."""
+        names = getattr(self._config, setting)
+        found = (columns.named(self._row, name, setting) for name in names)
+        return tuple(filter(None, found)) if names else None
+
+    def all_of(self, usual: Sequence[str]) -> Iterator[Column]:
+        return filter(None, (find(self._row, [name], self.taken) for name in usual))
+
+    def one(self, setting: str, usual: Sequence[str]) -> Column | None:
+        """The user's column, else the first usual one that is not empty throughout."""
+        if getattr(self._config, setting):
+            return self.named_or(setting, ())
+        first = None
+        for column in self.all_of(usual):
+            first = first or column
+            if not self._stream.is_empty(column, self._row):
+                if column != first:
+                    log.info("%s is empty throughout, and is passed over", label(first))
+                return column
+        return first
+
+    def reference(self, has_options: bool, *, beside_responses: bool) -> Column | None:
+        names = [*columns.REFERENCE, "label"]
+        if beside_responses:  # there it lists the responses' own
+            names.remove("answers")
+        if has_options:  # the key, rather than an explanation of it
+            names.remove("solution")
+            names += [*_OPTION_REFERENCE, "solution"]
+        found = self.one("reference_column", names)
+        if (
+            not found
+            or self._config.reference_column
+            or folded(found[0]) not in ("label", "correct")
+        ):
+            return found
+        if self._marks_steps(found) or (beside_responses and self._holds_verdicts(found)):
+            self.taken.append(found)
+            return self.reference(has_options, beside_responses=beside_responses)
+        return found
+
+    def _marks_steps(self, column: Column) -> bool:
+        """Whether a label numbers a wrong step, or repeats the problem with each step marked."""
+        problem = as_text(cell(self._row, find(self._row, columns.PROBLEM))) or ""
+        repeats = len(problem) > _ECHO and str(cell(self._row, column)).startswith(problem[:_ECHO])
+        return repeats or find(self._row, ["steps"]) is not None
+
+    def _holds_verdicts(self, column: Column) -> bool:
+        cells = (structured(cell(row, column)) for row in self._sample())
+        values = (one for value in cells for one in (value if isinstance(value, list) else [value]))
+        return all(_VERDICT.fullmatch((as_text(value) or "").strip()) for value in values)
+
+    def names_options(self, reference: Column | None, lettered: Sequence[Column]) -> bool:
+        """Whether columns named by letters are options, as the references then are letters too."""
+        letters = {column[0] for column in lettered}
+        texts = filter(None, (as_text(cell(row, reference)) for row in self._sample()))
+        named = [set(re.findall(r"\w", text.upper())) <= letters for text in texts]
+        return 2 * sum(named) > len(named) if named else len(letters) > 3
+
+    def numbering(self, reference: Column | None, listed: Sequence[Column]) -> Numbering:
+        """What whole numbers among the references mean, by the meaning that fits most rows."""
+        if not reference or not listed:
+            return "value"
+        fits, numbers, typed = Counter[Numbering](), 0, False
+        for row, offered in self._with_options(listed):
+            value = cell(row, reference)
+            for item in value if isinstance(value, list) else [value]:
+                if (number := offered.index_in(text := (as_text(item) or "").strip())) is not None:
+                    numbers, typed = numbers + 1, not isinstance(item, str)
+                    fits["value"] += offered.place_of_value(text) is not None
+                    for name, first in FIRST_INDEX.items():
+                        fits[name] += 0 <= number - first < len(offered.texts)
+        index_first = typed or _NAMES_AN_INDEX.search(folded(reference[-1]))
+        order: list[Numbering] = [*FIRST_INDEX, "value"] if index_first else ["value", *FIRST_INDEX]
+        best, second, _ = sorted(order, key=lambda name: -fits[name])
+        if not numbers or fits[best] < _LEAST_FIT * numbers:
+            return "value"
+        if fits[second] == fits[best]:
+            log.warning(
+                "%s: the numbers in %s fit both %s and %s. Taking %s; see --option-reference",
+                *(self._row.where, label(reference), best, second, best),
+            )
+        return best
+
+    def _with_options(self, listed: Sequence[Column]) -> Iterator[tuple[Row, Options]]:
+        for row in self._sample():
+            try:
+                offered = read_options(row, listed)
+            except BadRow:
+                continue  # reported in its turn
+            if isinstance(offered, Options):
+                yield row, offered
+
+    def _sample(self) -> Iterator[Row]:
+        later = islice(self._stream.ahead(), _SAMPLE)
+        keys = self._row.values.keys()
+        return chain([self._row], (row for row in later if row.values.keys() == keys))
