@@ -119,12 +119,20 @@ def listing(row: Row) -> str:
     return "the columns are " + ", ".join(names) if names else "the row is empty"
 
 
+@lru_cache(maxsize=64)
+def _by_folded_name(keys: tuple[str, ...]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key in keys:
+        found.setdefault(folded(key), []).append(key)
+    return found
+
+
 def _locate(row: Row, values: dict[str, Any], name: str) -> Column | None:
     if name in values:
         return (name,)
     if len(values) > MAX_COLUMNS:  # an object inside a row, too large to search for each name
         return None
-    alike = [key for key in values if folded(key) == folded(name)]
+    alike = _by_folded_name(tuple(values)).get(folded(name), [])
     if len(alike) > 1:
         raise row.error(f"{alike[0]!r} and {alike[1]!r} could both be the column {name!r}")
     if alike:

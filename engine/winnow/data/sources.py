@@ -50,8 +50,7 @@ def source_identity(source: str | os.PathLike[str]) -> dict[str, Any]:
     source = os.fspath(source)
     if hub.is_named(source):
         return {"name": source, "fingerprint": None}
-    paths, sheet = _resolve(source)
-    files = (file for path in paths for file in (_walk(path) if path.is_dir() else [path]))
+    files, sheet = _files(source)
     hashed, left = hashlib.sha256((sheet or "").encode()), _HASHED_BYTES
     for file in islice(filter(Path.is_file, files), _HASHED_FILES):  # a pipe reads only once
         hashed.update(f"{file.stat().st_size}:".encode())
@@ -60,6 +59,25 @@ def source_identity(source: str | os.PathLike[str]) -> dict[str, Any]:
                 hashed.update(block)
                 left -= len(block)
     return {"name": source, "fingerprint": hashed.hexdigest()[:16]}
+
+
+def checksum(source: str) -> str | None:
+    """Of every byte and file name of a source. None for a pipe or a Hub data set."""
+    if hub.is_named(source):
+        return None
+    files, sheet = _files(source)
+    hashed = hashlib.sha256((sheet or "").encode())
+    for file in files:
+        if not file.is_file():
+            return None
+        with file.open("rb") as stream:
+            hashed.update(os.fsencode(file.name) + hashlib.file_digest(stream, "sha256").digest())
+    return hashed.hexdigest()
+
+
+def _files(source: str) -> tuple[Iterator[Path], str | None]:
+    paths, sheet = _resolve(source)
+    return (file for path in paths for file in (_walk(path) if path.is_dir() else [path])), sheet
 
 
 def _resolve(source: str) -> tuple[list[Path], str | None]:

@@ -3,12 +3,17 @@
 from itertools import compress
 from pathlib import Path
 
+from winnow import __version__
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import Imported, read_candidates, source_identity
+from winnow.data.sources import checksum
 from winnow.errors import InputError
 from winnow.jobs.intake import ProblemIntake, note_source, problem_size, spooled
-from winnow.store import RunWriter, is_run
+from winnow.records import digest
+from winnow.store import Run, RunWriter, is_run
 from winnow.store.missing import Held
+
+_NOTE = "import"
 
 
 def open_source(
@@ -29,6 +34,12 @@ def open_source(
     if out is None:
         next(rows, None)  # a missing or malformed file is the first thing to hear of
         raise InputError(f"{source} is not a run folder: name one for its candidates, with --out")
+    # Reading a file again takes far longer than finding that nothing has changed.
+    hashed = checksum(str(source))
+    settings = repr(data or DataConfig()), repr(candidates or CandidatesConfig())
+    asked = digest(__version__, hashed or "", *settings)
+    if hashed and is_run(out) and (run := Run(out)).manifest.notes.get(_NOTE) == _state(run, asked):
+        return Path(out)
     with spooled(rows, _size) as batches, RunWriter(out) as writer:
         if writer.manifest.sampling is not None:
             raise InputError(f"{out} holds winnow's own samples: import into a new --out")
@@ -36,8 +47,18 @@ def open_source(
         for batch in batches:
             importer.add(batch)
         note_source(writer, source_identity(source))
+        writer.manifest.notes[_NOTE] = _state(writer.read(), asked)
         writer.save_manifest()
     return Path(out)
+
+
+def _state(run: Run, asked: str) -> dict[str, object]:
+    """What was imported, and the rows that it left: a file of the run may be lost later."""
+    imported = [
+        n for n, about in run.manifest.scorers.items() if about.get("readout") == "imported"
+    ]
+    scores = sum(int((run.index.label_rows("scores", name) >= 0).sum()) for name in imported)
+    return {"input": asked, "rows": [len(run.index.problem_ids), len(run.index.rows), scores]}
 
 
 def _size(imported: Imported) -> int:

@@ -20,6 +20,8 @@ from winnow.store.schemas import MAKER_COLUMN, with_column
 
 log = logging.getLogger(__name__)
 
+_ROLES = {"scorer": "critic", "judge": "judge"}  # the keys of a job that name a maker, as shown
+
 
 def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
     """Add to `out` what it lacks of each source. Where two hold one key, the first wins."""
@@ -60,10 +62,14 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
 
 def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> None:
     def rule(manifest: Manifest) -> dict[str, object]:
-        deciding = manifest.scorers.get(manifest.job.get("scorer", ""), {})
-        scorer = {f"critic {key}": value for key, value in deciding.items() if key != "model"}
-        scorer["critic"] = deciding.get("model", {}).get("fingerprint")
-        return manifest.job | scorer | {"scorer": None, "checker": manifest.checker}
+        """The job, with its scorer and judge by what they are and not by their names."""
+        makers, found = manifest.scorers | manifest.judges, dict(manifest.job)
+        for role, title in _ROLES.items():
+            about = makers.get(found.pop(role, None) or "", {})
+            found |= {f"{title} {key}": value for key, value in about.items() if key != "model"}
+            model = about.get("model", {})
+            found[title] = model.get("fingerprint") or model.get("name")
+        return found | {"checker": manifest.checker}
 
     changed = differences(first.sampling or {}, second.sampling or {})
     if changed := changed + differences(rule(first), rule(second)):
@@ -75,8 +81,7 @@ def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
     names |= {n: writer.register("judges", n, about) for n, about in theirs.judges.items()}
     names |= {n: writer.register("verifiers", n, about) for n, about in theirs.verifiers.items()}
-    if theirs.job.get("scorer"):
-        held.job["scorer"] = names[theirs.job["scorer"]]
+    held.job |= {role: names[theirs.job[role]] for role in _ROLES if theirs.job.get(role)}
     for source in theirs.sources:
         note_source(writer, source)
     held.sessions += [session for session in theirs.sessions if session not in held.sessions]

@@ -25,6 +25,7 @@ from winnow.store.schemas import SCHEMAS
 Row = tuple[Any, ...]
 
 CANDIDATE_FIELDS = [field.name for field in dataclasses.fields(Candidate)]
+_EXTRA, _TURNS = CANDIDATE_FIELDS.index("extra"), CANDIDATE_FIELDS.index("turns")
 
 
 def problem_row(problem: Problem) -> Row:
@@ -52,17 +53,17 @@ def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: i
     )
 
 
-def candidates_from(rows: pa.Table) -> list[Candidate]:
-    """`rows` has the columns CANDIDATE_FIELDS."""
-    columns = rows.to_pydict()
-    columns["extra"] = [json.loads(text) if text else {} for text in columns["extra"]]
-    columns["turns"] = [tuple(map(_turn_from, turns or ())) for turns in columns["turns"]]
-    return [Candidate(*values) for values in zip(*columns.values(), strict=True)]
+def candidate_from(row: Row) -> Candidate:
+    """`row` has the columns CANDIDATE_FIELDS."""
+    values = list(row)
+    values[_EXTRA] = json.loads(row[_EXTRA]) if row[_EXTRA] else {}
+    values[_TURNS] = tuple(map(_turn_from, row[_TURNS] or ()))
+    return Candidate(*values)
 
 
 def _turn_from(values: dict[str, Any]) -> Turn:
-    calls = tuple(ToolCall(**call) for call in values.pop("tool_calls"))
-    return Turn(**values, tool_calls=calls)
+    calls = tuple(ToolCall(**call) for call in values["tool_calls"])
+    return Turn(**values | {"tool_calls": calls})
 
 
 def label_row(subject: Subject, maker: str, label: Check | Score | Judgment) -> Row:

@@ -14,7 +14,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.store.index import Index, or_null
 from winnow.store.manifest import Manifest
-from winnow.store.rows import CANDIDATE_FIELDS, candidates_from, problems_from
+from winnow.store.rows import CANDIDATE_FIELDS, candidate_from, problems_from
 from winnow.store.schemas import SCHEMAS, defaults_for
 from winnow.store.status import Status
 from winnow.store.view import Rows, RunChanged, TableView
@@ -92,12 +92,12 @@ class Run:
 
     def candidates(self, rows: Rows) -> list[Candidate]:
         """The candidates at these `row`s of `outcomes`."""
-        return candidates_from(self.view("candidates").take(rows, CANDIDATE_FIELDS))
+        return list(map(candidate_from, self.view("candidates").values(rows, CANDIDATE_FIELDS)))
 
     def iter_candidates(self, rows: Rows) -> Iterator[Candidate]:
-        """As `candidates`, with a few megabytes held at a time. Faster than many calls of that."""
+        """As `candidates`, with a few megabytes held at a time."""
         for batch in self.view("candidates").take_batches(rows, CANDIDATE_FIELDS):
-            yield from candidates_from(batch)
+            yield from map(candidate_from, zip(*batch.to_pydict().values(), strict=True))
 
     def scorer(self, name: str | None = None) -> str | None:
         """The full name of a scorer or judge.

@@ -2,10 +2,12 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +22,8 @@ Ints = npt.NDArray[np.int64]
 Rows = Sequence[int] | Ints
 
 _CACHED_GROUPS = 48
+_CONVERTED_GROUPS = 4
+_BYTES_PER_TAKE = 32 << 10  # converting so much costs about as much as one call of `take`
 _BATCH_BYTES = 4 << 20
 _MOST_SHARES = 32  # a large `take` is put in order in so many shares, and only one is held twice
 
@@ -50,7 +54,9 @@ class TableView:
         self._defaults = defaults
         self._groups: list[tuple[Part, int]] = []  # each with its number in its file
         self._cache: dict[tuple[int, tuple[str, ...]], pa.Table] = {}
-        self._lock = threading.Lock()
+        self._python: dict[tuple[int, tuple[str, ...]], list[tuple[Any, ...]]] = {}
+        self._takes: Counter[tuple[int, tuple[str, ...]]] = Counter()
+        self._lock = threading.RLock()
         counts, sizes = [], []
         for path in parts(folder):
             if part := self._open(path, self.parts[-1].stop if self.parts else 0):
@@ -136,6 +142,32 @@ class TableView:
                 done.append(_in_order(pieces))
         return pa.concat_tables(done)
 
+    def values(self, rows: Rows, columns: Sequence[str]) -> list[tuple[Any, ...]]:
+        """As `take`, in Python's types. Quick also for a few nearby rows at a time."""
+        names, wanted = tuple(columns), np.asarray(rows, dtype=np.int64)
+        groups = self._group_of(wanted)
+        if len(wanted) and (groups == groups[0]).all():
+            group = int(groups[0])
+            if converted := self._converted(group, names):
+                return [converted[row] for row in (wanted - self._starts[group]).tolist()]
+        return _tuples(self.take(wanted, names))
+
+    def _converted(self, group: int, columns: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
+        """A group's rows in Python's types, once separate takes have cost as much as that does."""
+        key = group, columns
+        with self._lock:
+            if key in self._python:
+                return self._python[key]
+            self._takes[key] += 1
+            size = self._row_bytes[group] * (self._starts[group + 1] - self._starts[group])
+            if self._takes[key] * _BYTES_PER_TAKE < size:
+                return None
+            del self._takes[key]
+            if len(self._python) == _CONVERTED_GROUPS:
+                del self._python[next(iter(self._python))]
+            self._python[key] = _tuples(self._cached(group, columns))
+            return self._python[key]
+
     def _names(self, columns: Sequence[str] | None) -> tuple[str, ...]:
         return tuple(columns or SCHEMAS[self.name].names)
 
@@ -194,6 +226,10 @@ def _row_groups(part: Part) -> list[tuple[int, int]]:
         return [(part.rows.num_rows, part.rows.nbytes)]
     groups = map(part.metadata.row_group, range(part.metadata.num_row_groups))
     return [(group.num_rows, group.total_byte_size) for group in groups]
+
+
+def _tuples(rows: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*rows.to_pydict().values(), strict=True))
 
 
 def _encode(rows: pa.Table, columns: Sequence[str]) -> pa.Table:

@@ -13,6 +13,7 @@ from winnow.config.job import Job
 from winnow.errors import WinnowError
 from winnow.jobs.score import score_run
 from winnow.records import Candidate, Problem, digest
+from winnow.selection.outcomes import counted
 from winnow.store import Run, RunWriter
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def score_responses(
 def score_folder(folder: Path, job: Job) -> tuple[Run, pa.Table]:
     score_run(folder, job)
     run = Run(folder)
-    outcomes = run.outcomes()
+    outcomes = counted(run)
     if job.data.limit:
         outcomes = outcomes.filter(pc.field("problem") < job.data.limit)
     if (missing := outcomes["score"].null_count) == len(outcomes):

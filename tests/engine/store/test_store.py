@@ -231,6 +231,13 @@ def test_long_samples_are_written_and_read_in_batches_of_so_many_bytes(tmp_path,
     assert pa.concat_tables(batches)["index"].to_pylist() == list(range(200))
 
 
+def test_candidates_asked_for_one_at_a_time_are_the_same(tmp_path, small_batches):
+    long_run(tmp_path, 60)
+    run = Run(tmp_path)
+    rows = [*range(60), *run.index.rows.tolist()]
+    assert [run.candidates([row])[0] for row in rows] == list(run.iter_candidates(rows))
+
+
 def test_a_table_takes_little_more_memory_than_its_data(tmp_path, small_batches):
     long_run(tmp_path, 600)
     before = pa.default_memory_pool()

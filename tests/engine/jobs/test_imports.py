@@ -1,0 +1,73 @@
+"""Importing and merging again adds only what is missing."""
+
+import pytest
+
+from run_files import assert_reads_without_winnow, tables, watch_for_kills
+from winnow.config.data import CandidatesConfig
+from winnow.data import write_rows
+from winnow.errors import InputError
+from winnow.jobs import imports
+from winnow.jobs.merge import merge
+from winnow.store import Run, RunWriter
+
+
+def rows(numbers):
+    return [{"problem": f"p{n}", "responses": ["a", "b"], "reward": [0.5, n]} for n in numbers]
+
+
+def imported(folder, name, numbers):
+    write_rows(folder / f"{name}.jsonl", rows(numbers))
+    return imports.open_source(folder / f"{name}.jsonl", folder / name)
+
+
+def test_a_file_is_read_again_only_if_it_its_settings_or_the_run_have_changed(
+    tmp_path, monkeypatch
+):
+    def is_read(**settings):
+        batches.clear()
+        imports.open_source(tmp_path / "run.jsonl", run, None, CandidatesConfig(**settings))
+        return bool(batches)
+
+    batches, add = [], imports._Importer.add
+    monkeypatch.setattr(imports._Importer, "add", lambda *a: batches.append(add(*a)))
+    run = imported(tmp_path, "run", [2, 3])
+    assert not is_read()
+    whole = tables(run)
+    next(run.glob("scores/*.parquet")).unlink()
+    assert is_read() and tables(run) == whole
+    write_rows(tmp_path / "run.jsonl", rows([2, 4]))
+    assert is_read() and len(tables(run)["problems"]) == 3
+    assert is_read(score_column="none")
+
+
+def test_merging_shards_and_runs_that_overlap_holds_each_row_once(tmp_path):
+    parts = [imported(tmp_path, *part) for part in (("a", [2, 3]), ("b", [4]), ("c", [4, 5]))]
+    for _ in range(2):
+        merge(parts, tmp_path / "merged")
+    assert tables(tmp_path / "merged") == tables(imported(tmp_path, "whole", [2, 3, 4, 5]))
+    assert_reads_without_winnow(tmp_path / "merged")
+    assert not (tmp_path / "merged" / "retired").exists()
+
+
+def test_a_killed_merge_is_interrupted_and_goes_on(tmp_path):
+    parts, out = [imported(tmp_path, "a", [2]), imported(tmp_path, "b", [3])], tmp_path / "merged"
+    merge(parts[:1], out)
+    with watch_for_kills(out) as killed:
+        merge(parts, out)
+    half = next(run for run in killed if len(Run(run).index.problem_ids) == 2)
+    assert Run(half).status().state == "interrupted"
+    merge(parts, half)
+    assert tables(half) == tables(out)
+
+
+def test_shards_must_have_had_the_same_judge_by_whatever_name(tmp_path):
+    parts = [imported(tmp_path, name, [number]) for number, name in enumerate("abc", 2)]
+    for part, model in zip(parts, "xxy", strict=True):
+        with RunWriter(part) as writer:
+            name = writer.register("judges", part.name, {"model": {"name": model}})
+            writer.manifest.job = {"scorer": name, "judge": name}
+            writer.save_manifest()
+    merge(parts[:2], tmp_path / "merged")
+    assert Run(tmp_path / "merged").manifest.job == {"scorer": "a", "judge": "a"}
+    with pytest.raises(InputError, match="judge: 'x' in the run, 'y' now"):
+        merge(parts, tmp_path / "other")
