@@ -163,10 +163,12 @@ class _Search:
 
     def names_options(self, reference: Column | None, lettered: Sequence[Column]) -> bool:
         """Whether columns named by letters are options, as the references then are letters too."""
-        letters = {column[0] for column in lettered}
+        letters = {column[0].strip().upper() for column in lettered}
         texts = filter(None, (as_text(cell(row, reference)) for row in self._sample()))
         named = [set(re.findall(r"\w", text.upper())) <= letters for text in texts]
-        return 2 * sum(named) > len(named) if named else len(letters) > 3
+        return (
+            2 * sum(named) > len(named) if named else len(letters) > 3 and lettered[0][0].isupper()
+        )
 
     def numbering(self, reference: Column | None, listed: Sequence[Column]) -> Numbering:
         """What whole numbers among the references mean, by the meaning that fits most rows."""

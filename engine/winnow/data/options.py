@@ -90,7 +90,8 @@ def find_columns(row: Row, taken: Sequence[Column | None]) -> tuple[Column, ...]
 
 def letter_columns(row: Row) -> tuple[Column, ...]:
     """Columns named A, B, C and so on. They may as well be a problem's coefficients."""
-    found = _leading((letter,) if letter in row.values else None for letter in ascii_uppercase)
+    keys = {key.strip().upper(): key for key in row.values}
+    found = _leading((key,) if (key := keys.get(letter)) else None for letter in ascii_uppercase)
     return found if len(found) > 1 else ()
 
 

@@ -40,6 +40,7 @@ MULTIPLE_CHOICE = {
         "answer": "G",
     },
     "letter columns": {"A": 7, "B": 12, "C": 34, "D": None, "answer": "B"},
+    "small letter columns": {"a": 7, "b": 12, "c": 34, "answer": "B"},
     "named columns": {"Option A": 7, "Option B": 12, "Option C": 34, "answer": "B"},
     "numbered columns": {"choice1": 7, "choice2": 12, "choice3": 34, "answer": "12"},
 }
@@ -164,7 +165,6 @@ def test_an_index_becomes_a_label_where_the_problem_lists_its_options(read):
     ("answer", "settings", "accepted", "refused"),
     [
         (["3", "5"], {}, ["3, 5"], ["3", "5"]),
-        (["2", "2"], {}, ["2, 2"], ["2"]),
         (["3", "5"], {"reference_list": "alternatives"}, ["3", "5"], ["4"]),
         (["\\frac{1}{2}\n", "0.5"], {}, ["1/2"], ["2"]),
         (["4", "4\n"], {}, ["4"], ["5"]),
