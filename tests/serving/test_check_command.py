@@ -46,6 +46,16 @@ def test_the_problem_is_shown_to_the_checker(cli, tmp_path):
     assert verdicts == ["correct", "correct", "undecided"]
 
 
+def test_options_an_encoding_and_a_bad_row_are_handled_as_in_a_job(cli, tmp_path):
+    text = "pytanie,choices,answer,response\nIle to pięć?,4;5,1,\\boxed{5}\na,b,c,d,e\n"
+    (tmp_path / "a.csv").write_bytes(text.encode("cp1250"))
+    flags = "--encoding", "cp1250", "--skip-bad-rows", 1, "--option-reference", "index-from-0"
+    done = cli("check", tmp_path / "a.csv", *flags, "--out", tmp_path / "b.jsonl")
+    row = json.loads((tmp_path / "b.jsonl").read_text())
+    assert (row["pytanie"], row["verdict"]) == ("Ile to pięć?", "correct")
+    assert "line 3: 5 cells" in done.stderr
+
+
 def test_lists_of_responses_get_lists_of_verdicts(cli, tmp_path):
     lists = [["#### 2", "#### 3"], ["#### 2"], []]
     rows = [{"answer": "2", "completions": responses} for responses in lists]

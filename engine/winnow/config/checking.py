@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from winnow.config.base import Settings, setting
+from winnow.config.data import DataConfig
 
 Units = Literal["optional", "required", "ignored"]
 Percent = Literal["either", "number", "fraction"]
@@ -27,11 +28,8 @@ class CheckConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckFileConfig(Settings):
+class CheckFileConfig(DataConfig):
     """What `winnow check` needs beside the rules."""
 
-    reference_column: str | None = setting(None, "The column of references.")
-    problem_column: str | None = setting(None, "The column of problems, if there is one.")
     response_column: str | None = setting(None, "The column of responses: text, or a list.")
-    decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
     workers: int | None = setting(None, "Processes that check. [default: all cores]", least=1)

@@ -38,7 +38,7 @@ _LEAST_FIT = 0.9  # references are indices only if this share of them can be
 @dataclass(frozen=True, slots=True)
 class ProblemColumns:
     id: Column | None
-    problem: Column
+    problem: Column | None  # None only where answers are checked without their problems
     reference: Column | None
     system: Column | None = None
     context: tuple[Column, ...] = ()
@@ -48,15 +48,17 @@ class ProblemColumns:
     image: Column | None = None
 
     def __str__(self) -> str:
+        system = f", system prompt: {label(self.system)}" if self.system else ""
+        return f"{self.contents()}, id: {label(self.id) if self.id else 'a hash'}{system}"
+
+    def contents(self) -> str:
+        """Where the problem and its reference come from."""
         parts = [*self.context, self.problem, *filter(None, [self.details])]
         told = [f"problem: {' + '.join(map(label, parts))}"]
         if self.options:
             told.append(f"options: {' '.join(map(label, self.options))}")
         numbering = "" if self.numbering == "value" else f" ({self.numbering})"
         told.append(f"reference: {label(self.reference)}{numbering}")
-        told.append(f"id: {label(self.id) if self.id else 'a hash'}")
-        if self.system:
-            told.append(f"system prompt: {label(self.system)}")
         return ", ".join(told)
 
 
@@ -66,17 +68,19 @@ def find_layout(
     stream: RowStream,
     responses: Collection[Column] | None = None,
     ids: Sequence[str] = columns.ID,
+    *,
+    needs_problem: bool = True,
 ) -> ProblemColumns:
     """For every row with this one's keys. `responses` are the columns of a file of candidates."""
-    search = _Search(row, config, stream, list(responses or ()))
+    named_reference = find(row, [config.reference_column]) if config.reference_column else None
+    search = _Search(row, config, stream, [*(responses or ()), named_reference])
     problem = search.one("problem_column", columns.PROBLEM)
-    if problem is None:
+    if problem is None and needs_problem:
         raise row.error(
             "no column of problems (problem, question, prompt or messages); "
             f"{columns.listing(row)}. Name one with --problem-column"
         )
-    named_reference = config.reference_column and find(row, [config.reference_column])
-    search.taken += [problem, named_reference or None]
+    search.taken.append(problem)
     listed = search.several("options_column")
     listed = options.find_columns(row, search.taken) if listed is None else listed
     lettered = () if listed or config.options_column else options.letter_columns(row)
@@ -84,7 +88,7 @@ def find_layout(
     if lettered and search.names_options(reference, lettered):
         listed = lettered
     context = search.several("context_column")
-    instructed = context is None and folded(problem[0]) == "instruction"
+    instructed = context is None and problem and folded(problem[0]) == "instruction"
     return ProblemColumns(
         id=search.named_or("id_column", ids),
         problem=problem,

@@ -63,7 +63,8 @@ def candidate_from(row: Row) -> Candidate:
 
 def _turn_from(values: dict[str, Any]) -> Turn:
     calls = tuple(ToolCall(**call) for call in values["tool_calls"])
-    return Turn(**values | {"tool_calls": calls})
+    fields: dict[str, Any] = values | {"tool_calls": calls}
+    return Turn(**fields)
 
 
 def label_row(subject: Subject, maker: str, label: Check | Score | Judgment) -> Row:

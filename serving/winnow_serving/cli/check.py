@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from winnow.config.checking import CheckConfig, CheckFileConfig
+from winnow.config.data import CandidatesConfig
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
@@ -18,6 +19,11 @@ from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_op
 if TYPE_CHECKING:
     from winnow.data import Row
     from winnow.data.columns import Column
+    from winnow.data.layout import ProblemColumns
+    from winnow.data.responses import ResponseColumns
+    from winnow.data.stream import RowStream
+
+    _Layout = tuple[ProblemColumns, ResponseColumns]
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +34,7 @@ _ADDED = ("extracted_answer", "verdict", "reason")
 @click.command()
 @click.argument("file")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
-@flags(CheckFileConfig, "source")
+@flags(CheckFileConfig, "source", skip=("id_column", "system_column", "image_column", "limit"))
 @flags(CheckConfig, "config")
 @config_option
 @json_option
@@ -88,57 +94,76 @@ def _groups(
     file: str, source: CheckFileConfig, config: CheckConfig
 ) -> Iterator[tuple["Row", Group, bool]]:
     """Each row, its responses, and whether it holds a list of them."""
-    from winnow.config.data import CandidatesConfig, DataConfig
-    from winnow.data import columns, read_rows
-    from winnow.data.references import read_reference
-    from winnow.data.responses import ResponseColumns
+    from winnow.data.row import BadRow
+    from winnow.data.sources import scan_rows
+    from winnow.data.stream import RowStream
 
-    data = DataConfig(
-        problem_column=source.problem_column,
-        reference_column=source.reference_column,
-        decimal_comma=source.decimal_comma,
-    )
-    wanted = CandidatesConfig(response_column=source.response_column)
-    layouts: dict[tuple[str, ...], tuple[ResponseColumns, Column | None, Column | None]] = {}
-    for row in read_rows(file):
-        if (keys := tuple(row.values)) not in layouts:
-            earlier = next((responses for responses, *_ in layouts.values()), None)
-            responses = ResponseColumns.of(row, data, wanted, earlier)
-            if source.reference_column:
-                reference = columns.named(row, source.reference_column, "reference_column")
+    layouts: dict[tuple[str, ...], _Layout] = {}
+    with RowStream(scan_rows(file, source.encoding), source.skip_bad_rows) as stream:
+        for row in stream:
+            try:
+                if (keys := tuple(row.values)) not in layouts:
+                    first = next(iter(layouts.values()), None)
+                    layouts[keys] = _layout(row, stream, source, config, first)
+                    if first is None:
+                        _tell(file, row, layouts[keys])
+                group, is_list = _group(row, layouts[keys], source, config)
+            except BadRow as error:
+                stream.skip(error)
             else:
-                reference = columns.find(row, columns.REFERENCE, responses.taken)
-                if not reference and not config.checker:
-                    raise row.error(
-                        "no column of references (reference, ground_truth, answer and the like); "
-                        f"{columns.listing(row)}. Name one with --reference-column"
-                    )
-            if source.problem_column:
-                asked = columns.named(row, source.problem_column, "problem_column")
-            else:
-                asked = columns.find(row, columns.PROBLEM, [*responses.taken, reference])
-            if not layouts:
-                taken = f"reference: {columns.label(reference)}, {responses}"
-                log.info("%s: taking %s, problem: %s", file, taken, columns.label(asked))
-                if replaced := [name for name in _ADDED if name in row.values]:
-                    log.info("%s: --out replaces the columns %s", file, ", ".join(replaced))
-            layouts[keys] = responses, reference, asked
-        responses, reference, asked = layouts[keys]
-        parts = responses.split(row)
-        # Only the user's own function can want the rest of the row.
-        extra = row.values if config.checker else {}
-        problem = Problem(
-            row.where, _problem(row, asked), read_reference(row, reference, data), extra
-        )
-        cut_off = [
-            part.values.get("finish_reason") in ("length", "max_tokens", "loop") for part in parts
-        ]
-        group = Group(problem, [part.values["text"] or "" for part in parts], cut_off)
-        held = columns.cell(row, responses.columns[0])
-        listed = isinstance(held, list) and responses.form == "text" and _is_list(held)
-        yield row, group, len(parts) != 1 or listed
+                yield row, group, is_list
     if not layouts:
         raise InputError(f"{file}: no rows")
+
+
+def _layout(
+    row: "Row",
+    stream: "RowStream",
+    source: CheckFileConfig,
+    config: CheckConfig,
+    first: "_Layout | None",
+) -> "_Layout":
+    from winnow.data import columns
+    from winnow.data.layout import find_layout
+    from winnow.data.responses import ResponseColumns
+
+    wanted = CandidatesConfig(response_column=source.response_column)
+    responses = ResponseColumns.of(row, source, wanted, first[1] if first else None)
+    problem = find_layout(row, source, stream, responses.taken, ids=(), needs_problem=False)
+    if not (problem.reference or source.reference_column or config.checker):
+        raise row.error(
+            "no column of references (reference, ground_truth, answer and the like); "
+            f"{columns.listing(row)}. Name one with --reference-column"
+        )
+    return problem, responses
+
+
+def _tell(file: str, row: "Row", layout: "_Layout") -> None:
+    log.info("%s: taking %s, %s", file, layout[0].contents(), layout[1])
+    if replaced := [name for name in _ADDED if name in row.values]:
+        log.info("%s: --out replaces the columns %s", file, ", ".join(replaced))
+
+
+def _group(
+    row: "Row", layout: "_Layout", source: CheckFileConfig, config: CheckConfig
+) -> tuple[Group, bool]:
+    from winnow.data.columns import cell
+    from winnow.data.posing import posed
+    from winnow.data.references import read_reference
+
+    columns, responses = layout
+    parts = responses.split(row)
+    reference = read_reference(row, columns.reference, source)
+    text, reference = posed(row, columns, _problem(row, columns.problem), reference)
+    # Only the user's own function can want the rest of the row.
+    problem = Problem(row.where, text, reference, row.values if config.checker else {})
+    cut_off = [
+        part.values.get("finish_reason") in ("length", "max_tokens", "loop") for part in parts
+    ]
+    group = Group(problem, [part.values["text"] or "" for part in parts], cut_off)
+    held = cell(row, responses.columns[0])
+    listed = isinstance(held, list) and responses.form == "text" and _is_list(held)
+    return group, len(parts) != 1 or listed
 
 
 def _problem(row: "Row", column: "Column | None") -> str:

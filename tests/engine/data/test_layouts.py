@@ -165,6 +165,7 @@ def test_an_index_becomes_a_label_where_the_problem_lists_its_options(read):
     ("answer", "settings", "accepted", "refused"),
     [
         (["3", "5"], {}, ["3, 5"], ["3", "5"]),
+        (["2", "2"], {}, ["2, 2"], ["2"]),
         (["3", "5"], {"reference_list": "alternatives"}, ["3", "5"], ["4"]),
         (["\\frac{1}{2}\n", "0.5"], {}, ["1/2"], ["2"]),
         (["4", "4\n"], {}, ["4"], ["5"]),
