@@ -36,6 +36,10 @@ def test_the_checker_alone():
         body = {"query": queries, "prompts": [prompt] * 3, "labels": [4, "4", None]}
         reply = server.call("/get_reward", body)[1]
         assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([1, 0, 0], [0, 0, 1])
+        for opens in ("Q<think>", "<|im_start|>user\nQ<|im_end|><|im_start|>assistant\n<think>\n"):
+            queries = [opens + "\\boxed{4}", opens + "hm</think>\\boxed{4}"]
+            body = {"query": queries, "prompts": [opens] * 2, "labels": [4, 4]}
+            assert server.call("/get_reward", body)[1]["rewards"] == [0, 1]
 
         assert server.call("/v1/score", {"problem": "p", "responses": ["1"]})[0] == 400
         assert server.call("/classify", {"input": "x"})[0] == 400

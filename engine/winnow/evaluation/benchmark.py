@@ -8,16 +8,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from winnow.config.base import flag
 from winnow.config.evaluation import BENCHMARKS, EvalConfig
 from winnow.config.job import Job, PromptConfig
+from winnow.config.sampling import Decoding
 from winnow.data import read_problems, source_identity, worked_solution
 from winnow.errors import InputError
 from winnow.evaluation import styles
 from winnow.jobs.intake import note_source
+from winnow.jobs.limits import raw_prompt_of, runs_locally, stored_sampling
 from winnow.records import Problem
 from winnow.sampling.custom import is_custom
-from winnow.store import Manifest, RunWriter
-from winnow.store.manifest import differences, is_run
+from winnow.sampling.defaults import SAMPLING, makers_settings, thinks
+from winnow.store import Manifest, Run, RunWriter
+from winnow.store.manifest import Identity, differences, is_run
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +65,17 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
     if not config.data:
         log.info("reading %s from the Hugging Face Hub; --data names a local copy", source)
     problems = _test_problems(source, job)
-    job = _job_for(config, job, _examples(config, problems))
+    reasons = thinks(job.engine, local=runs_locally(job), raw_prompt=raw_prompt_of(job))
+    stored = stored_sampling(out)
+    # A reply that we begin would be inside the thinking. A stored run goes on as it began.
+    can_start = _can_start_reply(job) and (
+        not reasons or (stored is not None and _began_replies(out))
+    )
+    job = _job_for(config, job, _examples(config, problems), can_start, stored)
+    job = replace(job, decoding=_sampling(job, reasons, stored))
     if config.hint and not any(map(worked_solution, problems)):
         raise InputError(f"--hint needs worked solutions, and {source} has none")
-    posed = [_posed(problem, config, job) for problem in problems[: job.data.limit]]
+    posed = [_posed(problem, config, can_start) for problem in problems[: job.data.limit]]
     size = {"parameters": round(config.model_size * 1e9)} if config.model_size else {}
     return Experiment(posed, job, out, source, setup | size)
 
@@ -118,7 +129,35 @@ def _can_start_reply(job: Job) -> bool:
     return job.prompt.raw_prompt or not (remote or is_custom(str(job.engine.model)))
 
 
-def _job_for(config: EvalConfig, job: Job, examples: list[Problem]) -> Job:
+def _began_replies(out: Path) -> bool:
+    return any("reply_prefix" in problem.extra for problem in Run(out).problems())
+
+
+def _sampling(job: Job, reasons: bool, stored: Identity | None) -> Decoding:
+    """One sample is drawn greedily, but not from a reasoning model, which then tends to loop."""
+    decoding = job.decoding
+    if decoding.temperature is not None:
+        return decoding
+    settings: dict[str, Any]
+    if reasons and stored:
+        settings, source = {name: stored.get(name) for name in SAMPLING}, "as the run stored them"
+    elif reasons and runs_locally(job):
+        settings, source = makers_settings(job.engine)
+    elif reasons:
+        log.info("this model thinks, so it is sampled with its server's own settings")
+        return decoding
+    else:
+        greedy = job.stopping.n == 1 and not decoding.reasoning_effort
+        return replace(decoding, temperature=0.0) if greedy else decoding
+    settings = {n: v for n, v in settings.items() if v is not None and getattr(decoding, n) is None}
+    said = " ".join(f"{flag(name)} {value:g}" for name, value in settings.items())
+    log.info("this model thinks, so it is sampled with %s (%s)", said or "no settings", source)
+    return replace(decoding, **settings)
+
+
+def _job_for(
+    config: EvalConfig, job: Job, examples: list[Problem], can_start: bool, stored: Identity | None
+) -> Job:
     """What the user set stands; the experiment fills in the rest."""
     prompt, decoding, raw = job.prompt, job.decoding, job.prompt.raw_prompt
     if prompt.prompt == PromptConfig().prompt:
@@ -126,20 +165,19 @@ def _job_for(config: EvalConfig, job: Job, examples: list[Problem]) -> Job:
     elif examples:
         raise InputError("--shots writes the prompt itself: put your examples in --prompt instead")
     stop = decoding.stop + (styles.NEXT_PROBLEM,) * raw
-    if config.style == "answer" and _can_start_reply(job):  # no room for working after the box
+    if config.style == "answer" and can_start:  # no room for working after the box
         stop += ("\n\n",)
-        decoding = replace(decoding, max_tokens=decoding.max_tokens or _ANSWER_TOKENS)
-    if decoding.temperature is None and job.stopping.n == 1 and not decoding.reasoning_effort:
-        decoding = replace(decoding, temperature=0.0)
+        if decoding.max_tokens is None and not stored:
+            decoding = replace(decoding, max_tokens=_ANSWER_TOKENS)
     decoding = replace(decoding, stop=stop, logprobs=decoding.logprobs or config.confidence)
     # Otherwise the hint's last number could pass for the model's answer.
     checking = replace(job.checking, strict=job.checking.strict or config.hint > 0)
     return replace(job, prompt=prompt, decoding=decoding, checking=checking)
 
 
-def _posed(problem: Problem, config: EvalConfig, job: Job) -> Problem:
+def _posed(problem: Problem, config: EvalConfig, can_start: bool) -> Problem:
     start = styles.hint(problem, config.hint) if config.hint else ""
-    if not _can_start_reply(job):
+    if not can_start:
         return replace(problem, text=problem.text + (start and styles.prompt_text("hint") + start))
     if config.style == "answer":
         start = f"{start}\nAnswer: {_OPEN_BOX}" if start else _OPEN_BOX

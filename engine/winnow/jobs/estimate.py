@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from winnow.config.job import Job
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.jobs.intake import Source, chosen_problems
+from winnow.jobs.limits import with_token_limit
+from winnow.pipeline.cut_off import CutOff
 from winnow.remote.calls import guess_tokens
 from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
@@ -25,9 +27,12 @@ class Estimate:
 
 
 def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
-    drawn: Counter[str] = Counter()
+    job, drawn = with_token_limit(job, Path(out)), Counter[str]()
     if is_run(out):
-        held = Run(out).table("candidates", ["problem_id", "index"])
+        run = Run(out)
+        cut_off = CutOff(run, job.decoding.max_tokens, retry_failed=job.work.retry_failed).flags
+        held = run.table("candidates", ["problem_id", "index"])
+        held = held if cut_off is None else held.filter(~cut_off)
         drawn.update(held.filter(pc.field("index") < job.stopping.n)["problem_id"].to_pylist())
     samples = input_tokens = 0
     for problem in chosen_problems(problems, job):

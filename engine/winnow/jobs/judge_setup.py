@@ -20,6 +20,7 @@ from winnow.remote.ledger import ledger_path
 from winnow.runtime.gpus import gpu_bytes
 from winnow.sampling.choose import Choice, choose
 from winnow.sampling.custom import can_find, is_custom
+from winnow.sampling.defaults import default_max_tokens
 from winnow.store import Run, RunWriter
 from winnow.store.manifest import differences
 
@@ -42,7 +43,11 @@ class JudgeSetup:
             raise InputError("--batch needs an API: give --base-url")
         self._about = {"name": self.model}
         if not job.judge.dry_run:
-            self._about = self._choose(gpu_bytes()).identity
+            choice = self._choose(gpu_bytes())
+            self._about = choice.identity
+            if choice.backend not in ("openai", "custom") and job.decoding.max_tokens is None:
+                limit = default_max_tokens(self._engine)
+                self._decoding = replace(self._decoding, max_tokens=limit)
 
     def identity(self) -> dict[str, Any]:
         """All that changes a grade. A reply's token limit only decides whether there is one."""

@@ -13,10 +13,12 @@ from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.data import source_identity
 from winnow.errors import InputError
 from winnow.jobs.intake import ProblemIntake, Source, chosen_problems, note_source, spooled
+from winnow.jobs.limits import with_raised_limits, with_token_limit
 from winnow.jobs.recipes import check_stage, plan_sampler, plan_scorer
 from winnow.jobs.samplers import SamplerPlan
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
+from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.sample import SampleStage, sample_worker
 from winnow.pipeline.stages.score import ScoreStage
@@ -55,9 +57,10 @@ def run_job(
 ) -> Summary:
     """`sampler` stands in for the job's model, as when a benchmark replays stored samples."""
     checker, out = checker_name(job.checking), Path(out)
-    _check_budget(job)
     judge = _judge_of(job)
     with spooled(chosen_problems(problems, job)) as batches, open_machines(job.work) as machines:
+        job = job if sampler else with_token_limit(job, out)
+        _check_budget(job)
         sampler = sampler or plan_sampler(job, out, machines.gpu_bytes)
         scorer = plan_scorer(job, machines.gpu_bytes)
         with RunWriter(out) as writer:
@@ -85,8 +88,10 @@ def run_job(
             writer.save_manifest()
 
             log.info("sampling on %s: %s", sampler.backend, sampler.why)
+            retry = job.work.retry_failed
+            cut_off = CutOff(writer.read(), job.decoding.max_tokens, retry_failed=retry)
             stages: list[Stage[Any, Any]] = [
-                SampleStage(sampler.backends(sample_worker), job),
+                SampleStage(sampler.backends(sample_worker), job, cut_off),
                 check_stage(job, checker),
             ]
             if scorer and critic:
@@ -95,9 +100,8 @@ def run_job(
                 judging = judge.stage(writer.read(), judge_name, machines.gpu_bytes, job.work)
                 # A ruling on an undecided answer comes before the scores that depend on it.
                 stages.insert(len(stages) if grader else 2, judging)
-            goal = Goal(
-                stages, positions, stopping_of(manifest), retry_failed=job.work.retry_failed
-            )
+            stopping = stopping_of(manifest)
+            goal = Goal(stages, positions, stopping, retry_failed=retry, unfinished=cut_off.flags)
             return work_and_summarise(writer, goal, job, machines, on_progress)
 
 
@@ -127,7 +131,7 @@ def _check_same_sampling(writer: RunWriter, identity: Identity) -> None:
         return
     if writer.manifest.sampling is None:
         raise InputError(f"{writer.path} holds imported candidates: sample into a new --out")
-    if changed := differences(writer.manifest.sampling, identity):
+    if changed := differences(with_raised_limits(writer.read(), identity), identity):
         raise InputError(
             f"{writer.path} was sampled with other settings; repeat those, or use a new --out:\n  "
             + "\n  ".join(changed)

@@ -28,6 +28,7 @@ class Goal:
     stopping: Stopping | None = None  # None to draw nothing, and label what is there
     chosen: Bools | None = None  # then only these of the run's candidates, and not all that count
     retry_failed: bool = False
+    unfinished: Bools | None = None  # candidates to draw the rest of: they count as not yet drawn
 
 
 class Backlog:
@@ -42,13 +43,14 @@ class Backlog:
         self._owners, self._indices = np.asarray(table["problem"]), np.asarray(table["index"])
         self._problems: dict[int, Problem] = {}
 
-        ours = np.isin(self._owners, goal.positions)
+        self._whole = np.ones(len(table), np.bool_) if goal.unfinished is None else ~goal.unfinished
+        ours = np.isin(self._owners, goal.positions) & self._whole
         if goal.stopping:
             ours &= self._indices < n
         else:
             ours &= counting(run) if goal.chosen is None else goal.chosen
         total = len(run.index.problem_ids)
-        settled = np.bincount(self._owners[self._indices < n], minlength=total)
+        settled = np.bincount(self._owners[(self._indices < n) & self._whole], minlength=total)
         for position, indices in self._failed.items():
             settled[position] += sum(index < n for index in indices)
         undrawn = int((n - settled[goal.positions]).sum())
@@ -95,13 +97,14 @@ class Backlog:
     def _open(self, position: int, first: int, stored: list[Outcome]) -> ProblemState:
         """`first` is the row of the problem's first outcome."""
         failed = self._failed.get(position, set())
-        settled = failed.union(outcome.index for outcome in stored)
+        whole = [(row, outcome) for row, outcome in enumerate(stored, first) if self._whole[row]]
+        settled = failed.union(outcome.index for _, outcome in whole)
         undrawn = (index for index in range(self._n) if index not in settled)
         state = ProblemState(position, self._load, undrawn, self._stopping, self._goal.stages)
         for index in failed:
             state.restore_finished(index, None)
         unfinished = []
-        for row, outcome in enumerate(stored, first):
+        for row, outcome in whole:
             if self._lacking[row]:
                 todo = tuple(place for place, missing in self._missing.items() if missing[row])
                 unfinished.append((row, outcome, todo))

@@ -174,7 +174,8 @@ class ProblemState:
             return 0
         if self._forecast:
             # A forecast that is met while the rules are not has a gap in the indices to fill.
-            needed = max(1, *(rule.needed() for rule in self._forecast))
+            needed = max(rule.needed() for rule in self._forecast)
+            needed, boldness = (needed, boldness) if needed else (1, 0)
         else:
             needed = goal - len(self._kept)
         if boldness:

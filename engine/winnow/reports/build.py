@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from winnow.config.reports import ReportConfig
 from winnow.reports import findings, problems, scorers, usage
 from winnow.reports.accuracy import Measured, largest_n, measure
@@ -81,7 +83,7 @@ def _run_report(
     return RunReport(
         run=loaded.name,
         model=usage.model_name(run),
-        notes=[*scope.notes, *_left_out(scope, counts)],
+        notes=[*scope.notes, *_left_out(scope, counts), *_redrawn(run)],
         findings=list(filter(None, found)),
         accuracy=measured.points(),
         splits=[
@@ -96,6 +98,15 @@ def _run_report(
         failures=loaded.failures,
         cost=usage.cost(run),
     )
+
+
+def _redrawn(run: Run) -> Iterator[str]:
+    origins = run.table("candidates", ["origin"])["origin"]
+    if count := pc.sum(pc.equal(origins, "redrawn")).as_py():
+        yield (
+            f"Cut-off candidates that could not be continued ({count:,}) were drawn afresh under "
+            "a higher token limit. That favours short answers, so accuracy and lengths are biased."
+        )
 
 
 def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:

@@ -15,7 +15,7 @@ from winnow.config.job import PromptConfig
 from winnow.config.training import CriticDataConfig
 from winnow.data import read_problems, write_rows
 from winnow.errors import InputError
-from winnow.records import Problem
+from winnow.records import Candidate, Problem
 from winnow.selection.critic import critic_rows
 from winnow.selection.keeping import (
     Bar,
@@ -28,6 +28,7 @@ from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.similarity import TestSet, equation_chain
 from winnow.store import Run
+from winnow.thinking import as_message, joined, opened_by, split
 
 log = logging.getLogger(__name__)
 
@@ -141,18 +142,18 @@ class _Exporter:
                 yield row
 
     def _sft(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        for outcome, text in self._kept(problem, outcomes):
-            yield self._example(problem, text) | self._facts(outcome)
+        for outcome, candidate in self._kept(problem, outcomes):
+            yield self._example(problem, candidate) | self._facts(outcome)
 
     def _dpo(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
         """The best with the worst, the second best with the second worst, and so on."""
         halves = zip(self._kept(problem, outcomes), self._bar.worst(outcomes), strict=False)
-        for (chosen, text), rejected in halves:
+        for (chosen, candidate), rejected in halves:
             if self._bar.apart(chosen, rejected):
                 yield {
                     "prompt": self._asked(problem),
-                    "chosen": self._reply(text),
-                    "rejected": self._reply(self._texts(problem, [rejected])[0]),
+                    "chosen": self._reply(problem, candidate),
+                    "rejected": self._reply(problem, self._candidates([rejected])[0]),
                     **self._facts(chosen, "chosen_"),
                     **self._facts(rejected, "rejected_"),
                 }
@@ -162,9 +163,12 @@ class _Exporter:
         if self._scorer is None and problem.reference is None:
             best = vote_winner(o for o in outcomes if not flaw_before_scoring(o))
         if best:
-            [text] = self._texts(problem, [best])
+            [candidate] = self._candidates([best])
+            text = reply_prefix(problem) + candidate.full_text
             row = {"problem": problem.text, "reference": problem.reference, "response": text}
-            yield _joined(row | self._example(problem, text) | self._facts(best), problem.extra)
+            yield _joined(
+                row | self._example(problem, candidate) | self._facts(best), problem.extra
+            )
 
     def _rate(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
         if problem.reference is not None:
@@ -173,7 +177,9 @@ class _Exporter:
             row |= {"samples": len(outcomes), "pass_rate": correct / len(outcomes)}
             yield _joined(row, problem.extra)
 
-    def _kept(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[tuple[Outcome, str]]:
+    def _kept(
+        self, problem: Problem, outcomes: list[Outcome]
+    ) -> Iterator[tuple[Outcome, Candidate]]:
         room = self._keep
         if self._config.favour_hard:
             passed = sum(
@@ -182,17 +188,17 @@ class _Exporter:
             room = max(1, math.ceil(room * (len(outcomes) - passed) / len(outcomes)))
         chains = set()
         best = self._bar.best(outcomes)[: room if self._config.dedupe == "text" else None]
-        for outcome, text in zip(best, self._texts(problem, best), strict=True):
-            chain = equation_chain(text) if self._config.dedupe == "equations" else ()
+        for outcome, candidate in zip(best, self._candidates(best), strict=True):
+            by_chain = self._config.dedupe == "equations"
+            chain = equation_chain(reply_prefix(problem) + candidate.full_text) if by_chain else ()
             if not chain or chain not in chains:
                 chains.add(chain)
-                yield outcome, text
+                yield outcome, candidate
                 if not (room := room - 1):
                     return
 
-    def _texts(self, problem: Problem, outcomes: list[Outcome]) -> list[str]:
-        candidates = self._run.candidates([one.row for one in outcomes]) if outcomes else []
-        return [reply_prefix(problem) + candidate.full_text for candidate in candidates]
+    def _candidates(self, outcomes: list[Outcome]) -> list[Candidate]:
+        return self._run.candidates([one.row for one in outcomes]) if outcomes else []
 
     def _asked(self, problem: Problem) -> list[Row] | str:
         prompt = prompt_for(problem, self._prompt)
@@ -200,14 +206,23 @@ class _Exporter:
             return prompt
         return [{"role": turn.role, "content": turn.content} for turn in prompt]
 
-    def _reply(self, text: str) -> list[Row] | str:
-        return text if self._prompt.raw_prompt else [{"role": "assistant", "content": text}]
+    def _reply(self, problem: Problem, candidate: Candidate) -> list[Row] | str:
+        """With the thinking where the family's chat template looks for it."""
+        text, reasoning, family = candidate.text, candidate.reasoning, candidate.thinking_format
+        prefix = reply_prefix(problem)
+        if reasoning is not None and opened_by("", prefix):  # the prefix began the thinking
+            reasoning, prefix = f"{split(prefix).reasoning} {reasoning}".strip(), ""
+        if self._prompt.raw_prompt:
+            whole = joined(prefix + text, reasoning, family)
+            opened = opened_by(self._prompt.prompt)
+            return whole.removeprefix(opened.open).lstrip("\n") if opened else whole
+        return [as_message(prefix + text, reasoning, family)]
 
-    def _example(self, problem: Problem, text: str) -> Row:
-        asked = self._asked(problem)
-        if isinstance(asked, str):  # a base model's run has no turns
-            return {"prompt": asked, "completion": text}
-        return {"messages": [*asked, *self._reply(text)]}
+    def _example(self, problem: Problem, candidate: Candidate) -> Row:
+        asked, reply = self._asked(problem), self._reply(problem, candidate)
+        if isinstance(asked, str) or isinstance(reply, str):  # a base model's run has no turns
+            return {"prompt": asked, "completion": reply}
+        return {"messages": [*asked, *reply]}
 
     def _facts(self, outcome: Outcome, lead: str = "") -> Row:
         scored = {f"{lead}score": outcome.score} if self._scorer else {}

@@ -30,7 +30,8 @@ def command_for(name: str) -> click.Command:
         name,
         help=f"""Accuracy on {BENCHMARKS[name].title}, with intervals. Resumes.
 
-        One sample a problem is drawn greedily, unless --temperature or -n says otherwise.""",
+        One sample a problem is drawn greedily, unless --temperature or -n says otherwise. A
+        reasoning model gets its makers' settings.""",
     )
     @click.option("--out", type=_PATH, help="The run folder. [default: in runs/, by the model]")
     @click.option("--compare", multiple=True, type=_PATH, help="An earlier run. May be repeated.")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from winnow.records import Message, Problem
+from winnow.thinking import opened_by
 
 # How each family of templates opens a turn. The group is the role.
 _OPENINGS = tuple(
@@ -79,6 +80,8 @@ def split_query(
             turns = read_turns(prompt) or [Message("user", prompt)]
             begun = turns.pop().content if turns[-1].role == "assistant" else ""
             problem = as_problem(turns, reference)
+            if not begun and (opened := opened_by(prompt)):
+                begun = opened.open
             response = begun + without_ending(query[at + len(known) :])
             return (problem, response) if problem else None
     return as_pair(read_turns(query), reference)

@@ -1,6 +1,7 @@
 import json
 import math
 import re
+import shutil
 import tarfile
 
 import numpy as np
@@ -42,6 +43,13 @@ def math_tree(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(row))
     return tmp_path / "MATH"
+
+
+@pytest.fixture(autouse=True)
+def some_model(tiny_model, tmp_path_factory, monkeypatch):
+    """Planning reads the model's chat template, to see whether it thinks."""
+    monkeypatch.chdir(home := tmp_path_factory.mktemp("models"))
+    return shutil.copytree(tiny_model(), home / "some/model")
 
 
 def planned(data, out=None, model="some/model", **values):
@@ -122,6 +130,28 @@ def test_an_experiment_that_cannot_be_run_is_refused(tmp_path, values, message):
     write_rows(tmp_path / "bare.csv", [{"problem": "1+1?", "answer": 2}])
     with pytest.raises(InputError, match=message):
         planned(tmp_path / "bare.csv", **values)
+
+
+def test_a_reasoning_model_gets_its_makers_settings(math_tree, some_model, tmp_path, caplog):
+    def sampled(**values):
+        decoding = planned(math_tree, tmp_path / "run", **values).job.decoding
+        return decoding.temperature, decoding.top_k, decoding.max_tokens
+
+    caplog.set_level("INFO")
+    (some_model / "chat_template.jinja").write_text("{{ messages[0].content }}<think>")
+    (some_model / "generation_config.json").write_text('{"temperature": 0.7, "top_k": 20}')
+    assert sampled() == sampled(style="answer") == (0.7, 20, None)
+    assert "--temperature 0.7 --top-k 20 (from its generation_config.json)" in caplog.text
+    assert (sampled(top_k=5), sampled(temperature=0)) == ((0.7, 5, None), (0, None, None))
+    served = {"base_url": "http://127.0.0.1:1/v1"}  # planning calls nothing
+    assert sampled(model="Qwen/Qwen3-8B", **served) == (None, None, None)
+    assert sampled(model="gpt-4o", **served) == (0, None, None)
+    with RunWriter(tmp_path / "run") as writer:  # begun greedily
+        writer.manifest.sampling = {"temperature": 0.0}
+        writer.save_manifest()
+        writer.add_problems([Problem("p", "?")])
+        writer.add_candidates([Candidate("p", 0, "4")])
+    assert sampled() == (0, None, None)
 
 
 def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):

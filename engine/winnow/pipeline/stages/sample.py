@@ -1,9 +1,11 @@
 """The sample stage."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from winnow.config.job import Job
+from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage, Tally
 from winnow.pipeline.state import Sample
 from winnow.records import Candidate, Failure, Hashes, digest
@@ -16,7 +18,12 @@ from winnow.selection.verdicts import verdict_of
 from winnow.stages import Draw, Request, Sampler
 from winnow.store import RunWriter
 
+log = logging.getLogger(__name__)
+
 Drawn = tuple[Candidate, Hashes]
+
+# Cut-off samples end last, so their share early in a job is less than it will be.
+_MANY_CUT_OFF, _LEAST_CUT_OFF = 0.2, 4
 
 
 def sample_seed(run_seed: int, problem_id: str, index: int) -> int:
@@ -31,34 +38,87 @@ def sample_worker(recipe: Recipe[Sampler], memory: float) -> SamplerWorker[Drawn
 class SampleStage(Stage[Request, Drawn]):
     name = "sample"
 
-    def __init__(self, backends: Sequence[Backend[Request, Drawn]], job: Job) -> None:
+    def __init__(
+        self, backends: Sequence[Backend[Request, Drawn]], job: Job, cut_off: CutOff
+    ) -> None:
         super().__init__(backends)
-        self._job = job
+        self._job, self._cut_off = job, cut_off
         self.whole_groups = job.search.search == "beam"  # a problem's beams are one request
+        self._continues = backends[0].needs.kind == "model" and not self.whole_groups
+        self._drawn = self._at_limit = 0
+        self._warned = False
 
     def pack(self, samples: list[Sample]) -> Request:
         problem, config = samples[0].state.problem, self._job.prompt
-        draws = [Draw(s.index, sample_seed(config.seed, problem.id, s.index)) for s in samples]
+        draws = []
+        for sample in samples:
+            draw = Draw(sample.index, sample_seed(config.seed, problem.id, sample.index))
+            if (earlier := self._earlier(sample)) and self._goes_on_from(earlier):
+                ids, logprobs = earlier.token_ids or (), earlier.logprobs or ()
+                draw = replace(draw, token_ids=ids, logprobs=logprobs)
+            draws.append(draw)
         prompt = prompt_for(problem, config)
         return Request(problem.id, prompt, draws, self._job.decoding, reply_prefix(problem))
 
     def store(self, writer: RunWriter, results: list[tuple[Sample, Drawn | Failure]]) -> Tally:
-        drawn, failures, cancelled = [], [], 0
+        new: list[tuple[Sample, Candidate, Hashes]] = []
+        longer: list[tuple[Sample, Candidate, Hashes]] = []
+        failures, unfinished = [], []
+        tokens = unstored = 0  # drawn by this job; and paid for, but in no stored sample
         for sample, result in results:
+            earlier = self._earlier(sample)
             if isinstance(result, Failure):
-                if result is not CANCELLED:
-                    problem_id = sample.state.problem.id
-                    failures.append(replace(result, problem_id=problem_id, index=sample.index))
-            elif result[0].finish_reason == "cancelled":
-                cancelled += result[0].tokens or 0
+                if result is CANCELLED:
+                    continue
+                failure = replace(result, problem_id=sample.state.problem.id, index=sample.index)
+                if earlier:
+                    unfinished.append((earlier.subject, failure))
+                else:
+                    failures.append(failure)
+                continue
+            one, hashes = result
+            continued = earlier is not None and self._goes_on_from(earlier)
+            had = (earlier.tokens or 0) if earlier else 0
+            drawn = max(0, (one.tokens or 0) - had * continued)
+            tokens += drawn
+            if one.finish_reason == "cancelled":
+                unstored += drawn
+            elif earlier is None:
+                new.append((sample, one, hashes))
             else:
-                drawn.append((sample, *result))
-        writer.add_candidates([one for _, one, _ in drawn], [hashes for _, _, hashes in drawn])
+                unstored += 0 if continued else had
+                unbroken = continued and earlier.origin != "redrawn"
+                one = replace(one, origin="continued" if unbroken else "redrawn")
+                longer.append((sample, one, hashes))
+        writer.add_candidates([one for _, one, _ in new], [hashes for *_, hashes in new])
         writer.add_sample_failures(failures)
+        if longer:
+            writer.replace_candidates([one for _, one, _ in longer], [h for *_, h in longer])
+        if unfinished:
+            writer.add_continuation_failures(unfinished)
 
-        for sample, one, (text_hash, solution_hash) in drawn:
+        for sample, one, (text_hash, solution_hash) in new + longer:
             verdict = verdict_of(None, graded=sample.state.problem.reference is not None)
             outcome = Outcome(one.index, one.finish_reason, one.tokens, solution_hash, verdict)
             sample.fill(one, text_hash, outcome)
-        tokens = sum(one.tokens or 0 for _, one, _ in drawn)
-        return Tally(len(drawn), len(failures), tokens + cancelled, cancelled)
+        self._warn_of_cut_offs([one for _, one, _ in new])
+        return Tally(len(new) + len(longer), len(failures) + len(unfinished), tokens, unstored)
+
+    def _earlier(self, sample: Sample) -> Candidate | None:
+        """What the run holds of this sample, if a lower limit cut it off."""
+        return self._cut_off.stored(sample.state.position, sample.index)
+
+    def _goes_on_from(self, earlier: Candidate) -> bool:
+        return self._continues and bool(earlier.token_ids)
+
+    def _warn_of_cut_offs(self, candidates: list[Candidate]) -> None:
+        self._drawn += len(candidates)
+        self._at_limit += sum(one.finish_reason == "length" for one in candidates)
+        many = self._at_limit >= max(_LEAST_CUT_OFF, _MANY_CUT_OFF * self._drawn)
+        if many and not self._warned:
+            self._warned = True
+            log.warning(
+                "%d of the first %d samples reached the token limit, and cannot be kept. The same "
+                "command with a higher --max-tokens %s them, and touches no other",
+                *(self._at_limit, self._drawn, "continues" if self._continues else "redraws"),
+            )
