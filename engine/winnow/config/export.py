@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import setting
+from winnow.config.data import FileConfig
 
 DEFAULT_KEEP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportConfig(Settings):
+class ExportConfig(FileConfig):
     format: Literal["sft", "dpo", "best", "critic", "pass-rates"] = setting(
         "sft", "What to write: see the manual's page on rejection sampling."
     )

@@ -148,6 +148,7 @@ class Job:
         refuse_unknown(values, known, "unknown setting")
         if read_files:
             texts = {n: v for n, v in values.items() if known[n].spec.from_file and type(v) is str}
-            values = {**values, **{name: read_text(text) for name, text in texts.items()}}
+            encoding = values.get("encoding")
+            values = {**values, **{name: read_text(text, encoding) for name, text in texts.items()}}
         parts: dict[str, Any] = {name: group.pick(values) for name, group in groups.items()}
         return cls(**parts)

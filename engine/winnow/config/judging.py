@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from winnow.config.base import Settings, declared, flag, setting
+from winnow.config.data import FileConfig
 from winnow.config.files import read_settings_file, refuse_unknown
 from winnow.config.hosting import HostConfig
 from winnow.config.models import Precision
@@ -53,10 +54,11 @@ class JudgeJob:
     precision: Precision = field(default_factory=Precision)
     hosting: HostConfig = field(default_factory=HostConfig)
     limit: int | None = None  # the run's first so many problems
+    encoding: str | None = None  # of a rubric's file
 
 
 @dataclass(frozen=True, kw_only=True)
-class MathUserEvalConfig(Settings):
+class MathUserEvalConfig(FileConfig):
     data: str | None = setting(
         None, "The question file.", aliases=("--question-file", "--ques-file")
     )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from winnow.config.base import setting
+from winnow.config.data import FileConfig
 from winnow.config.hosting import HostConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServeConfig(HostConfig):
+class ServeConfig(HostConfig, FileConfig):
     host: str = setting("127.0.0.1", "The address to listen on.")
     port: int = setting(8000, "The port; 0 takes a free one.", least=0, most=65535)
     api_key: str | None = setting(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from winnow.config.base import flag
+from winnow.config.data import DataConfig
 from winnow.config.evaluation import BENCHMARKS, EvalConfig
 from winnow.config.job import Job, PromptConfig
 from winnow.config.sampling import Decoding
@@ -71,7 +72,7 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
     can_start = _can_start_reply(job) and (
         not reasons or (stored is not None and _began_replies(out))
     )
-    job = _job_for(config, job, _examples(config, problems), can_start, stored)
+    job = _job_for(config, job, _examples(config, problems, job.data.encoding), can_start, stored)
     job = replace(job, decoding=_sampling(job, reasons, stored))
     if config.hint and not any(map(worked_solution, problems)):
         raise InputError(f"--hint needs worked solutions, and {source} has none")
@@ -105,13 +106,14 @@ def _test_problems(source: str, job: Job) -> list[Problem]:
     return problems
 
 
-def _examples(config: EvalConfig, tested: list[Problem]) -> list[Problem]:
+def _examples(config: EvalConfig, tested: list[Problem], encoding: str | None) -> list[Problem]:
     if not config.shots:
         return []
     texts = {"".join(problem.text.split()) for problem in tested}
+    data = DataConfig(encoding=encoding if config.shots_from else None)
     usable = (
         example
-        for example in read_problems(config.shots_from or styles.PROMPTS / "examples.jsonl")
+        for example in read_problems(config.shots_from or styles.PROMPTS / "examples.jsonl", data)
         if "".join(example.text.split()) not in texts and styles.target(example, config.style)
     )
     examples = list(islice(usable, config.shots))

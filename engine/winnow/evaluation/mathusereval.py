@@ -57,11 +57,15 @@ class Evaluation:
         self._config, self._judging, self._out = config, judging, Path(config.out)
         self._answering = _placed(answering)
         model, given = self._answering.engine.model, config.answers
-        if not (given or model) and config.data and files.is_answer_file(config.data):
-            given = config.data
-        self._questions = files.read_questions(config.data, config.limit) if config.data else []
+        data, encoding = config.data, config.encoding
+        if not (given or model) and data and files.is_answer_file(data, encoding):
+            given = data
+        self._questions = files.read_questions(data, config.limit, encoding) if data else []
+        self._answer_encoding = encoding if given else None  # those made here are UTF-8
         self._steps = set(config.step) or self._usual_steps(answered=bool(given))
-        name = config.model_name or (given and files.read_answers(given, 1).model)
+        name = config.model_name or (
+            given and files.read_answers(given, 1, encoding=encoding).model
+        )
         self._name = name or _short_name(self._answering.engine)
         self._stem = re.sub(r"[^\w.+=-]", "_", self._name).lstrip(".") or "_"
         self._judgment_dir = Path(config.judgment_dir or self._out / "judgment")
@@ -131,7 +135,8 @@ class Evaluation:
         if path is None or given is not None:
             return {given or 0.0: self._questions}
         try:
-            listed = {name: float(t) for name, t in json.loads(read_text(f"@{path}")).items()}
+            text = read_text(f"@{path}", self._config.encoding)
+            listed = {name: float(t) for name, t in json.loads(text).items()}
         except InputError:
             raise
         except (ValueError, TypeError, AttributeError):
@@ -171,9 +176,8 @@ class Evaluation:
 
     def _import(self, run: Path) -> None:
         source = str(self._answer_file)
-        files.import_answers(
-            files.read_answers(source, self._config.limit, self._name), source, run
-        )
+        answers = files.read_answers(source, self._config.limit, self._name, self._answer_encoding)
+        files.import_answers(answers, source, run)
 
     def _judge(self) -> JudgeSummary:
         self._import(self._run)

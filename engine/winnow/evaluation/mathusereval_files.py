@@ -33,9 +33,9 @@ class Answers:
     candidates: dict[str, Candidate]  # by problem id; none where the model gave no answer
 
 
-def is_answer_file(source: str) -> bool:
+def is_answer_file(source: str, encoding: str | None = None) -> bool:
     # A pipe can be read only once, and the reader of other sources may need it.
-    row = next(read_rows(source), None) if Path(source).is_file() else None
+    row = next(read_rows(source, encoding), None) if Path(source).is_file() else None
     if row is None or not {"question_id", "question", "answer"} <= row.values.keys():
         return False
     return "model_id" in row.values or {"source", "reference"} <= row.values.keys()
@@ -59,13 +59,17 @@ def key_of(row: Row) -> str:
     return "/".join(filter(None, parts))
 
 
-def read_questions(source: str, limit: int | None = None) -> list[Problem]:
-    return [problem for _, problem in _keyed(source, limit)]
+def read_questions(
+    source: str, limit: int | None = None, encoding: str | None = None
+) -> list[Problem]:
+    return [problem for _, problem in _keyed(source, limit, encoding)]
 
 
-def read_answers(source: str, limit: int | None = None, model: str | None = None) -> Answers:
+def read_answers(
+    source: str, limit: int | None = None, model: str | None = None, encoding: str | None = None
+) -> Answers:
     problems, candidates, models = [], {}, dict[str, None]()
-    for row, problem in _keyed(source, limit):
+    for row, problem in _keyed(source, limit, encoding):
         if "answer" not in row.values:
             raise row.error("there is no `answer`, so this is not an answer file")
         text = as_text(row.values["answer"])
@@ -87,9 +91,9 @@ def name_of_file(source: str) -> str:
     return Path(Path(source).name.removesuffix(".gz").removesuffix(".zst")).stem
 
 
-def _keyed(source: str, limit: int | None) -> Iterator[tuple[Row, Problem]]:
+def _keyed(source: str, limit: int | None, encoding: str | None) -> Iterator[tuple[Row, Problem]]:
     seen: dict[str, str] = {}
-    for row in read_rows(source):
+    for row in read_rows(source, encoding):
         problem = to_problem(row)
         if problem.id in seen:
             raise row.error(f"the key {problem.id} is repeated (first at {seen[problem.id]})")

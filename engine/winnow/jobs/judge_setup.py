@@ -32,7 +32,7 @@ class JudgeSetup:
         if not job.judge.judge_model:
             raise InputError("name the judge with --judge-model")
         self.job, self.model = job, job.judge.judge_model
-        self.rubric = Rubric.load(job.judge.rubric or default_rubric)
+        self.rubric = Rubric.load(job.judge.rubric or default_rubric, job.encoding)
         self.served = job.judge.dry_run or is_served(self.model, job.engine.backend, job.remote)
         backend: Any = "openai" if self.served else job.engine.backend
         self._engine = replace(job.engine, model=self.model, backend=backend)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +111,8 @@ def _judge_of(job: Job) -> "JudgeSetup | None":
         return None
     from winnow.jobs.judge_setup import JudgeSetup  # it imports the API's client, which is slow
 
-    judge = JudgeSetup(job.judging.job_beside(job.engine, job.remote, job.precision))
+    beside = job.judging.job_beside(job.engine, job.remote, job.precision)
+    judge = JudgeSetup(replace(beside, encoding=job.data.encoding))
     if judge.rubric.settles and job.scoring.critic is None and job.reads_scores:
         raise InputError("an equivalence judge gives no scores for --until-score or --min-score")
     if judge.served and job.remote.limited and not job.judging.has_limit:

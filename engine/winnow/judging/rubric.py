@@ -23,7 +23,7 @@ class Rubric:
     text: str
 
     @classmethod
-    def load(cls, name: str) -> "Rubric":
+    def load(cls, name: str, encoding: str | None = None) -> "Rubric":
         """A built-in rubric, or a file. A file's kind is told by the reply that it asks for."""
         if name in BUILT_IN:
             file = files("winnow.judging") / "rubrics" / f"{name}.txt"
@@ -31,7 +31,7 @@ class Rubric:
         path = name.removeprefix("@")
         if not Path(path).expanduser().exists():
             raise InputError(f"--rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
-        text = read_text(f"@{path}")
+        text = read_text(f"@{path}", encoding)
         if "{response}" not in text:
             raise InputError(f"{path}: a rubric needs {{response}}, where the candidate goes")
         if "[[yes]]" in text.lower():

@@ -81,13 +81,13 @@ def read_label(row: Row) -> Label:
 
 
 def critic_rows(
-    run: Run, config: CriticDataConfig, scorer: str | None = None
+    run: Run, config: CriticDataConfig, scorer: str | None = None, encoding: str | None = None
 ) -> Iterator[dict[str, Any]]:
     """The export's rows, in problem order. `scorer` is the judge or critic whose grades count."""
     grader = _grader(run, config.labels, scorer)
     ids = run.index.problem_ids.to_pylist()
     held_out = {p for p, name in enumerate(ids) if chance("test", name) < config.test_share}
-    graded = list(_graded(run, config.labels, grader))
+    graded = list(_graded(run, config.labels, grader, encoding))
     train = _balanced([one for one in graded if one.problem not in held_out])
     if not train:
         right = sum(one.label.correct for one in graded)
@@ -123,8 +123,11 @@ def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
     return name
 
 
-def _graded(run: Run, labels: str | None, grader: str | None) -> Iterator[_Graded]:
-    own = None if labels in (None, "grades", "verdicts") else _read_labels(run, str(labels))
+def _graded(
+    run: Run, labels: str | None, grader: str | None, encoding: str | None
+) -> Iterator[_Graded]:
+    from_file = labels not in (None, "grades", "verdicts")
+    own = _read_labels(run, str(labels), encoding) if from_file else None
     log.info("critic data: labels from %s", grader or labels or "verdicts")
     left_out: Counter[str] = Counter()
     for batch in counted(run, grader).to_batches(8192):
@@ -162,12 +165,12 @@ def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
     return label if right in (None, label.correct) else "whose grade contradicts their verdict"
 
 
-def _read_labels(run: Run, source: str) -> dict[int, Label]:
+def _read_labels(run: Run, source: str, encoding: str | None) -> dict[int, Label]:
     """The user's labels, by the candidate's row."""
     columns = run.outcomes().select(["problem_id", "index", "row", "text_hash"]).to_pydict()
     known = {(p, str(i)): (row, text) for p, i, row, text in zip(*columns.values(), strict=True)}
     labels: dict[int, Label] = {}
-    for row in read_rows(source):
+    for row in read_rows(source, encoding):
         name, index = (as_text(row.values.get(column)) for column in ("problem_id", "index"))
         if name is None or index is None:
             raise row.error("a label needs the problem_id and index of its candidate")

@@ -91,7 +91,9 @@ class _Exporter:
         self._bar = Bar(threshold, config.min_gap)
         self._keep = config.keep or (1 if config.format == "dpo" else default_keep(run))
         self._prompt = PromptConfig.pick(run.manifest.sampling or {})
-        tests = (read_problems(source, DataConfig()) for source in config.exclude)
+        # A test problem that needs a picture can leak all the same.
+        whole = DataConfig(encoding=config.encoding, image_column="none")
+        tests = (read_problems(source, whole) for source in config.exclude)
         self._tests = TestSet(problem.text for test in tests for problem in test)
         self.result = Exported(min_score=threshold)
 
@@ -135,7 +137,7 @@ class _Exporter:
     def critic_rows(self, config: CriticDataConfig) -> Iterator[Row]:
         excluded = {p.id for p in self._run.problems() if self._tests.overlaps(p.text)}
         self.result.excluded, problems = len(excluded), set()
-        for row in critic_rows(self._run, config, self._config.scorer):
+        for row in critic_rows(self._run, config, self._config.scorer, self._config.encoding):
             if row["problem_id"] not in excluded:
                 problems.add(row["problem_id"])
                 self.result.rows, self.result.problems = self.result.rows + 1, len(problems)

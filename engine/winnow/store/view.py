@@ -2,6 +2,7 @@
 
 import os
 import threading
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ class TableView:
                     counts.append(count)
                     sizes.append(size)
         self._starts = np.cumsum([0, *counts])
+        self._bounds: list[int] = self._starts.tolist()  # quicker to search for one row
         self._row_bytes = np.array(sizes) / np.maximum(counts, 1)
 
     def _open(self, path: Path, start: int) -> Part | None:
@@ -144,13 +146,13 @@ class TableView:
 
     def values(self, rows: Rows, columns: Sequence[str]) -> list[tuple[Any, ...]]:
         """As `take`, in Python's types. Quick also for a few nearby rows at a time."""
-        names, wanted = tuple(columns), np.asarray(rows, dtype=np.int64)
-        groups = self._group_of(wanted)
-        if len(wanted) and (groups == groups[0]).all():
-            group = int(groups[0])
-            if converted := self._converted(group, names):
-                return [converted[row] for row in (wanted - self._starts[group]).tolist()]
-        return _tuples(self.take(wanted, names))
+        names = tuple(columns)
+        if len(rows):
+            group = bisect_right(self._bounds, min(rows)) - 1
+            start, stop = self._bounds[group : group + 2]
+            if max(rows) < stop and (converted := self._converted(group, names)):
+                return [converted[row - start] for row in rows]
+        return _tuples(self.take(rows, names))
 
     def _converted(self, group: int, columns: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
         """A group's rows in Python's types, once separate takes have cost as much as that does."""

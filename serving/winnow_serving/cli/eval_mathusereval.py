@@ -68,6 +68,7 @@ def command(
         precision=precision,
         hosting=values["work"],
         limit=config.limit,
+        encoding=config.encoding,
     )
     result = Evaluation(config, answering, judging).run(run_with_progress)
     text = json.dumps(dataclasses.asdict(result), ensure_ascii=False) if as_json else _text(result)

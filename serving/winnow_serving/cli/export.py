@@ -11,7 +11,9 @@ from winnow_serving.cli.options import config_option, flags, json_option
 
 @click.command()
 @click.argument("run")
-@click.option("--out", required=True, help="The file: .jsonl (also .gz or .zst) or .parquet.")
+@click.option(
+    "--out", required=True, help="The file: .jsonl (also .gz or .zst), .parquet, .csv or .xlsx."
+)
 @flags(ExportConfig, "config")
 @flags(CriticDataConfig, "critic_data")
 @config_option

@@ -10,7 +10,9 @@ from winnow_serving.cli.options import config_option, flags, json_option
 
 
 @click.command("generate")
-@click.option("--out", type=click.Path(path_type=Path), help="A .jsonl, .csv or .parquet file.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="A .jsonl, .csv, .xlsx or .parquet file."
+)
 @click.option("--list-kinds", is_flag=True, help="Print each subject's kinds, and stop.")
 @config_option
 @json_option

@@ -94,6 +94,7 @@ def command(
         precision=values["precision"],
         hosting=values["hosting"],
         limit=data.limit,
+        encoding=data.encoding,
     )
     if out is None and not (is_run(source) or job.judge.dry_run):
         raise InputError("name a run folder for the judgments, with --out")
