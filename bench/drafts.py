@@ -28,7 +28,7 @@ from winnow_kernels.ngrams import CONTEXT
 def replayed(problems: list[traces.Traces], least_chance: float) -> dict:
     """All samples advance together, and the recorded tokens stand in for the drawn ones."""
     drafter = Drafter(MOST_ENTRIES, torch.device("cpu"))
-    drafter.least_chance.fill_(least_chance)
+    drafter.require(least_chance)
     text, spans = [], []
     for number, problem in enumerate(problems):
         drafter.read(problem.prompt, 0, len(spans) << 32, number + 1)

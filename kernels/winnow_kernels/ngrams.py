@@ -55,13 +55,17 @@ class Lookup(NamedTuple):
     chances: Tensor  # of the lane's token; 0 for a new context
 
 
-def propose(ngrams: Ngrams, contexts: Tensor, scopes: Tensor, depth: int) -> tuple[Tensor, Tensor]:
+def propose(
+    ngrams: Ngrams, contexts: Tensor, scopes: Tensor, depth: int, least: float = 0
+) -> tuple[Tensor, Tensor]:
     """Tokens [rows, depth], and for each the chance that it and all before it are right.
 
-    `contexts` is [rows, CONTEXT]. `scopes` [rows, 3] numbers each row's sample, prompt and job.
+    `contexts` is [rows, CONTEXT]. `scopes` [rows, 3] numbers each row's sample, prompt and job. A
+    CPU stops once no row's chance is above `least`, and gives the rest a chance of 0.
     """
-    run = propose_triton if runs_triton("drafts", contexts) else propose_torch
-    return run(ngrams, contexts, scopes, depth)
+    if runs_triton("drafts", contexts):
+        return propose_triton(ngrams, contexts, scopes, depth)
+    return propose_torch(ngrams, contexts, scopes, depth, least)
 
 
 def learn(
@@ -113,16 +117,19 @@ def _class_torch(counts: Tensor) -> Tensor:
 
 
 def propose_torch(
-    ngrams: Ngrams, contexts: Tensor, scopes: Tensor, depth: int
+    ngrams: Ngrams, contexts: Tensor, scopes: Tensor, depth: int, least: float = 0
 ) -> tuple[Tensor, Tensor]:
-    tokens, chances = [], []
-    for _ in range(depth):
+    tokens = contexts.new_zeros(len(contexts), depth)
+    chances, so_far = ngrams.weights.new_zeros(tokens.shape), ngrams.weights.new_ones(())
+    for step in range(depth):
         found = look_up_torch(ngrams, contexts, scopes)
-        chance, lane = found.chances.max(1, keepdim=True)
-        tokens.append(found.entries.gather(1, lane) >> 16 & 0xFFFFFF)
-        chances.append(chance)
-        contexts = torch.cat([tokens[-1], contexts[:, :-1]], 1)
-    return torch.cat(tokens, 1), torch.cat(chances, 1).cumprod(1)
+        chance, lane = found.chances.max(1)
+        tokens[:, step] = found.entries.gather(1, lane[:, None])[:, 0] >> 16 & 0xFFFFFF
+        chances[:, step] = so_far = so_far * chance
+        if so_far.is_cpu and so_far.max() < least:
+            break
+        contexts = torch.cat([tokens[:, step, None], contexts[:, :-1]], 1)
+    return tokens, chances
 
 
 def look_up_triton(ngrams: Ngrams, contexts: Tensor, scopes: Tensor) -> Lookup:

@@ -17,12 +17,10 @@ from winnow_kernels._flash import Flash, find_flash, window_size
 from winnow_kernels._paged import Chunks, KeyBlock, paged_attention_triton
 from winnow_kernels._race import fastest
 from winnow_kernels._ragged import RaggedAttention
-from winnow_kernels._triton import cdiv
+from winnow_kernels._triton import cdiv, is_hopper
 from winnow_kernels.switches import runs_kernels
 
 OP = "paged attention"
-_BLOCKS = (KeyBlock(64, 4, 3), KeyBlock(64, 4, 5))
-_NARROW = KeyBlock(32, 2, 3)  # its registers hold no more than 16 heads of queries
 _MOST_CHUNKED_SAMPLES = 1024  # more fill the GPU without cutting their keys into chunks
 
 
@@ -56,8 +54,7 @@ class PagedAttention:
     def ways(
         self, q: Tensor, k: Tensor, v: Tensor, window: int | None
     ) -> dict[str, Callable[[], Tensor]]:
-        narrow = q.shape[1] // k.shape[2] * self._most_rows <= 16 and q.shape[2] <= 128
-        blocks = (*_BLOCKS, *[_NARROW] * narrow) if not q.is_cpu else _BLOCKS[:1]
+        blocks = _blocks(q.device, q.shape[1] // k.shape[2] * self._most_rows, q.shape[2])
         found: dict[str, Callable[[], Tensor]] = {
             str(block): partial(self._on_triton, q, k, v, window, block) for block in blocks
         }
@@ -118,6 +115,15 @@ class PagedAttention:
             num_splits=splits,
         )
         return out.to(q.dtype)  # from FP8 it gives bfloat16
+
+
+def _blocks(device: torch.device, queries: int, dim: int) -> list[KeyBlock]:
+    """Those worth trying whose registers hold so many queries of one key head."""
+    if device.type == "cpu":
+        return [KeyBlock(64, 4, 3)]
+    keys = 64 if queries <= 32 or is_hopper(device) else 32
+    narrow = queries <= 16 and dim <= 128
+    return [KeyBlock(keys, 4, 3), KeyBlock(keys, 4, 5), *[KeyBlock(32, 2, 3)] * narrow]
 
 
 def _gather(cache: Tensor, pages: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from winnow_kernels._race import fastest
 from winnow_kernels._softmax import attend_block, load_heads
 from winnow_kernels._tiles import Tile
 from winnow_kernels._tree_flash import flash_on_copies, flash_on_pages
-from winnow_kernels._triton import jit, power_of_two, tl
+from winnow_kernels._triton import is_hopper, jit, power_of_two, tl
 from winnow_kernels.switches import runs_kernels
 from winnow_kernels.tree import TreeLayout, to_device
 
@@ -49,7 +49,8 @@ def ways(
     q: Tensor, k: Tensor, v: Tensor, layout: TreeLayout, window: int | None
 ) -> dict[str, Callable[[], Tensor]]:
     small = q.element_size() * q.shape[2] > 256
-    tiles = [Tile(32, 32, 4, 1)] if small else [Tile(64, 32, 4, 3), Tile(128, 64, 8, 3)]
+    tall = Tile(128, 64, 8, 3) if is_hopper(q.device) else Tile(128, 32, 8, 2)
+    tiles = [Tile(32, 32, 4, 1)] if small else [Tile(64, 32, 4, 3), tall]
     inputs = (q, k, v, layout, window)
     found: dict[str, Callable[[], Tensor]]
     found = {str(tile): partial(tree_attention_triton, *inputs, tile) for tile in tiles}
@@ -82,11 +83,13 @@ def tree_attention_triton(
     q: Tensor, k: Tensor, v: Tensor, layout: TreeLayout, window: int | None, tile: Tile
 ) -> Tensor:
     (_, heads, dim), kv_heads = q.shape, k.shape[1]
-    assert q.stride()[1:] == k.stride()[1:] == v.stride()[1:] == (dim, 1)
+    assert (
+        q.stride()[1:] == k.stride()[1:] == v.stride()[1:] == (dim, 1) and k.stride() == v.stride()
+    )
     blocks, segments = layout.plan(_plan, heads // kv_heads, tile.rows, q.device)
     out = q.new_empty(q.shape)
     _tree_kernel[(len(blocks), kv_heads)](
-        *(q, k, v, out, blocks, segments, q.stride(0), k.stride(0), v.stride(0)),
+        *(q, k, v, out, blocks, segments, q.stride(0), k.stride(0)),
         WINDOW=window or 0,
         HEADS=heads,
         GROUP=heads // kv_heads,
@@ -121,8 +124,7 @@ def _tree_kernel(
     blocks,
     segments,
     q_stride,
-    k_stride,
-    v_stride,
+    kv_stride,
     WINDOW: tl.constexpr,
     HEADS: tl.constexpr,
     GROUP: tl.constexpr,
@@ -143,26 +145,27 @@ def _tree_kernel(
     queries = load_heads(q + tokens * q_stride + heads * DIM, None, DIM, BLOCK_D)
     weighted = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     total, peak = tl.zeros((BLOCK_M,), tl.float32), tl.full((BLOCK_M,), -1e30, tl.float32)
+    spread = tl.arange(0, BLOCK_N) * kv_stride  # in 32 bits, which spares registers
     while segment >= 0:  # up the tree: a softmax does not mind the order of its keys
         entry = segments + segment * 4
         start, length, depth = tl.load(entry).to(tl.int64), tl.load(entry + 1), tl.load(entry + 2)
-        own_k, own_v = k + start * k_stride + kv_head * DIM, v + start * v_stride + kv_head * DIM
         end = tl.minimum(length, latest - depth + 1)
         if WINDOW:
             edge = tl.maximum(earliest - WINDOW + 1 - depth, 0)
         else:  # whole blocks that every row sees need no mask
             edge = tl.minimum(length, earliest - depth + 1) // BLOCK_N * BLOCK_N
             for first in range(0, edge, BLOCK_N):
-                index = (first + tl.arange(0, BLOCK_N)).to(tl.int64)
-                keys = load_heads(own_k + index * k_stride, None, DIM, BLOCK_D)
-                values = load_heads(own_v + index * v_stride, None, DIM, BLOCK_D)
+                place = (start + first) * kv_stride + kv_head * DIM
+                keys = load_heads(k + place + spread, None, DIM, BLOCK_D)
+                values = load_heads(v + place + spread, None, DIM, BLOCK_D)
                 weighted, total, peak = attend_block(
                     queries, keys, values, None, weighted, total, peak, DIM
                 )
         for first in range(edge, end, BLOCK_N):
             near = first + tl.arange(0, BLOCK_N)
-            keys = load_heads(own_k + near.to(tl.int64) * k_stride, near < end, DIM, BLOCK_D)
-            values = load_heads(own_v + near.to(tl.int64) * v_stride, near < end, DIM, BLOCK_D)
+            place = (start + first) * kv_stride + kv_head * DIM
+            keys = load_heads(k + place + spread, near < end, DIM, BLOCK_D)
+            values = load_heads(v + place + spread, near < end, DIM, BLOCK_D)
             visible = near[None, :] <= tl.minimum(positions - depth, end - 1)[:, None]
             if WINDOW:
                 visible &= near[None, :] > (positions - depth - WINDOW)[:, None]

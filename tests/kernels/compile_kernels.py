@@ -102,6 +102,7 @@ def compile_all(capability):
     )
     triton.runtime.driver.set_active(gpu)
     triton.knobs.nvidia.dump_ptxas_log = triton.knobs.compilation.always_compile = True
+    tree_attention.is_hopper = paged_attention.is_hopper = lambda _: capability == 90
     compiled, run = [], triton.JITFunction.run
 
     def compile_only(kernel, *arguments, **options):

@@ -22,17 +22,23 @@ class Drafter:
         self._ngrams = Ngrams.empty(entries, device)
         self._bounds = torch.tensor(CHANCES[::-1].copy(), dtype=torch.float32, device=device)
         self._seen = self._bounds.new_zeros(len(CHANCES) + 1)  # first, those below every bound
-        self.least_chance = self._bounds.new_ones(())
+        self._least, self._least_on_device = 1.0, self._bounds.new_ones(())
+
+    def require(self, least_chance: float) -> None:
+        """Of each token that is drafted from now on."""
+        self._least = least_chance
+        self._least_on_device.fill_(least_chance)
 
     def rows(self, samples: Fields, padded: bool) -> Rows:
         """Padded, there are as many rows as samples: drafts take those of the idle samples."""
         alive, contexts = samples["alive"], samples["context"]
-        drafts, chances = ngrams.propose(self._ngrams, contexts, scopes_of(samples), DEPTH)
+        known = (self._ngrams, contexts, scopes_of(samples))
+        drafts, chances = ngrams.propose(*known, DEPTH, self._least)
         room = torch.where(alive, samples["end"] - samples["position"], 0)
         chances *= torch.arange(1, DEPTH + 1, device=room.device) < room[:, None]
         bins = torch.bucketize(chances, self._bounds, right=True).flatten()
         self._seen.index_add_(0, bins, alive[:, None].expand_as(chances).flatten().float())
-        chosen = chances >= self.least_chance
+        chosen = chances >= self._least_on_device
         if not padded:
             counts = 1 + chosen.sum(1)
             return Rows.drafted(contexts, drafts, counts, int(counts.sum()))

@@ -100,7 +100,7 @@ class Runner:
         self._load(states, table)
         drafting = plan.least_chance is not None
         if self.drafter and plan.least_chance is not None:
-            self.drafter.least_chance.fill_(plan.least_chance)
+            self.drafter.require(plan.least_chance)
         filtered = bool(
             ((states["min_p"] > 0) | (states["top_k"] > 0) | (states["top_p"] < 1)).any()
         )
