@@ -19,7 +19,7 @@ FAULTS = ("429", "500", "reset", "stall", "garbage")
 
 
 def count_tokens(text: str) -> int:
-    """On purpose not the pool's own guess."""
+    """On purpose not the client's own guess."""
     return len(text.encode()) // 4 + 3
 
 

@@ -319,7 +319,9 @@ def _closes(marker: re.Match[str]) -> bool:
 
 
 def _cued(text: str, formats: Iterable[Format]) -> Iterator[Format]:
-    return (one for one in formats for cue in one.cues if cue in text)
+    tagged = ">" in text  # most replies have no tag at all, and this runs on each
+    possible = (one for one in formats if tagged or ">" not in one.close)
+    return (one for one in possible for cue in one.cues if cue in text)
 
 
 def _beginning(

@@ -99,12 +99,12 @@ class EngineConfig(Settings):
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
     )
     max_model_len: int | None = setting(None, "Most tokens of prompt and sample together.", least=2)
-    tensor_parallel_size: int = setting(1, "Cards for each replica of the model.", least=1)
+    tensor_parallel_size: int = setting(1, "GPUs for each replica of the model.", least=1)
     replicas_per_gpu: int | None = setting(
-        None, "vLLM replicas on each card. [default: by the model's size]", least=1
+        None, "vLLM replicas on each GPU. [default: by the model's size]", least=1
     )
     gpu_memory_utilization: float = setting(
-        0.9, "Share of each card's memory that the job may use.", above=0, most=1
+        0.9, "Share of each GPU's memory that the job may use.", above=0, most=1
     )
     max_num_seqs: int | None = setting(None, "Samples in flight on each replica.", least=1)
     draft: Literal["auto", "on", "off"] = setting(

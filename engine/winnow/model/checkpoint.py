@@ -90,7 +90,7 @@ def identity(name_or_path: str | Path) -> dict[str, Any]:
 
 
 def weight_bytes(name_or_path: str | Path, precision: Precision) -> int:
-    """The memory that the weights take on a card."""
+    """The memory that the weights take on a GPU."""
     folder = locate(name_or_path)
     if "quantization_config" in read_config(folder):
         return sum(file.stat().st_size for file in weight_files(folder))

@@ -35,7 +35,7 @@ class Fault:
     action: Literal["stop", "fail", "retry"]
     message: str
     kind: str = "error"  # of the Failure, if it comes to one
-    sign: Literal["quota", "load"] | None = None  # why the pool should slow down
+    sign: Literal["quota", "load"] | None = None  # why the client should slow down
     wait: float | None = None  # seconds, as the server asked
     billable: bool = False  # the model may have run, though no reply came
     outage: bool = False  # a server that is down fails so
