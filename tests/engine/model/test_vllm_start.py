@@ -1,6 +1,8 @@
 """How a refusal is read and answered. The refusals are in vLLM's own words."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -85,3 +87,27 @@ def test_vllm_needs_no_nvcc_and_the_users_variables_stand(monkeypatch, tmp_path,
     set_environment()
     assert (own["VLLM_USE_FLASHINFER_SAMPLER"], own["VLLM_LOGGING_LEVEL"]) == ("0", "INFO")
     assert own.get("VLLM_USE_DEEP_GEMM") == (None if has_nvcc else "0")
+
+
+_UNGUARDED_SCRIPT = """
+import multiprocessing, os, pathlib, sys, time
+from winnow.model.vllm.engine import _spawning_into
+
+log = pathlib.Path(sys.argv[1])
+work = "import time; print('started', flush=True); time.sleep(100)"
+child = multiprocessing.get_context("spawn").Process(target=exec, args=[work])
+with _spawning_into(log):
+    child.start()
+while not log.read_text():
+    time.sleep(0.02)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_spawned_process_writes_to_the_log_and_ends_with_its_parent(tmp_path):
+    script, log = tmp_path / "script.py", tmp_path / "log"
+    script.write_text(_UNGUARDED_SCRIPT)
+    log.touch()
+    # multiprocessing's resource tracker holds the pipes, so this returns once the child has ended.
+    done = subprocess.run([sys.executable, script, log], capture_output=True, timeout=60)
+    assert (log.read_text(), done.stdout, done.returncode) == ("started\n", b"", -9)
