@@ -30,7 +30,7 @@ from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill
 from winnow.sampling.native.slots import STATE
 from winnow.scoring.encoder import Encoder
-from winnow.scoring.formats import Item
+from winnow.scoring.formats import Solution
 from winnow.scoring.packed import PackedModel
 from winnow.scoring.plan import make_plan
 from winnow.scoring.readouts import make_readout
@@ -143,7 +143,7 @@ def test_the_scorer(tiny_model, calls, family, readout, quantization):
     folder, precision = model_for(tiny_model, family, readout), Precision(quantization=quantization)
     plan = make_plan(ScoringConfig(critic=folder, readout=readout), precision)
     encoder = Encoder(plan, ScoringConfig().truncate)
-    inputs = encoder.encode([Item(Problem("", PROBLEM, "1"), r * 9) for r in RESPONSES[1:3]])
+    inputs = encoder.encode([Solution(Problem("", PROBLEM, "1"), r * 9) for r in RESPONSES[1:3]])
     with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
         rows = PackedModel(plan, precision, GPU).run(inputs)
         values = make_readout(plan, encoder, GPU).read(rows, inputs)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _CASCADE_WRITING_SHARE = 2 / 3  # its sampler holds a cache as well as a second copy of the weights
 
 
-class Scorer(scoring.Scorer):
+class Scorer(scoring.ModelScorer):
     """A critic or reward model, ready to score.
 
     `settings` are the scoring flags with underscores, such as `readout`, `critique` and `dtype`.

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from winnow.config.models import Precision
-from winnow.model.checkpoint import locate, read_config
+from winnow.model.checkpoint import locate
+from winnow.model.shape import text_config
 
 Config = Mapping[str, Any]
 
@@ -42,13 +43,12 @@ def cache_size(
     kv_cache_dtype: str = "auto",
     tensor_parallel: int = 1,
 ) -> CacheSize:
-    return cache_size_of(read_config(locate(model)), precision, kv_cache_dtype, tensor_parallel)
+    return cache_size_of(text_config(locate(model)), precision, kv_cache_dtype, tensor_parallel)
 
 
 def cache_size_of(
     config: Config, precision: Precision, kv_cache_dtype: str = "auto", tensor_parallel: int = 1
 ) -> CacheSize:
-    config = {**config, **(config.get("text_config") or {})}
     width = 4 if precision.dtype == "float32" else 2
     kv_width = 1 if kv_cache_dtype.startswith("fp8") else width
     by_window: Counter[int] = Counter()  # 0 for no window

@@ -86,6 +86,12 @@ class Shape:
             raise InputError(f"{folder / 'config.json'}: no {error}") from None
 
 
+def text_config(folder: Path) -> Mapping[str, Any]:
+    """The checkpoint's config, with a multimodal model's text settings on top."""
+    config = read_config(folder)
+    return config | (config.get("text_config") or {})
+
+
 def unsupported(folder: Path) -> str | None:
     """Why the backbone cannot run this checkpoint, or None if it can."""
     config = _config(folder)

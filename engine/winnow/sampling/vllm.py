@@ -12,7 +12,6 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.checkpoint import locate
 from winnow.model.vllm.engine import Engine, local_gpu
-from winnow.model.vllm.engine import set_environment as set_environment
 from winnow.records import Candidate, Failure, Key, digest
 from winnow.sampling.text import Prompt, Prompts, Reply, resolve
 from winnow.sampling.vllm_tuning import size_engine, user_arguments

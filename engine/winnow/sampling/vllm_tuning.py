@@ -11,13 +11,13 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.cache import CacheSize, cache_size
 from winnow.model.checkpoint import locate, tensor_names, weight_bytes
+from winnow.model.shape import text_config
 from winnow.model.vllm.settings import (
     CPU_CACHE_BYTES,
     GIB,
     Arguments,
-    Gpu,
+    GpuTraits,
     common_arguments,
-    model_config,
     working_bytes,
 )
 from winnow.sampling.text import context_length, resolve
@@ -70,7 +70,11 @@ def user_arguments(engine: EngineConfig) -> Arguments:
 
 
 def size_engine(
-    engine: EngineConfig, precision: Precision, decoding: Decoding, memory: float, gpu: Gpu | None
+    engine: EngineConfig,
+    precision: Precision,
+    decoding: Decoding,
+    memory: float,
+    gpu: GpuTraits | None,
 ) -> Sizing:
     """For a replica that may use the share `memory` of each of its GPUs."""
     folder, users = locate(str(engine.model)), user_arguments(engine)
@@ -135,7 +139,7 @@ class _Fit:
 
     def cache_bytes(self, sequences: int) -> int:
         logits = _LOGITS_BYTES * sequences * self.rows
-        config = model_config(self.folder)
+        config = text_config(self.folder)
         return self.room - working_bytes(config, self.batched_tokens(sequences), logits)
 
     def held(self, sequences: int) -> int:
@@ -174,7 +178,7 @@ def _usual_length(engine: EngineConfig, decoding: Decoding) -> int:
     return min(_PROMPT_TOKENS + drawn, context)
 
 
-def _drafts(folder: Path, gpu: Gpu | None) -> Arguments:
+def _drafts(folder: Path, gpu: GpuTraits | None) -> Arguments:
     """The model's own prediction head if it has one; else text that came before."""
     method = "suffix" if find_spec("arctic_inference") else "ngram"
     if _has_prediction_head(folder):
@@ -189,7 +193,7 @@ def _drafts(folder: Path, gpu: Gpu | None) -> Arguments:
 
 def _has_prediction_head(folder: Path) -> bool:
     """A fine-tune often keeps the config's entry for the head, and drops its tensors."""
-    config = model_config(folder)
+    config = text_config(folder)
     if not (config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")):
         return False
     head = re.compile(rf"mtp|layers\.{config.get('num_hidden_layers')}\.")

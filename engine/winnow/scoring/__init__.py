@@ -1,7 +1,7 @@
 """The score stage. Importing it loads no torch: making a scorer does."""
 
 from winnow.scoring.plan import describe
-from winnow.scoring.scorer import Scorer, make_scorer
+from winnow.scoring.scorer import ModelScorer, make_scorer
 from winnow.scoring.sizing import Footprint, footprint
 
-__all__ = ["Footprint", "Scorer", "describe", "footprint", "make_scorer"]
+__all__ = ["Footprint", "ModelScorer", "describe", "footprint", "make_scorer"]

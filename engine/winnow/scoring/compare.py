@@ -12,7 +12,7 @@ from winnow.model.weights import default_device
 from winnow.records import Failure, Problem
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.fallback import TransformersModel
-from winnow.scoring.formats import Item
+from winnow.scoring.formats import Solution
 from winnow.scoring.one_pass import OnePass
 from winnow.scoring.packed import PackedModel
 from winnow.scoring.plan import make_plan
@@ -20,11 +20,11 @@ from winnow.scoring.plan import make_plan
 _SUM = Problem("", "What is 17 + 26?", "43")
 _ROOT = Problem("", "Solve $3x - 5 = 16$.", "7")
 _ITEMS = (
-    Item(_SUM, "17 + 20 = 37.\n\n37 + 6 = 43.\n\nThe answer is \\boxed{43}."),
-    Item(_SUM, "17 + 20 = 37.\n\n37 + 6 = 42.\n\nThe answer is \\boxed{42}."),
-    Item(_SUM, "I do not know."),
-    Item(_ROOT, "Add 5: $3x = 21$.\n\nDivide by 3: $x = \\boxed{7}$."),
-    Item(_ROOT, "Subtract 5: $3x = 11$, so $x = \\boxed{11/3}$."),
+    Solution(_SUM, "17 + 20 = 37.\n\n37 + 6 = 43.\n\nThe answer is \\boxed{43}."),
+    Solution(_SUM, "17 + 20 = 37.\n\n37 + 6 = 42.\n\nThe answer is \\boxed{42}."),
+    Solution(_SUM, "I do not know."),
+    Solution(_ROOT, "Add 5: $3x = 21$.\n\nDivide by 3: $x = \\boxed{7}$."),
+    Solution(_ROOT, "Subtract 5: $3x = 11$, so $x = \\boxed{11/3}$."),
 )
 
 
@@ -48,7 +48,7 @@ def compare(config: ScoringConfig, precision: Precision) -> Comparison:
     encoder = Encoder(plan, config.truncate)
 
     def values(kind: type[PackedModel | TransformersModel], precision: Precision) -> list[float]:
-        gc.collect()  # the card may have room for only one copy of the model
+        gc.collect()  # the GPU may have room for only one copy of the model
         torch.cuda.empty_cache()
         model = kind(plan, precision, default_device())
         found = []

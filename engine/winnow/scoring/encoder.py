@@ -7,7 +7,7 @@ from dataclasses import replace
 from winnow.errors import InputError
 from winnow.model.chat import Chat
 from winnow.records import Failure
-from winnow.scoring.formats import Item, make_format
+from winnow.scoring.formats import Solution, make_format
 from winnow.scoring.pack import Input
 from winnow.scoring.plan import Plan
 
@@ -22,7 +22,7 @@ class Encoder:
         self.format = make_format(self.chat, plan)
         self.max_len, self._truncate = plan.max_len, truncate
 
-    def encode(self, items: Sequence[Item]) -> list[Input | Failure]:
+    def encode(self, items: Sequence[Solution]) -> list[Input | Failure]:
         try:
             inputs = self.format.encode(items)
             return [self._fitted(item, one) for item, one in zip(items, inputs, strict=True)]
@@ -31,16 +31,16 @@ class Encoder:
                 return [Failure("refused", str(error))]
         return [self.encode([item])[0] for item in items]
 
-    def shortened(self, item: Item, limit: int) -> Item | None:
+    def shortened(self, item: Solution, limit: int) -> Solution | None:
         """The item with as much of its response as fits: the prompt and the cue are never cut."""
         text = self.chat.escape(item.response)
         ends = [0, *self.chat.encode_with_ends([text])[0][1]]
 
-        def keeping(tokens: int) -> Item:
+        def keeping(tokens: int) -> Solution:
             head = {"start": 0, "middle": tokens // 2, "end": tokens}[str(self._truncate)]
             tail = text[ends[len(ends) - 1 - (tokens - head)] :] if tokens > head else ""
             gap = _GAP if self._truncate == "middle" else ""
-            return Item(item.problem, text[: ends[head]] + gap + tail)
+            return Solution(item.problem, text[: ends[head]] + gap + tail)
 
         def length(tokens: int) -> int:
             return len(self.format.encode([keeping(tokens)])[0].ids)
@@ -48,7 +48,7 @@ class Encoder:
         most = bisect_right(range(1, min(len(ends) - 1, limit)), limit, key=length)
         return keeping(most) if most else None
 
-    def _fitted(self, item: Item, one: Input) -> Input | Failure:
+    def _fitted(self, item: Solution, one: Input) -> Input | Failure:
         if not len(one.ids) or not len(one.reads):
             return Failure("empty", "the input has no token to read")
         if len(one.ids) <= self.max_len:

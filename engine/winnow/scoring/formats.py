@@ -25,13 +25,13 @@ _READ = "\ufdd1"  # a noncharacter that carries a place through the chat templat
 _WORD_JOINER = "\u2060"
 
 
-class Item(NamedTuple):
+class Solution(NamedTuple):
     problem: Problem
     response: str
 
 
 class Format(Protocol):
-    def encode(self, items: Sequence[Item]) -> list[Input]: ...
+    def encode(self, items: Sequence[Solution]) -> list[Input]: ...
 
 
 class CriticFormat:
@@ -39,7 +39,7 @@ class CriticFormat:
 
     def __init__(self, chat: Chat, plan: Plan) -> None:
         self._chat, self._rubric = chat, plan.rubric
-        prompt = self._prompt(Item(Problem("", "1 + 1"), "2"))
+        prompt = self._prompt(Solution(Problem("", "1 + 1"), "2"))
         replies = [
             np.array(ids) for ids in chat.encode([prompt + one_pass_reply(g) for g in GRADES])
         ]
@@ -54,14 +54,14 @@ class CriticFormat:
             raise InputError(f"{plan.folder}: the tokenizer does not tell the grades apart")
         self._spare = len(replies[0]) - cue - self.splits_ten  # tokens after the last one read
 
-    def encode(self, items: Sequence[Item]) -> list[Input]:
+    def encode(self, items: Sequence[Solution]) -> list[Input]:
         inputs = []
         for ids in self._chat.encode([self._prompt(item) + one_pass_reply(1) for item in items]):
             end = len(ids) - self._spare
             inputs.append(Input(np.array(ids[:end]), np.arange(end - 1 - self.splits_ten, end)))
         return inputs
 
-    def _prompt(self, item: Item) -> str:
+    def _prompt(self, item: Solution) -> str:
         problem, response = item
         text = self._chat.render(
             critic_messages(problem, response, problem.reference, self._rubric)
@@ -78,7 +78,7 @@ class OutcomeFormat:
         # transformers' classifiers are trained on the last token that is not the padding token.
         self._skipped = plan.pad_id if plan.head == "sequence" else None
 
-    def encode(self, items: Sequence[Item]) -> list[Input]:
+    def encode(self, items: Sequence[Solution]) -> list[Input]:
         texts = [
             self._chat.render(
                 [*_opening(problem, self._system), Message("assistant", response)], open_reply=False
@@ -99,7 +99,7 @@ class LogprobFormat:
         self._chat = chat
         self._ending = "" if chat.has_template else chat.tokenizer.eos_token or ""
 
-    def encode(self, items: Sequence[Item]) -> list[Input]:
+    def encode(self, items: Sequence[Solution]) -> list[Input]:
         @cache
         def prompt_ids(opening: tuple[Message, ...]) -> list[int]:
             return self._chat.encode([self._chat.render(opening)])[0]
@@ -131,7 +131,7 @@ class StepFormat:
             word = rf"\b{re.escape(marker)}\b" if marker.isalnum() else re.escape(marker)
             self._forged = re.compile(word)
 
-    def encode(self, items: Sequence[Item]) -> list[Input]:
+    def encode(self, items: Sequence[Solution]) -> list[Input]:
         pieces = [self._text(item).split(_READ) for item in items]
         inputs = []
         encoded = self._chat.encode_with_ends(["".join(parts) for parts in pieces])
@@ -140,7 +140,7 @@ class StepFormat:
             inputs.append(Input(np.array(self._bos + ids), np.array(reads) + len(self._bos)))
         return inputs
 
-    def _text(self, item: Item) -> str:
+    def _text(self, item: Solution) -> str:
         preset, steps = self._preset, self._steps(item.response)
         if preset.layout == "turns":
             steps[0] = f"{self._safe(with_history(item.problem))} {steps[0]}"
@@ -175,7 +175,7 @@ class PiecesFormat:
         self._chat, self._split = chat, plan.preset.split
         self._marker = chat.encode([plan.preset.marker])[0][-1:]
 
-    def encode(self, items: Sequence[Item]) -> list[Input]:
+    def encode(self, items: Sequence[Solution]) -> list[Input]:
         chat, texts = self._chat, []
         for problem, response in items:
             opening = (chat.tokenizer.bos_token or "") + chat.escape(with_history(problem)) + "\n"

@@ -12,7 +12,7 @@ from torch import Tensor
 from winnow.records import Failure, Score
 from winnow.scoring.base import Model, Pending
 from winnow.scoring.encoder import Encoder
-from winnow.scoring.formats import Item
+from winnow.scoring.formats import Solution
 from winnow.scoring.pack import Input, shared_length
 from winnow.scoring.plan import Plan
 from winnow.scoring.readouts import make_readout
@@ -38,7 +38,7 @@ class OnePass:
         self._readout = make_readout(plan, encoder, model.device)
 
     @torch.inference_mode()
-    def score(self, items: Sequence[Item]) -> list[Score | Failure]:
+    def score(self, items: Sequence[Solution]) -> list[Score | Failure]:
         """Items that share a prefix should be neighbours."""
         results: _Results = {}
         running: list[_Running] = []
@@ -49,7 +49,7 @@ class OnePass:
         self._finish(running, results)
         return [results[place] for place in range(len(items))]
 
-    def _inputs(self, items: Sequence[Item], results: _Results) -> Iterator[tuple[int, Input]]:
+    def _inputs(self, items: Sequence[Solution], results: _Results) -> Iterator[tuple[int, Input]]:
         for start in range(0, len(items), _ENCODED_AT_ONCE):
             encoded = self._encoder.encode(items[start : start + _ENCODED_AT_ONCE])
             for place, one in enumerate(encoded, start):
@@ -60,7 +60,7 @@ class OnePass:
                 else:
                     yield place, one
 
-    def _batches(self, items: Sequence[Item], results: _Results) -> Iterator[_Batch]:
+    def _batches(self, items: Sequence[Solution], results: _Results) -> Iterator[_Batch]:
         """An input costs the tokens that it does not share with the one before it."""
         batch: _Batch = {}
         tokens, previous = 0, np.empty(0, np.int64)

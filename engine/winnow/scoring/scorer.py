@@ -16,7 +16,7 @@ from winnow.scoring.plan import make_plan
 from winnow.stages import Sampler
 
 if TYPE_CHECKING:
-    from winnow.scoring.formats import Item
+    from winnow.scoring.formats import Solution
     from winnow.scoring.one_pass import OnePass
     from winnow.scoring.written import Written
 
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 LOW_GRADE_MASS = 0.5
 
 
-class Scorer:
+class ModelScorer:
     """A critic or reward model, ready to score.
 
     `settings` are the scoring flags with underscores, such as `readout`, `truncate` and `dtype`.
@@ -107,9 +107,9 @@ class Scorer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _distinct(self, groups: Sequence[Group]) -> tuple[list["Item"], list[list[int | None]]]:
+    def _distinct(self, groups: Sequence[Group]) -> tuple[list["Solution"], list[list[int | None]]]:
         """Each distinct input once, those that share a prefix together; and each response's."""
-        from winnow.scoring.formats import Item
+        from winnow.scoring.formats import Solution
 
         shown = self.readout == "critic" and not self._config.hide_reference
         keys = [
@@ -119,12 +119,12 @@ class Scorer:
         asked: dict[tuple[Any, ...], dict[str, int]] = {key: {} for key in keys}
         for key, group in zip(keys, groups, strict=True):
             asked[key].update((text, 0) for text in group.responses if isinstance(text, str))
-        items: list[Item] = []
+        items: list[Solution] = []
         for (text, reference, history), responses in asked.items():
             problem = Problem("", text, reference, history=history)
             for response in sorted(responses):
                 responses[response] = len(items)
-                items.append(Item(problem, response))
+                items.append(Solution(problem, response))
         return items, [
             [asked[key][text] if isinstance(text, str) else None for text in group.responses]
             for key, group in zip(keys, groups, strict=True)
@@ -132,7 +132,7 @@ class Scorer:
 
     def _write_where_close(
         self,
-        items: Sequence["Item"],
+        items: Sequence["Solution"],
         places: Sequence[Sequence[int | None]],
         scored: list[list[Score | Failure]],
     ) -> None:
@@ -179,6 +179,6 @@ def make_scorer(
     *,
     memory: float = 0.9,
     sampler: Sampler | None = None,
-) -> Scorer:
+) -> ModelScorer:
     settings = asdict(config) | asdict(precision)
-    return Scorer(settings.pop("critic"), memory=memory, sampler=sampler, **settings)
+    return ModelScorer(settings.pop("critic"), memory=memory, sampler=sampler, **settings)

@@ -6,13 +6,13 @@ from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.model.cache import cache_size
 from winnow.model.checkpoint import weight_bytes
+from winnow.model.shape import text_config
 from winnow.model.vllm.settings import (
     CPU_CACHE_BYTES,
     GIB,
     Arguments,
-    Gpu,
+    GpuTraits,
     common_arguments,
-    model_config,
     working_bytes,
 )
 from winnow.scoring.plan import Plan, has_vllm, make_plan
@@ -62,7 +62,7 @@ def footprint(
 
     gpus = asked or 1
     if asked is None and gpu_bytes is not None:
-        heads = model_config(plan.folder).get("num_attention_heads") or 1
+        heads = text_config(plan.folder).get("num_attention_heads") or 1
         counts = [count for count in _GPU_COUNTS if heads % count == 0]
         room = memory * gpu_bytes / (copies if config.critique == "cascade" else 1)
         fitting = (count for count in counts if one_copy(count, _LEAST_CONTEXT) <= room)
@@ -71,7 +71,7 @@ def footprint(
 
 
 def engine_arguments(
-    plan: Plan, precision: Precision, gpus: int, memory: float, gpu: Gpu | None
+    plan: Plan, precision: Precision, gpus: int, memory: float, gpu: GpuTraits | None
 ) -> Arguments:
     """For a scorer on vLLM that may use the share `memory` of each of its GPUs.
 
@@ -101,4 +101,4 @@ def _batched_tokens(plan: Plan) -> int:
 def _working_bytes(plan: Plan) -> int:
     tokens = _batched_tokens(plan)
     positions = tokens if plan.readout == "logprob" else _SEQUENCES * plan.reads_words
-    return working_bytes(model_config(plan.folder), tokens, _LOGITS_BYTES * positions)
+    return working_bytes(text_config(plan.folder), tokens, _LOGITS_BYTES * positions)

@@ -8,7 +8,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
-from winnow.scoring.formats import Item
+from winnow.scoring.formats import Solution
 from winnow.scoring.plan import Plan
 from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
 from winnow.stages import Draw, Request, Sampler
@@ -32,7 +32,7 @@ class CritiquePrompts:
         """With whether the response was cut to fit."""
         if self._hide_reference:
             problem = replace(problem, reference=None)
-        fitted = self._fitted(whole := Item(problem, response))
+        fitted = self._fitted(whole := Solution(problem, response))
         if isinstance(fitted, Failure):
             return fitted
         prompt = critic_messages(problem, fitted.response, problem.reference, self._rubric)
@@ -41,7 +41,7 @@ class CritiquePrompts:
         )
         return request, fitted is not whole
 
-    def _fitted(self, item: Item) -> Item | Failure:
+    def _fitted(self, item: Solution) -> Solution | Failure:
         try:
             tokens = len(self._encoder.format.encode([item])[0].ids)
         except InputError as error:
@@ -58,7 +58,7 @@ class Written:
     ) -> None:
         self._prompts, self._sampler = CritiquePrompts(plan, config, encoder), sampler
 
-    def score(self, items: Sequence[Item]) -> list[Score | Failure]:
+    def score(self, items: Sequence[Solution]) -> list[Score | Failure]:
         results: dict[int, Score | Failure] = {}
         waiting: dict[str, tuple[int, bool]] = {}  # by request: its place, and whether it was cut
         submitted = 0

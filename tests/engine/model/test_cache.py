@@ -57,7 +57,7 @@ def test_a_dense_models_bytes_follow_the_type_and_the_gpus(tiny_model):
 
 
 def test_a_hybrid_holds_a_state_for_each_sequence():
-    size = cache_size_of({"text_config": HYBRID_27B}, Precision())
+    size = cache_size_of(HYBRID_27B, Precision())
     assert (size.full, size.state) == (65_536, 48 * (48 * 128 * 128 * 4 + 10_240 * 3 * 2))
     assert cache_size_of(HYBRID_27B, Precision(), "fp8").state == size.state
 

@@ -10,7 +10,7 @@ from scoring_oracle import PROBLEM, RESPONSES
 from winnow.errors import InputError
 from winnow.model.shape import Shape, unsupported
 from winnow.model.weights import Weights
-from winnow.scoring import Scorer
+from winnow.scoring import ModelScorer
 
 DOWN = "layers.0.mlp.down_proj.weight"  # [64, 96], which blocks of 48 by 40 do not divide
 
@@ -68,7 +68,7 @@ def test_an_fp8_checkpoint_scores_as_the_values_that_it_stands_for(
     assert (Shape.read(fp8).fp8, Shape.read(exact).fp8) == (True, False)
     read = [Weights(f, torch.device("cpu"), torch.float32).read(DOWN, 64, 96) for f in (fp8, exact)]
     assert torch.equal(*read)
-    ours, theirs = (Scorer(folder, readout="logprob") for folder in (fp8, exact))
+    ours, theirs = (ModelScorer(folder, readout="logprob") for folder in (fp8, exact))
     assert ours.used["backend"] == "native"
     values = [[s.value for s in scorer.score(PROBLEM, RESPONSES[:2])] for scorer in (ours, theirs)]
     assert values[0] == pytest.approx(values[1], rel=0.02 if torch.cuda.is_available() else 1e-6)

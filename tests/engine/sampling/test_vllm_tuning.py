@@ -8,11 +8,11 @@ from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.cache import cache_size
-from winnow.model.vllm.settings import GIB, Gpu
+from winnow.model.vllm.settings import GIB, GpuTraits
 from winnow.sampling import vllm_tuning
 from winnow.sampling.support import unhonoured
 
-H100 = Gpu(80 * GIB)
+H100 = GpuTraits(80 * GIB)
 QWEN_1_5B = {"num_hidden_layers": 28, "num_attention_heads": 12, "num_key_value_heads": 2}
 QWEN_1_5B |= {"hidden_size": 1536, "intermediate_size": 8960, "gigabytes": 3.1}
 QWEN3_8B = {"num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8}
@@ -107,12 +107,13 @@ def test_drafts_that_were_asked_for_are_not_dropped_for_min_p():
 
 def test_a_multimodal_model_loads_only_its_language_model(size):
     assert "language_model_only" not in size(QWEN3_8B)
-    assert size(QWEN3_8B | {"vision_config": {}})["language_model_only"]
+    nested = size({"text_config": QWEN3_8B, "vision_config": {}, "gigabytes": 16.4})
+    assert nested == size(QWEN3_8B) | {"language_model_only": True}
 
 
 def test_without_nvcc_no_kernel_is_one_that_must_be_built(size):
     def kernels(config, generation, builds=False, **values):
-        arguments = size(config, gpu=Gpu(80 * GIB, generation, builds), **values)
+        arguments = size(config, gpu=GpuTraits(80 * GIB, generation, builds), **values)
         return arguments.get("gdn_prefill_backend"), arguments.get("attention_backend")
 
     assert kernels(HYBRID_27B, 10, builds=True) == kernels(QWEN3_8B, 8) == (None, None)

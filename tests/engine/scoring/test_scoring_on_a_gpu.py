@@ -8,7 +8,7 @@ from scoring_oracle import AUTO_CLASSES, PROBLEM, Oracle, model_for
 from tiny import FAMILIES
 from winnow import Scorer
 from winnow.records import Problem
-from winnow.scoring.formats import Item
+from winnow.scoring.formats import Solution
 
 pytestmark = pytest.mark.gpu
 
@@ -54,7 +54,7 @@ def test_a_batch_is_queued_without_waiting_for_the_gpu(tiny_model, readout):
     scorer = Scorer(model_for(tiny_model, "qwen2", readout, **SHAPE), readout=readout)
     scorer.score(PROBLEM, TEXTS)  # kernels are compiled and timed on first use
     loop = scorer._one_pass
-    batch = dict(loop._inputs([Item(Problem("", PROBLEM), text) for text in TEXTS], {}))
+    batch = dict(loop._inputs([Solution(Problem("", PROBLEM), text) for text in TEXTS], {}))
     torch.cuda.set_sync_debug_mode("error")
     try:
         with torch.inference_mode():

@@ -11,7 +11,7 @@ from real_vllm import DTYPE, SHAPE, SHARE, TOLERANCE, starting_quickly
 from scoring_oracle import PROBLEM, REFERENCE, RESPONSES
 from tiny import save_checkpoint
 from winnow.model.vllm.engine import Engine
-from winnow.scoring import Scorer
+from winnow.scoring import ModelScorer
 
 pytestmark = pytest.mark.vllm
 
@@ -38,8 +38,8 @@ def one_engine(monkeypatch):
 
 
 def check(folder, tolerance=TOLERANCE, dtype=DTYPE, **settings):
-    plain = Scorer(folder, **settings | {"critic_backend": "transformers", "dtype": "float32"})
-    scorer = Scorer(folder, memory=SHARE, dtype=dtype, batch_tokens=100, **settings)
+    plain = ModelScorer(folder, **settings | {"critic_backend": "transformers", "dtype": "float32"})
+    scorer = ModelScorer(folder, memory=SHARE, dtype=dtype, batch_tokens=100, **settings)
     assert json.loads(json.dumps(scorer.used))["backend"] == "vllm"
     expected = plain.score(PROBLEM, RESPONSES, REFERENCE)
     assert len({round(score.value, 3) for score in expected}) > 3
@@ -104,7 +104,7 @@ def test_a_value_head(tmp_path, one_engine):
 
 def test_a_model_that_vllm_lacks_runs_on_transformers_with_one_notice(tiny_model, caplog):
     folder = tiny_model("openai-gpt", n_positions=LONGEST, architectures=None)
-    with Scorer(folder, memory=SHARE, readout="logprob") as scorer:
+    with ModelScorer(folder, memory=SHARE, readout="logprob") as scorer:
         assert scorer.used["backend"] == "transformers"
         assert scorer.score(PROBLEM, ["43"])[0].value < 0
     [notice] = [r.getMessage() for r in caplog.records if r.name.startswith("winnow")]

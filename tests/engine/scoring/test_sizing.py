@@ -5,8 +5,8 @@ import pytest
 from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import BackendFailed, InputError
-from winnow.model.vllm.settings import GIB, Gpu
-from winnow.scoring import Scorer, footprint, load, plan, sizing
+from winnow.model.vllm.settings import GIB, GpuTraits
+from winnow.scoring import ModelScorer, footprint, load, plan, sizing
 
 H100 = 80 * GIB
 
@@ -50,7 +50,7 @@ def test_its_footprint_is_room_for_the_longest_input(tiny_model, has_vllm, weigh
     share = footprint(config, Precision(), H100).bytes / H100
     made = plan.make_plan(config, Precision())
     tight, free = (
-        sizing.engine_arguments(made, Precision(), 1, m, Gpu(H100)) for m in (share, 0.9)
+        sizing.engine_arguments(made, Precision(), 1, m, GpuTraits(H100)) for m in (share, 0.9)
     )
     assert 30000 * 2 * 2 * 2 * 512 * 2 <= tight["kv_cache_memory_bytes"] < GIB
     assert free["gpu_memory_utilization"] < 0.25  # it takes no more than it can use
@@ -68,7 +68,7 @@ def test_its_footprint_is_room_for_the_longest_input(tiny_model, has_vllm, weigh
 )
 def test_a_backend_that_cannot_be_had_is_refused(tiny_model, has_vllm, settings, message):
     with pytest.raises(InputError, match=message):
-        Scorer(tiny_model("gemma2"), **settings)
+        ModelScorer(tiny_model("gemma2"), **settings)
 
 
 @pytest.mark.parametrize("has_vllm", [True], indirect=True)
@@ -79,9 +79,9 @@ def test_transformers_takes_over_only_where_it_gives_the_same_scores(
         raise BackendFailed("no kernel image")
 
     monkeypatch.setattr(load, "VllmModel", failing)
-    used = Scorer(tiny_model("gemma2"), dtype="float32").used
+    used = ModelScorer(tiny_model("gemma2"), dtype="float32").used
     assert used == {"backend": "transformers", "dtype": "float32"}
     assert caplog.text.count("runs on transformers, which is slower: no kernel image") == 1
     for settings in ({"critic_backend": "vllm"}, {"quantization": "fp8"}):
         with pytest.raises(BackendFailed, match="no kernel image"):
-            Scorer(tiny_model("gemma2"), **settings)
+            ModelScorer(tiny_model("gemma2"), **settings)

@@ -9,7 +9,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.records import Group, Problem
 from winnow.sampling.choose import make_sampler
-from winnow.scoring import Scorer
+from winnow.scoring import ModelScorer
 from winnow.scoring.rubric import critic_messages, one_pass_reply, written_reply
 
 RUBRIC = "{problem}{response}"
@@ -50,7 +50,9 @@ def sampler(critic):
 
 
 def test_a_written_critique_is_kept_with_its_grade(critic, sampler):
-    scorer = Scorer(critic, critique="written", sampler=sampler, rubric=RUBRIC, critic_max_len=200)
+    scorer = ModelScorer(
+        critic, critique="written", sampler=sampler, rubric=RUBRIC, critic_max_len=200
+    )
     right, wrong, mute, long, again = scorer.score("?", ["a", "b", "d", "1" * 300, "a"])
     assert (right.value, right.critique) == (10, REPLIES["a"][1])
     assert (wrong.value, again) == (4, right)
@@ -59,14 +61,16 @@ def test_a_written_critique_is_kept_with_its_grade(critic, sampler):
 
 
 def test_a_critique_that_is_cut_off_is_a_failure(critic, sampler):
-    scorer = Scorer(critic, critique="written", sampler=sampler, rubric=RUBRIC, critique_tokens=2)
+    scorer = ModelScorer(
+        critic, critique="written", sampler=sampler, rubric=RUBRIC, critique_tokens=2
+    )
     assert scorer.score("?", ["a"])[0].kind == "cut_off"
 
 
 def test_a_long_response_is_truncated_to_leave_room_for_its_critique(critic, sampler):
-    empty = Scorer(critic, rubric=RUBRIC).score("?", [""])[0].tokens
+    empty = ModelScorer(critic, rubric=RUBRIC).score("?", [""])[0].tokens
     limits = {"critique_tokens": empty, "critic_max_len": 2 * empty + 1}
-    scorer = Scorer(
+    scorer = ModelScorer(
         critic, critique="written", sampler=sampler, rubric=RUBRIC, truncate="end", **limits
     )
     (score,) = scorer.score("?", ["a" + "1" * 300])
@@ -74,7 +78,7 @@ def test_a_long_response_is_truncated_to_leave_room_for_its_critique(critic, sam
 
 
 def test_the_cascade_writes_only_where_the_choice_is_close(critic, sampler, caplog):
-    scorer = Scorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC)
+    scorer = ModelScorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC)
     groups = [Group(Problem("", "?"), list(names)) for names in ("abcd", "ac", "aa")]
     (a, b, c, d), clear, repeated = scorer.score_groups(groups)
     assert (a.value, b.value, b.critique) == (10, 4, REPLIES["b"][1])
@@ -87,7 +91,7 @@ def test_the_cascade_writes_only_where_the_choice_is_close(critic, sampler, capl
     ]
 
     wide = {"cascade_margin": 9, "cascade_top": 2}
-    scorer = Scorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC, **wide)
+    scorer = ModelScorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC, **wide)
     assert [score.value for score in scorer.score("?", ["a", "c"])] == [10, 1]
     assert [score.critique is None for score in scorer.score("?", list("abc"))] == [
         False,

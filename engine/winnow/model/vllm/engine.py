@@ -19,7 +19,7 @@ from typing import Any
 
 from winnow.errors import BackendFailed, EngineDied, InputError
 from winnow.model.vllm.log import PATH_VARIABLE, EngineLog, debugging, one_line
-from winnow.model.vllm.settings import Arguments, Gpu, after_refusal, is_about_memory
+from winnow.model.vllm.settings import Arguments, GpuTraits, after_refusal, is_about_memory
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def set_environment() -> None:
         os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")  # older releases try it without nvcc too
 
 
-def local_gpu() -> Gpu | None:
+def local_gpu() -> GpuTraits | None:
     """The GPU that vLLM will use; None for its CPU build.
 
     CUDA is asked, since NVML describes the whole GPU for a MIG slice, and nothing where the GPU
@@ -68,7 +68,9 @@ def local_gpu() -> Gpu | None:
         device = torch.cuda.get_device_properties(0)
     except Exception as error:  # a build for another torch or CUDA fails in many ways
         raise BackendFailed(f"vLLM cannot run here: {_described(error)}") from None
-    return Gpu(device.total_memory, device.major, _has_nvcc() and bool(find_spec("flashinfer")))
+    return GpuTraits(
+        device.total_memory, device.major, _has_nvcc() and bool(find_spec("flashinfer"))
+    )
 
 
 class Engine:

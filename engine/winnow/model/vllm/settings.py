@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from winnow.config.models import Precision
-from winnow.model.checkpoint import read_config
+from winnow.model.shape import text_config
 
 Arguments = dict[str, Any]
 
@@ -27,21 +27,16 @@ _STATE_BLOCKS = re.compile(r"max_num_seqs to at most (\d+)")
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuTraits:
     bytes: int
     generation: int = 9  # the major number of its compute capability
     builds_kernels: bool = True  # FlashInfer is installed, and nvcc to compile it with
 
 
-def model_config(folder: Path) -> Mapping[str, Any]:
-    config = read_config(folder)
-    return config | (config.get("text_config") or {})
-
-
 def common_arguments(
-    folder: Path, precision: Precision, tensor_parallel: int, gpu: Gpu | None, fp8_cache: bool
+    folder: Path, precision: Precision, tensor_parallel: int, gpu: GpuTraits | None, fp8_cache: bool
 ) -> Arguments:
-    config = model_config(folder)
+    config = text_config(folder)
     arguments: Arguments = {
         "model": str(folder),
         "dtype": precision.dtype,
