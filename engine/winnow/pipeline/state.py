@@ -4,6 +4,7 @@ A problem goes OPEN -> FINISHING -> DONE. A sample goes down the job's list of s
 that it does not need, and the stopping rules see it once no stage ahead could change their mind.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -85,6 +86,7 @@ class ProblemState:
         self._at = [0] * len(stages)  # how many samples are at each stage
         self._waiting: dict[int, list[Sample]] = {}  # those of them that are not yet sent to it
         self._unseen = 0
+        self._promising: set[Sample] = set()  # unseen only for want of a grade
         adaptive = stopping.config.adaptive
         self._point = StoppingPoint(stopping) if adaptive else None
         # The same rules again, fed as results come. They size the next round and never stop one.
@@ -145,9 +147,7 @@ class ProblemState:
         """Call this after each of the above."""
         moves = Moves()
         for place in sorted(self._waiting):
-            stage = self._stages[place]
-            if not (stage.together and any(self._at[:place])):
-                waiting = self._waiting.pop(place)
+            if waiting := self._release(place):
                 sent = [one for one in waiting if self.needs(one.index, place)]
                 self._at[place] -= len(waiting) - len(sent)
                 if sent:
@@ -178,19 +178,37 @@ class ProblemState:
             needed, boldness = (needed, boldness) if needed else (1, 0)
         else:
             needed = goal - len(self._kept)
-        if boldness:
-            needed = max(needed, int(needed * boldness / self.chance()))
+        if boldness and (beyond := needed - len(self._promising)) > 0:
+            needed += max(0, int(beyond * boldness / self.chance()) - beyond)
         return max(0, min(needed - self._unseen, len(self._undrawn)))
 
     def chance(self) -> float:
         """That the next sample is of the kind needed, by Jeffreys' prior."""
         unmet = (rule.hits() for rule in self._forecast if rule.needed())
         hits = min(unmet, default=self.seen) if self._forecast else len(self._kept)
-        return (hits + 0.5) / (self.seen + 1)
+        return (hits + len(self._promising) + 0.5) / (self.seen + len(self._promising) + 1)
 
     @property
     def _stopped(self) -> bool:
         return self._point is not None and self._point.reached
+
+    def _release(self, place: int) -> list[Sample]:
+        """The waiting samples that go to this stage now.
+
+        A stage that takes them together waits for the rest, unless those that no unfinished sample
+        comes before could meet the rules. The rest may then be cancelled.
+        """
+        if not (self._stages[place].together and any(self._at[:place])):
+            return self._waiting.pop(place)
+        if not (self._promising and self._forecast):
+            return []
+        frontier = min((one.index for one in self._drawing), default=math.inf)
+        early = [one for one in self._waiting[place] if one.index < frontier]
+        needed = max(rule.needed() for rule in self._forecast)
+        if not 0 < needed <= len(self._promising.intersection(early)):
+            return []
+        self._waiting[place] = [one for one in self._waiting[place] if one.index > frontier]
+        return early
 
     def _route(self, samples: list[Sample]) -> None:
         stages = self._stages
@@ -201,8 +219,14 @@ class ProblemState:
             if todo:
                 self._at[todo[0]] += 1
                 self._waiting.setdefault(todo[0], []).append(sample)
-            if self._point and not sample.seen and not self._rules_wait_for(sample):
+            if not self._point or sample.seen:
+                continue
+            if self._rules_wait_for(sample):
+                if stages[todo[0]].together:
+                    self._promising.add(sample)
+            else:
                 sample.seen = True
+                self._promising.discard(sample)
                 self._unseen -= 1
                 self._show_rules(sample.index, outcome)
 

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from winnow_kernels.ngrams import CONTEXT
 Floats = NDArray[np.float32]
 Index = NDArray[np.int64]
 States = NDArray[np.void]
+_Value = TypeVar("_Value", np.int32, np.float32)
 
 # A running sample. It goes to the device and comes back whole, in one copy each way.
 STATE = np.dtype(
@@ -134,8 +136,15 @@ class Slots:
         self.state["pages"][slots] += counts
 
     def _widen(self, pages: int) -> None:
-        if pages > self.table.shape[1]:
-            more = max(pages - self.table.shape[1], self.table.shape[1])
-            self.table = np.pad(self.table, ((0, 0), (0, more)))
-            self.tokens = np.pad(self.tokens, ((0, 0), (0, more * PAGE)))
-            self.logprobs = np.pad(self.logprobs, ((0, 0), (0, more * PAGE)))
+        if pages > (before := self.table.shape[1]):
+            pages, taken = max(pages, 2 * before), self.state["taken"]
+            self.table = _widened(self.table, pages, taken)
+            self.tokens = _widened(self.tokens, pages * PAGE, taken)
+            self.logprobs = _widened(self.logprobs, pages * PAGE, taken)
+
+
+def _widened(array: NDArray[_Value], columns: int, taken: NDArray[np.bool_]) -> NDArray[_Value]:
+    """The free rows are left unwritten, and so take no memory."""
+    wider = np.zeros((len(array), columns), array.dtype)
+    wider[taken, : array.shape[1]] = array[taken]
+    return wider

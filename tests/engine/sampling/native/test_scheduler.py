@@ -5,9 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from winnow.config.sampling import Decoding
+from winnow.sampling.native.appetite import Appetite
+from winnow.sampling.native.capacity import Capacity
+from winnow.sampling.native.draft_policy import StepCosts
 from winnow.sampling.native.pages import PAGE, SCRATCH
 from winnow.sampling.native.scheduler import Scheduler
-from winnow.sampling.native.slots import Sample
+from winnow.sampling.native.slots import Sample, Slots
 from winnow.sampling.text import resolve
 
 
@@ -117,3 +120,16 @@ def test_no_page_is_leaked_or_shared_wrongly(slots, pages, aheads, prefill_token
         assert sample.prompt + sample.tokens.tolist() == whole_sequence(sample)
     for sample in scheduler.too_long:  # one page more holds the end of the prompt
         assert sample.end > (pages - 1) * PAGE
+
+
+def test_a_job_is_asked_for_as_many_samples_as_the_cache_holds():
+    """Qwen3-8B on an H100, with a limit of 40,000 tokens."""
+    capacity = Capacity(700, 23_000, 8, 16384, (8, 64, 256, 700))
+    costs = StepCosts({8: 6e-3, 64: 6e-3, 256: 7e-3, 700: 17e-3}, {}, 5.5e-8)
+    appetite = Appetite(capacity, costs, 40_000)
+    assert (appetite.slots, appetite.cheap_slots) == (36, 24)
+    short = make_sample(0, 2, 0, 2000)
+    short.tokens = np.zeros(2000, np.int32)
+    appetite.ended(short)
+    appetite.update(Slots(1))
+    assert (appetite.slots, appetite.cheap_slots) == (306, 169)
