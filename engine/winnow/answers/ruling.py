@@ -32,10 +32,16 @@ class Rules:
 
     def __init__(self, question: Question, config: CheckConfig, deadline: float) -> None:
         self._question, self._config, self._deadline = question, config, deadline
+        self._plain = not (question.options or config.tolerance)
 
     def on(self, reference: Reading, answer: Reading) -> Ruling:
         if reference.spelling == answer.spelling:
             return Ruling("correct", "same text")
+        if _is_integer(reference) and _is_integer(answer) and self._plain:  # most wrong answers
+            same = reference.value == answer.value
+            return (
+                Ruling("correct", "same value") if same else Ruling("incorrect", "different value")
+            )
         try:
             if self._question.options:
                 return self._with_options(reference, answer)
@@ -167,6 +173,12 @@ class Rules:
 @lru_cache(maxsize=64)
 def _with_tolerance(config: CheckConfig, tolerance: float) -> CheckConfig:
     return replace(config, tolerance=tolerance)
+
+
+def _is_integer(reading: Reading) -> bool:
+    """Whether it is written as a bare whole number, with no prose around it."""
+    bare = reading.spelling.removeprefix("- ").isdecimal()
+    return bare and _is_number(reading.value) and not (reading.nearby or reading.other)
 
 
 def _is_number(value: Value | None) -> bool:

@@ -159,7 +159,8 @@ def _on_passage(found: Found, references: list[Reading]) -> Check:
         return Check(None, text, "no reference", key)
     if not any(one.spelling for one in references):
         return Check("undecided", text, _EMPTY_REFERENCE, key)
-    if any(one.spelling.rstrip(" .") == read_text(text).spelling for one in references):
+    sentences = (one.spelling.rstrip(" .") for one in references if isinstance(one.value, Text))
+    if any(sentence == read_text(text).spelling for sentence in sentences):
         return Check("correct", text, "same text", key)
     return Check("undecided", text, found.doubt, key)
 

@@ -32,7 +32,10 @@ _COURTESY = re.compile(
     r"|^q\.?e\.?d|^(?:[^\w#]|\\(?:blacksquare|square|qed|checkmark))*$"
 )
 # A sentence that comments on the result before it, unless it objects to it.
-_REMARK = re.compile(r"\W*(?:(?:this|that|note|where|here|when)\b|这|其中|此时|当|注意?[:：，])")
+_REMARK = re.compile(
+    r"\W*(?:(?:(?:this|that) (?:\w+s|value|result|answer)|note|where|here|when)\b"
+    r"|这|其中|此时|当|注意?[:：，])"
+)
 _OBJECTS = re.compile(
     r"\b(?:but|however|not|no|only|wrong|contradict\w*|impossible|fails?|too)\b|n't|但|然而|不|矛盾|错"
 )
@@ -183,7 +186,8 @@ def _conclusion_at(text: str, found: list[Sentence]) -> int:
 
 def _states(text: str, value: Stated) -> bool:
     modifies = text[value.end : value.end + 3].lstrip().startswith(("的", "是"))
-    return bool(STATES.search(value.before)) and is_value(text, value) and not modifies
+    stated = STATES.search(value.before) or is_calculation(written(text, value))
+    return bool(stated) and is_value(text, value) and not modifies
 
 
 def _is_courtesy(text: str, found: list[Sentence]) -> bool:

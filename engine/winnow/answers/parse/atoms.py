@@ -179,7 +179,8 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
 
 def read_yes_no(tokens: Tokens) -> YesNo | None:
     """Yes or no, perhaps with a reason that does not take it back."""
-    match = _YES_NO.fullmatch(spelled(tokens[:200])) if tokens[:1] else None
+    match = _YES_NO.fullmatch(spelled(tokens)) if tokens and tokens[0].kind == "word" else None
+    match = match or (_YES_NO.fullmatch(tokens[0].text.lower()) if len(tokens) == 1 else None)
     if not match or _TAKES_BACK.search(match["rest"] or ""):
         return None
     return YesNo(bool(match["yes"]), match["rest"] or "")
@@ -187,7 +188,8 @@ def read_yes_no(tokens: Tokens) -> YesNo | None:
 
 def read_statement_numbers(tokens: Tokens) -> Listed | None:
     """(1)(3)(4) picks statements from the problem's list. It is not 12."""
-    if not 1 < len(tokens) < 10 or not _STATEMENTS.fullmatch(spelled(tokens, "")):
+    bracketed = 1 < len(tokens) < 10 and tokens[0].text == "()"
+    if not bracketed or not _STATEMENTS.fullmatch(spelled(tokens, "")):
         return None
     numbers = [Fraction(token.items[0].text) for token in tokens]
     return Listed(tuple(map(Scalar, numbers)), True) if len(set(numbers)) == len(tokens) else None

@@ -141,7 +141,8 @@ class _Reader:
 
     def _numbered(self, tokens: Tokens) -> Listed | None:
         """Answers to a problem's parts: (1) 5 (2) x = 3."""
-        labels = next((one for one in _PART_LABELS if spelled(tokens[:1], "") == one[0]), ())
+        first = spelled(tokens[:1], "") if tokens[3:] and tokens[0].text == "()" else ""
+        labels = next((one for one in _PART_LABELS if one[0] == first), ())
         cuts: list[int] = []
         for at, token in enumerate(tokens if labels else ()):
             if token.text == "()" and spelled([token], "") in labels[len(cuts) :][:1]:

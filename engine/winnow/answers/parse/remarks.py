@@ -26,13 +26,15 @@ _ANY_INTEGER = re.compile(
     r"|integers? ([kmn]))"
 )
 _OPENERS = ("for", "forall", "where", "with", "其", "对", ",", ";", "()")
+_HINTS = ("forall", "in")  # a remark has one of these, or words, or stands in brackets
 _ENDS = (",", ";", ".", "and", "or")
 _LONGEST = 14  # tokens
 
 
 def without_remarks(tokens: Tokens) -> Tokens:
     """A remark that restricts the answer, as "for x > 0" does, stays, and then does not parse."""
-    if len(tokens) > 200:
+    hinted = any(token.kind == "word" or token.text in _HINTS for token in tokens)
+    if len(tokens) > 200 or not (hinted or (tokens and tokens[-1].text == "()")):
         return tokens
     for start in reversed(range(1, len(tokens))):
         if start < len(tokens) and tokens[start].text in _OPENERS:
