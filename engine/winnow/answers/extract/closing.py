@@ -7,7 +7,6 @@ from winnow.answers.extract.prose import (
     NO_VALUE,
     SEVERAL_VALUES,
     STATES,
-    WINDOW,
     Found,
     Stated,
     is_value,
@@ -26,6 +25,7 @@ NO_ANSWER = Found(None, "no final answer")
 _UNFINISHED = "the response stops before a conclusion"
 _FULL_STOPS = (".", "!", "。", "！", "．", "\n")
 _MOST_REMARKS = 3
+_CLOSING = 700  # characters read
 _COURTESY = re.compile(
     r"\bhope\b|let me know|feel free|would you like|if you (?:have|need|want|like|would)"
     r"|\bthank|anything else|make sense|希望|如果[你您]|如有"
@@ -247,10 +247,13 @@ def _values(text: str, sentence: Sentence) -> list[Stated]:
 
 
 def _window(text: str) -> str:
-    if len(text) <= WINDOW:
+    """The end of the text, from the start of a paragraph, a line or a sentence."""
+    if len(text) <= _CLOSING:
         return text
-    cut = max(text.find("\n", -WINDOW, -200), text.find(". ", -WINDOW, -200), len(text) - WINDOW)
-    cut = max(cut, text.rfind("\n\n", -WINDOW, -200))
+    cut = max(
+        text.find("\n", -_CLOSING, -200), text.find(". ", -_CLOSING, -200), len(text) - _CLOSING
+    )
+    cut = max(cut, text.rfind("\n\n", -_CLOSING, -200))
     return ("$$" if text.count("$$", 0, cut) % 2 else "") + text[cut:]
 
 

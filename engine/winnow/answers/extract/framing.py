@@ -17,9 +17,10 @@ _TURN = re.compile(
 _UNSEEN = re.compile(r"<<[^<>\n]{1,200}>>|~~[^~\n]{1,40}~~")
 # Special tokens and tags end what stands before them. A power in HTML does not, nor does a<b>c.
 _TAG = re.compile(
-    r"<[|｜][^<>\n]{1,40}[|｜]>(?:assistant\b)?|</?[sp]>|</answer>|\[/?(?:INST|EOS|END|ANSWER)\]"
-    r"|<(?!/?(?:su[bp]|em|span|(?:final_)?answer)>)/?[a-zA-Z][\w-]{1,30} ?/?>(?![\da-z])"
-    r"|(?<!\w)<(?!su[bp]|em|span|(?:final_)?answer)[a-z_]{3,30}>"
+    r"<(?:[|｜][^<>\n]{1,40}[|｜]>(?:assistant\b)?|/?[sp]>|/answer>"
+    r"|(?!/?(?:su[bp]|em|span|(?:final_)?answer)>)"
+    r"(?:/?[a-zA-Z][\w-]{1,30} ?/?>(?![\da-z])|(?<!\w<)[a-z_]{3,30}>))"
+    r"|\[/?(?:INST|EOS|END|ANSWER)\]"
 )
 _HTML_BOLD = re.compile(r"</?(?:b|strong)>")
 _TYPESET_MARKER = re.compile(r"\\text(?:bf)?\{([^{}]{0,20}(?:[Aa]nswer|答案)[^{}]{0,8})\}")
@@ -57,7 +58,8 @@ def in_answer_tags(text: str) -> str | None:
 
 def without_markup(text: str) -> str:
     """Prose without special tokens, calculator notes, and what its writer struck out."""
-    text = _TAG.sub("\n", _HTML_BOLD.sub("**", _UNSEEN.sub("", text)))
+    if "<" in text or "[" in text or "~~" in text:
+        text = _TAG.sub("\n", _HTML_BOLD.sub("**", _UNSEEN.sub("", text)))
     if re.search(_DISCARDED, text[-1000:]):
         text = text[:-1000] + _DISCARDED_ROOT.sub("", text[-1000:])
     return _TYPESET_MARKER.sub(r" \1 ", text)

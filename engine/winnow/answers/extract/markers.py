@@ -22,6 +22,8 @@ from winnow.answers.extract.sentences import Piece, sentences
 from winnow.answers.parse.numberwords import CARDINALS
 
 _MOST_MARKERS = 8
+_MOST_HINTS = 200
+_LONGEST_LEAD, _LONGEST_TAIL = 28, 50  # characters of a marker before and after its hint
 _MARKER = re.compile(
     r"""(?P<line>(?<!\#)\#\#\#\#(?!\#)|^A:(?![^\n]{0,200}\n+B:))
     |\b(?i:answers?(?:\ to\ (?:the|this|your)\ (?:\w+\ )?(?:question|problem)|\ here)?[*_]*
@@ -67,9 +69,7 @@ _DANGLING = ("times", "or", "and", "plus", "minus", "by", "over", "to", "of", "t
 
 def marked_phrases(text: str, start: int, question: Question, cut_off: bool) -> Iterator[Mark]:
     """The answers announced from `start` on, in order."""
-    if not (hint := _HINTS.search(text, start)):
-        return
-    for marker in deque(_MARKER.finditer(text, max(start, hint.start() - 24)), _MOST_MARKERS):
+    for marker in deque(_markers(text, start), _MOST_MARKERS):
         before = text[max(0, marker.start() - 32) : marker.start()]
         if marker[0].lower().strip("*_ ") in ("answer", "answers") and not _HEADING.search(before):
             continue
@@ -77,6 +77,17 @@ def marked_phrases(text: str, start: int, question: Question, cut_off: bool) -> 
             continue
         if not _DISOWNED.search(before) and (mark := _announced(text, marker, question, cut_off)):
             yield mark
+
+
+def _markers(text: str, start: int) -> Iterator[re.Match[str]]:
+    """The full pattern is slow, so it is tried only around the last few hints of a marker."""
+    for hint in deque(_HINTS.finditer(text, start), _MOST_HINTS):
+        near = _MARKER.search(
+            text, max(start, hint.start() - _LONGEST_LEAD), hint.end() + _LONGEST_TAIL
+        )
+        if near and near.start() <= hint.start() and (marker := _MARKER.match(text, near.start())):
+            start = marker.end()
+            yield marker
 
 
 def _announced(text: str, marker: re.Match[str], question: Question, cut_off: bool) -> Mark | None:

@@ -44,7 +44,7 @@ _PIECE = re.compile(
     |(?P<mark>[*_](?=[.,]|\Z)|[,;，；：、"“”`\#]|(?<!\ ):|:(?!\ \d)|\*(?=[A-Za-z]{{3}})
         |-(?=\ (?:an?\ )?[a-z]{{3,}}\ )(?<=\d\ -)  # a dash, not a minus
         |^[ ]*(?:[-*•>]|\#+|\d+[.)])(?=\ +\S))  # a bullet or a heading
-    |(?P<chunk>(?:(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|\\[^a-zA-Z\n]
+    |(?P<chunk>(?:[A-Za-z0-9]++|(?!{_HAN_ASIDE})(?:{_BRACES}|{_BRACKETS}|\\[^a-zA-Z\n]
         |\.\.\.+|[.．](?=\d)|\.(?=[a-z])|(?<=[AP])\.(?=M\b)
         |(?<=\b[A-E])\.(?=\ [-\d$\\])  # an option and its content
         |(?<=[\w)])\*\*(?=[\d(]|-\d)|\*(?![*.,])|_(?![_.,\s]|\Z)  # operators, not Markdown

@@ -47,6 +47,7 @@ _EMPTY = re.compile(
 _POSITIVE = re.compile(
     r"mathbbR[_^](?:\+|\{>0\})|(?:all)?positivereal(?:s|numbers)|(mathbbR_\{>=0\})"
 )
+_MAY_BE_RESPELLED = re.compile(r"[点午上m]|in|octal")
 _RESPELLED = [
     (re.compile(pattern), plain)
     for pattern, plain in {
@@ -102,7 +103,7 @@ def read_special(tokens: Tokens) -> Value | None:
     text = spelled(tokens, "").replace("12:00noon", "noon").replace("o'clock", "")
     if len(text) > 200:  # the patterns below backtrack
         return None
-    for pattern, plain in _RESPELLED:
+    for pattern, plain in _RESPELLED if _MAY_BE_RESPELLED.search(text) else ():
         text = pattern.sub(plain, text)
     if match := _CHOICE.fullmatch(text):
         return Choice((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None

@@ -11,6 +11,9 @@ _EATEN = re.compile(
     r"|\x08(?=[a-z])|\a(?=[a-z])|\v(?=[a-z])|\n(?=eq\b|otin\b)"
 )
 _ESCAPES = dict(zip("\f\t\r\b\a\v\n", "ftrbavn", strict=True))
+_PLAIN = re.compile(
+    r"(?:[\d{}()+/^xyzi-]| (?!\d{3})|\\(?:d?frac|sqrt|pi))*+", re.ASCII
+)  # the usual
 _ENTITY = re.compile(r"&(?:[a-zA-Z]{2,8}|#x?\w{2,5});")
 _CODE_POINT = re.compile(r"\\u([0-9a-cA-C][0-9a-fA-F]{3})")
 _SURE_THOUSANDS = re.compile(
@@ -70,6 +73,8 @@ _NEXT_STATEMENT = re.compile(
 
 
 def normalized(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
     if not text.isprintable():
         text = _EATEN.sub(lambda match: "\\" + _ESCAPES[match[0]], text)
     text = _CODE_POINT.sub(lambda match: chr(int(match[1], 16)), text)
