@@ -21,6 +21,7 @@ from winnow.answers.references import final_answer
 _LONGEST = 20_000
 _AMBIGUOUS = re.compile(r"(?<=\d,)(?=[1-9]\d\d)|(?<=\de)(?=[-+]\d)")
 _SENTENCES = re.compile(r"(?:\b[a-z]+ ){3}|[\u4e00-\u9fff]{4}")
+_BREAK = re.compile(r"(?:[。，；\n]|[.,;] ).")
 _NUMBERED_PARTS = re.compile(r"(?<![\w)])[(（][1a][)）].*(?<![\w)])[(（][2b][)）]", re.DOTALL)
 # Arithmetic on amounts, which has words or prices but no variables.
 _MEASURED_WORKING = re.compile(
@@ -66,7 +67,8 @@ def _reference(text: str, question: Question) -> Reading:
     if has_result and found.inferred:
         has_result = states_result(text, str(found.answer))
     # The last line of a solution in several parts answers only the last part.
-    if not has_result or question.has_parts or _NUMBERED_PARTS.search(text):
+    in_parts = _NUMBERED_PARTS.search(text) or (question.has_parts and _BREAK.search(text.strip()))
+    if not has_result or in_parts:
         if whole.value is not None and not _SENTENCES.search(text):
             return whole
         return Reading(
@@ -74,7 +76,7 @@ def _reference(text: str, question: Question) -> Reading:
         )
     result = read_found(found, question)
     value = result.value
-    if isinstance(value, Named) and _is_number(value.value):
+    if isinstance(value, Named) and _is_constant(value.value):
         value = value.value  # the solution's writer chose the name
     if isinstance(value, Named) and isinstance(value.value, Forms):
         value = replace(value, value=Forms(value.value.forms))
@@ -99,14 +101,14 @@ def _named(reading: Reading, text: str, question: Question) -> Reading:
     if not isinstance(reading.value, Relation) or reading.value.signs != ("=",):
         return reading
     left, right = text.partition("=")[0], read_text(text.rpartition("=")[2])
-    if right.value is None or not _is_number(right.value) or not question.asks_value_of(left):
+    if right.value is None or not _is_constant(right.value) or not question.asks_value_of(left):
         return reading
     return reading._replace(
         value=Named(left.strip("$ "), right.value, reading.value.sides[0]), key=right.key
     )
 
 
-def _is_number(value: Value) -> bool:
+def _is_constant(value: Value) -> bool:
     value = value.forms[-1] if isinstance(value, Forms) else value
     return isinstance(value, Scalar) and not variables(value.expr)
 

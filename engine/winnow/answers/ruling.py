@@ -38,10 +38,9 @@ class Rules:
         if reference.spelling == answer.spelling:
             return Ruling("correct", "same text")
         if _is_integer(reference) and _is_integer(answer) and self._plain:  # most wrong answers
-            same = reference.value == answer.value
-            return (
-                Ruling("correct", "same value") if same else Ruling("incorrect", "different value")
-            )
+            if reference.value != answer.value:
+                return Ruling("incorrect", "different value")
+            return Ruling("correct", "same value")
         try:
             if self._question.options:
                 return self._with_options(reference, answer)
@@ -58,7 +57,7 @@ class Rules:
             return frozenset()
         named = doubts.letters(value)
         if named and named <= options.keys():
-            if named - {min(named)} and (getattr(value, "either", False) or self._question.orders):
+            if len(named) > 1 and (getattr(value, "either", False) or self._question.orders):
                 return frozenset()
             content = value.value if isinstance(value, Choice) else None
             fits = self._fitting(reading._replace(value=content)) if content else set()
@@ -68,9 +67,7 @@ class Rules:
 
     def _fitting(self, reading: Reading) -> set[str]:
         """Options can be forms of one value, and then only the very text picks one."""
-        options = {
-            k: read_answer(text, self._question) for k, text in self._question.options.items()
-        }
+        options = {letter: self._option(letter) for letter in self._question.options}
         same_text = {k for k, option in options.items() if option.spelling == reading.spelling}
         # "Which of these equals 4?" is not answered by 4.
         if self._question.stem.gives(reading.spelling):
@@ -92,15 +89,15 @@ class Rules:
             return Ruling("undecided", _NO_ONE_OPTION)  # the letter of one, the value of another
         if not (isinstance(reference.value, Choice) and ours):
             if isinstance(answer.value, Choice) and theirs:
-                answer = self._content(answer.value)
+                answer = self._option(answer.value.letter)
             return self._on_values(reference, answer)
         if doubts.letters(answer.value):
             return self._on_values(reference, answer)
-        ruling = self._on_values(self._content(reference.value), answer)
+        ruling = self._on_values(self._option(reference.value.letter), answer)
         return Ruling("undecided", _NO_ONE_OPTION) if ruling.verdict == "correct" else ruling
 
-    def _content(self, choice: Choice) -> Reading:
-        return read_answer(self._question.options[choice.letter], self._question)
+    def _option(self, letter: str) -> Reading:
+        return read_answer(self._question.options[letter], self._question)
 
     def _on_values(self, reference: Reading, answer: Reading) -> Ruling:
         if reference.value is None or answer.value is None:

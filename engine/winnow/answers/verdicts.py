@@ -19,6 +19,7 @@ from winnow.answers.parse.values import (
     Clock,
     Listed,
     Named,
+    Relation,
     Scalar,
     Text,
     Value,
@@ -107,11 +108,8 @@ def check_response(
     found = extract(response, question, strict=config.strict, cut_off=cut_off)
     if not found.answer:
         return Check("no_answer", None, found.why_not or "no final answer")
-    references = (
-        []
-        if reference is None
-        else [read_reference(one, question) for one in alternatives(reference)]
-    )
+    texts = [] if reference is None else alternatives(reference)
+    references = [read_reference(text, question) for text in texts]
     if found.doubt:
         return _on_passage(found, references)
     answer, shown = read_found(found, question), found.answer[:_LONGEST_SHOWN]
@@ -131,7 +129,7 @@ def check_response(
         return Check("undecided", shown, _EMPTY_REFERENCE, key)
     verdict, reason = min(rulings, key=lambda ruling: _PREFERENCE.index(ruling.verdict))
     if verdict == "undecided":
-        key = _with_details(key, answer.value, reason)
+        key = _key_to_settle(key, answer, reason)
     return Check(verdict, shown, reason, key)
 
 
@@ -149,10 +147,12 @@ def _gives_up(answer: Reading, text: str, references: list[Reading], question: Q
 def _on_passage(found: Found, references: list[Reading]) -> Check:
     """The rules took no one value from the response, so a model or a person must read it."""
     text = str(found.answer)
-    numeric = all(isinstance(one.value, Scalar) for one in references)
-    if (not references and found.doubt == NO_VALUE) or (
-        numeric and not _QUANTITY.search(text.lower())
-    ):
+    if references:
+        numeric = all(isinstance(one.value, Scalar) for one in references)
+        empty = numeric and not _QUANTITY.search(text.lower())
+    else:
+        empty = found.doubt == NO_VALUE  # it has nothing to vote for
+    if empty:
         return Check("no_answer", None, "no final answer")
     key = shortened("?" + text.lower())
     if not references:
@@ -184,15 +184,14 @@ def _ruling(
     return rules.on(reference, answer)
 
 
-def _with_details(key: str, value: Value | None, reason: str) -> str:
-    """Votes ignore units and names, but whoever settles 5 km has not settled 5 m."""
-    if isinstance(value, Named):
-        key, value = f"{value.name}={key}" if reason == doubts.OTHER_NAME else key, value.value
-    return (
-        shortened(f"{key} {value.unit}")
-        if isinstance(value, Scalar) and value.unit
-        else shortened(key)
-    )
+def _key_to_settle(key: str, answer: Reading, reason: str) -> str:
+    """A vote ignores units, names and order. But whoever settles 5 km has not settled 5 m."""
+    value = answer.value
+    if isinstance(value, Named) and len(value.name) == 1 and reason != doubts.OTHER_NAME:
+        value = value.value
+    if isinstance(value, Scalar):
+        return shortened(f"{key} {value.unit}") if value.unit else key
+    return key if isinstance(value, Text | Relation) else shortened(answer.spelling)
 
 
 def _unit_conflicts(expected: Value | None, trailing: str) -> bool:

@@ -153,6 +153,8 @@ def test_an_undecided_check_can_be_settled_from_its_answer_and_key():
     assert first.answer_key == second.answer_key != other.answer_key
     keys = [verify(r"\foo", f"#### {text}").answer_key for text in ("1/2 km", "0.5 km", "0.5 m")]
     assert keys[0] == keys[1] != keys[2]
+    for pair in [("Yes, x = 3", "Yes, x = 4"), ("3, 5", "5, 3"), ("max = 5", "min = 5")]:
+        assert len({verify(r"\foo", rf"\boxed{{{text}}}").answer_key for text in pair}) == 2
 
 
 @pytest.mark.parametrize("family", FORMATS, ids=lambda family: family.name)

@@ -1,11 +1,17 @@
 """Whether two parsed answers are the same answer."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
 
+from winnow.answers.compare.names import (
+    by_name,
+    names_fit,
+    same_name,
+    unnumbered,
+    with_arguments_of,
+)
 from winnow.answers.guarded import GuardedFunction, WorkerError
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
@@ -37,7 +43,6 @@ from winnow.config.checking import CheckConfig
 
 _algebra = GuardedFunction("winnow.answers.compare.symbolic:same")
 _HALF_DAY = 12 * 3600
-_ROOTS = ("x", "y", "z", "r", "t", "k", "m", "lambda", "theta")
 _FLOAT_DIGITS = (15, 16, 17)
 
 T = TypeVar("T")
@@ -203,12 +208,12 @@ class Comparison:
             return self._two_lists(reference, answer)
         if isinstance(reference, Named) and isinstance(reference.value, Listed | Bracketed):
             assert isinstance(answer, Listed)
-            if isinstance(reference.value, Listed) and not _names_fit(reference, answer):
+            if isinstance(reference.value, Listed) and not names_fit(reference, answer):
                 return False
             return self.equal(reference.value, answer)
         if isinstance(answer, Named) and isinstance(answer.value, Listed | Bracketed):
             assert isinstance(reference, Listed)
-            if isinstance(answer.value, Listed) and not _names_fit(answer, reference):
+            if isinstance(answer.value, Listed) and not names_fit(answer, reference):
                 return False
             return self.equal(reference, answer.value)
         if isinstance(reference, Listed):
@@ -246,7 +251,7 @@ class Comparison:
             return False
         if coordinates(first) and (answer.is_set or answer.either != reference.either):
             return False
-        if (named := _by_name(first)) and (others := _by_name(second)).keys() == named.keys():
+        if (named := by_name(first)) and (others := by_name(second)).keys() == named.keys():
             return all(self.equal(named[name], others[name]) for name in named)
         if reference.is_set or answer.is_set:
             return all(any(self.equal(a, b) for b in second) for a in first) and all(
@@ -256,7 +261,7 @@ class Comparison:
         ordered = self.config.ordered_lists or (reference.ordered and not answer.either)
         if (ordered or coordinates(reference.items)) and not both_named:
             return self._in_order(first, second)
-        return matched(_unnumbered(first), _unnumbered(second), self.equal)
+        return matched(unnumbered(first), unnumbered(second), self.equal)
 
     def _in_order(self, first: Sequence[Value], second: Sequence[Value]) -> bool:
         return len(first) == len(second) and all(map(self.equal, first, second))
@@ -265,8 +270,8 @@ class Comparison:
         if isinstance(reference, Bracketed) and isinstance(answer, Bracketed):
             if reference.names and answer.names and reference.names != answer.names:
                 theirs = dict(zip(answer.names, answer.items, strict=True))
-                same_names = theirs.keys() == set(reference.names)
-                return same_names and self._in_order(
+                same_keys = theirs.keys() == set(reference.names)
+                return same_keys and self._in_order(
                     reference.items, [theirs[n] for n in reference.names]
                 )
             brackets = {reference.brackets, answer.brackets}
@@ -288,7 +293,7 @@ class Comparison:
 
     def _statements(self, reference: Value, answer: Value) -> bool:
         if isinstance(reference, Named) and isinstance(answer, Named):
-            if _same_name(reference, answer):
+            if same_name(reference, answer):
                 return self.equal(reference.value, answer.value)
             if renamed := with_arguments_of(reference, answer):
                 return self.equal(reference.value, renamed)
@@ -364,55 +369,6 @@ def matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], boo
 def _letters_run_together(listed: Listed, other: Value) -> bool:
     letters = sorted(item.letter if isinstance(item, Choice) else "?" for item in listed.items)
     return other == Text("".join(letters).lower())
-
-
-def _by_name(items: Sequence[Value]) -> dict[str, Value]:
-    """The values, if each has a name of its own."""
-    named = {item.name: item.value for item in _unnumbered(items) if isinstance(item, Named)}
-    return named if len(named) == len(items) else {}
-
-
-def _unnumbered(items: Sequence[Value]) -> Sequence[Value]:
-    """The roots x_1 and x_2 may come in any order, so both are x."""
-    named = [item for item in items if isinstance(item, Named)]
-    if not named or len(named) < len(items):
-        return items
-    stem = named[0].name.partition("_")[0]
-    numbered = {f"{stem}_{n}" for n in range(1, len(items) + 1)} == {one.name for one in named}
-    return [Named(stem, one.value, stem) for one in named] if numbered and stem in _ROOTS else items
-
-
-def _names_fit(whole: Named, listed: Listed) -> bool:
-    return all(_same_name(whole, item) for item in listed.items if isinstance(item, Named))
-
-
-def _same_name(first: Named, second: Named) -> bool:
-    """Whether both can name one thing: x and x_1, y and f(x), or "Area" and A. Not T_5 and T_8."""
-    if first.name == second.name or (first.expr is not None and first.expr == second.expr):
-        return True
-    short, long = sorted((first.name, second.name), key=len)
-    if re.fullmatch(rf"{re.escape(short)}_\{{?[\d,]+\}}?", long) or (short, long) == ("y", "f(x)"):
-        return True
-    return any(
-        one.expr is None and one.name.isalpha() and isinstance(other.expr, str)
-        for one, other in ((first, second), (second, first))
-    )
-
-
-def with_arguments_of(reference: Named, answer: Named) -> Scalar | None:
-    """The answer's formula with the reference's arguments: f(t) = 4t for f(x) = 4x."""
-    ours, theirs, value = reference.expr, answer.expr, answer.value
-    if not (isinstance(ours, Call) and isinstance(theirs, Call) and isinstance(value, Scalar)):
-        return None
-    names = {
-        old: new
-        for old, new in zip(theirs.args, ours.args, strict=False)
-        if isinstance(old, str) and isinstance(new, str)
-    }
-    captured = set(names.values()) & (ex.variables(value.expr) - names.keys())
-    if not ours.op.startswith("apply ") or ex.renamed(theirs, names) != ours or captured:
-        return None
-    return Scalar(ex.renamed(value.expr, names), value.unit)
 
 
 def _unnamed_set(value: Value) -> Value:

@@ -14,8 +14,8 @@ from winnow.answers.compare.comparison import (
     as_relation,
     as_rows,
     matched,
-    with_arguments_of,
 )
+from winnow.answers.compare.names import with_arguments_of
 from winnow.answers.limits import TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.atoms import CLOSED_WORDS
