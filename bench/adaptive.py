@@ -17,8 +17,9 @@ from winnow.config.job import Job
 from winnow.jobs.run import run_job
 from winnow.records import Candidate, Key, Problem
 from winnow.reports.plots import Chart, Line, save_chart
-from winnow.selection.keeping import Bar, Outcome, vote_winner
+from winnow.selection.keeping import Bar, Outcome
 from winnow.selection.outcomes import by_problem, counted
+from winnow.selection.voting import vote_accuracy
 from winnow.store import Run
 
 N, KEEP, SLOTS, SURE = 32, 4, 128, 0.95
@@ -39,8 +40,7 @@ class Played:
         return sum(map(bool, self.kept()))
 
     def vote(self) -> float:
-        winners = map(vote_winner, self.outcomes)
-        return fmean(winner is not None and winner.verdict == "correct" for winner in winners)
+        return fmean(map(vote_accuracy, self.outcomes))
 
 
 @cache

@@ -9,6 +9,11 @@ from pathlib import Path
 class Model:
     """Words in a problem make its worker misbehave."""
 
+    def __init__(self):
+        if (flag := Path(os.environ.get("SCRIPTED_FLAGS", "")) / "die at the start").exists():
+            flag.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
     def generate(self, messages, *, seed):
         problem = messages[-1]["content"]
         if "always crash" in problem:
@@ -19,4 +24,6 @@ class Model:
                 flag.touch()
                 os.kill(os.getpid(), sign)
         time.sleep(float(os.environ.get("SCRIPTED_SECONDS", 0)))
+        if "<solution>" in problem:  # it is the judge
+            return "Grade: [[7]]"
         return f"With seed {seed}, it is \\boxed{{{seed % 3}}}."

@@ -232,7 +232,7 @@ def test_one_command_answers_judges_reports_and_resumes(tmp_path, monkeypatch):
     assert_no_key(out)
 
 
-def test_a_served_model_is_sampled_on_ray_judged_and_compared(cli, tmp_path):
+def test_a_served_model_is_sampled_judged_and_compared(cli, tmp_path):
     problems = [{"problem": f"What is {n}?", "answer": str(n)} for n in range(4)]
     source, out = write(tmp_path / "problems.jsonl", problems), tmp_path / "run"
 

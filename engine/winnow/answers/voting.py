@@ -1,7 +1,7 @@
 """The answer that most responses agree on."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from winnow.answers.verdicts import verify
@@ -31,12 +31,25 @@ def vote(
     given = [1.0] * len(checks) if weights is None else list(weights)
     if len(given) != len(checks):
         raise InputError(f"{len(checks)} responses need {len(checks)} weights, not {len(given)}")
-    groups: dict[str, dict[int, float]] = {}
-    for index, (check, score) in enumerate(zip(checks, given, strict=True)):
-        weight = score.value if isinstance(score, Score | Failure) else score
-        if check.answer_key is not None and weight is not None and not math.isnan(weight):
-            groups.setdefault(check.answer_key, {})[index] = weight
-    if not groups:
+    values = (one.value if isinstance(one, Score | Failure) else one for one in given)
+    if not (ranked := tally((check.answer_key for check in checks), values)):
         return None
-    best = max(groups.values(), key=lambda group: math.fsum(group.values()))
-    return Vote(checks[min(best)].answer or "", math.fsum(best.values()), tuple(best))
+    weight, voters = ranked[0]
+    return Vote(checks[voters[0]].answer or "", weight, tuple(voters))
+
+
+def tally(
+    ballots: Iterable[Hashable | None], weights: Iterable[float | None] | None = None
+) -> list[tuple[float, list[int]]]:
+    """Each answer's weight and its voters' places: the heaviest first, then the earliest."""
+    given = None if weights is None else list(weights)
+    voters: dict[Hashable, list[int]] = {}
+    for at, ballot in enumerate(ballots):
+        weight = given[at] if given else 1.0
+        if ballot is not None and weight is not None and not math.isnan(weight):
+            voters.setdefault(ballot, []).append(at)
+    totals = [
+        (math.fsum(given[at] or 0.0 for at in places) if given else float(len(places)), places)
+        for places in voters.values()
+    ]
+    return sorted(totals, key=lambda total: -total[0])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 
 from winnow.data import Row
 from winnow.data.cells import as_text
@@ -16,6 +15,7 @@ from winnow.evaluation.benchmark import NOTE
 from winnow.evaluation.confidence import Confidence, measure
 from winnow.reports.statistics import Floats, Interval, bootstrap_mean, wilson
 from winnow.selection.outcomes import counted
+from winnow.selection.verdicts import measured
 from winnow.store import Run
 
 
@@ -56,7 +56,7 @@ def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result
     if note.get("benchmark", benchmark) != benchmark:
         raise InputError(f"{path} is a run of {note['benchmark']}, not of {benchmark}")
     outcomes = counted(run)
-    outcomes = outcomes.filter(pc.field("checked") & pc.field("verdict").is_valid())
+    outcomes = outcomes.filter(measured(outcomes))
     verdicts, positions = outcomes["verdict"].to_pylist(), np.asarray(outcomes["problem"])
     drawn = np.bincount(positions)
     right = np.bincount(positions, [verdict == "correct" for verdict in verdicts])

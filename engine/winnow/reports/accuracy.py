@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from winnow.reports import estimators
+from winnow.reports.arrays import CandidateArrays
 from winnow.reports.bias import Scope
 from winnow.reports.figures import Method, Point
-from winnow.reports.pool import Pool
 from winnow.reports.statistics import Bools, Floats, Ints, bootstrap_means
 
 PASS, VOTE = Method("pass"), Method("vote")
@@ -44,9 +44,9 @@ def summarise(
     return points
 
 
-def largest_n(pool: Pool) -> int:
+def largest_n(arrays: CandidateArrays) -> int:
     """The most samples that at least half of the problems have."""
-    drawn = np.sort(pool.count(pool.graded))
+    drawn = np.sort(arrays.count(arrays.graded))
     drawn = drawn[drawn > 0]
     return int(drawn[len(drawn) // 2]) if len(drawn) else 0
 
@@ -59,13 +59,13 @@ def _grid(top: int, also: Sequence[int]) -> list[int]:
 
 def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
     """At N = 1, 2, 4, ... and `also`. With `as_run`, also over all that each problem drew."""
-    pool = scope.fair.where(scope.fair.graded)
-    drawn, ks = pool.count(), _grid(largest_n(pool), also)
+    arrays = scope.fair.where(scope.fair.graded)
+    drawn, ks = arrays.count(), _grid(largest_n(arrays), also)
     with np.errstate(invalid="ignore"):
-        length = _tokens(pool) / drawn
+        length = _tokens(arrays) / drawn
     measured = Measured({}, {k: k * length for k in ks})
     if ks:
-        for method, columns in _curves(pool, ks, scope.partial).items():
+        for method, columns in _curves(arrays, ks, scope.partial).items():
             measured.accuracy.update({(method, k): columns[:, i] for i, k in enumerate(ks)})
     whole = scope.drawn.where(scope.drawn.graded)
     for k in _grid(scope.pass_up_to, also):
@@ -77,21 +77,23 @@ def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
     return measured
 
 
-def _tokens(pool: Pool) -> Floats:
-    return np.bincount(pool.problem, pool.tokens, pool.problems).astype(float)
+def _tokens(arrays: CandidateArrays) -> Floats:
+    return np.bincount(arrays.problem, arrays.tokens, arrays.problems).astype(float)
 
 
-def _curves(pool: Pool, ks: list[int], partial: frozenset[str]) -> dict[Method, Floats]:
-    drawn, right = pool.count(), pool.count(pool.correct)
+def _curves(
+    arrays: CandidateArrays, ks: list[int], partial: frozenset[str]
+) -> dict[Method, Floats]:
+    drawn, right = arrays.count(), arrays.count(arrays.correct)
     curves = {PASS: np.stack([estimators.pass_at_k(drawn, right, k) for k in ks], axis=1)}
-    scored = _scored_problems(pool, partial)
-    if (pool.answer >= 0).any():
+    scored = _scored_problems(arrays, partial)
+    if (arrays.answer >= 0).any():
         methods = [VOTE, *(Method("weighted_vote", name) for name in scored)]
-        weights = [np.ones(len(pool.index)), *(_weights(pool, name) for name in scored)]
-        votes = estimators.vote_at_k(drawn, pool.correct, pool.answer, weights, ks)
+        weights = [np.ones(len(arrays.index)), *(_weights(arrays, name) for name in scored)]
+        votes = estimators.vote_at_k(drawn, arrays.correct, arrays.answer, weights, ks)
         curves |= zip(methods, votes, strict=True)
     for name in scored:
-        best = estimators.best_of_k(drawn, pool.correct, pool.scores[name].values, ks)
+        best = estimators.best_of_k(drawn, arrays.correct, arrays.scores[name].values, ks)
         curves[Method("best_of_n", name)] = best
     for method, columns in curves.items():
         if method.scorer:
@@ -99,42 +101,45 @@ def _curves(pool: Pool, ks: list[int], partial: frozenset[str]) -> dict[Method, 
     return curves
 
 
-def _as_run(pool: Pool, scope: Scope) -> dict[Setting, Floats]:
-    drawn, everyone = pool.count(), np.ones(len(pool.index))
-    found = {PASS: _any_correct(pool, everyone > 0)}
+def _as_run(arrays: CandidateArrays, scope: Scope) -> dict[Setting, Floats]:
+    drawn, everyone = arrays.count(), np.ones(len(arrays.index))
+    found = {PASS: _any_correct(arrays, everyone > 0)}
     if not scope.saw_verdicts:
-        has_answers = (pool.answer >= 0).any()
+        has_answers = (arrays.answer >= 0).any()
         if has_answers:
-            found[VOTE] = estimators.vote_of_all(drawn, pool.correct, pool.answer, everyone)
-        for name, scored in _scored_problems(pool, scope.partial).items():
+            found[VOTE] = estimators.vote_of_all(drawn, arrays.correct, arrays.answer, everyone)
+        for name, scored in _scored_problems(arrays, scope.partial).items():
             if has_answers:
-                won = estimators.vote_of_all(drawn, pool.correct, pool.answer, _weights(pool, name))
+                won = estimators.vote_of_all(
+                    drawn, arrays.correct, arrays.answer, _weights(arrays, name)
+                )
                 found[Method("weighted_vote", name)] = np.where(scored, won, np.nan)
-            best = estimators.best_of_all(drawn, pool.correct, pool.scores[name].values)
+            best = estimators.best_of_all(drawn, arrays.correct, arrays.scores[name].values)
             found[Method("best_of_n", name)] = np.where(scored, best, np.nan)
     return {(method, None): values for method, values in found.items()}
 
 
-def _any_correct(pool: Pool, among: Bools) -> Floats:
-    return np.where(pool.count(among) > 0, pool.count(among & pool.correct) > 0, np.nan)
+def _any_correct(arrays: CandidateArrays, among: Bools) -> Floats:
+    return np.where(arrays.count(among) > 0, arrays.count(among & arrays.correct) > 0, np.nan)
 
 
-def _scored_problems(pool: Pool, partial: frozenset[str]) -> dict[str, Bools]:
+def _scored_problems(arrays: CandidateArrays, partial: frozenset[str]) -> dict[str, Bools]:
     """For each scorer, the problems on which it has tried every candidate, and scored some."""
     return {
-        name: (pool.count(~(scores.known | scores.failed)) == 0) & (pool.count(scores.known) > 0)
-        for name, scores in pool.scores.items()
+        name: (arrays.count(~(scores.known | scores.failed)) == 0)
+        & (arrays.count(scores.known) > 0)
+        for name, scores in arrays.scores.items()
         if name not in partial and scores.known.any()
     }
 
 
-def _weights(pool: Pool, scorer: str) -> Floats:
+def _weights(arrays: CandidateArrays, scorer: str) -> Floats:
     """A ballot weighs its score, or the logistic of it where the scorer gives negative ones."""
-    scores = pool.scores[scorer]
+    scores = arrays.scores[scorer]
     values = np.where(scores.known, scores.values, -np.inf)
     if values[scores.known].min() >= 0:
         return np.maximum(values, 0)
-    logs, top = -np.logaddexp(0, -values), np.full(pool.problems, np.finfo(float).min)
-    np.maximum.at(top, pool.problem, logs)  # so that long log-probabilities do not underflow
-    weights: Floats = np.exp(logs - top[pool.problem])
+    logs, top = -np.logaddexp(0, -values), np.full(arrays.problems, np.finfo(float).min)
+    np.maximum.at(top, arrays.problem, logs)  # so that long log-probabilities do not underflow
+    weights: Floats = np.exp(logs - top[arrays.problem])
     return weights

@@ -6,7 +6,7 @@ import numpy as np
 
 from winnow.config.base import flag
 from winnow.config.job import StoppingConfig
-from winnow.reports.pool import Pool
+from winnow.reports.arrays import CandidateArrays
 from winnow.selection.outcomes import stopping_of
 from winnow.selection.rules import Stopping
 from winnow.store import Run
@@ -17,8 +17,8 @@ _NEED_A_CORRECT_ONE = {"until_correct", "until_pair", "until_score"}
 
 @dataclass(frozen=True)
 class Scope:
-    fair: Pool  # independent samples, drawn whatever became of the others
-    drawn: Pool  # all that the job would export from
+    fair: CandidateArrays  # independent samples, drawn whatever became of the others
+    drawn: CandidateArrays  # all that the job would export from
     adaptive: bool  # the two differ by design
     saw_verdicts: bool  # the drawing followed the verdicts, which flatters any vote over `drawn`
     pass_up_to: int  # the N up to which it is known whether any of the first N is correct
@@ -26,27 +26,27 @@ class Scope:
     notes: list[str]
 
 
-def scope_of(run: Run, pool: Pool) -> Scope:
+def scope_of(run: Run, arrays: CandidateArrays) -> Scope:
     stopping, status, notes = stopping_of(run.manifest), run.status(), []
     config = stopping.config
     rules = [name for name in _RULES if getattr(config, name) != getattr(StoppingConfig, name)]
     unfinished = status is not None and status.state in ("running", "interrupted")
     if unfinished:
         # Short samples come back first. Taking them in index order does not favour them.
-        pool = pool.where(pool.in_order)
+        arrays = arrays.where(arrays.in_order)
         notes.append("The job has not finished: these figures cover the samples drawn so far.")
-    if "n" in run.manifest.job and not rules and _uneven_past(config.n, pool):
-        pool = pool.where(pool.index < config.n)
+    if "n" in run.manifest.job and not rules and _uneven_past(config.n, arrays):
+        arrays = arrays.where(arrays.index < config.n)
         notes.append(
             f"Samples past the latest job's -n {config.n} are left out: only some have any."
         )
-    drawn = pool.where(pool.counted)
+    drawn = arrays.where(arrays.counted)
     certain = 0 if run.manifest.job.get("search") == "beam" else _certain_samples(stopping)
     ends_on_correct = _NEED_A_CORRECT_ONE.intersection(rules) and not config.token_budget
     pass_up_to = config.n if ends_on_correct and not unfinished else 0
     if certain is not None:
         notes.append(_why_missing(rules, certain, pass_up_to))
-    partial = [name for name in pool.scores if _is_partial(name, drawn, run)]
+    partial = [name for name in arrays.scores if _is_partial(name, drawn, run)]
     notes += [_why_partial(name, drawn, run) for name in partial]
     return Scope(
         fair=drawn if certain is None else drawn.where(drawn.index < certain),
@@ -59,9 +59,9 @@ def scope_of(run: Run, pool: Pool) -> Scope:
     )
 
 
-def _uneven_past(n: int, pool: Pool) -> bool:
+def _uneven_past(n: int, arrays: CandidateArrays) -> bool:
     """Whether an earlier job, perhaps an adaptive one, left more than n samples for only some."""
-    return bool(pool.index.max(initial=0) >= n and np.ptp(pool.count(pool.index >= n)))
+    return bool(arrays.index.max(initial=0) >= n and np.ptp(arrays.count(arrays.index >= n)))
 
 
 def _certain_samples(stopping: Stopping) -> int | None:
@@ -94,30 +94,30 @@ def _why_missing(rules: list[str], certain: int, pass_up_to: int) -> str:
     return text
 
 
-def _is_partial(name: str, pool: Pool, run: Run) -> bool:
-    scores = pool.scores[name]
+def _is_partial(name: str, arrays: CandidateArrays, run: Run) -> bool:
+    scores = arrays.scores[name]
     tried = scores.known | scores.failed
     if tried.all() or not tried.any():
         return False
-    if _skipped_incorrect(name, pool, run):
+    if _skipped_incorrect(name, arrays, run):
         return True
     # A scorer that is behind has left few problems half done. One that picked has left most.
-    seen, drawn = pool.count(tried), pool.count()
+    seen, drawn = arrays.count(tried), arrays.count()
     return bool(np.sum((seen > 0) & (seen < drawn)) > np.sum((seen > 0) & (seen == drawn)))
 
 
-def _skipped_incorrect(name: str, pool: Pool, run: Run) -> bool:
-    scores = pool.scores[name]
-    tried, wrong = scores.known | scores.failed, pool.graded & ~pool.correct
+def _skipped_incorrect(name: str, arrays: CandidateArrays, run: Run) -> bool:
+    scores = arrays.scores[name]
+    tried, wrong = scores.known | scores.failed, arrays.graded & ~arrays.correct
     if run.manifest.job.get("score_only") == "correct" and name in run.manifest.scorers:
         return bool((wrong & ~tried).any())
     # The setting is only that of the latest job. An earlier one's shows in what it left.
     return bool(wrong.any() and not tried[wrong].any())
 
 
-def _why_partial(name: str, pool: Pool, run: Run) -> str:
-    scored = f"{pool.scores[name].known.sum():,} of {len(pool.index):,} candidates"
-    if _skipped_incorrect(name, pool, run):
+def _why_partial(name: str, arrays: CandidateArrays, run: Run) -> str:
+    scored = f"{arrays.scores[name].known.sum():,} of {len(arrays.index):,} candidates"
+    if _skipped_incorrect(name, arrays, run):
         cause = f"{name} scored only correct candidates (as --score-only correct does): {scored}."
         remedy = " `winnow score` with --score-only all scores the rest."
     else:

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from winnow.config.reports import ReportConfig
 from winnow.reports import findings, problems, scorers, usage
 from winnow.reports.accuracy import Measured, largest_n, measure
+from winnow.reports.arrays import CandidateArrays, load_arrays
 from winnow.reports.bias import Scope, scope_of
 from winnow.reports.figures import Counts, Failures, Report, RunReport, Split
-from winnow.reports.pool import Pool, load_pool
 from winnow.store import Run
 
 
@@ -21,13 +21,13 @@ class Loaded:
 
     name: str
     run: Run
-    pool: Pool
+    arrays: CandidateArrays
     failures: list[Failures]
 
 
 def load(name: str, run: Run) -> Loaded:
     failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind", "message"])
-    return Loaded(name, run, load_pool(run, failures), usage.failures(failures))
+    return Loaded(name, run, load_arrays(run, failures), usage.failures(failures))
 
 
 def run_names(paths: Sequence[str | Path]) -> list[str]:
@@ -43,9 +43,9 @@ def build_report(paths: Sequence[str | Path], config: ReportConfig) -> Report:
 
 
 def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
-    held = dict.fromkeys(name for one in runs for name in one.pool.scores)
+    held = dict.fromkeys(name for one in runs for name in one.arrays.scores)
     thresholds = scorers.read_thresholds(config.threshold, held)
-    scopes = [scope_of(one.run, one.pool) for one in runs]
+    scopes = [scope_of(one.run, one.arrays) for one in runs]
     sizes = [largest_n(scope.fair) for scope in scopes]
     as_run = any(scope.adaptive for scope in scopes)
     measured = [measure(scope, sizes, as_run) for scope in scopes]
@@ -68,10 +68,12 @@ def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
 def _run_report(
     loaded: Loaded, scope: Scope, measured: Measured, by: Sequence[str], given: Mapping[str, float]
 ) -> RunReport:
-    run, pool = loaded.run, loaded.pool
-    counts = usage.counts(pool, loaded.failures)
-    thresholds = scorers.thresholds_for(run, pool, given)
-    about = {name: scorers.identity(run, name) for name in pool.scores if name not in scope.partial}
+    run, arrays = loaded.run, loaded.arrays
+    counts = usage.counts(arrays, loaded.failures)
+    thresholds = scorers.thresholds_for(run, arrays, given)
+    about = {
+        name: scorers.identity(run, name) for name in arrays.scores if name not in scope.partial
+    }
     found = [
         findings.against_the_vote(name, measured, scorers.saw_reference(identity))
         for name, identity in about.items()

@@ -9,8 +9,8 @@ import numpy as np
 
 from winnow.errors import InputError
 from winnow.reports import statistics
+from winnow.reports.arrays import CandidateArrays
 from winnow.reports.figures import Agreement, ScorerQuality
-from winnow.reports.pool import Pool
 from winnow.selection.keeping import CRITIC_THRESHOLD, default_threshold
 from winnow.store import Run
 
@@ -38,10 +38,12 @@ def identity(run: Run, name: str) -> dict[str, Any]:
     return {**run.manifest.judges, **run.manifest.scorers}[name]
 
 
-def thresholds_for(run: Run, pool: Pool, given: Mapping[str, float]) -> dict[str, float]:
+def thresholds_for(
+    run: Run, arrays: CandidateArrays, given: Mapping[str, float]
+) -> dict[str, float]:
     """For each scorer, the least score that passes: the user's, the run's, or the usual one."""
     found = {}
-    for name, scores in pool.scores.items():
+    for name, scores in arrays.scores.items():
         own = given.get(name, default_threshold(run.manifest, name))
         found[name] = _usual_threshold(scores.values[scores.known]) if own is None else float(own)
     return found
@@ -65,13 +67,13 @@ def saw_reference(about: dict[str, Any]) -> bool:
 
 
 def quality(
-    pool: Pool, name: str, threshold: float, ends: tuple[float, float]
+    arrays: CandidateArrays, name: str, threshold: float, ends: tuple[float, float]
 ) -> ScorerQuality | None:
-    scores = pool.scores[name]
+    scores = arrays.scores[name]
     if not scores.known.any():
         return None
-    both = scores.known & pool.graded
-    values, correct = scores.values[both], pool.correct[both]
+    both = scores.known & arrays.graded
+    values, correct = scores.values[both], arrays.correct[both]
     calibration = statistics.calibration(values, correct, scale=ends)
     return ScorerQuality(
         scorer=name,
@@ -85,12 +87,12 @@ def quality(
     )
 
 
-def agreement(pool: Pool, thresholds: Mapping[str, float]) -> list[Agreement]:
+def agreement(arrays: CandidateArrays, thresholds: Mapping[str, float]) -> list[Agreement]:
     found = []
-    for first, second in combinations(pool.scores, 2):
-        both = pool.scores[first].known & pool.scores[second].known
+    for first, second in combinations(arrays.scores, 2):
+        both = arrays.scores[first].known & arrays.scores[second].known
         if both.any():
-            x, y = pool.scores[first].values[both], pool.scores[second].values[both]
+            x, y = arrays.scores[first].values[both], arrays.scores[second].values[both]
             same_side = (x >= thresholds[first]) == (y >= thresholds[second])
             found.append(
                 Agreement(

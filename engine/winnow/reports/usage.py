@@ -6,28 +6,32 @@ import numpy as np
 import pyarrow as pa
 
 from winnow.remote.ledger import read_spend
+from winnow.reports.arrays import VERDICTS, CandidateArrays, floats
 from winnow.reports.figures import ApiSpend, Cost, Counts, Failures, Lengths, Usage
-from winnow.reports.pool import VERDICTS, Pool, floats
 from winnow.store import Run
 
 
-def counts(pool: Pool, failed: list[Failures]) -> Counts:
-    by_verdict = np.bincount(pool.verdict, minlength=len(VERDICTS)).tolist()
+def counts(arrays: CandidateArrays, failed: list[Failures]) -> Counts:
+    by_verdict = np.bincount(arrays.verdict, minlength=len(VERDICTS)).tolist()
     return Counts(
-        problems=pool.problems,
-        candidates=len(pool.index),
+        problems=arrays.problems,
+        candidates=len(arrays.index),
         **dict(zip(VERDICTS, by_verdict, strict=True)),
         failed_to_draw=sum(one.count for one in failed if one.stage == "sample"),
-        cut_off=int(pool.cut_off.sum()),
-        looped=int(pool.looped.sum()),
+        cut_off=int(arrays.cut_off.sum()),
+        looped=int(arrays.looped.sum()),
     )
 
 
-def lengths(pool: Pool) -> list[Lengths]:
-    known, found = ~np.isnan(pool.tokens), []
-    kinds = {"all": known, "correct": pool.correct, "not correct": pool.graded & ~pool.correct}
+def lengths(arrays: CandidateArrays) -> list[Lengths]:
+    known, found = ~np.isnan(arrays.tokens), []
+    kinds = {
+        "all": known,
+        "correct": arrays.correct,
+        "not correct": arrays.graded & ~arrays.correct,
+    }
     for kind, chosen in kinds.items():
-        if len(tokens := pool.tokens[known & chosen]):
+        if len(tokens := arrays.tokens[known & chosen]):
             median, p95 = np.quantile(tokens, [0.5, 0.95]).tolist()
             mean, longest = float(tokens.mean()), int(tokens.max())
             found.append(Lengths(kind, len(tokens), mean, median, p95, longest))

@@ -13,6 +13,7 @@ from winnow.records import Message, Problem
 GRADES = range(1, 11)
 GRADE_CUE = "Grade: [["
 ANALYSIS_CUE = "Analysis:"
+NO_THINKING = {"enable_thinking": False}  # for the chat template: a critic answers at once
 
 _FIELD = re.compile(r"\{(problem|reference|response)\}")
 _BRACKETED = re.compile(r"\[\[\s*(-?\d{1,9}(?:\.\d+)?)\s*(?:/\s*10\s*)?\]\]")

@@ -6,15 +6,15 @@ from dataclasses import replace
 from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
-from winnow.records import Candidate, Failure, Problem, Score
+from winnow.records import Candidate, Failure, Message, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Solution
 from winnow.scoring.plan import Plan
-from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, read_grade
+from winnow.scoring.rubric import ANALYSIS_CUE, NO_THINKING, critic_messages, read_grade
 from winnow.stages import Draw, Request, Sampler
+from winnow.thinking import opened_by
 
 _SUBMITTED_AT_ONCE = 256
-_NO_THINKING = {"enable_thinking": False}  # as a critic is trained, and as it reads in one pass
 
 
 class CritiquePrompts:
@@ -24,6 +24,10 @@ class CritiquePrompts:
         self._encoder, self._rubric = encoder, plan.rubric
         self._truncate, self._hide_reference = config.truncate, config.hide_reference
         self._decoding = Decoding(temperature=0, max_tokens=config.critique_tokens)
+        # Thinking that the template opens whatever it is told is closed, as it is in training.
+        chat, probe = encoder.chat, [Message("user", "?")]
+        opened = opened_by(chat.render(probe)) if chat.has_template else None
+        self._cue = f"\n{opened.close}\n\n{ANALYSIS_CUE}" if opened else ANALYSIS_CUE
         self._limit = plan.max_len
         # A response is cut far enough to leave the critique its room, or half of the context.
         self._cut_to = plan.max_len - min(config.critique_tokens, plan.max_len // 2)
@@ -37,7 +41,7 @@ class CritiquePrompts:
             return fitted
         prompt = critic_messages(problem, fitted.response, problem.reference, self._rubric)
         request = Request(
-            name, prompt, [Draw(0, 0)], self._decoding, ANALYSIS_CUE, template_kwargs=_NO_THINKING
+            name, prompt, [Draw(0, 0)], self._decoding, self._cue, template_kwargs=NO_THINKING
         )
         return request, fitted is not whole
 

@@ -22,11 +22,11 @@ from winnow.selection.keeping import (
     Outcome,
     default_threshold,
     flaw_before_scoring,
-    vote_winner,
 )
 from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.similarity import TestSet, equation_chain
+from winnow.selection.voting import by_votes
 from winnow.store import Run
 from winnow.thinking import as_message, joined, opened_by, split
 
@@ -162,8 +162,9 @@ class _Exporter:
 
     def _best(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
         best = next(iter(self._bar.best(outcomes)), None)
-        if self._scorer is None and problem.reference is None:
-            best = vote_winner(o for o in outcomes if not flaw_before_scoring(o))
+        if self._scorer is None and outcomes[0].verdict is None:
+            ranked = (one for voters in by_votes(outcomes) for one in voters)
+            best = next((one for one in ranked if not flaw_before_scoring(one)), None)
         if best:
             [candidate] = self._candidates([best])
             text = reply_prefix(problem) + candidate.full_text
@@ -173,9 +174,9 @@ class _Exporter:
             )
 
     def _rate(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        if problem.reference is not None:
+        if outcomes := [outcome for outcome in outcomes if outcome.measured]:
             correct = sum(outcome.verdict == "correct" for outcome in outcomes)
-            row = {"problem": problem.text, "reference": problem.reference, "correct": correct}
+            row: Row = {"problem": problem.text, "reference": problem.reference, "correct": correct}
             row |= {"samples": len(outcomes), "pass_rate": correct / len(outcomes)}
             yield _joined(row, problem.extra)
 

@@ -1,7 +1,6 @@
 """What makes a solution good or bad. Exports and stopping rules both ask here, so they agree."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -31,6 +30,11 @@ class Outcome:
     score: float | None = None
     row: int = -1  # in the run's candidates
     check: Verdict | None = None  # what its check says
+
+    @property
+    def measured(self) -> bool:
+        """Whether it counts in an accuracy. One whose check failed is left out, not wrong."""
+        return self.verdict is not None and self.check is not None
 
 
 @dataclass(frozen=True)
@@ -113,13 +117,6 @@ def default_threshold(manifest: Manifest, scorer: str | None) -> float | None:
     if scorer in manifest.judges:
         return manifest.judges[scorer].get("threshold")
     return CRITIC_THRESHOLD if manifest.scorers[scorer].get("readout") == "critic" else None
-
-
-def vote_winner(outcomes: Iterable[Outcome]) -> Outcome | None:
-    """The first candidate with the commonest answer. A tie goes to the answer drawn first."""
-    voters = [outcome for outcome in outcomes if outcome.answer_key is not None]
-    votes = Counter(outcome.answer_key for outcome in voters)
-    return max(voters, key=lambda outcome: votes[outcome.answer_key], default=None)
 
 
 def _or(score: float | None, missing: float) -> float:

@@ -25,9 +25,8 @@ def stopping_of(manifest: Manifest) -> Stopping:
 def counted(run: Run, scorer: str | None = None) -> pa.Table:
     """`Run.outcomes` with their verdicts, less those past a problem's stopping point."""
     table, counts = run.outcomes(scorer), counting(run)
-    if not counts.all():
-        table = table.filter(counts)
-    return with_verdicts(table, graded_problems(run, table))
+    table = with_verdicts(table, graded_problems(run, table, counts))
+    return table if counts.all() else table.filter(counts)
 
 
 def counting(run: Run) -> Bools:

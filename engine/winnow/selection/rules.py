@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from heapq import nlargest
@@ -12,6 +13,7 @@ import numpy as np
 from winnow.config.job import StoppingConfig
 from winnow.selection.keeping import Bar, Outcome, flaw_before_scoring
 from winnow.selection.verdicts import verdict_of
+from winnow.selection.voting import ballot
 
 
 class Rule(Protocol):
@@ -83,13 +85,13 @@ class UntilAgree:
 
     def __init__(self, sureness: float, cap: int) -> None:
         self._sureness, self._cap = sureness, cap
-        self._votes: Counter[str] = Counter()
+        self._votes: Counter[Hashable] = Counter()
         self._seen = 0
 
     def add(self, outcome: Outcome) -> None:
         self._seen += 1
-        if outcome.answer_key is not None:
-            self._votes[outcome.answer_key] += 1
+        if (answer := ballot(outcome)) is not None:
+            self._votes[answer] += 1
 
     def needed(self) -> int:
         first, second = nlargest(2, [*self._votes.values(), 0, 0])

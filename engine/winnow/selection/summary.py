@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from winnow.selection.export import default_keep
-from winnow.selection.keeping import Bar, Outcome, default_threshold, vote_winner
+from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.outcomes import by_problem, counted, stopping_of
+from winnow.selection.voting import share_correct, vote_accuracy
 from winnow.store import Run
 
 # Failures that would only come again. Any other leaves a run incomplete.
@@ -19,7 +20,7 @@ class Summary:
     problems: int
     candidates: int
     n: int = 0  # the most candidates of a problem
-    # Shares of the problems with a reference. None where there is nothing unbiased to give.
+    # Shares of the graded problems. None where there is nothing unbiased to give.
     pass_at_1: float | None = None
     vote: float | None = None
     best_of_n: float | None = None
@@ -42,20 +43,27 @@ def summarise(run: Run) -> Summary:
     summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
     summary.min_score = bar.min_score
     shares: list[tuple[float, ...]] = []
-    for _, outcomes in by_problem(counted(run)):
+    bests: list[float] = []
+    table = counted(run)
+    for _, outcomes in by_problem(table):
         kept = min(keep, len(bar.best(outcomes)))
         summary.n = max(summary.n, len(outcomes))
         summary.kept += kept
         summary.covered += kept > 0
         summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
-        if outcomes[0].verdict is not None:
-            summary.undecided += sum(outcome.check == "undecided" for outcome in outcomes)
-            shares.append(_shares(outcomes))
+        if measured := [outcome for outcome in outcomes if outcome.measured]:
+            summary.undecided += sum(outcome.verdict == "undecided" for outcome in measured)
+            right = share_correct(measured)
+            shares.append((share_correct(measured[:1]), right, vote_accuracy(measured), right > 0))
+            if top := _top_scored(measured):
+                bests.append(share_correct(top))
 
     if not shares:
         summary.why_missing = "no candidate has a reference to be checked against"
     else:
-        first, mean, vote, best, any_right = map(fmean, zip(*shares, strict=True))
+        first, mean, voted, any_right = map(fmean, zip(*shares, strict=True))
+        vote = voted if table["answer_key"].null_count < len(table) else None
+        best = fmean(bests) if bests else None
         if stopping_of(run.manifest).config.adaptive:
             summary.pass_at_1 = first
             summary.why_missing = "stopping biases the rest; pass@1 is of each first sample"
@@ -66,7 +74,7 @@ def summarise(run: Run) -> Summary:
             summary.pass_at_1, summary.vote, summary.pass_at_n = mean, vote, any_right
             if job.get("score_only") == "correct":
                 summary.why_missing = "best-of-N needs the scores of wrong candidates too"
-            elif scorer:
+            else:
                 summary.best_of_n = best
 
     failures = run.table(
@@ -84,9 +92,6 @@ def summarise(run: Run) -> Summary:
     return summary
 
 
-def _shares(outcomes: list[Outcome]) -> tuple[float, ...]:
-    right = [outcome.verdict == "correct" for outcome in outcomes]
-    scored = (outcome for outcome in outcomes if outcome.score is not None)
-    picks = vote_winner(outcomes), max(scored, key=lambda o: o.score or 0.0, default=None)
-    vote, best = (pick is not None and pick.verdict == "correct" for pick in picks)
-    return right[0], fmean(right), vote, best, any(right)
+def _top_scored(outcomes: list[Outcome]) -> list[Outcome]:
+    top = max((one.score for one in outcomes if one.score is not None), default=None)
+    return [] if top is None else [one for one in outcomes if one.score == top]

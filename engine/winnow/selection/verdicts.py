@@ -35,10 +35,15 @@ def with_verdicts(outcomes: pa.Table, graded: Bools) -> pa.Table:
     return outcomes.set_column(place, "verdict", verdicts).append_column("check", checks)
 
 
-def graded_problems(run: Run, outcomes: pa.Table) -> Bools:
-    """By problem position, given these rows of `Run.outcomes`."""
+def measured(outcomes: pa.Table) -> Bools:
+    """`Outcome.measured`, for rows that `with_verdicts` gave."""
+    return np.asarray(pc.and_(outcomes["verdict"].is_valid(), outcomes["check"].is_valid()))
+
+
+def graded_problems(run: Run, outcomes: pa.Table, counts: Bools) -> Bools:
+    """By problem position, given those rows of `Run.outcomes` that `counts` marks."""
     graded = has_reference(run)
-    graded[np.asarray(outcomes["problem"])[_decisive(outcomes["verdict"])]] = True
+    graded[np.asarray(outcomes["problem"])[counts & _decisive(outcomes["verdict"])]] = True
     return graded
 
 

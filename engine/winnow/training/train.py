@@ -14,7 +14,7 @@ from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftCon
 from winnow.data import source_identity
 from winnow.errors import InputError
 from winnow.model import checkpoint
-from winnow.scoring.rubric import check_rubric
+from winnow.scoring.rubric import NO_THINKING, check_rubric
 from winnow.training import launch
 from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
@@ -76,7 +76,7 @@ def train_critic(
 ) -> Trained:
     if rubric is not None:
         check_rubric(rubric)
-    as_scored = replace(training.config, chat_template_kwargs={"enable_thinking": False})
+    as_scored = replace(training.config, chat_template_kwargs=NO_THINKING)
     settings = {"kind": "critic", "rubric": rubric, **config.stored()}
     examples = critic_examples(sources, config, rubric, encoding)
     return _train(replace(training, config=as_scored), sources, examples, settings)

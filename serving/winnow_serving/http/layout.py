@@ -29,6 +29,7 @@ class Layout:
     plan: Plan | None  # the critic's
     memory: Memory
     checker: Sequence[Backend[Group, Check]]
+    own_checker: bool  # the user's
     scorer: Sequence[Backend[Group, Score]]
     # By model: the critic, where it can write, and --model. They may be one.
     writers: dict[str, Sequence[Backend[Request, Output]]]
@@ -66,6 +67,7 @@ def lay_out(
         plan,
         memory,
         checker_backends(check),
+        check.checker is not None,
         scorer_backends(scoring, precision, memory, workers=serve.replicas) if plan else [],
         {name: writer(name) for name in engines},
         critic_writer,

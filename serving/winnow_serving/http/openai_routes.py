@@ -1,21 +1,22 @@
 """OpenAI's routes. Besides the real models, two aliases put the scorer behind them."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from fastapi import FastAPI, Response
 
+from winnow.answers.voting import tally
 from winnow.records import Candidate, Check, Failure, Problem, Score
 from winnow.sampling.text import StepRequest
+from winnow.selection.verdicts import verdict_of
 from winnow.stages import Request
 from winnow_serving.http.errors import ApiError, from_failure, reply
 from winnow_serving.http.openai_replies import Chosen, Replier, whole_samples
 from winnow_serving.http.openai_requests import ChatRequest, CompletionRequest, Generating
 from winnow_serving.http.schemas import as_messages
 from winnow_serving.http.score_routes import score_fields, usage
-from winnow_serving.http.service import Service
+from winnow_serving.http.service import Service, as_score
 from winnow_serving.http.turns import as_pair, as_problem
 from winnow_serving.http.workers import Output
 
@@ -137,10 +138,10 @@ async def _best(service: Service, problem: Problem, request: Request, kept: int)
         samples = whole_samples(await generation.finished())
         pairs = [(problem, sample.candidate.text) for sample in samples]
         cut_off = [sample.candidate.finish_reason != "stop" for sample in samples]
-        if service.plan or problem.reference is not None:
-            scores = await service.score(pairs, cut_off, as_reward=True)
+        if service.plan:
+            scores = await service.score(pairs)
         else:
-            scores = _vote_shares(await service.check(pairs, cut_off), samples)
+            scores = _by_checks(problem, await service.check(pairs, cut_off))
     if all(isinstance(score, Failure) for score in scores) and isinstance(scores[0], Failure):
         raise from_failure(scores[0])
 
@@ -154,17 +155,13 @@ async def _best(service: Service, problem: Problem, request: Request, kept: int)
     return Chosen([samples[at] for at in best], [score_fields(scores[at]) for at in best], counted)
 
 
-def _vote_shares(
-    checks: Sequence[Check | Failure], samples: Sequence[Output]
-) -> list[Score | Failure]:
-    answers = [
-        check.answer_key
-        if isinstance(check, Check) and s.candidate.finish_reason == "stop"
-        else None
-        for check, s in zip(checks, samples, strict=True)
-    ]
-    votes = Counter(answer for answer in answers if answer is not None)
+def _by_checks(problem: Problem, checks: Sequence[Check | Failure]) -> list[Score | Failure]:
+    """By their verdicts if the problem is graded, and else by their shares of the vote."""
+    made = [check if isinstance(check, Check) else Check(None) for check in checks]
+    if any(verdict_of(check.verdict, problem.reference is not None) for check in made):
+        return [as_score(check, as_reward=True) for check in checks]
+    votes = {at: count for count, voters in tally(c.answer_key for c in made) for at in voters}
     return [
-        check if isinstance(check, Failure) else Score(votes[answer or ""] / len(samples))
-        for check, answer in zip(checks, answers, strict=True)
+        check if isinstance(check, Failure) else Score(votes.get(at, 0) / len(checks))
+        for at, check in enumerate(checks)
     ]

@@ -71,7 +71,7 @@ def add_score_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/score", response_model=ScoreReply)
     async def score(body: ScoreRequest) -> Response:
         """Score the responses to one problem. One that fails has an error, and no score."""
-        if not service.plan and body.reference is None:
+        if service.needs_reference and body.reference is None:
             raise ApiError(400, "with no critic, scoring needs a reference", param="reference")
         if body.critique and not service.critic:
             raise ApiError(400, "this server has no critic that writes", param="critique")

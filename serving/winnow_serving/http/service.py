@@ -27,6 +27,8 @@ class Service:
         self, config: ServeConfig, scoring: ScoringConfig, layout: Layout, host: Host
     ) -> None:
         self.config, self.scoring, self.plan = config, scoring, layout.plan
+        # A critic or the user's checker can score without a reference.
+        self.needs_reference = not layout.plan and not layout.own_checker
         self.metrics = metrics = Metrics()
         self.started = False
         self._queued = 0
@@ -87,7 +89,7 @@ class Service:
         return await self._checker.ask(pairs, cut_off)
 
     async def score(
-        self, pairs: Sequence[Pair], cut_off: Sequence[bool] = (), *, as_reward: bool = False
+        self, pairs: Sequence[Pair], *, as_reward: bool = False
     ) -> list[Score | Failure]:
         """The critic's scores; with no critic, 1 for a correct answer and 0 for any other.
 
@@ -95,7 +97,7 @@ class Service:
         """
         if self._scorer:
             return await self._scorer.ask(pairs)
-        return [_as_score(check, as_reward) for check in await self.check(pairs, cut_off)]
+        return [as_score(check, as_reward=as_reward) for check in await self.check(pairs)]
 
     @contextmanager
     def generate(self, writer: Generator, requests: Sequence[Request]) -> Iterator[Generation]:
@@ -108,7 +110,7 @@ class Service:
             log.info("ready")
 
 
-def _as_score(check: Check | Failure, as_reward: bool) -> Score | Failure:
+def as_score(check: Check | Failure, *, as_reward: bool) -> Score | Failure:
     if isinstance(check, Failure):
         return check
     if is_failure(check) or (check.verdict == "undecided" and not as_reward):

@@ -138,7 +138,7 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         prompts, labels = body.prompts or nothing, body.labels or nothing
         if not len(body.query) == len(prompts) == len(labels):
             raise ApiError(400, "query, prompts and labels must be equally long")
-        if body.query and not service.plan and not any(labels):
+        if body.query and service.needs_reference and not any(labels):
             raise ApiError(400, "with no critic, rewards need labels", param="labels")
         service.check_count(len(body.query))
         references = [label or None for label in labels]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from winnow.answers.voting import tally
 from winnow.records import Problem
+from winnow.reports.arrays import CORRECT, NO_ANSWER, NO_REFERENCE, VERDICTS, CandidateArrays, flags
 from winnow.reports.build import load
-from winnow.reports.pool import CORRECT, NO_ANSWER, NO_REFERENCE, VERDICTS, Pool, flags
 from winnow.reports.scorers import thresholds_for
 from winnow.reports.statistics import Bools, Ints
 from winnow.store import Run
@@ -47,19 +48,19 @@ class Tally:
 class Snapshot:
     def __init__(self, name: str, run: Run) -> None:
         self.loaded, self.run = load(name, run), run
-        self.pool = pool = self.loaded.pool
-        self.thresholds = thresholds_for(run, pool, {})
-        self._starts = np.searchsorted(pool.problem, np.arange(pool.problems + 1))
+        self.arrays = arrays = self.loaded.arrays
+        self.thresholds = thresholds_for(run, arrays, {})
+        self._starts = np.searchsorted(arrays.problem, np.arange(arrays.problems + 1))
         self._failure_rows = run.index.counted_rows("failures")  # in problem order
         keys = run.view("failures").read(["problem_id", "index"]).take(self._failure_rows)
         self._failure_starts = np.searchsorted(
-            run.index.slots_of(keys) >> 32, np.arange(pool.problems + 1)
+            run.index.slots_of(keys) >> 32, np.arange(arrays.problems + 1)
         )
-        self._disagrees = {n: _disagrees(pool, n, least) for n, least in self.thresholds.items()}
-        self._unsolved = (pool.count(pool.graded) > 0) & (pool.count(pool.correct) == 0)
+        self._disagrees = {n: _disagrees(arrays, n, least) for n, least in self.thresholds.items()}
+        self._unsolved = (arrays.count(arrays.graded) > 0) & (arrays.count(arrays.correct) == 0)
         self._label_rows = {
-            name: pool.scores[name].rows
-            if name in pool.scores
+            name: arrays.scores[name].rows
+            if name in arrays.scores
             else run.index.label_rows("judgments", name)
             for name in [*run.manifest.scorers, *run.manifest.judges]
         }
@@ -67,11 +68,11 @@ class Snapshot:
 
     def select(self, query: str, scorer: str | None) -> dict[str, Ints]:
         """For each filter, the positions of the problems that pass it and hold the query."""
-        everything = np.ones(self.pool.problems, dtype=bool)
+        everything = np.ones(self.arrays.problems, dtype=bool)
         found = self._matches(query) if query else everything
         passing = {
             "all": everything,
-            "disagree": self.pool.count(self._disagrees[scorer]) > 0 if scorer else ~everything,
+            "disagree": self.arrays.count(self._disagrees[scorer]) > 0 if scorer else ~everything,
             "unsolved": self._unsolved,
             "failed": np.diff(self._failure_starts) > 0,
         }
@@ -88,8 +89,8 @@ class Snapshot:
         found = []
         for position, problem in zip(positions.tolist(), self.run.problems(positions), strict=True):
             own = slice(*self._starts[position : position + 2])
-            verdicts = np.bincount(self.pool.verdict[own], minlength=len(VERDICTS))
-            scores = self.pool.scores[scorer].values[own] if scorer else np.zeros(0)
+            verdicts = np.bincount(self.arrays.verdict[own], minlength=len(VERDICTS))
+            scores = self.arrays.scores[scorer].values[own] if scorer else np.zeros(0)
             found.append(
                 Entry(
                     position,
@@ -105,26 +106,23 @@ class Snapshot:
         return found
 
     def ranked(self, position: int, scorer: str | None, order: str) -> Ints:
-        """A problem's candidates, as places in the pool. `order` is score, index or disagree."""
+        """A problem's candidates, as places in the arrays. `order` is score, index or disagree."""
         places = np.arange(*self._starts[position : position + 2])
         if scorer and order != "index":
-            places = places[np.argsort(-self.pool.scores[scorer].values[places], kind="stable")]
+            places = places[np.argsort(-self.arrays.scores[scorer].values[places], kind="stable")]
         if scorer and order == "disagree":
             places = places[np.argsort(~self._disagrees[scorer][places], kind="stable")]
         return places
 
     def vote(self, places: Ints, most: int) -> list[Tally]:
         """The commonest answers among these candidates."""
-        voters = places[self.pool.answer[places] >= 0]
-        _, first, counts = np.unique(
-            self.pool.answer[voters], return_index=True, return_counts=True
-        )
-        top = np.argsort(-counts, kind="stable")[:most]
-        speakers = voters[first[top]]
-        checks = self._rows("checks", self.pool.check_row[speakers])
+        answers = self.arrays.answer[places].tolist()
+        top = tally(answer if answer >= 0 else None for answer in answers)[:most]
+        speakers = places[[voters[0] for _, voters in top]]
+        checks = self._rows("checks", self.arrays.check_row[speakers])
         return [
-            Tally(check.get("answer") or "", VERDICTS[self.pool.verdict[place]], int(count))
-            for check, place, count in zip(checks, speakers, counts[top], strict=True)
+            Tally(check.get("answer") or "", VERDICTS[self.arrays.verdict[place]], int(count))
+            for check, place, (count, _) in zip(checks, speakers, top, strict=True)
         ]
 
     def failures(self, position: int) -> list[dict[str, Any]]:
@@ -132,24 +130,24 @@ class Snapshot:
         return self._rows("failures", self._failure_rows[own])
 
     def cards(self, places: Ints, scorer: str | None, failures: list[dict[str, Any]]) -> list[Card]:
-        pool, cards = self.pool, []
+        arrays, cards = self.arrays, []
         makers = sorted(self._label_rows, key=lambda name: name != scorer)
         opinions = [self._opinions(name, places) for name in makers]
         columns = ["index", "text", "reasoning", "tokens", "finish_reason"]
-        candidates = self.run.view("candidates").take(pool.row[places], columns).to_pylist()
-        checks = self._rows("checks", pool.check_row[places])
+        candidates = self.run.view("candidates").take(arrays.row[places], columns).to_pylist()
+        checks = self._rows("checks", arrays.check_row[places])
         for place, one, check, *own in zip(places, candidates, checks, *opinions, strict=True):
             facts = [
                 one["tokens"] is not None and f"{one['tokens']:,} tokens",
                 ENDINGS.get(one["finish_reason"]),
-                not pool.counted[place] and "past the stopping point",
+                not arrays.counted[place] and "past the stopping point",
             ]
             cards.append(
                 Card(
                     f"#{one['index']}",
                     one["text"],
                     one["reasoning"],
-                    VERDICTS[pool.verdict[place]],
+                    VERDICTS[arrays.verdict[place]],
                     check.get("answer"),
                     check.get("reason"),
                     [fact for fact in facts if isinstance(fact, str)],
@@ -183,10 +181,10 @@ class Snapshot:
         return [next(found) if row >= 0 else {} for row in rows]
 
 
-def _disagrees(pool: Pool, scorer: str, threshold: float) -> Bools:
-    scores = pool.scores[scorer]
-    differs: Bools = (scores.values >= threshold) != pool.correct
-    return differs & scores.known & (pool.verdict <= NO_ANSWER)
+def _disagrees(arrays: CandidateArrays, scorer: str, threshold: float) -> Bools:
+    scores = arrays.scores[scorer]
+    differs: Bools = (scores.values >= threshold) != arrays.correct
+    return differs & scores.known & (arrays.verdict <= NO_ANSWER)
 
 
 def _failure_text(row: dict[str, Any]) -> str:

@@ -95,7 +95,7 @@ class _Viewer:
     def problem(self, request: Request) -> Response:
         snapshot, scorer = self._open(request)
         position = request.path_params["position"]
-        if position >= snapshot.pool.problems:
+        if position >= snapshot.arrays.problems:
             raise HTTPException(404, "The run has no such problem.")
         query, show = _filter(request)
         listed = snapshot.select(query, scorer)[show]

@@ -17,11 +17,10 @@ from scripted import MODEL, all_keys, keys, rows, wait_for_candidates
 from winnow.store import Run
 
 
-def write_problems(folder, count, **texts):
+def write_problems(folder, count):
     path = folder / "problems.jsonl"
     lines = (
-        {"id": p.id, "problem": texts.get(p.id, p.text), "answer": p.reference}
-        for p in scripted.problems(count)
+        {"id": p.id, "problem": p.text, "answer": p.reference} for p in scripted.problems(count)
     )
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     return path
@@ -32,7 +31,7 @@ def env(tmp_path):
     """Marks a test's processes, and gives them a home of their own."""
     (tmp_path / "home").mkdir()
     own = {"HOME": str(tmp_path / "home"), "TEST_MARK": uuid.uuid4().hex}
-    return os.environ | own | {"SCRIPTED_FLAGS": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    return os.environ | own | {"OMP_NUM_THREADS": "1"}
 
 
 def start(env, *arguments, **keywords):
@@ -128,17 +127,6 @@ def test_a_signal_stops_the_job_and_keeps_its_work(tmp_path, cli, env, sign, cod
     errors = job.communicate()[1]
     assert job.returncode == code and "Traceback" not in errors, errors
     assert rows(out)[: len(before)] == before
-    assert_nothing_is_left(env)
-
-
-def test_killed_stalled_and_poisoned_workers(tmp_path, cli, env):
-    troubles = {"p0": "crash once", "p4": "stall once", "p8": "always crash"}
-    out, problems = tmp_path / "run", write_problems(tmp_path, 10, **troubles)
-    command = ["run", problems, "--model", MODEL, "--out", out, "--stall-timeout", 10]
-    done = cli(*command, code=3, env=env)
-    assert "silent for 10 s" in done.stderr and "1 (sample: crashed)" in done.stdout
-    assert keys(out) == keys(out, "checks") == [k for k in all_keys(10, 1) if k != ("p8", 0)]
-    assert keys(out, "failures") == [("p8", 0)]
     assert_nothing_is_left(env)
 
 

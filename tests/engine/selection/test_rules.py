@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 from scipy.stats import betabinom
 
 from winnow.config.job import StoppingConfig
-from winnow.selection.keeping import Bar, Outcome, vote_winner
+from winnow.selection.keeping import Bar, Outcome
 from winnow.selection.rules import Stopping, StoppingPoint, UntilAgree
+from winnow.selection.voting import by_votes
 
 
 def outcomes(answers):
@@ -44,7 +45,7 @@ def test_the_order_of_arrival_does_not_move_the_stopping_point(answers, rng):
 def test_certain_agreement_is_the_full_vote(answers):
     drawn = outcomes(answers)
     early = drawn[: stop(drawn, 9, until_agree=1)]
-    assert vote_winner(early).answer_key == vote_winner(drawn).answer_key
+    assert by_votes(early)[0][0].answer_key == by_votes(drawn)[0][0].answer_key
 
 
 @pytest.mark.parametrize(("first", "second"), [(3, 0), (4, 0), (6, 2), (9, 5), (14, 9), (15, 14)])

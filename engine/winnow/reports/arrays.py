@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from winnow.records import Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
-from winnow.selection.outcomes import counted, stopping_of
-from winnow.selection.verdicts import has_reference
+from winnow.selection.outcomes import counting
+from winnow.selection.verdicts import graded_problems, measured, with_verdicts
 from winnow.store import Run
 from winnow.store.index import or_null
 
@@ -30,7 +30,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Pool:
+class CandidateArrays:
     """One entry a candidate, in problem and index order."""
 
     problems: int  # in the run, with candidates or without
@@ -50,12 +50,12 @@ class Pool:
     def where(self, chosen: Bools) -> Self:
         if chosen.all():
             return self
-        arrays = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[2:]}
+        taken = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[2:]}
         scores = {
             name: Scores(one.values[chosen], one.failed[chosen], one.rows[chosen])
             for name, one in self.scores.items()
         }
-        return replace(self, scores=scores, **arrays)
+        return replace(self, scores=scores, **taken)
 
     @property
     def correct(self) -> Bools:
@@ -71,9 +71,10 @@ class Pool:
         return np.bincount(problem, minlength=self.problems)
 
 
-def load_pool(run: Run, failures: pa.Table) -> Pool:
+def load_arrays(run: Run, failures: pa.Table) -> CandidateArrays:
     """`failures` holds the key, stage and maker of the run's open failures."""
-    outcomes, slots = run.outcomes(), run.index.slots
+    outcomes, slots, counts = run.outcomes(), run.index.slots, counting(run)
+    outcomes = with_verdicts(outcomes, graded_problems(run, outcomes, counts))
     failed_slots = run.index.slots_of(failures)
 
     def failed(column: str, value: str) -> Ints:
@@ -82,8 +83,8 @@ def load_pool(run: Run, failures: pa.Table) -> Pool:
     problem, index = slots >> 32, slots & 0xFFFFFFFF
     accounted = np.sort(np.concatenate([slots, failed("stage", "sample")]))
     earlier = np.searchsorted(accounted, slots) - np.searchsorted(accounted, slots - index)
-    verdict = _verdicts(run, outcomes, problem)
-    return Pool(
+    verdict = _codes(outcomes)
+    return CandidateArrays(
         problems=len(run.index.problem_ids),
         scores={
             name: _scores(run, name, np.isin(slots, failed("maker", name)))
@@ -98,7 +99,7 @@ def load_pool(run: Run, failures: pa.Table) -> Pool:
         tokens=floats(outcomes["tokens"]),
         cut_off=flags(pc.equal(outcomes["finish_reason"], "length")),
         looped=flags(pc.equal(outcomes["finish_reason"], "loop")),
-        counted=_counted(run),
+        counted=counts,
         in_order=earlier == index,
     )
 
@@ -109,18 +110,17 @@ def _scorers(run: Run) -> list[str]:
     return [*run.manifest.scorers, *judges]
 
 
-def _verdicts(run: Run, outcomes: pa.Table, problem: Ints) -> Ints:
+def _codes(outcomes: pa.Table) -> Ints:
     codes = pc.index_in(outcomes["verdict"], pa.array(VERDICTS)).fill_null(NO_REFERENCE)
-    codes = np.where(flags(outcomes["checked"]), np.asarray(codes, dtype=np.int64), UNCHECKED)
-    # Without a reference, "no answer" is the only verdict: it would make an accuracy of 0.
-    decided = np.bincount(problem, codes <= INCORRECT, len(run.index.problem_ids)) > 0
-    return np.where((has_reference(run) | decided)[problem], codes, NO_REFERENCE)
+    unchecked = flags(outcomes["verdict"].is_valid()) & ~flags(outcomes["checked"])
+    left_out = np.where(unchecked, UNCHECKED, NO_REFERENCE)
+    return np.where(measured(outcomes), np.asarray(codes, dtype=np.int64), left_out)
 
 
 def _answers(keys: pa.ChunkedArray, verdict: Ints) -> Ints:
     codes = np.array(keys.combine_chunks().dictionary_encode().indices.fill_null(-1), np.int64)
     if (codes >= 0).any():
-        # A user's checker may accept a response without naming its answer. That still is a ballot.
+        # As in `selection.voting.ballot`.
         unnamed = np.flatnonzero((codes < 0) & (verdict == CORRECT))
         codes[unnamed] = len(codes) + unnamed
     return codes
@@ -131,12 +131,6 @@ def _scores(run: Run, maker: str, failed: Bools) -> Scores:
     rows = run.index.label_rows(table, maker)
     values = floats(run.view(table).read(["score"])[0].take(or_null(rows)))
     return Scores(np.where(np.isfinite(values), values, np.nan), failed, rows)
-
-
-def _counted(run: Run) -> Bools:
-    if not stopping_of(run.manifest).config.adaptive:
-        return np.ones(len(run.index.rows), dtype=bool)
-    return np.isin(run.index.rows, np.asarray(counted(run, None)["row"]))
 
 
 def flags(values: Any) -> Bools:
