@@ -8,7 +8,6 @@ from pathlib import Path
 
 import replay
 import workloads
-from winnow.model.vllm.engine import set_environment
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,10 @@ class Work:
 
 class Vllm:
     def __init__(self, model: str, context: int = 8192) -> None:
-        set_environment()
+        settings = workloads.vllm_settings(model)
         import vllm
 
-        settings = {"max_model_len": context, "enable_prefix_caching": True}
-        self._llm = vllm.LLM(model, **settings | workloads.vllm_settings())
+        self._llm = vllm.LLM(model, max_model_len=context, enable_prefix_caching=True, **settings)
         self._params = vllm.SamplingParams
 
     def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> int:

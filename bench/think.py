@@ -16,7 +16,6 @@ import traces
 import workloads
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
-from winnow.model.vllm.engine import set_environment
 from winnow.sampling.native import NativeSampler
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
@@ -137,13 +136,12 @@ def native(draft: str, cache: str, toy: bool = False) -> dict:
 
 def stock_vllm(cache: str, toy: bool = False) -> dict:
     """With no drafts. The result also gives what vLLM's own drafts reach in a replay."""
-    set_environment()
+    size = TOY if toy else Size()
+    began, folder = time.perf_counter(), workloads.checkpoint(size.shape)
+    settings = workloads.vllm_settings(folder) or {"kv_cache_dtype": cache}  # FP8 only on a GPU
     from vllm import LLM, SamplingParams
     from vllm.sampling_params import RequestOutputKind
 
-    size = TOY if toy else Size()
-    began, folder = time.perf_counter(), workloads.checkpoint(size.shape)
-    settings = workloads.vllm_settings() or {"kv_cache_dtype": cache}  # FP8 only on a GPU
     llm = LLM(str(folder), **settings)
     engine, config = llm.llm_engine, llm.llm_engine.vllm_config
     samples = in_flight(config.cache_config.num_gpu_blocks * config.cache_config.block_size, size)

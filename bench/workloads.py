@@ -20,6 +20,7 @@ from pathlib import Path
 import harness
 import made_up
 from winnow.model.checkpoint import locate, read_config, weight_files
+from winnow.model.vllm.engine import set_environment
 from winnow.records import Group, Problem
 
 N = 32  # candidates a problem
@@ -97,13 +98,20 @@ def checkpoint(shape: str, reward: bool = False) -> Path:
     return _cached(shape, lambda out: _write_random_model(out, shape))
 
 
-def vllm_settings() -> dict:
-    """What stock vLLM is given: on a GPU nothing, and on a CPU what its CPU build needs."""
+def vllm_settings(model: str | Path) -> dict:
+    """What the peer's vLLM is given. Call it before vLLM is imported.
+
+    On a GPU that is nothing. On two cores, its engine in this process and on both of them was a
+    third faster than its defaults, and compiling gained a third more. A toy is not worth compiling.
+    """
     import torch
 
+    set_environment()
     if torch.cuda.is_available():
         return {}
-    return {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2 << 30}
+    os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    toy = Path(model).name.startswith("tiny")
+    return {"dtype": "float32", "enforce_eager": toy, "kv_cache_memory_bytes": 2 << 30}
 
 
 def stop_engines() -> None:
