@@ -19,6 +19,8 @@ from winnow.stages import Request, SamplerInfo
 
 _log = logging.getLogger(__name__)
 
+_CHEAP_SHARE = 1 / 3  # of the slots: so many samples fit in the cache, and hardly slow each other
+
 
 @dataclass(frozen=True, slots=True)
 class _Running:
@@ -57,7 +59,8 @@ class VllmSampler:
                 "the KV cache limits this job: --kv-cache-dtype fp8 would hold more samples at "
                 "once, and change them a little"
             )
-        self.info = SamplerInfo("vllm", self._engine.sequences, used)
+        slots = self._engine.sequences
+        self.info = SamplerInfo("vllm", slots, used, max(1, int(_CHEAP_SHARE * slots)))
         self._names = map(str, itertools.count())
         self._running: dict[str, _Running] = {}  # by our name for the request
         self._named: dict[Key, str] = {}

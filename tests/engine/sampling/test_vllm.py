@@ -210,6 +210,10 @@ def test_drafts_change_no_greedy_token(sampler, folder):
     check_greedy(sampler, plain(folder), ask(max_tokens=60))
 
 
+def test_it_offers_a_third_of_its_slots_as_cheap(sampler):
+    assert (sampler.info.slots, sampler.info.cheap_slots) == (8, 2)
+
+
 @pytest.mark.parametrize("penalty", ["presence", "frequency", "repetition"])
 def test_a_penalty_means_what_it_does_on_transformers(sampler, folder, penalty):
     request = ask(max_tokens=40, **{f"{penalty}_penalty": 1.5})
