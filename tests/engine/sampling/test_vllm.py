@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from real_vllm import DTYPE, ON_GPU, SHAPE, SHARE, TOLERANCE, starting_quickly
 from tiny import make_tokenizer, save_checkpoint
+from winnow import Run
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import BackendFailed, InputError
@@ -64,6 +65,20 @@ def notices(caplog, when="call"):
     return [r.getMessage() for r in records if r.name.startswith("winnow") and r.levelno > 20]
 
 
+def test_a_start_that_fails_for_good_gives_the_engines_own_cause(tmp_path):
+    weights = save_checkpoint(tmp_path, "llama", **SHAPE) / "model.safetensors"
+    kept = {
+        name: t.clone() for name, t in load_file(weights).items() if name != "model.norm.weight"
+    }
+    save_file(kept, weights)
+    cause = r"not initialized.*model\.norm\.weight"
+    with starting_quickly(own_process=True), pytest.raises(BackendFailed, match=cause) as raised:
+        start(str(tmp_path))
+    log = Path(re.search(r"its log is (\S+)\)", str(raised.value))[1])
+    assert "Traceback" in log.read_text()
+    log.unlink()
+
+
 _UNGUARDED_SCRIPT = """
 import json, logging, sys
 import winnow
@@ -80,8 +95,6 @@ winnow.run(
 
 def test_a_job_survives_a_refusal_with_one_notice(tiny_model, tmp_path):
     """No machine has 16 TiB for the cache, which vLLM finds out only in its own process."""
-    from winnow import Run
-
     (tmp_path / "job.py").write_text(_UNGUARDED_SCRIPT)
     (tmp_path / "problems.jsonl").write_text('{"problem": "What is 1 + 1?", "answer": "2"}\n')
     paths = tiny_model(**SHAPE), tmp_path / "problems.jsonl", tmp_path / "run"
@@ -92,20 +105,6 @@ def test_a_job_survives_a_refusal_with_one_notice(tiny_model, tmp_path):
     assert re.search(r"refused its first settings.*kv_cache_memory_bytes.*Error: .*memory", notice)
     assert "Traceback" not in done.stderr
     assert len(Run(tmp_path / "run").table("candidates")) == 2
-
-
-def test_a_start_that_fails_for_good_gives_the_engines_own_cause(tmp_path):
-    weights = save_checkpoint(tmp_path, "llama", **SHAPE) / "model.safetensors"
-    kept = {
-        name: t.clone() for name, t in load_file(weights).items() if name != "model.norm.weight"
-    }
-    save_file(kept, weights)
-    cause = r"not initialized.*model\.norm\.weight"
-    with starting_quickly(own_process=True), pytest.raises(BackendFailed, match=cause) as raised:
-        start(str(tmp_path))
-    log = Path(re.search(r"its log is (\S+)\)", str(raised.value))[1])
-    assert "Traceback" in log.read_text()
-    log.unlink()
 
 
 def test_an_unknown_engine_argument_is_the_users_error(tiny_model):
