@@ -4,6 +4,7 @@ Arrow streams have no checksums, so .N.crc lists the length and CRC-32 of each m
 damaged batch is told from a good one, and the batches after it are still found.
 """
 
+import math
 import os
 import struct
 import zlib
@@ -127,7 +128,9 @@ def writing_parquet(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Tabl
 
     def write(rows: pa.Table) -> None:
         if rows.num_rows:
-            file.write_table(rows, max(1, rows.num_rows * _GROUP_BYTES // rows.nbytes))
+            # Rounded, so that rewriting a group does not split a sliver off it.
+            groups = max(1, round(rows.nbytes / _GROUP_BYTES))
+            file.write_table(rows, math.ceil(rows.num_rows / groups))
 
     with (
         replacing(path) as draft,
