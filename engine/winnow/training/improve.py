@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.scoring import ScoringConfig
@@ -30,6 +29,7 @@ from winnow.reports.statistics import Floats, bootstrap_mean
 from winnow.selection.critic import critic_rows
 from winnow.selection.outcomes import counted
 from winnow.selection.summary import Summary
+from winnow.selection.verdicts import measured
 from winnow.store import Run
 from winnow.store.files import replacing
 from winnow.training import preflight
@@ -195,7 +195,7 @@ class _Stages:
 def _shares(run: Run) -> Floats:
     """Each problem's share of correct samples; NaN for one with no checked sample."""
     outcomes, problems = counted(run), len(run.index.problem_ids)
-    outcomes = outcomes.filter(outcomes["verdict"].is_valid()).filter(pc.field("checked"))
+    outcomes = outcomes.filter(measured(outcomes))
     problem = outcomes["problem"].to_numpy()
     right = np.bincount(problem, np.array(outcomes["verdict"].to_pylist()) == "correct", problems)
     drawn = np.bincount(problem, minlength=problems)
