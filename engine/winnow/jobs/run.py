@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,19 +22,22 @@ from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage
-from winnow.pipeline.stages.sample import SampleStage, sample_worker
+from winnow.pipeline.stages.sample import SampleStage
 from winnow.pipeline.stages.score import ScoreStage
+from winnow.runtime.adapters import sample_worker
 from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
 from winnow.selection.summary import Summary
 from winnow.selection.verdicts import has_reference
-from winnow.store import Run, RunWriter
+from winnow.store import Run, RunWriter, is_run
 from winnow.store.manifest import Identity, differences
 
 if TYPE_CHECKING:
     from winnow.jobs.judge_setup import JudgeSetup
 
 log = logging.getLogger(__name__)
+
+_LARGE_FILE_BYTES = 4 << 20  # takes about a second to read
 
 
 def run(problems: Source, *, out: str | os.PathLike[str], **settings: Any) -> Run:
@@ -59,11 +63,20 @@ def run_job(
     """`sampler` stands in for the job's model, as when a benchmark replays stored samples."""
     checker, out = checker_name(job.checking), Path(out)
     judge = _judge_of(job)
-    with spooled(chosen_problems(problems, job)) as batches, open_machines(job.work) as machines:
+    with ExitStack() as stack:
+        # Bad input should be heard of first, but a large run resumes sooner if Ray starts first.
+        reading = spooled(chosen_problems(problems, job))
+        ray_first = judge is None and _resumes_large_file(problems, out)
+        batches = None if ray_first else stack.enter_context(reading)
+        machines = stack.enter_context(open_machines(job.work))
         job = job if sampler else with_token_limit(job, out)
         _check_budget(job)
         sampler = sampler or plan_sampler(job, out, machines.gpu_bytes)
         scorer = plan_scorer(job, machines.gpu_bytes)
+        if batches is None:
+            if sampler.needs.loads_model or scorer:
+                machines.start_ray_early()
+            batches = stack.enter_context(reading)
         with RunWriter(out) as writer:
             manifest = writer.manifest
             _check_same_sampling(writer, sampler.identity)
@@ -104,6 +117,12 @@ def run_job(
             stopping = stopping_of(manifest)
             goal = Goal(stages, positions, stopping, retry_failed=retry, unfinished=cut_off.flags)
             return work_and_summarise(writer, goal, job, machines, on_progress)
+
+
+def _resumes_large_file(problems: Source, out: Path) -> bool:
+    if not (isinstance(problems, str | os.PathLike) and Path(problems).is_file() and is_run(out)):
+        return False
+    return Path(problems).stat().st_size >= _LARGE_FILE_BYTES
 
 
 def _judge_of(job: Job) -> "JudgeSetup | None":

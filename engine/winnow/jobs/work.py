@@ -3,7 +3,6 @@
 import gc
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from winnow.config.job import Job
@@ -45,7 +44,10 @@ def work_and_summarise(
 def do_work(writer: RunWriter, goal: Goal, job: Job, machines: Machines, show: OnProgress) -> Meter:
     """Bring the run to the goal. Its manifest must be saved."""
     start = time.monotonic()
-    backlog = _read_backlog(writer, goal, machines)
+    loads_model = any(stage.backends[0].needs.loads_model for stage in goal.stages)
+    if loads_model and len(goal.positions) >= _MANY_PROBLEMS:  # a small run may not need it at all
+        machines.start_ray_early()
+    backlog = Backlog(writer.read(), goal)
     meter = Meter(backlog, writer, show, start)
     meter.tick(0)
     if backlog.has_work():
@@ -73,16 +75,6 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
-
-
-def _read_backlog(writer: RunWriter, goal: Goal, machines: Machines) -> Backlog:
-    """Ray starts while a large run is read. A small one may turn out not to need it."""
-    with ThreadPoolExecutor(1, "winnow-backlog") as thread:
-        reading = thread.submit(Backlog, writer.read(), goal)
-        if len(goal.positions) >= _MANY_PROBLEMS:
-            needs = (stage.backends[0].needs for stage in goal.stages)
-            machines.host(isolated=any(one.loads_model for one in needs))
-        return reading.result()
 
 
 def _scheduler(job: Job, goal: Goal, backlog: Backlog, writer: RunWriter) -> Scheduler:

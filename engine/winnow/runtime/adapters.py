@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
-from winnow.records import Candidate, Failure, Group, Key
-from winnow.runtime.worker import Call, Out, Results, WorkerInfo
+from winnow.records import Candidate, Failure, Group, Hashes, Key
+from winnow.runtime.worker import Call, Out, Recipe, Results, WorkerInfo
 from winnow.stages import Request, Sampler
 
 # A sampler's engine runs on between calls, so this sets only how often results are fetched.
 COLLECT_SECONDS = 0.25
+
+Drawn = tuple[Candidate, Hashes]
 
 
 class BatchWorker(Generic[Out]):
@@ -70,3 +72,8 @@ class SamplerWorker(Generic[Out]):
     def _info(self) -> WorkerInfo:
         info = self._sampler.info
         return WorkerInfo(info.slots, info.used, info.cheap_slots)
+
+
+def sample_worker(recipe: Recipe[Sampler], memory: float) -> SamplerWorker[Drawn]:
+    """A job's. It is made here so that its process need not import the pipeline."""
+    return SamplerWorker(recipe(memory), lambda candidate: (candidate, candidate.hashes))

@@ -84,7 +84,13 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     # A private instance has no use for these, and each is a Python process that takes seconds.
     spare = ["start_monitor", "start_api_server", *([] if debugging() else ["start_log_monitor"])]
     skipped = dict.fromkeys(spare, lambda *_, **__: None)
-    with _environment(private), _replaced(ray._private.node.Node, **skipped):
+    # Its agent then runs as under a plain `pip install ray`: no web server, and no metrics.
+    private["RAY_enable_metrics_collection"] = "0"
+    with (
+        _environment(private),
+        _replaced(ray._private.node.Node, **skipped),
+        _replaced(ray._private.utils, get_dashboard_dependency_error=ImportError),
+    ):
         _init(
             ray,
             stack,

@@ -9,18 +9,16 @@ from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage, Tally
 from winnow.pipeline.state import Sample
 from winnow.records import Candidate, Failure, Hashes, digest
-from winnow.runtime.adapters import SamplerWorker
+from winnow.runtime.adapters import Drawn
 from winnow.runtime.pool import CANCELLED
-from winnow.runtime.worker import Backend, Recipe
+from winnow.runtime.worker import Backend
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.verdicts import verdict_of
-from winnow.stages import Draw, Request, Sampler
+from winnow.stages import Draw, Request
 from winnow.store import RunWriter
 
 log = logging.getLogger(__name__)
-
-Drawn = tuple[Candidate, Hashes]
 
 # Cut-off samples end last, so their share early in a job is less than it will be.
 _MANY_CUT_OFF, _LEAST_CUT_OFF = 0.2, 4
@@ -29,10 +27,6 @@ _MANY_CUT_OFF, _LEAST_CUT_OFF = 0.2, 4
 def sample_seed(run_seed: int, problem_id: str, index: int) -> int:
     """So that a resumed or grown run never repeats a sample. It must never change."""
     return int(digest(str(run_seed), problem_id, str(index)), 16) >> 1
-
-
-def sample_worker(recipe: Recipe[Sampler], memory: float) -> SamplerWorker[Drawn]:
-    return SamplerWorker(recipe(memory), lambda candidate: (candidate, candidate.hashes))
 
 
 class SampleStage(Stage[Request, Drawn]):
