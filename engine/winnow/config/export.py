@@ -17,9 +17,11 @@ class ExportConfig(FileConfig):
     keep: int | None = setting(
         None, "Most solutions or pairs a problem. [default: 4 solutions, 1 pair]", least=1
     )
-    scorer: str | None = setting(None, "Whose scores to use. [default: the latest scorer]")
+    scorer: str | None = setting(
+        None, "Whose scores to use. [default: the job's judge, else the latest scorer]"
+    )
     min_score: float | None = setting(
-        None, "The least score of a kept solution. [default: 7 for a critic, else none]"
+        None, "The least score of a kept solution. [default: 7 for a critic or judge, else none]"
     )
     min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
     dedupe: Literal["text", "equations"] = setting(

@@ -11,7 +11,6 @@ import uvloop
 
 from winnow.answers import is_outdated
 from winnow.config.job import Job
-from winnow.config.remote import RemoteConfig
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.jobs.judge_batches import BatchJudging, receipts_folder
 from winnow.jobs.judge_plan import Unjudged, chosen
@@ -74,7 +73,7 @@ def judge_run(path: Path, setup: JudgeSetup) -> JudgeSummary:
         except BudgetSpent as error:
             stopped = str(error)
         except WinnowError:
-            _forget_if_unused(writer, name)
+            setup.forget_if_unused(writer)
             raise
         return _summary(writer.read(), name, setup, flags, stopped)
 
@@ -98,18 +97,6 @@ def estimate(path: Path, setup: JudgeSetup) -> Estimate:
     usual = pc.mean(stored["completion_tokens"]).as_py() or _USUAL_REPLY_TOKENS
     outputs = round(calls * min(usual, setup.job.decoding.max_tokens or usual))
     return Estimate(calls, inputs, outputs, setup.job.remote.cost(inputs, outputs))
-
-
-def _forget_if_unused(writer: RunWriter, name: str) -> None:
-    """A mistyped judge must not stay the run's latest, which other commands take by default."""
-    run, ledger = writer.read(), ledger_path(writer.path, name)
-    spend = Ledger(ledger, RemoteConfig()).spend
-    graded = (run.index.label_rows("judgments", name) >= 0).any()
-    failed = name in run.table("failures", ["maker"])["maker"].to_pylist()
-    if not (graded or failed or spend.calls or spend.unconfirmed_calls):
-        del writer.manifest.judges[name]
-        writer.save_manifest()
-        ledger.unlink(missing_ok=True)
 
 
 def _check_first(path: Path, setup: JudgeSetup) -> None:

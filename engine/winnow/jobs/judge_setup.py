@@ -11,12 +11,13 @@ from winnow.config.judging import JudgeJob
 from winnow.config.remote import RemoteConfig
 from winnow.errors import InputError
 from winnow.jobs.samplers import plan_choice
+from winnow.judging.judge import EMPTY
 from winnow.judging.rubric import Rubric
 from winnow.pipeline.stages.judge import EquivalenceStage, JudgeStage, JudgeWorker, StoredGrades
 from winnow.records import Message
 from winnow.remote.calls import Call, make_call
 from winnow.remote.client import bounded
-from winnow.remote.ledger import ledger_path
+from winnow.remote.ledger import Ledger, ledger_path
 from winnow.runtime.gpus import gpu_bytes
 from winnow.sampling.choose import Choice, choose
 from winnow.sampling.custom import can_find, is_custom
@@ -72,6 +73,22 @@ class JudgeSetup:
             if not differences(about, identity):
                 return name
         return None
+
+    def forget_if_unused(self, writer: RunWriter) -> None:
+        """A mistyped judge must not stay the run's latest, which other commands take by default."""
+        name = self.register(writer)
+        run, ledger, manifest = writer.read(), ledger_path(writer.path, name), writer.manifest
+        spend = Ledger(ledger, RemoteConfig()).spend
+        graded = (run.index.label_rows("judgments", name) >= 0).any()
+        failures = run.table("failures", ["maker", "kind"]).to_pylist()
+        failed = any(one["maker"] == name and one["kind"] != EMPTY.kind for one in failures)
+        if not (graded or failed or spend.calls or spend.unconfirmed_calls):
+            del manifest.judges[name]
+            manifest.job |= {
+                key: None for key in ("scorer", "judge") if manifest.job.get(key) == name
+            }
+            writer.save_manifest()
+            ledger.unlink(missing_ok=True)
 
     def stage(
         self,

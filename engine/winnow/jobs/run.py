@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,10 @@ from winnow.answers import checker_name
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.data import source_identity
-from winnow.errors import InputError
+from winnow.errors import InputError, WinnowError
 from winnow.jobs.intake import ProblemIntake, Source, chosen_problems, note_source, spooled
 from winnow.jobs.limits import with_raised_limits, with_token_limit
-from winnow.jobs.recipes import check_stage, plan_sampler, plan_scorer
+from winnow.jobs.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
 from winnow.jobs.samplers import SamplerPlan
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
@@ -24,12 +25,14 @@ from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.sample import SampleStage
 from winnow.pipeline.stages.score import ScoreStage
+from winnow.records import Problem
 from winnow.runtime.adapters import sample_worker
 from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
 from winnow.selection.summary import Summary
 from winnow.selection.verdicts import has_reference
 from winnow.store import Run, RunWriter, is_run
+from winnow.store.index import Ints
 from winnow.store.manifest import Identity, differences
 
 if TYPE_CHECKING:
@@ -77,46 +80,66 @@ def run_job(
             if sampler.needs.loads_model or scorer:
                 machines.start_ray_early()
             batches = stack.enter_context(reading)
-        with RunWriter(out) as writer:
-            manifest = writer.manifest
-            _check_same_sampling(writer, sampler.identity)
-            intake = ProblemIntake(writer)
-            positions = np.unique(
-                np.concatenate([np.zeros(0, np.int64), *map(intake.add, batches)])
-            )
-            _check_stopping(writer, job, everything=len(positions) == len(intake))
-            del intake
-
-            critic = scorer and writer.register("scorers", scorer.name, scorer.identity)
-            judge_name = judge and judge.register(writer)
-            grader = judge_name if judge and not judge.rubric.settles else None
-            if isinstance(problems, str | os.PathLike):
-                note_source(writer, source_identity(problems))
-            manifest.sampling, manifest.checker = sampler.identity, checker
-            manifest.job = job.stopping.stored() | {
-                "scorer": grader or critic,  # whose scores the stopping rules read
-                "judge": judge_name,
-                "score_only": job.work.score_only,
-                "search": job.search.search,
-            }
-            writer.save_manifest()
-
-            log.info("sampling on %s: %s", sampler.backend, sampler.why)
-            retry = job.work.retry_failed
-            cut_off = CutOff(writer.read(), job.decoding.max_tokens, retry_failed=retry)
-            stages: list[Stage[Any, Any]] = [
-                SampleStage(sampler.backends(sample_worker), job, cut_off),
-                check_stage(job, checker),
-            ]
-            if scorer and critic:
-                stages.append(ScoreStage(scorer.backends, critic, job.work, decider=not grader))
-            if judge and judge_name:
-                judging = judge.stage(writer.read(), judge_name, machines.gpu_bytes, job.work)
-                # A ruling on an undecided answer comes before the scores that depend on it.
-                stages.insert(len(stages) if grader else 2, judging)
-            stopping = stopping_of(manifest)
-            goal = Goal(stages, positions, stopping, retry_failed=retry, unfinished=cut_off.flags)
+        writer = stack.enter_context(RunWriter(out))
+        _check_same_sampling(writer, sampler.identity)
+        positions = _take_in(writer, job, batches)
+        if isinstance(problems, str | os.PathLike):
+            note_source(writer, source_identity(problems))
+        writer.manifest.sampling, writer.manifest.checker = sampler.identity, checker
+        log.info("sampling on %s: %s", sampler.backend, sampler.why)
+        goal = _goal(writer, job, positions, sampler, scorer, judge, machines.gpu_bytes)
+        try:
             return work_and_summarise(writer, goal, job, machines, on_progress)
+        except WinnowError:
+            if judge:
+                judge.forget_if_unused(writer)
+            raise
+
+
+def _take_in(writer: RunWriter, job: Job, batches: Iterable[list[Problem]]) -> Ints:
+    """The positions of the job's problems in the run."""
+    intake = ProblemIntake(writer)
+    positions = np.unique(np.concatenate([np.zeros(0, np.int64), *map(intake.add, batches)]))
+    _check_stopping(writer, job, everything=len(positions) == len(intake))
+    return positions
+
+
+def _goal(
+    writer: RunWriter,
+    job: Job,
+    positions: Ints,
+    sampler: SamplerPlan,
+    scorer: ScorerPlan | None,
+    judge: "JudgeSetup | None",
+    gpu_bytes: int | None,
+) -> Goal:
+    """Enter the job in the manifest, and list its stages."""
+    critic = scorer and writer.register("scorers", scorer.name, scorer.identity)
+    judge_name = judge and judge.register(writer)
+    grader = judge_name if judge and not judge.rubric.settles else None
+    writer.manifest.job = job.stopping.stored() | {
+        "scorer": grader or critic,  # whose scores the stopping rules read
+        "judge": judge_name,
+        "score_only": job.work.score_only,
+        "search": job.search.search,
+    }
+    writer.save_manifest()
+
+    retry = job.work.retry_failed
+    cut_off = CutOff(writer.read(), job.decoding.max_tokens, retry_failed=retry)
+    stages: list[Stage[Any, Any]] = [
+        SampleStage(sampler.backends(sample_worker), job, cut_off),
+        check_stage(job, str(writer.manifest.checker)),
+    ]
+    judging = judge.stage(writer.read(), str(judge_name), gpu_bytes, job.work) if judge else None
+    if judging and not grader:  # its rulings on undecided answers say what is worth scoring
+        stages.append(judging)
+    if scorer:
+        stages.append(ScoreStage(scorer.backends, str(critic), job.work, decider=not grader))
+    if judging and grader:
+        stages.append(judging)
+    stopping = stopping_of(writer.manifest)
+    return Goal(stages, positions, stopping, retry_failed=retry, unfinished=cut_off.flags)
 
 
 def _resumes_large_file(problems: Source, out: Path) -> bool:

@@ -72,3 +72,5 @@ def _estimate(problems: str, out: str, job: Job, as_json: bool) -> None:
         f"{found.output_tokens:,} sampled tokens if each runs to its limit. "
         f"Cost: {cost if found.cost is None else f'{found.cost:,.2f}'}."
     )
+    if job.judging.judge_model:
+        click.echo("The judge's calls, at most one a sample, are not counted here.", err=True)

@@ -14,7 +14,7 @@ import pytest
 
 import scripted
 from scripted import MODEL, all_keys, keys, rows, wait_for_candidates
-from winnow.store import Run
+from winnow.store import Run, RunWriter
 
 
 def write_problems(folder, count):
@@ -95,7 +95,10 @@ def test_a_large_job_starts_ray_early_and_its_workers_have_the_real_home(tmp_pat
         "import os\ndef at_home(reference, response):\n"
         f"    return os.environ['HOME'] == {env['HOME']!r}\n"
     )
-    command = ["run", write_problems(tmp_path, 5000), "--model", MODEL, "--out", tmp_path / "run"]
+    problems = write_problems(tmp_path, 5000)
+    problems.write_text(problems.read_text().replace("}\n", "}" + " " * 900 + "\n"))  # over 4 MB
+    RunWriter(tmp_path / "run").close()  # so that it resumes, and Ray starts before the reading
+    command = ["run", problems, "--model", MODEL, "--out", tmp_path / "run"]
     done = cli(*command, "--checker", f"{tmp_path}/mine.py:at_home", "--json", env=env)
     assert json.loads(done.stdout)["pass_at_1"] == 1
     assert keys(tmp_path / "run") == all_keys(5000, 1)
@@ -147,8 +150,6 @@ def test_a_full_disk_is_a_clear_stop(tmp_path, cli, env):
 
 @pytest.mark.parametrize("harm", ["torn", "corrupt"])
 def test_a_harmed_segment_is_redrawn_and_no_label_is_inherited(tmp_path, monkeypatch, harm):
-    from winnow.store import RunWriter
-
     with monkeypatch.context() as patch:  # leave the segments, as a killed job does
         patch.setattr(RunWriter, "__exit__", lambda self, *_: self.close(seal=False))
         scripted.job(tmp_path, 10, n=8)

@@ -94,6 +94,13 @@ def test_the_rules_wait_for_an_equivalence_judge(tmp_path):
     assert [row["index"] for row in exported(tmp_path / "run")] == [first]
 
 
+def test_a_judge_with_a_wrong_key_is_named_and_leaves_no_trace(tmp_path, judge):
+    with pytest.raises(winnow.WinnowError, match=r"^the judge: .*API key"):
+        job(tmp_path, 2, **judge[1] | {"judge_api_key": "wrong"})
+    assert Run(tmp_path).scorer() is None and keys(tmp_path)
+    assert job(tmp_path, 2, **judge[1])[0].complete
+
+
 def test_a_judges_flags_need_a_judge():
     with pytest.raises(InputError, match="--judge-rpm needs --judge-model"):
         Job.from_values({"judge_rpm": 5})

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.config.sampling import Decoding
+from winnow.errors import WinnowError
 from winnow.judging.judge import EMPTY, as_reply, to_judgment
 from winnow.judging.rubric import Rubric
 from winnow.pipeline.stages.base import AskOnce, GradeStage
 from winnow.pipeline.state import Sample
-from winnow.records import Failure, Group, Judgment, Message, Problem
+from winnow.records import Candidate, Failure, Group, Judgment, Message, Problem
 from winnow.runtime.adapters import COLLECT_SECONDS
 from winnow.runtime.worker import Backend, Call, Recipe, Results, WorkerInfo
 from winnow.selection.keeping import Outcome
@@ -53,7 +54,7 @@ class JudgeWorker:
             }
         )
         results, again = Results[Judgment]([]), {}
-        for reply in self._sampler.collect(COLLECT_SECONDS):
+        for reply in self._collect():
             ticket = int(reply.problem_id)
             question = self._questions.pop(ticket)
             result = to_judgment(self._rubric, question.problem, question.response, as_reply(reply))
@@ -66,6 +67,12 @@ class JudgeWorker:
 
     def close(self) -> None:
         self._sampler.close()
+
+    def _collect(self) -> list[Candidate | Failure]:
+        try:
+            return self._sampler.collect(COLLECT_SECONDS)
+        except WinnowError as error:  # a bad key or a spent limit could as well be the sampler's
+            raise type(error)(f"the judge: {error}") from None
 
     def _ask(self, questions: dict[int, _Question]) -> None:
         requests = []
