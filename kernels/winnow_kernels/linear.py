@@ -1,27 +1,40 @@
-"""A matrix product whose weight can be laid out beforehand, for a CPU's small batches.
+"""A matrix product whose weight can be laid out beforehand, for float32 on a CPU.
 
-The usual product rearranges the weight on every call, which for a few rows is half of its time.
+For a few rows, the time goes to reading the weight. Most checkpoints are stored in bfloat16, and
+their weights can stay so with no change to the result, which halves that time.
 """
 
 import torch
 from torch import Tensor
 
+from winnow_kernels import cpu
 
-def prepack(weight: Tensor) -> Tensor:
-    """The weight in oneDNN's layout, where that helps. Only `linear` can read the result."""
-    x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if (
-        weight.is_cpu
-        and weight.dtype == torch.float32
-        and x86
-        and torch.backends.mkldnn.is_available()
-    ):
+_PANELS = torch.int16  # the type of a weight in the layout of cpu.c
+
+
+def prepack(weight: Tensor, few_rows: bool = True) -> Tensor:
+    """The weight in the layout that suits this machine. Only `linear` can read the result."""
+    if not weight.is_cpu or weight.dtype != torch.float32:
+        return weight
+    vectors = torch.backends.cpu.get_cpu_capability()
+    if vectors == "AVX512" and cpu.runs_c(weight) and len(weight) % 64 == 0:
+        halved = weight.bfloat16()
+        if halved.float().equal(weight):
+            panels = halved.view(-1, 2, 2, 16, weight.shape[1]).permute(0, 4, 1, 3, 2)
+            return panels.reshape(weight.shape).view(_PANELS)
+    if few_rows and vectors in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available():
+        # The usual product rearranges the weight on every call. This layout slows a long prefill.
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return weight
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.dtype == _PANELS:
+        assert x.dtype == torch.float32 and x.shape[1:] == weight.shape[1:]
+        out = x.new_empty(len(x), len(weight))
+        cpu.call("linear", x.contiguous(), weight, out, *x.shape, len(weight))
+        return out if bias is None else out.add_(bias)
     if not weight.is_mkldnn:
         return torch.nn.functional.linear(x, weight, bias)
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return out
+    packed: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return packed

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from winnow_kernels import cpu
 from winnow_kernels._race import fastest
 from winnow_kernels._tiles import Tile, multiply_tile, place_tile, tiles_for
 from winnow_kernels._triton import cdiv, jit, power_of_two, tl
@@ -31,7 +32,7 @@ def linear_swiglu(x: Tensor, weight: Tensor) -> Tensor:
     """[rows, hidden] and [2 * width, hidden], the gate's rows first -> [rows, width]"""
     twin = partial(linear_swiglu_torch, x, weight)
     if not runs_kernels(x):
-        return twin()
+        return swiglu(linear(x, weight)) if cpu.runs_c(x) and len(x) <= _TWIN_ROWS else twin()
     return fastest(OP, (power_of_two(len(x)), weight.shape, x.dtype), ways(x, weight), twin)
 
 

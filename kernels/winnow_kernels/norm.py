@@ -8,6 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from winnow_kernels import cpu
 from winnow_kernels._triton import jit, power_of_two, tl, warps_for
 from winnow_kernels.fp8 import Quantized, quantize_torch, scale_for, to_fp8
 from winnow_kernels.switches import runs_triton
@@ -17,8 +18,9 @@ def add_rms_norm(
     x: Tensor, residual: Tensor | None, weight: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
     """The normed sum, and the sum: both [rows, width]. With no residual, the sum is x."""
-    run = add_rms_norm_triton if runs_triton("norm", x) else add_rms_norm_torch
-    return run(x, residual, weight, eps)
+    if runs_triton("norm", x):
+        return add_rms_norm_triton(x, residual, weight, eps)
+    return (add_rms_norm_c if cpu.runs_c(x) else add_rms_norm_torch)(x, residual, weight, eps)
 
 
 def add_rms_norm_fp8(
@@ -48,6 +50,15 @@ def rms_norm_torch(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
     scale: Tensor = length.square_().div_(x.shape[-1]).add_(eps).rsqrt_()
     return (x * scale).mul_(weight)
+
+
+def add_rms_norm_c(
+    x: Tensor, residual: Tensor | None, weight: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    x, residual = x.contiguous(), None if residual is None else residual.contiguous()
+    out, total = torch.empty_like(x), x if residual is None else torch.empty_like(x)
+    cpu.call("add_rms_norm", x, residual, weight, total, out, *x.shape, float(eps))
+    return out, total
 
 
 def add_rms_norm_triton(

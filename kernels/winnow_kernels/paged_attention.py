@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from winnow_kernels import cpu
 from winnow_kernels._flash import Flash, find_flash, window_size
 from winnow_kernels._paged import Chunks, KeyBlock, paged_attention_triton
 from winnow_kernels._race import fastest
@@ -45,6 +46,8 @@ class PagedAttention:
             return fastest(
                 OP, shape, self.ways(q, k, v, window), lambda: self.twin(q, k, v, window)
             )
+        if cpu.runs_c(q) and q.shape[2] in (64, 128):
+            return self.in_c(q, k, v, window)
         if not k.is_cpu or k.dtype != torch.float32:
             return self.twin(q, k, v, window)
         if window not in self._ragged:
@@ -78,6 +81,17 @@ class PagedAttention:
                     query, keys, values, visible, enable_gqa=True
                 )
                 out[first:last] = attended.transpose(0, 1)
+        return out
+
+    def in_c(self, q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
+        (_, heads, dim), (_, page, kv_heads, _), table = q.shape, k.shape, self._table
+        assert q.stride()[1:] == (dim, 1) and k.dtype == q.dtype and table.dtype == torch.int32
+        out = q.new_empty(q.shape)
+        cpu.call(
+            *("paged_attention", q, q.stride(0), k, v, out, table, table.stride(0)),
+            *(self._lengths, self._starts, window or 0, len(self._lengths)),
+            *(page, heads, kv_heads, dim),
+        )
         return out
 
     @cached_property

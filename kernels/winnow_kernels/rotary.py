@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from winnow_kernels import cpu
 from winnow_kernels._triton import jit, power_of_two, tl
 from winnow_kernels.norm import rms_norm_torch
 from winnow_kernels.switches import runs_triton
@@ -44,7 +45,8 @@ def rotate_(
 
     `cos_sin` is [positions, D] in float32: the cosines, then the sines.
     """
-    run = rotate_triton if runs_triton("rotary", q) else rotate_torch
+    in_c = cpu.runs_c(q) and not (write and write.fp8)
+    run = rotate_triton if runs_triton("rotary", q) else rotate_c if in_c else rotate_torch
     run(q, k, cos_sin, positions, norms, eps, write)
 
 
@@ -74,6 +76,25 @@ def rotate_torch(
             if cache.element_size() == 1:  # torch has no index_copy_ for FP8
                 cache, stored = cache.view(torch.uint8), stored.view(torch.uint8)
             cache.index_copy_(0, write.places, stored)
+
+
+def rotate_c(
+    q: Tensor,
+    k: Tensor,
+    cos_sin: Tensor,
+    positions: Tensor,
+    norms: Norms,
+    eps: float,
+    write: CacheWrite | None = None,
+) -> None:
+    (tokens, heads, dim), v = q.shape, write.values if write else k
+    assert q.stride() == k.stride() == v.stride() and q.stride()[1:] == (dim, 1)
+    cpu.call(
+        *("rotate", q, k, v, q.stride(0), cos_sin, positions.long().contiguous()),
+        *(*(norms or (None, None)), float(eps)),
+        *((*write.cache, write.places.long().contiguous()) if write else (None,) * 3),
+        *(tokens, heads, k.shape[1], dim),
+    )
 
 
 def rotate_triton(

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from winnow_kernels import cpu
 from winnow_kernels._noise import gumbel, gumbel_torch
 from winnow_kernels._triton import cdiv, jit, tl
 from winnow_kernels.cutoffs import Filters, find_cutoffs
@@ -44,18 +45,7 @@ def sample_torch(logits: Tensor, draws: Draws, cutoffs: Tensor | None) -> tuple[
     x = pad(logits, (0, -vocabulary % BLOCK), value=-math.inf) if vocabulary % BLOCK else logits
     x = x.float().view(rows, cdiv(vocabulary, BLOCK), BLOCK)
     temperature = draws.temperatures[:, None]
-    tops = x.amax(-1).clamp_(min=-1e30)
-    raw, mass = torch.empty_like(tops), torch.empty_like(tops)
-    at_once = _TWIN_ROWS[logits.is_cpu]
-    for start in range(0, rows, at_once):
-        part = slice(start, start + at_once)
-        below = x[part] - tops[part, :, None]
-        raw[part] = below.exp().sum(-1)
-        # A CPU is slow to underflow, and exp(-80) adds nothing to a sum of at least one.
-        weights = below.div_(temperature[part, :, None].clamp(min=1e-6)).clamp_(min=-80).exp_()
-        if cutoffs is not None:
-            weights *= x[part] >= cutoffs[part, None, None]
-        mass[part] = weights.sum(-1)
+    tops, raw, mass = (_block_sums_c if cpu.runs_c(x) else _block_sums)(x, temperature, cutoffs)
 
     noise = gumbel_torch(draws.seeds, draws.positions, BLOCK + x.shape[1])
     scores = torch.where(mass >= 1, tops + temperature * (mass.log() + noise[:, BLOCK:]), -math.inf)
@@ -66,6 +56,35 @@ def sample_torch(logits: Tensor, draws: Draws, cutoffs: Tensor | None) -> tuple[
     within = (chosen + temperature * noise[:, :BLOCK]).argmax(-1)
     logprobs = chosen.gather(1, within[:, None])[:, 0] - (tops + raw.log()).logsumexp(-1)
     return (blocks * BLOCK + within).clamp_(max=vocabulary - 1), logprobs
+
+
+def _block_sums(
+    x: Tensor, temperature: Tensor, cutoffs: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each block's highest logit, and its sums of exp(logit - highest): as they are, and as the
+    temperature and the cutoff leave them."""
+    tops = x.amax(-1).clamp_(min=-1e30)
+    raw, mass = torch.empty_like(tops), torch.empty_like(tops)
+    at_once = _TWIN_ROWS[x.is_cpu]
+    for start in range(0, len(x), at_once):
+        part = slice(start, start + at_once)
+        below = x[part] - tops[part, :, None]
+        raw[part] = below.exp().sum(-1)
+        # A CPU is slow to underflow, and exp(-80) adds nothing to a sum of at least one.
+        weights = below.div_(temperature[part, :, None].clamp(min=1e-6)).clamp_(min=-80).exp_()
+        if cutoffs is not None:
+            weights *= x[part] >= cutoffs[part, None, None]
+        mass[part] = weights.sum(-1)
+    return tops, raw, mass
+
+
+def _block_sums_c(
+    x: Tensor, temperature: Tensor, cutoffs: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    tops, raw, mass = x.new_empty(3, *x.shape[:2])
+    inputs = (x.contiguous(), temperature.float().contiguous(), cutoffs)
+    cpu.call("block_sums", *inputs, tops, raw, mass, *x.shape)
+    return tops, raw, mass
 
 
 def sample_triton(logits: Tensor, draws: Draws, cutoffs: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.nn.functional import silu
 
+from winnow_kernels import cpu
 from winnow_kernels._triton import cdiv, jit, power_of_two, tl, warps_for
 from winnow_kernels.fp8 import Quantized, quantize_torch, scale_for, to_fp8
 from winnow_kernels.switches import runs_triton
@@ -15,7 +16,9 @@ from winnow_kernels.switches import runs_triton
 
 def swiglu(gate_up: Tensor) -> Tensor:
     """[rows, 2 * width], the gate first -> [rows, width]"""
-    return (swiglu_triton if runs_triton("SwiGLU", gate_up) else swiglu_torch)(gate_up)
+    if runs_triton("SwiGLU", gate_up):
+        return swiglu_triton(gate_up)
+    return (swiglu_c if cpu.runs_c(gate_up) else swiglu_torch)(gate_up)
 
 
 def swiglu_fp8(gate_up: Tensor) -> Quantized:
@@ -30,6 +33,12 @@ def swiglu_torch(gate_up: Tensor) -> Tensor:
 
 def swiglu_fp8_torch(gate_up: Tensor) -> Quantized:
     return quantize_torch(swiglu_torch(gate_up.float()))
+
+
+def swiglu_c(gate_up: Tensor) -> Tensor:
+    out = gate_up.new_empty(len(gate_up), gate_up.shape[1] // 2)
+    cpu.call("swiglu", gate_up.contiguous(), out, *out.shape)
+    return out
 
 
 def swiglu_triton(gate_up: Tensor) -> Tensor:

@@ -47,6 +47,10 @@ def runs_kernels(tensor: Tensor) -> bool:
     return has_kernels(tensor.device) and tensor.numel() > 0 and not _twins_only.get()
 
 
+def kernels_allowed() -> bool:
+    return os.environ.get("WINNOW_KERNELS") != "0" and not _twins_only.get()
+
+
 def runs_triton(op: str, tensor: Tensor) -> bool:
     """For an op whose only way is one kernel. Where that may not run, its twin does."""
     return runs_kernels(tensor) and is_on(op, "triton")

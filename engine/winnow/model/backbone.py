@@ -17,6 +17,7 @@ from winnow.errors import InputError
 from winnow.model.rotary import rotary_table
 from winnow.model.shape import Shape
 from winnow.model.weights import Weights, resolve_dtype
+from winnow_kernels import cpu
 from winnow_kernels.fp8 import Quantized, fp8_linear, quantize, supports_fp8
 from winnow_kernels.linear import linear, prepack
 from winnow_kernels.linear_swiglu import linear_swiglu
@@ -30,6 +31,7 @@ Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 # (layer index, its values) -> where the layer's keys and values are to be cached.
 Write = Callable[[int, Tensor], CacheWrite]
 _LayOut = Callable[[Tensor], Tensor | Quantized]
+_WORTH_COMPILING = 256  # a narrower model is done before the compiler is
 
 
 def runs_in_fp8(shape: Shape, precision: Precision, device: torch.device) -> bool:
@@ -57,9 +59,11 @@ class Backbone:
         """
         shape = Shape.read(folder)
         self.fp8 = fp8 = runs_in_fp8(shape, precision, device)
-        lay_out: _LayOut = quantize if fp8 else prepack if decodes else Tensor.contiguous
+        lay_out: _LayOut = quantize if fp8 else partial(prepack, few_rows=decodes)
         windows = shape.windows[:layers]
         self.shape = shape = replace(shape, layers=len(windows), windows=windows)
+        if device.type == "cpu" and shape.hidden >= _WORTH_COMPILING:
+            cpu.build()
         self.device, self.dtype = device, resolve_dtype(precision, device)
         self._open = partial(source, folder, device, self.dtype)
         weights = self._open()

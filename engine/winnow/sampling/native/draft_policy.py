@@ -17,8 +17,8 @@ _FIRST_GUESS = 0.2  # tokens in each bin, until some have been seen
 _NEWS = 0.1  # the weight of one poll's counts
 _LEAST_GAIN = 1.1  # where even sure drafts would gain less, none is proposed
 _PROBE_EVERY = 16  # polls without drafts, after which their chances are looked at again
-# On a CPU, reading the weights costs as much as computing so many rows.
-_CPU_FIXED_ROWS = 8
+# On a CPU, reading the weights and calling the ops cost as much as computing so many rows.
+_CPU_FIXED_ROWS = 14
 
 
 class Plan(NamedTuple):

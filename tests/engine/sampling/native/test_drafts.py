@@ -148,5 +148,5 @@ def test_auto_stops_where_drafts_are_not_taken_and_looks_again_now_and_then():
 def test_on_a_cpu_auto_asks_more_of_a_draft_as_the_batch_grows():
     auto = policy(TYPICAL, StepCosts())
     alone, few, many, full = (auto.plan(n, 0).least_chance for n in (1, 4, 32, 128))
-    assert 0.1 < alone < few < many < 1
+    assert 0.05 < alone < few < many < 1
     assert full is None
