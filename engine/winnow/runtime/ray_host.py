@@ -55,14 +55,17 @@ class RayHost(Host):
         # With no GPU of its own, a task is shown none by older Ray versions.
         shown = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
         ask = ray.remote(num_cpus=0, runtime_env=shown)(gpu_bytes)
-        asked = [ask.options(**_on(node.id)).remote() for node in self.nodes() if node.gpus]
-        try:
-            return min(filter(None, ray.get(asked, timeout=patience)), default=None)
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise WinnowError(
-                f"a GPU node did not answer (is winnow installed?): {cause}"
-            ) from None
+        asked = {n.id: ask.options(**_on(n.id)).remote() for n in self.nodes() if n.gpus}
+        sizes = []
+        for id, answer in asked.items():
+            try:
+                sizes.append(ray.get(answer, timeout=patience))
+            except ray.exceptions.RayError as error:
+                if any(node.id == id for node in self.nodes()):  # one that has died does no harm
+                    cause = str(error).strip().splitlines()[-1]
+                    message = f"a GPU node did not answer (is winnow installed?): {cause}"
+                    raise WinnowError(message) from None
+        return min(filter(None, sizes), default=None)
 
     def reserve(self, blocks: Collection[Block]) -> Mapping[Block, Sequence[str]]:
         if self._own_gpus:
