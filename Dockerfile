@@ -1,7 +1,7 @@
 # For a GPU machine:  docker build -t winnow . && docker run --gpus all --shm-size 2g winnow doctor
 # CUDA comes inside the wheels of torch and vLLM. Triton compiles its launchers with gcc.
 FROM python:3.12-slim
-RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ wget \
+RUN apt-get update && apt-get install -y --no-install-recommends bubblewrap gcc g++ wget \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./

@@ -34,6 +34,15 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def isolation():
+    """For tests that run code in the sandbox. Bubblewrap itself says whether it can work here."""
+    trial = ["bwrap", "--unshare-all", "--cap-add", "CAP_SYS_ADMIN", "--ro-bind", "/", "/"]
+    trial += ["unshare", "--mount", "--net", "true"]
+    if not shutil.which("bwrap") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("needs bubblewrap, and user namespaces")
+
+
+@pytest.fixture(scope="session")
 def smollm():
     """The folder of a real small chat model."""
     from huggingface_hub import snapshot_download

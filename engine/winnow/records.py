@@ -1,5 +1,6 @@
 """The values that pass between stages."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -7,7 +8,8 @@ from typing import Any, Literal
 
 Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 # Only "stop" is a whole solution. A "cancelled" sample reports its tokens and is never stored.
-FinishReason = Literal["stop", "length", "loop", "cancelled"]
+# Nor is one with "tool_calls", which waits for their results.
+FinishReason = Literal["stop", "length", "loop", "tool_limit", "cancelled", "tool_calls"]
 # A sample is drawn once. If it was cut off, it may be continued from its tokens, or drawn afresh.
 Origin = Literal["drawn", "continued", "redrawn"]
 # Who gave a verdict. "majority" is the rules, with the commonest answer for a missing reference.
@@ -40,6 +42,37 @@ class ToolCall:
     name: str
     arguments: str  # as the model wrote them, usually JSON
 
+    @property
+    def values(self) -> dict[str, Any]:
+        """The arguments as an object. Any that are not one stand whole under "arguments"."""
+        try:
+            values = json.loads(self.arguments, strict=False)
+        except (ValueError, RecursionError):
+            values = None
+        return values if isinstance(values, dict) else {"arguments": self.arguments}
+
+    @property
+    def code(self) -> str | None:
+        code = self.values.get("code")
+        return code if isinstance(code, str) else None
+
+    @classmethod
+    def from_message(cls, call: Mapping[str, Any]) -> "ToolCall":
+        """From OpenAI's shape, or from the bare function that some data sets hold."""
+        function = call.get("function") or call
+        arguments = function.get("arguments") or ""
+        if isinstance(arguments, dict):  # Parquet gives each call the keys of all
+            arguments = {name: value for name, value in arguments.items() if value is not None}
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False, default=str)
+        parts = call.get("id") or "", function.get("name") or "", arguments
+        return cls(*(str(part).encode(errors="replace").decode() for part in parts))
+
+    def as_message(self, arguments: Any) -> dict[str, Any]:
+        """In OpenAI's shape. Its API takes the arguments as JSON text, and a template as values."""
+        function = {"name": self.name, "arguments": arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -57,6 +90,8 @@ class Turn(Message):
     tokens: int | None = None
     seconds: float | None = None  # how long the tool ran
     error: str | None = None  # how the tool's call went wrong: exception, timeout, ...
+    # Fields of the message as the model gave them, to send back with the result. Never stored.
+    verbatim: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -115,15 +150,46 @@ class Candidate(PickledByValue):
         return [text for turn in self.turns for text in turn.texts]
 
     @property
+    def characters(self) -> int:
+        return len(self.text) + len(self.reasoning or "") + sum(map(len, self._earlier_texts()))
+
+    @property
     def hashes(self) -> Hashes:
         return self.text_hash, self.solution_hash
 
     @property
     def full_text(self) -> str:
-        """The thinking and the answer, as a reasoning model writes them."""
-        if self.reasoning is None:
-            return self.text
-        return f"<think>\n{self.reasoning}\n</think>\n\n{self.text}"
+        """The thinking and the solution, as a reasoning model writes them."""
+        return self._earlier_text(thinking=True) + _after_thinking(self.reasoning, self.text)
+
+    @property
+    def whole_turns(self) -> tuple[Turn, ...]:
+        """With the last one, unless the sample ended on a call that got no result."""
+        unanswered = self.turns and self.turns[-1].tool_calls
+        return (
+            self.turns
+            if unanswered
+            else (*self.turns, Turn("assistant", self.text, self.reasoning))
+        )
+
+    @property
+    def solution(self) -> str:
+        """What a scorer or a judge reads: any calls and results, as fenced blocks, and the text."""
+        return self._earlier_text(thinking=False) + self.text
+
+    def _earlier_text(self, *, thinking: bool) -> str:
+        parts = []
+        for turn in self.turns:
+            if turn.role == "tool":
+                parts.append(f"```output\n{turn.content}\n```")
+            else:
+                parts.append(_after_thinking(turn.reasoning if thinking else None, turn.content))
+                parts += (f"```python\n{c.code or c.arguments}\n```" for c in turn.tool_calls)
+        return "".join(f"{part.rstrip()}\n\n" for part in parts if part.strip())
+
+
+def _after_thinking(reasoning: str | None, text: str) -> str:
+    return text if reasoning is None else f"<think>\n{reasoning}\n</think>\n\n{text}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -261,11 +261,15 @@ def format_name_for(model: str) -> str | None:
     return next((name for pattern, name in _BY_MODEL if re.search(pattern, model.lower())), None)
 
 
+def format_named(name: str | None) -> Format:
+    return _BY_NAME.get(name or "", THINK)
+
+
 def joined(text: str, reasoning: str | None, name: str | None = None) -> str:
     """The thinking and the answer, as the family writes them."""
     if reasoning is None:
         return text
-    format = _BY_NAME.get(name or "", THINK)
+    format = format_named(name)
     if format is THINK:
         return f"<think>\n{reasoning}\n</think>\n\n{text}"
     return f"{format.open}{reasoning}{format.close}{text}"

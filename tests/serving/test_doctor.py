@@ -1,4 +1,5 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,11 +13,23 @@ def doctor(*arguments):
     return CliRunner().invoke(command, arguments, catch_exceptions=False).stdout
 
 
+@pytest.fixture(autouse=True)
+def sandbox_only_where_asked(request, monkeypatch):
+    if "isolation" not in request.fixturenames:  # it takes seconds to start
+        monkeypatch.setattr("winnow.tools.sandbox.launch.shutil", Mock(which=lambda *_, **__: None))
+
+
+def test_the_sandbox_is_tried(isolation):
+    state, *walls = json.loads(doctor("--json"))["sandbox"].values()
+    assert state.startswith("ready") and walls == ["confined"] * 4
+
+
 def test_devices_versions_and_ops():
     lines = [" ".join(line.split()) for line in doctor().splitlines()]
     assert {"devices", "versions", "ops"} < set(lines)
     assert any(line.startswith(f"torch {torch.__version__.split('+')[0]}") for line in lines)
     assert any(line.startswith("tree attention ") for line in lines)
+    assert any("unavailable" in line and "apt install bubblewrap" in line for line in lines)
 
 
 @pytest.mark.parametrize("readout", ["critic", "outcome", "steps", "logprob"])

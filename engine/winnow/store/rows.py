@@ -46,7 +46,7 @@ def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: i
         *(c.prompt_tokens, c.token_ids, c.logprobs, *hashes),
         c.model or model,
         _json(c.extra) if c.extra else None,
-        [dataclasses.asdict(turn) for turn in c.turns] if c.turns else None,
+        list(map(_turn_row, c.turns)) if c.turns else None,
         c.origin,
         (c.token_limit or max_tokens) if c.finish_reason == "length" else None,
         c.thinking_format,
@@ -57,11 +57,15 @@ def candidate_from(row: Row) -> Candidate:
     """`row` has the columns CANDIDATE_FIELDS."""
     values = list(row)
     values[_EXTRA] = json.loads(row[_EXTRA]) if row[_EXTRA] else {}
-    values[_TURNS] = tuple(map(_turn_from, row[_TURNS] or ()))
+    values[_TURNS] = tuple(map(turn_from, row[_TURNS] or ()))
     return Candidate(*values)
 
 
-def _turn_from(values: dict[str, Any]) -> Turn:
+def _turn_row(turn: Turn) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(turn).items() if name != "verbatim"}
+
+
+def turn_from(values: dict[str, Any]) -> Turn:
     calls = tuple(ToolCall(**call) for call in values["tool_calls"])
     fields: dict[str, Any] = values | {"tool_calls": calls}
     return Turn(**fields)

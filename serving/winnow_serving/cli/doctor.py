@@ -27,7 +27,7 @@ _NOT_OF_THE_SELF_TEST = tuple(EngineConfig().stored().keys() - {"model", "kv_cac
 def command(
     engine: EngineConfig, scoring: ScoringConfig, precision: Precision, as_json: bool
 ) -> None:
-    """Show the devices, the versions and the results of the kernels' self-test.
+    """Show the devices, the versions, the sandbox and the results of the kernels' self-test.
 
     With --model or --critic, the self-test runs afresh at that model's widths. With --critic, a few
     texts are also scored both on winnow's packed pass and on transformers.
@@ -58,6 +58,7 @@ def _sections(
     yield "devices", _devices()
     versions = {name: version(name) for name in _PACKAGES}
     yield "versions", {"python": platform.python_version()} | versions
+    yield "sandbox", _sandbox()
     yield "ops", _ops(precision)
     yield "self-test", _self_test(engine, scoring, precision)
     if scoring.critic is not None:
@@ -77,6 +78,12 @@ def _devices() -> dict[str, Any]:
     if len(found) == 1:
         found["cuda"] = "no GPU found" if torch.version.cuda else "not in this build of torch"
     return found
+
+
+def _sandbox() -> dict[str, Any]:
+    from winnow.tools.checkup import check_sandbox
+
+    return check_sandbox()
 
 
 def _ops(precision: Precision) -> dict[str, Any]:

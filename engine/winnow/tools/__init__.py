@@ -1,0 +1,1 @@
+"""Samples that run code: the loop of turns around a sampler, and the sandbox."""

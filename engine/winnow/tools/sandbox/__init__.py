@@ -1,0 +1,1 @@
+"""The only place where a model's text runs as code."""
