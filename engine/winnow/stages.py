@@ -1,5 +1,6 @@
 """What each stage promises. Stages are plain classes, used from one thread, and need no Ray."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from winnow.records import (
     Message,
     PickledByValue,
     Score,
+    Turn,
 )
 
 
@@ -26,6 +28,8 @@ class Draw(PickledByValue):
     # the limits and returns the whole sample; any other draws afresh.
     token_ids: Sequence[int] = ()
     logprobs: Sequence[float] = ()  # one for each of those, if the request asks for them
+    start: int = 0  # where in those the present turn begins: only its text is read
+    turns: tuple[Turn, ...] = ()  # for a `tools.turns.TurnSampler`: the calls and results so far
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,12 @@ class Request:
     prefix: str = ""  # the start of the reply, already written; not repeated in the candidate
     stream: bool = False  # keep the text so far available; slower
     template_kwargs: Mapping[str, Any] | None = None  # laid over --chat-template-kwargs
+    tools: Sequence[Mapping[str, Any]] = ()  # for an API to offer; a call comes back in `turns`
+    # A draw may come again, to go on from its tokens. A local sampler then gives them with each
+    # candidate, and may keep their cache until `cancel` names the draw.
+    resumable: bool = False
+    # A fenced block that ends a local sampler's turn. It is looked for along with `stop`.
+    stop_after: re.Pattern[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ reads marked text as ordinary characters, so that a problem or a response cannot
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -106,9 +106,21 @@ class Chat:
             for text, e in zip(texts, encodings, strict=True)
         ]
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """The text that generated ids add to a prompt. Of control tokens, only thinking's show."""
-        shown = self._anchor + [token for token in ids if token not in self._hidden]
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of text that follows other ids. It must not start with a letter or digit."""
+        anchored, alone = self.encode(["a" + text, text])
+        length = len(self._anchor)
+        return anchored[length:] if anchored[:length] == self._anchor else alone
+
+    def decode(self, ids: Iterable[int], markers: Collection[str] = ()) -> str:
+        """The text that generated ids add to a prompt.
+
+        Of control tokens, only thinking's show, and these `markers`.
+        """
+        hidden = self._hidden
+        if markers:
+            hidden = hidden - set(map(self._fast.token_to_id, markers))
+        shown = self._anchor + [token for token in ids if token not in hidden]
         text: str = self._fast.decode(shown, skip_special_tokens=False)
         return text[self._anchor_length :]
 
@@ -118,7 +130,7 @@ class Chat:
         asked = {"role": "user", "content": "a"}
         try:
             field, inline = (
-                self._apply([asked, as_message("b", "thought", name)], False)
+                self.apply([asked, as_message("b", "thought", name)], False)
                 for name in (THINK_FIELD, None)
             )
         except InputError:
@@ -127,9 +139,10 @@ class Chat:
 
     def _templated(self, messages: Sequence[Message], open_reply: bool, /, **kwargs: Any) -> str:
         turns = [{"role": m.role, "content": m.content} for m in messages]
-        return self._apply(turns, open_reply, **kwargs)
+        return self.apply(turns, open_reply, **kwargs)
 
-    def _apply(self, turns: list[dict[str, str]], open_reply: bool, /, **kwargs: Any) -> str:
+    def apply(self, turns: Sequence[Mapping[str, Any]], open_reply: bool, /, **kwargs: Any) -> str:
+        """The template on messages as they are. Nothing is escaped."""
         keywords = self._template_kwargs | kwargs
         keywords |= {"tokenize": False, "add_generation_prompt": open_reply}
         try:

@@ -30,6 +30,7 @@ from winnow.thinking import (
 )
 
 STEP_END = "\n\n"
+_FENCE = "```"
 
 
 @runtime_checkable
@@ -124,6 +125,8 @@ class Prompts:
         for config in (text_config(folder), generation_config(folder)):
             listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
+        if self.chat.thinking and self.chat.thinking.name == "gpt-oss":  # early copies omit it
+            ends.append(self.chat.tokenizer.backend_tokenizer.token_to_id("<|call|>"))
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
         marks = self.chat.thinking or THINK
         self.open_thinking, self.close_thinking = self.chat.encode([marks.open, marks.close])  # ids
@@ -194,6 +197,7 @@ class Reply:
         self.finish_reason: FinishReason | None = None
         self._limit = prompt.limit(draw)
         self._stops = () if draw.length else prompt.request.decoding.stop
+        self._stop_after = prompt.request.stop_after
         self._one_step = isinstance(prompt.request, StepRequest) and not prompt.request.to_end
         self._closing: list[int] | None = None
         if len(self.ids) >= self._limit:
@@ -237,7 +241,7 @@ class Reply:
 
     def candidate(self) -> Candidate:
         """The finished sample; "cancelled" if it has not ended."""
-        text = self._text(0, len(self.ids))
+        text = self._text(self.draw.start, len(self.ids))
         return self._candidate(text[: self._cut(text)], self.finish_reason or "cancelled")
 
     def so_far(self) -> Candidate:
@@ -253,7 +257,7 @@ class Reply:
             text, reasoning, _ = split(text, opened, cut_off=cut_off)
             if reasoning and name is None and self.prompt.maker.chat.wants_thinking_field:
                 name = THINK_FIELD
-        kept = self.prompt.request.decoding.logprobs
+        kept, resumable = self.prompt.request.decoding.logprobs, self.prompt.request.resumable
         return Candidate(
             *self.key,
             text,
@@ -261,7 +265,7 @@ class Reply:
             tokens=len(self.ids),
             reasoning=reasoning,
             prompt_tokens=len(self.prompt.ids),
-            token_ids=tuple(self.ids) if kept or reason == "length" else None,
+            token_ids=tuple(self.ids) if kept or resumable or reason == "length" else None,
             logprobs=tuple(self.logprobs) if kept else None,
             thinking_format=name,
         )
@@ -277,6 +281,8 @@ class Reply:
     def _cut(self, text: str) -> int | None:
         """Where a stop string, or the end of the step, cuts the text."""
         cuts = [at for stop in self._stops if (at := text.find(stop)) >= 0]
+        if self._stop_after and (found := self._stop_after.search(text)):
+            cuts.append(found.end())
         if self._one_step and (at := text.find(STEP_END, len(text) - len(text.lstrip()))) >= 0:
             cuts.append(at + len(STEP_END))
         return min(cuts, default=None)
@@ -285,13 +291,15 @@ class Reply:
         """The fewest tokens whose text is cut, given that the first `seen` are not."""
         stops, end = (*self._stops, *[STEP_END] * self._one_step), len(self.ids)
         # A token is at least a byte, so a new stop string lies within this tail.
-        tail = self._text(max(0, seen - max(len(stop.encode()) for stop in stops)), end)
-        if not tail.startswith("\ufffd") and not any(stop in tail for stop in stops):
+        start = self.draw.start
+        tail = self._text(max(start, seen - max(len(stop.encode()) for stop in stops)), end)
+        cues = (*stops, *[_FENCE] * bool(self._stop_after))
+        if not tail.startswith("\ufffd") and not any(cue in tail for cue in cues):
             return None
-        if self._cut(self._text(0, end)) is None:
+        if self._cut(self._text(start, end)) is None:
             return None
         while end - seen > 1:
             middle = (seen + end) // 2
-            cut = self._cut(self._text(0, middle)) is not None
+            cut = self._cut(self._text(start, middle)) is not None
             seen, end = (seen, middle) if cut else (middle, end)
         return end

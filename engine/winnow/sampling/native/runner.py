@@ -71,17 +71,24 @@ class Runner:
     @torch.inference_mode()
     def prefill(self, work: Prefill) -> None:
         if work.ids:
-            layout, windows = (
-                TreeLayout.build(work.lengths, work.parents),
-                self._backbone.shape.windows,
-            )
+            is_read = np.isin(np.arange(len(work.lengths)), list(work.cached)).repeat(work.lengths)
+            rows, windows = np.flatnonzero(~is_read), self._backbone.shape.windows
+            layout = TreeLayout.build(work.lengths, work.parents, rows)
+            if work.cached:
+                pages = self._upload(np.concatenate(list(work.cached.values())))
+                # For each of the tree's tokens, its place among the new ones and then the cached.
+                order = self._upload(np.argsort(np.argsort(is_read, kind="stable")))
 
             def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
                 if layer == len(windows) - 1:  # only its keys and values are of any use
                     return q
+                if work.cached:  # as bytes, since torch cannot index every FP8 tensor
+                    cache = self._cache[layer]
+                    held = cache.view(torch.uint8)[:, pages].view(cache.dtype).flatten(1, 2)
+                    k, v = torch.cat([torch.stack([k, v]), held.to(k.dtype)], 1)[:, order]
                 return tree_attention(q, k, v, layout, window=windows[layer])
 
-            ids, positions = self._upload(np.array(work.ids)), self._upload(layout.positions)
+            ids, positions = self._upload(np.array(work.ids)), self._upload(layout.positions[rows])
             write = partial(self._write, self._upload(np.array(work.places)))
             self._backbone.forward(ids, positions, attend, ids.new_zeros(1), write)
         if work.copies:

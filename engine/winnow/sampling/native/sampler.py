@@ -111,7 +111,9 @@ class NativeSampler:
                     message = "the prompt has a token that the model lacks"
                     self._results.append(Failure("refused", message, *reply.key))
                 elif sample := self._go_on(reply, key):
-                    self._decoder.scheduler.waiting.append(sample)
+                    waiting = self._decoder.scheduler.waiting
+                    # A later turn goes first, while its pages are still there.
+                    (waiting.appendleft if reply.draw.start else waiting.append)(sample)
 
     def collect(self, timeout: float) -> list[Candidate | Failure]:
         deadline, decoder = time.monotonic() + timeout, self._decoder
@@ -132,7 +134,10 @@ class NativeSampler:
         return [reply.so_far() for reply in streams if reply.ids and not reply.finish_reason]
 
     def cancel(self, keys: Collection[Key]) -> None:
-        if unwanted := set(keys):
+        unwanted = set(keys)
+        for key in unwanted:
+            self._decoder.scheduler.unpark(key)
+        if unwanted and any(reply.key in unwanted for reply in self._replies.values()):
             removed = self._decoder.remove(lambda sample: self._replies[sample].key in unwanted)
             for sample in removed:
                 self._results.append(self._result(sample))
@@ -161,6 +166,7 @@ class NativeSampler:
             not draw.length,
             prompt.watched,
         )
+        sample.name = reply.key if prompt.request.resumable else None
         sample.tokens = np.array(reply.ids, np.int32)
         sample.logprobs = np.zeros(len(reply.ids), np.float32)  # the reply has the real ones
         self._replies[sample] = reply

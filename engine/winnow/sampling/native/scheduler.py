@@ -3,10 +3,13 @@
 The cache holds a sequence up to its last token, which the next step feeds in. So a prefill never
 samples, and a new sample and a preempted one start alike. A prompt's whole pages are shared by its
 samples; its last, part-filled page is copied for each, since each goes on writing there.
+
+A sample that ends with a tool call is parked: it leaves its slot, and keeps its pages until the
+running samples need them.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +19,7 @@ from winnow.sampling.native.slots import Sample, Slots
 
 _HEADROOM = 2  # free pages for each running sample, below which no other starts
 _REFILL = 8  # refill when one slot in so many is free, so that prefills come few and large
+_READ_COST = 1 / 8  # of a prefill's memory for a token that it reads from the cache, not computes
 
 
 @dataclass(slots=True)
@@ -31,6 +35,15 @@ class Prefill:
     roots: dict[bytes, int] = field(default_factory=dict)  # the segment of each prompt in it
     # For drafts: samples whose text, from that position on, the model did not draw here.
     new_text: list[tuple[Sample, int]] = field(default_factory=list)
+    # The pages of each segment that is only read from the cache.
+    cached: dict[int, Ints] = field(default_factory=dict)
+
+    def read(self, pages: Ints) -> int:
+        """Add a root of whole pages that the cache already holds, and return its number."""
+        self.cached[len(self.lengths)] = pages
+        self.lengths.append(len(pages) * PAGE)
+        self.parents.append(-1)
+        return len(self.lengths) - 1
 
     def add(self, ids: Sequence[int], pages: Ints, parent: int) -> int:
         """Add a segment that starts on a page boundary, and return its number."""
@@ -44,7 +57,7 @@ class Prefill:
 @dataclass(slots=True)
 class _Prompt:
     pages: Ints
-    running: int = 0
+    running: int = 0  # or parked
 
 
 class Scheduler:
@@ -54,12 +67,19 @@ class Scheduler:
         self.too_long: list[Sample] = []  # even the whole cache cannot hold them
         self.preemptions = 0
         self._prompts: dict[bytes, _Prompt] = {}
+        self._parked: dict[Hashable, tuple[Sample, Ints]] = {}  # with their own pages, oldest first
         self._prefill_tokens = prefill_tokens
 
     def retire(self) -> list[Sample]:
         """Take out the samples that have ended."""
         state = self.slots.state
-        return [self._evict(s) for s in np.flatnonzero(state["taken"] & ~state["alive"]).tolist()]
+        ended = np.flatnonzero(state["taken"] & ~state["alive"]).tolist()
+        return [self._evict(slot, park=True) for slot in ended]
+
+    def unpark(self, name: Hashable) -> None:
+        """Free what is kept for this name, if anything is."""
+        if name in self._parked:
+            self._free(*self._parked.pop(name))
 
     def remove(self, unwanted: Callable[[Sample], bool]) -> list[Sample]:
         """Take out these samples, running or waiting. No steps may be in flight."""
@@ -75,6 +95,7 @@ class Scheduler:
         self._forget_prompts()
         running = self.slots.running()
         short = self.slots.pages_short(running, ahead)
+        self._reclaim(int(short.sum()))
         if short.sum() > self.pages.free:
             # Those with the fewest tokens go first: they are the cheapest to compute again.
             order = np.argsort(-self.slots.state["drawn"][running], kind="stable")
@@ -102,6 +123,7 @@ class Scheduler:
                 break
             else:
                 self.too_long.append(self.waiting.popleft())
+                self.unpark(sample.name)
                 self._forget_prompts()
         if prefill.samples:
             yield prefill
@@ -111,12 +133,50 @@ class Scheduler:
         if new and sample.prompt_key in prefill.roots:
             return False
         added = 0 if new and sample.prompt_key in self._prompts else sample.position
-        return len(prefill.ids) + added > self._prefill_tokens
+        kept = self._kept_pages(sample)
+        cached = 0 if kept is None else ((len(sample.prompt) - 1) // PAGE + len(kept)) * PAGE
+        read = cached + PAGE * sum(map(len, prefill.cached.values()))
+        return len(prefill.ids) + added - cached + _READ_COST * read > self._prefill_tokens
 
     def _fits(self, sample: Sample, ahead: int) -> bool:
-        for_prompt = 0 if sample.prompt_key in self._prompts else pages_for(len(sample.prompt) - 1)
-        headroom = _HEADROOM * len(self.slots.samples)
-        return for_prompt + self._own_pages(sample, ahead) + headroom <= self.pages.free
+        """A new sample takes no parked pages while others run: those are soon wanted again."""
+        kept = self._kept_pages(sample)
+        wanted = self._own_pages(sample, ahead) - (0 if kept is None else len(kept))
+        wanted += _HEADROOM * len(self.slots.samples)
+        if sample.prompt_key not in self._prompts:
+            wanted += pages_for(len(sample.prompt) - 1)
+        if kept is not None or not self.slots.samples:
+            self._reclaim(wanted, spared=sample.name)
+        return wanted <= self.pages.free
+
+    def _kept_pages(self, sample: Sample) -> Ints | None:
+        """The parked pages that hold this sample's first tokens. Those that do not are freed."""
+        if sample.name not in self._parked:
+            return None
+        earlier, pages = self._parked[sample.name]
+        if earlier.prompt_key != sample.prompt_key or not len(sample.tokens):
+            self.unpark(sample.name)
+            return None
+        both = min(len(earlier.tokens), len(sample.tokens))
+        differing = np.flatnonzero(earlier.tokens[:both] != sample.tokens[:both])
+        length = len(sample.prompt) - 1 + int(differing.min(initial=both))
+        self._trim(sample.name, len(pages) - (length // PAGE - (len(sample.prompt) - 1) // PAGE))
+        return self._parked[sample.name][1]
+
+    def _reclaim(self, wanted: int, spared: Hashable = None) -> None:
+        """Free parked pages until so many are free. A sample loses its last ones first."""
+        for name in list(self._parked) if wanted > self.pages.free else ():
+            if name != spared and wanted > self.pages.free:
+                self._trim(name, wanted - self.pages.free)
+                if wanted > self.pages.free:
+                    self.unpark(name)
+                    self._forget_prompts()
+
+    def _trim(self, name: Hashable, count: int) -> None:
+        sample, pages = self._parked[name]
+        left = max(0, len(pages) - max(0, count))
+        self.pages.give_back(pages[left:])
+        self._parked[name] = sample, pages[:left]
 
     def _own_pages(self, sample: Sample, ahead: int) -> int:
         shared = (len(sample.prompt) - 1) // PAGE
@@ -125,6 +185,9 @@ class Scheduler:
     def _admit(self, sample: Sample, ahead: int, prefill: Prefill) -> None:
         key, ids = sample.prompt_key, sample.prompt
         shared, rest = divmod(len(ids) - 1, PAGE)
+        if sample.name in self._parked:
+            self._resume(sample, ahead, prefill)
+            return
         if not sample.has_run and (key not in self._prompts or len(sample.tokens)):
             prefill.new_text.append((sample, len(ids) if key in self._prompts else 0))
         if key not in self._prompts:
@@ -144,11 +207,28 @@ class Scheduler:
         prefill.samples.append(sample)
         self.slots.occupy(sample, np.concatenate([prompt.pages[:shared], own]))
 
-    def _evict(self, slot: int) -> Sample:
+    def _resume(self, sample: Sample, ahead: int, prefill: Prefill) -> None:
+        earlier, kept = self._parked.pop(sample.name)
+        shared = self._prompts[sample.prompt_key].pages[: (len(sample.prompt) - 1) // PAGE]
+        cached = np.concatenate([shared, kept])
+        new = self.pages.take(self._own_pages(sample, ahead) - len(kept))
+        ids = (sample.prompt + sample.tokens.tolist())[len(cached) * PAGE : -1]
+        prefill.add(ids, new, prefill.read(cached))
+        prefill.new_text.append((sample, min(earlier.position, sample.position)))
+        prefill.samples.append(sample)
+        self.slots.occupy(sample, np.concatenate([cached, new]))
+
+    def _evict(self, slot: int, park: bool = False) -> Sample:
         sample, pages = self.slots.vacate(slot)
+        if park and sample.name is not None:
+            self._parked[sample.name] = sample, pages.copy()
+        else:
+            self._free(sample, pages)
+        return sample
+
+    def _free(self, sample: Sample, pages: Ints) -> None:
         self.pages.give_back(pages)
         self._prompts[sample.prompt_key].running -= 1
-        return sample
 
     def _forget_prompts(self, keep_next: bool = True) -> None:
         """Free the prompts that no sample is running on, but for the one that is next in line."""

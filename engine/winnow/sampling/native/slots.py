@@ -1,6 +1,7 @@
 """The host's copy of the running samples: one array a field, so that a poll has no loop."""
 
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -55,6 +56,8 @@ class Sample:
     tokens: Ints = field(default_factory=lambda: np.empty(0, np.int32))
     logprobs: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     has_run: bool = False
+    # With a name, its pages are kept when it ends, for a later sample of that name to go on from.
+    name: Hashable | None = None
 
     @property
     def position(self) -> int:

@@ -55,6 +55,33 @@ def test_greedy_output_is_transformers(tiny_model, variant, capacity):
     assert (sampler._decoder.scheduler.preemptions > 0) == (capacity == "preempts")
 
 
+@pytest.mark.parametrize(("variant", "draft"), [("qwen3", "on"), ("sliding window", "off")])
+def test_a_later_turn_goes_on_from_its_pages(tiny_model, variant, draft, monkeypatch):
+    family, config = VARIANTS[variant]
+    folder, computed, prefill = tiny_model(family, **config), [], Runner.prefill
+    monkeypatch.setattr(Runner, "prefill", lambda r, w: computed.extend(w.ids) or prefill(r, w))
+    sampler, result = native(folder, draft=draft), [40, 41, 42]
+    first = [replace(request(p, p, 2, max_tokens=50), resumable=True) for p in PROMPTS]
+    sampler.submit(first)
+    paused = {(one.problem_id, one.index): one for one in sampler.collect(600)}
+    computed.clear()
+    for asked in first:
+        had = [[*paused[asked.problem_id, at].token_ids[:-1], *result] for at in range(2)]
+        draws = [Draw(at, at, None, ids, [0] * len(ids), len(ids)) for at, ids in enumerate(had)]
+        sampler.submit(
+            [replace(asked, draws=draws, decoding=replace(asked.decoding, max_tokens=60))]
+        )
+    done = sampler.collect(600)
+    assert len(done) == len(paused) and len(computed) < len(done) * (16 + len(result))
+    for one in done:
+        start = len(paused[one.problem_id, one.index].token_ids) + len(result) - 1
+        expected = log_softmax_after(folder, one.problem_id, one.token_ids)
+        expected = expected[range(one.tokens), one.token_ids][start:].tolist()
+        assert expected and one.logprobs[start:] == pytest.approx(expected, abs=1e-3)
+    sampler.cancel(list(paused))
+    drain(sampler)
+
+
 def test_greedy_output_is_transformers_on_a_real_model(smollm):
     prompts = [
         "Question: Tom has 3 apples and buys 4 more. How many has he now?\nAnswer: Let's see. Tom",

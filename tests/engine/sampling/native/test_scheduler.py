@@ -1,5 +1,7 @@
 """The scheduler, against a cache that remembers which sequence was written to each place."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +22,18 @@ def make_sample(number, prompt_length, variant, length):
 
 
 def whole_sequence(sample):
-    return sample.prompt + [1000 * sample.seed + 100 + i for i in range(sample.limit)]
+    had = sample.tokens.tolist()
+    drawn = (1000 * sample.seed + 100 + i for i in range(len(had), sample.limit))
+    return [*sample.prompt, *had, *drawn]
+
+
+def next_turn(sample, number, dropped, added, length):
+    """As after a tool call: its last tokens may go, and a result follows."""
+    tokens = np.append(sample.tokens[: -dropped or None], [-number] * added).astype(np.int32)
+    logprobs = np.zeros(len(tokens), np.float32)
+    return replace(
+        sample, seed=number, tokens=tokens, logprobs=logprobs, limit=len(tokens) + length
+    )
 
 
 class Device:
@@ -29,7 +42,11 @@ class Device:
 
     def prefill(self, work):
         sequences, tokens = [], iter(zip(work.ids, work.places, strict=True))
-        for length, parent in zip(work.lengths, work.parents, strict=True):
+        for segment, (length, parent) in enumerate(zip(work.lengths, work.parents, strict=True)):
+            if segment in work.cached:
+                places = [page * PAGE + at for page in work.cached[segment] for at in range(PAGE)]
+                sequences.append(tuple(self.cache[place][-1] for place in places))
+                continue
             sequence = sequences[parent] if parent >= 0 else ()
             for _ in range(length):
                 token, place = next(tokens)
@@ -69,6 +86,7 @@ class Device:
 def check_every_page_has_one_owner(scheduler):
     slots, pages = scheduler.slots, scheduler.pages
     owned = [pages._stack[: pages.free], *(p.pages for p in scheduler._prompts.values())]
+    owned += [kept for _, kept in scheduler._parked.values()]
     for slot, sample in slots.samples.items():
         shared, held = slots.state[["shared", "pages"]][slot]
         owned.append(slots.table[slot, shared:held])
@@ -91,11 +109,17 @@ requests = st.tuples(
     aheads=st.lists(st.sampled_from([3, 8, 20]), min_size=1, max_size=3),
     prefill_tokens=st.sampled_from([1, 50, 1000]),
     events=st.lists(st.lists(requests, max_size=3) | st.sets(st.integers(0, 20)), max_size=8),
+    turns=st.lists(
+        st.tuples(*(st.integers(low, 40) for low in (0, 1, 1))) | st.none(), max_size=12
+    ),
 )
-def test_no_page_is_leaked_or_shared_wrongly(slots, pages, aheads, prefill_tokens, events):
-    """An event is a list of requests to submit, or a set of samples to cancel."""
+def test_no_page_is_leaked_or_shared_wrongly(slots, pages, aheads, prefill_tokens, events, turns):
+    """An event is a list of requests to submit, or a set of samples to cancel.
+
+    `turns` says of each named sample that ends how it goes on, or that it never comes back.
+    """
     scheduler, device = Scheduler(slots, pages, prefill_tokens), Device()
-    submitted, finished, cancelled = [], [], []
+    submitted, finished, cancelled, paused = [], [], [], []
     for ahead in aheads * 3000:
         event = events.pop(0) if events else []
         if isinstance(event, set):
@@ -104,22 +128,53 @@ def test_no_page_is_leaked_or_shared_wrongly(slots, pages, aheads, prefill_token
             for prompt_length, variant, lengths in event:
                 for length in lengths:
                     submitted.append(make_sample(len(submitted), prompt_length, variant, length))
+                    submitted[-1].name = len(submitted) if length % 3 else None
                     scheduler.waiting.append(submitted[-1])
         scheduler.grow(ahead)
         for work in scheduler.refill(ahead):
             device.prefill(work)
         check_every_page_has_one_owner(scheduler)
-        if not (events or scheduler.slots.samples):
+        if not (events or scheduler.slots.samples or paused):
             break
         device.decode(scheduler.slots, ahead)
-        finished += scheduler.retire()
+        if paused and turns and (turn := turns.pop()):
+            submitted.append(next_turn(paused[0], len(submitted), *turn))
+            scheduler.waiting.appendleft(submitted[-1])
+            events.append([])
+        ended = scheduler.retire()
+        finished, paused = finished + ended, paused[1:] + [one for one in ended if one.name]
 
+    for sample in submitted:
+        scheduler.unpark(sample.name)
+    scheduler.grow(1)
     assert scheduler.pages.free == pages
     assert sorted(map(id, finished + cancelled + scheduler.too_long)) == sorted(map(id, submitted))
     for sample in finished:
-        assert sample.prompt + sample.tokens.tolist() == whole_sequence(sample)
+        last = 1000 * sample.seed + 100 + sample.limit - 1
+        assert (len(sample.tokens), sample.tokens[-1]) == (sample.limit, last)
     for sample in scheduler.too_long:  # one page more holds the end of the prompt
         assert sample.end > (pages - 1) * PAGE
+
+
+def test_a_parked_sample_keeps_its_pages_until_running_ones_need_them():
+    scheduler, device, computed = Scheduler(2, 12, 1000), Device(), []
+
+    def run(sample):
+        scheduler.waiting.append(sample)
+        while not scheduler.retire():
+            scheduler.grow(8)
+            for work in scheduler.refill(8):
+                computed.append(len(work.ids))
+                device.prefill(work)
+            device.decode(scheduler.slots, 8)
+        return sample
+
+    first = run(replace(make_sample(0, 33, 0, 4 * PAGE), name="a"))
+    assert scheduler.slots.free == 2
+    second = run(next_turn(first, 1, 0, 5, 2 * PAGE - 5))
+    run(make_sample(2, 1, 1, 6 * PAGE))  # four pages are free, so it takes the last two
+    run(next_turn(second, 3, 0, 5, 1))
+    assert computed == [32, 5, 0, 2 * PAGE + 5] and not scheduler.preemptions
 
 
 def test_a_job_is_asked_for_as_many_samples_as_the_cache_holds():
