@@ -34,6 +34,14 @@ def chunks(answer: Body, size: int) -> Iterator[Body]:
         for at in range(0, len(text) if isinstance(text, str) and name != "role" else 0, size):
             piece = {name: text[at : at + size]}
             yield {"choices": [{"index": 0, **(piece if name == "text" else {"delta": piece})}]}
+    for index, call in enumerate(choice.get("message", {}).get("tool_calls") or ()):
+        name, text = call["function"]["name"], call["function"]["arguments"]
+        pieces = [call | {"function": {"name": name}}]
+        pieces += [
+            {"function": {"arguments": text[i : i + size]}} for i in range(0, len(text), size)
+        ]
+        for piece in pieces:
+            yield {"choices": [{"index": 0, "delta": {"tool_calls": [piece | {"index": index}]}}]}
     yield {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
 
 

@@ -51,6 +51,11 @@ def job(address, out, count, n):
     run_job(scripted.problems(int(count)), out, settings, sampler=sampler)
 
 
+def tools(address, out, url):
+    settings = {"ray_address": address, "n": 24, "tools": "python", "model": "m", "base_url": url}
+    run_job(scripted.problems(1), out, Job.from_values(settings))
+
+
 def place(address, needs):
     """Prints the GPUs and the share of memory that each worker really gets."""
     clients = {name: Collector() for name in json.loads(needs)}
@@ -70,4 +75,4 @@ def place(address, needs):
 
 
 if __name__ == "__main__":
-    {"job": job, "place": place}[sys.argv[1]](*sys.argv[2:])
+    {"job": job, "tools": tools, "place": place}[sys.argv[1]](*sys.argv[2:])

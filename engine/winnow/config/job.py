@@ -16,6 +16,7 @@ from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
 from winnow.config.scoring import ScoringConfig
+from winnow.config.tools import ToolConfig
 from winnow.errors import InputError
 
 
@@ -107,6 +108,7 @@ class Job:
     prompt: PromptConfig = field(default_factory=PromptConfig)
     decoding: Decoding = field(default_factory=Decoding)
     search: SearchConfig = field(default_factory=SearchConfig)
+    tools: ToolConfig = field(default_factory=ToolConfig)
     precision: Precision = field(default_factory=Precision)
     checking: CheckConfig = field(default_factory=CheckConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
@@ -128,6 +130,8 @@ class Job:
             for name in (name for name, used in needs_scores.items() if used):
                 if self.judging.judge_model is None:
                     raise InputError(f"{flag(name)} needs --critic or --judge-model")
+        if beam and self.tools.tools:
+            raise InputError("--search beam takes no --tools")
         if beam and self.stopping.adaptive:
             raise InputError("--search beam grows all N together: it takes no rule or token budget")
 

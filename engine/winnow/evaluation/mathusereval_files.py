@@ -138,7 +138,7 @@ def answer_rows(answers: Answers) -> Iterator[dict[str, Any]]:
     for problem in answers.problems:
         candidate = answers.candidates.get(problem.id)
         row = {**problem.extra, "question": problem.text, "reference": problem.reference}
-        row["answer"] = candidate.text if candidate else None
+        row["answer"] = candidate.solution if candidate else None
         row["model_id"] = answers.model
         row["answer_id"] = f"{problem.extra['question_id']}_{answers.model}"
         if candidate and candidate.finish_reason != "stop":

@@ -1,5 +1,6 @@
 """What a job would draw and cost, without doing it."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from winnow.pipeline.cut_off import CutOff
 from winnow.remote.calls import guess_tokens
 from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
         texts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
         samples += missing
         input_tokens += missing * sum(map(guess_tokens, texts))
+    if job.tools.tools:
+        log.warning("an API reads a sample again after each tool call: that is not counted here")
     output_tokens = samples * (job.decoding.max_tokens or DEFAULT_MAX_TOKENS)
     output_tokens = min(output_tokens, job.stopping.token_budget or output_tokens)
     cost = job.remote.cost(input_tokens, output_tokens)

@@ -93,7 +93,7 @@ class Unjudged:
             candidates = self._run.candidates(np.asarray(firsts["row"]))
             subjects = iter(self._subjects(np.concatenate(part)))
             for same, problem, candidate in zip(part, problems, candidates, strict=True):
-                text = judged_text(problem, candidate.text)
+                text = judged_text(problem, candidate.solution)
                 yield Question(problem, text, [next(subjects) for _ in same])
 
     def _subjects(self, rows: np.ndarray) -> list[Subject]:

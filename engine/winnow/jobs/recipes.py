@@ -14,6 +14,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
 from winnow.jobs.samplers import SamplerPlan, plan_choice
 from winnow.jobs.scorer import divide_memory, plan_critiques
+from winnow.jobs.tools import with_tools
 from winnow.model.checkpoint import weight_bytes
 from winnow.pipeline.stages.check import CheckStage
 from winnow.records import Check, Group, Score
@@ -67,6 +68,9 @@ def plan_sampler(job: Job, out: Path, gpu_bytes: int | None) -> SamplerPlan:
             raise InputError(f"--search beam cannot be used: {why}")
         identity |= job.search.stored() | {"beam_scorer": guide.identity["model"]["fingerprint"]}
         plan = _with_beams(plan, job, guide.backends[0].needs.weights)
+    if job.tools.tools:
+        plan, tools = with_tools(plan, job)
+        identity |= tools.identity
     return replace(plan, identity=identity)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from winnow.config.job import Job
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.pipeline.backlog import Backlog, Goal
+from winnow.pipeline.calls import SandboxPlan
 from winnow.pipeline.loop import JobLoop
 from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import BudgetScheduler, Scheduler
@@ -51,7 +52,9 @@ def do_work(writer: RunWriter, goal: Goal, job: Job, machines: Machines, show: O
     meter = Meter(backlog, writer, show, start)
     meter.tick(0)
     if backlog.has_work():
-        loop = JobLoop(goal, backlog, _scheduler(job, goal, backlog, writer), writer, meter)
+        scheduler = _scheduler(job, goal, backlog, writer)
+        sandbox = SandboxPlan(job.tools, job.prompt.seed) if job.tools.tools else None
+        loop = JobLoop(goal, backlog, scheduler, writer, meter, sandbox)
         host = machines.host(isolated=any(pool.needs.loads_model for pool in loop.pools))
         memory = Memory(machines.gpu_bytes, job.engine.gpu_memory_utilization)
         with closing(

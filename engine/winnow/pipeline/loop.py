@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from winnow.pipeline.backlog import Backlog, Goal
+from winnow.pipeline.calls import CallClient, SandboxPlan
 from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import Scheduler
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.state import ProblemState, Sample
 from winnow.records import Failure
 from winnow.runtime.pool import Client, WorkerPool
-from winnow.runtime.supervisor import Supervisor
+from winnow.runtime.supervisor import AnyPool, Supervisor
 from winnow.runtime.tasks import by_group
 from winnow.runtime.worker import In, Out, WorkerInfo
 from winnow.store import RunWriter
@@ -20,6 +22,8 @@ from winnow.store import RunWriter
 _WAITING_BYTES = 32 << 20
 _TURN_BYTES = 400 << 20
 _STEP_SECONDS = 0.2
+# No sample starts while more wait for their code than this, and than the samplers can hold.
+_WAITING_CALLS = 256
 
 Finished = list[tuple[Sample, Any]]
 
@@ -54,18 +58,31 @@ class _StageClient(Client[Sample, In, Out]):
 
 class JobLoop:
     def __init__(
-        self, goal: Goal, backlog: Backlog, scheduler: Scheduler, writer: RunWriter, meter: Meter
+        self,
+        goal: Goal,
+        backlog: Backlog,
+        scheduler: Scheduler,
+        writer: RunWriter,
+        meter: Meter,
+        sandbox: SandboxPlan | None = None,
     ) -> None:
         self._backlog, self._scheduler = backlog, scheduler
         self._writer, self._meter = writer, meter
         self._n = goal.stopping.config.n if goal.stopping else 0
         self._stages = [
-            _StageClient(stage, backlog.work[stage.name], meter, self._finish)
+            _StageClient(stage, backlog.work[stage.name], meter, self._returned)
             for stage in goal.stages
         ]
         self._sampler = self._stages[0] if goal.stopping else None
         # A stage with nothing to do gets no workers, and leaves its share of the GPUs to the rest.
-        self.pools = [one.pool for one in self._stages if backlog.work[one.stage.name]]
+        self.pools: list[AnyPool] = [
+            one.pool for one in self._stages if backlog.work[one.stage.name]
+        ]
+        self._calls: CallClient | None = None
+        if sandbox and (sampler := self._sampler) and (work := backlog.work["sample"]):
+            finish = partial(self._finish, sampler)
+            self._calls = CallClient(sandbox, sampler.pool, work, meter, finish)
+            self.pools.insert(1, self._calls.pool)
 
     def run(self, supervisor: Supervisor) -> None:
         while self._admit(_TURN_BYTES if supervisor.takes_turns else _WAITING_BYTES):
@@ -80,6 +97,8 @@ class JobLoop:
         if sampler:
             full = sampler.pending + sampler.room((self._backlog.unopened + 1) * self._n)
             most = most if self._stages[0].stage.whole_groups else sampler.slots or 1
+            if self._calls and self._calls.pool.pending > max(full, _WAITING_CALLS):
+                full = 0
         while (
             (sampler.pending if sampler else 0) < full
             and sum(pool.pending_bytes for pool in pools) < waiting_bytes
@@ -95,6 +114,11 @@ class JobLoop:
         if self._sampler and (sampler := self._sampler.pool).pending:
             for pool in self.pools:
                 pool.expected = pool.backend.needs.kind != "cpus" or sampler.ready > 0
+
+    def _returned(self, client: _StageClient[Any, Any], results: Finished) -> None:
+        if self._calls and client is self._sampler:
+            results = self._calls.take_paused(results)
+        self._finish(client, results)
 
     def _finish(self, client: _StageClient[Any, Any], results: Finished) -> None:
         self._store(client, results)
@@ -112,6 +136,8 @@ class JobLoop:
         """Send the problem's samples on to their next stages."""
         while (moves := state.moves()).sent or moves.cancelled:
             self._stages[0].pool.cancel(moves.cancelled)
+            if self._calls:
+                self._calls.cancel(moves.cancelled)
             for place, samples in moves.sent:
                 client = self._stages[place]
                 asked, answered = client.stage.screen(samples)

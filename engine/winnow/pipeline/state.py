@@ -34,6 +34,7 @@ class Sample(Task):
     index: int
     todo: tuple[int, ...]  # the stages that it has yet to pass, by place; it is at the first
     candidate: Candidate | None = None
+    paused: Candidate | None = None  # as far as it has got, while it is between two turns
     text_hash: str = ""
     outcome: Outcome | None = None
     seen: bool = False  # by the stopping rules
@@ -44,8 +45,8 @@ class Sample(Task):
 
     def fill(self, candidate: Candidate, text_hash: str, outcome: Outcome) -> None:
         self.candidate, self.text_hash, self.outcome = candidate, text_hash, outcome
-        text = len(candidate.text) + len(candidate.reasoning or "")
-        self.size = _SAMPLE_BYTES + text + _TOKEN_ID_BYTES * len(candidate.token_ids or ())
+        ids = len(candidate.token_ids or ())
+        self.size = _SAMPLE_BYTES + candidate.characters + _TOKEN_ID_BYTES * ids
 
 
 class Routing(Protocol):

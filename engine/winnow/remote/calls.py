@@ -1,12 +1,13 @@
 """A request's body and size, and the reply read from a response's body."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from winnow.config.sampling import PENALTIES, Decoding
-from winnow.records import Failure, Message
+from winnow.records import Failure, Message, ToolCall, Turn
 
 _MESSAGE_TOKENS = 4  # a role and its delimiters
 _TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, such as a system prompt
@@ -21,6 +22,8 @@ _FINISH_REASONS = {
     "repetition": "loop",
     "refusal": "refused",
 }
+# Where servers put a model's thinking. Each wants it back where it came from.
+THINKING_FIELDS = ("reasoning", "reasoning_content")
 _INTERRUPTED = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
@@ -42,6 +45,7 @@ class Reply:
     output_tokens: int | None = None
     logprobs: tuple[float, ...] | None = None
     thought: bool = False  # the model was thinking, whether or not it shows how
+    turn: Turn | None = None  # if it calls a tool
 
     @property
     def interrupted(self) -> bool:
@@ -77,7 +81,9 @@ def make_call(
         body["logprobs"] = 0 if decoding.logprobs else None  # the drawn token, and no runners-up
     else:
         path, texts = "/chat/completions", [message.content for message in prompt]
-        body["messages"] = [{"role": one.role, "content": one.content} for one in prompt]
+        body["messages"] = list(map(_as_sent, prompt))
+        if tools := extra.get("tools"):
+            texts = [json.dumps(one, ensure_ascii=False) for one in (*body["messages"], *tools)]
         body["max_completion_tokens"] = decoding.max_tokens
         body["logprobs"] = decoding.logprobs or None
     for name in _AS_NAMED:
@@ -95,6 +101,24 @@ def make_call(
         + _TEMPLATE_TOKENS,
         output_bound=decoding.max_tokens,
     )
+
+
+def _as_sent(message: Message) -> dict[str, Any]:
+    sent: dict[str, Any] = {"role": message.role, "content": message.content}
+    if not isinstance(message, Turn):
+        return sent
+    sent |= message.verbatim or {}
+    if message.tool_call_id:
+        sent["tool_call_id"] = message.tool_call_id
+    if calls := message.tool_calls:
+        given = sent.get("tool_calls") or [{}] * len(calls)  # Gemini signs its thinking in these
+        # A server would refuse to have its own malformed arguments back.
+        whole = (one.as_message(json.dumps(one.values, ensure_ascii=False)) for one in calls)
+        sent["tool_calls"] = [
+            {name: value for name, value in own.items() if name != "index"} | call
+            for own, call in zip(given, whole, strict=True)
+        ]
+    return sent
 
 
 def probe_for(call: Call) -> Call:
@@ -125,9 +149,17 @@ def read_reply(body: Any) -> Reply | None:
             wrote,
             tuple(map(float, read_logprobs(choice.get("logprobs") or {}))) or None,
             thought=bool(reasoning or hidden or details.get("reasoning_tokens")),
+            turn=_turn(message, text) if message.get("tool_calls") else None,
         )
     except (LookupError, TypeError, AttributeError, ValueError):
         return None
+
+
+def _turn(message: Mapping[str, Any], text: str) -> Turn:
+    calls = tuple(map(ToolCall.from_message, message["tool_calls"]))
+    names = ("content", *THINKING_FIELDS, "reasoning_details", "tool_calls")
+    verbatim = {name: message[name] for name in names if message.get(name) is not None}
+    return Turn("assistant", text, tool_calls=calls, verbatim=verbatim)
 
 
 def message_parts(message: Mapping[str, Any]) -> tuple[str, str, str]:

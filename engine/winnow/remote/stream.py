@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from winnow.remote.calls import message_parts, read_logprobs
+from winnow.remote.calls import THINKING_FIELDS, message_parts, read_logprobs
 
 
 class Stream:
@@ -14,6 +14,9 @@ class Stream:
     def __init__(self) -> None:
         self._line = b""  # the start of a line that has not ended yet
         self._parts: dict[str, list[str]] = {"content": [], "reasoning": [], "refusal": []}
+        self._thinking_fields: set[str] = set()  # that it came in; "content" for Mistral's parts
+        self._details: list[Any] = []  # OpenRouter's signed thinking
+        self._calls: list[dict[str, Any]] = []
         self._logprobs: list[Any] = []
         self._finish_reason = self._usage = self._error = None
         self._damaged = self._done = False
@@ -34,11 +37,18 @@ class Stream:
             return {"error": self._error}
         if self._damaged or not (self._finish_reason or self._done):
             return None
-        # A chunk can end between the halves of a surrogate pair.
-        message = {
-            name: "".join(parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            for name, parts in self._parts.items()
-        }
+        text, reasoning, refusal = map(_joined, self._parts.values())
+        message: dict[str, Any] = {"content": text, "refusal": refusal}
+        message |= dict.fromkeys(self._thinking_fields, reasoning)
+        if "content" in self._thinking_fields:
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+            message["content"] = [thinking, {"type": "text", "text": text}]
+        message["reasoning_details"] = self._details or None
+        message["tool_calls"] = [
+            call | {"function": {"name": name, "arguments": _joined(parts)}}
+            for call in self._calls
+            for name, *parts in [call["function"]]
+        ]
         logprobs = {"token_logprobs": self._logprobs}
         choice = {"message": message, "finish_reason": self._finish_reason, "logprobs": logprobs}
         return {"choices": [choice], "usage": self._usage}
@@ -60,6 +70,30 @@ class Stream:
             for parts, part in zip(self._parts.values(), message_parts(delta), strict=True):
                 if part:
                     parts.append(part)
+            self._thinking_fields.update(n for n in THINKING_FIELDS if delta.get(n) is not None)
+            if isinstance(delta.get("content"), list) and self._parts["reasoning"]:
+                self._thinking_fields = self._thinking_fields or {"content"}
+            self._details += delta.get("reasoning_details") or ()
+            for piece in delta.get("tool_calls") or ():
+                self._take_call(piece)
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             if found := choice.get("logprobs"):
                 self._logprobs += read_logprobs(found)
+
+    def _take_call(self, piece: dict[str, Any]) -> None:
+        """A call's first piece has its name. Not every server numbers them, or gives each an id."""
+        function, index = piece.get("function") or {}, piece.get("index")
+        call = next((one for one in self._calls[::-1] if one.get("index") == index), None)
+        if call is None or (
+            function.get("name") and piece.get("id") not in (None, "", call.get("id"))
+        ):
+            self._calls.append(call := {"function": [""]})  # its name, then its arguments' pieces
+        call |= {name: v for name, v in piece.items() if name != "function" and v not in (None, "")}
+        call["function"][0] = call["function"][0] or function.get("name")
+        arguments = function.get("arguments") or ""
+        call["function"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def _joined(parts: list[str]) -> str:
+    """A chunk can end between the halves of a surrogate pair."""
+    return "".join(parts).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

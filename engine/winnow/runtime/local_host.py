@@ -21,7 +21,7 @@ _CLOSING_SECONDS = 10.0  # for a thread to end its call, and close its connectio
 
 class LocalHost(Host):
     """Each worker gets a thread. With `in_turn`, a pool has one worker, whose calls run inside
-    `wait`; only an API's worker, which mostly waits, still gets a thread."""
+    `wait`; only those that mostly wait, for an API or for other processes, still get one."""
 
     def __init__(self, *, in_turn: bool) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class LocalHost(Host):
         return {block: self._gpus[block.first :][: block.size] for block in blocks}
 
     def start(self, backend: Backend[In, Out], slot: Slot, gpus: Sequence[str]) -> Process[In, Out]:
-        if self.one_worker_a_pool and backend.needs.kind != "api":
+        if self.one_worker_a_pool and backend.needs.kind not in ("api", "node"):
             return _InTurn(backend, slot.memory, self._turns.append)
         return _Threaded(backend, slot.memory, self.wake)
 

@@ -27,8 +27,9 @@ class Needs:
     """What a pool's workers need of the machines."""
 
     # model: on every GPU, or once a node where there are none. cpus: a few on every node.
+    # node: one on every node, which uses all its cores.
     # api and user's class: one, by the driver, whose files, keys and quota it uses.
-    kind: Literal["model", "cpus", "api", "class"]
+    kind: Literal["model", "cpus", "node", "api", "class"]
     gpus: int = 1  # that one worker spans; the bytes below are on each of them
     weights: int = 0
     room: int | None = None  # the least beside its weights, where the model says
@@ -101,6 +102,8 @@ def plan(nodes: Sequence[Node], needs: Mapping[str, Needs], memory: Memory) -> l
             for node in working:
                 count = max(1, min(2, node.cpus), min(_MOST_ON_CPUS, node.cpus // _CPUS_A_WORKER))
                 slots += [Slot(name, node.id, number) for number in range(count)]
+        elif one.kind == "node":
+            slots += [Slot(name, node.id) for node in working]
         elif one.kind != "model":
             drivers = (node.id for node in nodes if node.has_driver)
             slots += [Slot(name, id, memory=memory.utilization, on_driver=True) for id in drivers]

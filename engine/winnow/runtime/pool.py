@@ -114,6 +114,18 @@ class WorkerPool(Generic[T, In, Out]):
         self.pending_bytes += size_of(tasks)
         self._queue.put(tasks)
 
+    def put_back(self, task: T) -> None:
+        """For a task that has left state with its last worker: that one gets it, room or no room.
+
+        If there is no such worker any more, it waits in the queue like any other.
+        """
+        if task.last_held is None or task.last_held not in self._loads:
+            self.put([task])
+        else:
+            self.pending += 1
+            self.pending_bytes += task.size
+            self._give(task.last_held, [task])
+
     def cancel(self, tasks: Iterable[T]) -> None:
         """Those that no worker has yet come back as `CANCELLED`, and the others as it sees fit."""
         waiting = set()

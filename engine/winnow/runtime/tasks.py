@@ -22,6 +22,7 @@ class Task:
     group: Hashable  # tasks that share a prefix, and so should stay together
     size: int  # about its bytes, which also stand for its cost
     held: "tuple[Load[Any, Any], int] | None" = field(default=None, init=False)  # with its ticket
+    last_held: "Load[Any, Any] | None" = field(default=None, init=False)
     strikes: int = field(default=0, init=False)  # workers that failed while they worked on it
     streamed: bool = field(default=False, init=False)  # part of its result is out
     cancelled: bool = field(default=False, init=False)
@@ -129,7 +130,7 @@ class Load(Generic[T, In]):
 
     def release(self, ticket: int) -> T:
         task = self.tasks.pop(ticket)
-        task.held = None
+        task.held, task.last_held = None, self
         return task
 
     def release_begun(self) -> list[T]:

@@ -104,7 +104,10 @@ class OpenAISampler:
     async def _sample(self, request: Request, draw: Draw) -> Candidate | Failure:
         call = self._call(request, draw)
         reply = await self._api.ask(call, request.problem_id)
+        turn = None
         if isinstance(reply, Reply):
+            if request.tools and reply.turn and reply.finish_reason in ("tool_calls", "stop"):
+                turn, reply = reply.turn, replace(reply, finish_reason="stop")
             reply = reply.withheld() or reply
         if isinstance(reply, Failure):
             return replace(reply, problem_id=request.problem_id, index=draw.index)
@@ -121,6 +124,7 @@ class OpenAISampler:
             reasoning=reasoning,
             prompt_tokens=reply.input_tokens,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
+            turns=(replace(turn, content=text, reasoning=reasoning),) if turn else (),
             thinking_format=(format_name(reply.text) or self._family) if reasoning else None,
         )
 
@@ -151,6 +155,7 @@ class OpenAISampler:
         else:
             keywords = {**self._engine.chat_template_kwargs, **(request.template_kwargs or {})}
             extra["chat_template_kwargs"] = keywords or None
+            extra["tools"] = list(request.tools) or None
             if request.prefix:
                 prompt = (*prompt, Message("assistant", request.prefix))
                 extra |= {"continue_final_message": True, "add_generation_prompt": False}

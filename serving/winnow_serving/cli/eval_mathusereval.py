@@ -11,6 +11,7 @@ from winnow.config.judging import JudgeConfig, JudgeJob, JudgeOverrides, MathUse
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.tools import ToolConfig
 from winnow_serving.cli.judge import config_option, estimate_text, summary_text
 from winnow_serving.cli.options import INCOMPLETE, flags, json_option
 
@@ -26,6 +27,7 @@ _PRINTED = ("overall", "elementary", "advanced", "interdisciplinary")
 @click.option("--temperature", type=float, help="Of the model that answers. [default: 0]")
 @flags(Decoding, skip=["temperature", "logprobs"])
 @flags(PromptConfig, "prompt_config")
+@flags(ToolConfig, "tool_config")
 @flags(Precision, "precision")
 @flags(
     JobConfig,
@@ -54,6 +56,7 @@ def command(
         engine=engine,
         prompt=values["prompt_config"],
         decoding=Decoding.pick(values),
+        tools=values["tool_config"],
         precision=precision,
         remote=remote,
         work=values["work"],

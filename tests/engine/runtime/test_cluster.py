@@ -9,8 +9,10 @@ import time
 import pytest
 
 import cluster_driver
+from api_server import ApiServer
 from loopback_cluster import LoopbackCluster
 from scripted import all_keys, keys, rows, wait_for, wait_for_candidates
+from tool_replies import calling
 from winnow.store import Run
 
 
@@ -72,6 +74,18 @@ def test_a_driver_killed_at_20_random_moments_loses_and_doubles_nothing(cluster,
     assert before and rows(tmp_path)[: len(before)] == before
     assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(2500, 4)
     assert Run(tmp_path).table("checks").num_rows == 10000
+
+
+def test_sandboxes_run_on_every_node_and_a_sample_returns_to_its_own(cluster, isolation, tmp_path):
+    nodes = [cluster.add_node(), cluster.add_node()]
+    # Each fork server's root is a file system of its own.
+    cells = "import os, time; time.sleep(0.4); root = os.stat('/').st_dev", "root"
+    with ApiServer(calling(*cells)) as server:
+        finish(drive(cluster, "tools", tmp_path, server.url))
+    for node in nodes:
+        cluster.kill_node(node)
+    roots = [row["turns"][-1]["content"] for row in rows(tmp_path)]
+    assert len(roots) == 24 and len(set(roots)) == 2 and all(map(str.isdigit, roots))
 
 
 @pytest.mark.parametrize(

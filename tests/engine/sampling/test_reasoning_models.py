@@ -1,8 +1,8 @@
-"""A tiny model that has learnt to think in three formats, whose markers are special tokens."""
+"""A tiny model that has learnt to think in three formats, and to make one tool call."""
 
 import json
 import shutil
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,13 +11,19 @@ import pytest
 import torch
 import transformers
 
-from real_vllm import DTYPE, SHARE, starting_quickly
+from real_vllm import DTYPE, SHARE, TOLERANCE, starting_quickly
 from thinking_replies import ANSWER, REPLIES, THOUGHT
 from tiny import save_checkpoint
+from winnow import Run
+from winnow.config.job import Job
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
+from winnow.jobs.run import run_job
+from winnow.jobs.samplers import SamplerPlan
+from winnow.jobs.tools import with_tools
 from winnow.model.chat import Chat
 from winnow.records import Message
+from winnow.runtime.placement import Needs
 from winnow.sampling.choose import make_sampler
 from winnow.sampling.defaults import default_max_tokens, makers_settings, thinks
 from winnow.sampling.support import unhonoured
@@ -37,24 +43,37 @@ TEMPLATES = {
 LEARNT = {
     name: REPLIES[name].removeprefix("<think>\n").removesuffix("<|return|>") for name in TEMPLATES
 }
+WITH_TOOLS = (
+    "{% if tools %}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+    "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+    "<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant"
+    "{{ '?' if messages[-1].role == 'user' else '!' }}{% endif %}{% endif %}"
+)
+CALLED = (
+    '<think>Run it.</think><tool_call>{"arguments": {"code": "6*7"}}</tool_call><|im_end|>'
+    "<|im_start|>tool\n42<|im_end|><|im_start|>assistant!\\boxed{42}"
+)
 
 
 @pytest.fixture(scope="module")
 def learnt(tmp_path_factory):
     """Its template takes `family`, so that one engine serves all three."""
     folder = tmp_path_factory.mktemp("learnt")
-    save_checkpoint(folder, "llama", special=MARKERS.split(), head_dim=64, initializer_range=0.02)
+    special = [*MARKERS.split(), "<tool_call>", "</tool_call>"]
+    save_checkpoint(folder, "llama", special=special, head_dim=64, initializer_range=0.02)
     cases = (
         f"{{% if family == '{name}' %}}{text}{{% endif %}}" for name, text in TEMPLATES.items()
     )
-    (folder / "chat_template.jinja").write_text("".join(cases))
+    (folder / "chat_template.jinja").write_text("".join(cases) + WITH_TOOLS)
     chat, model = Chat(folder), transformers.AutoModelForCausalLM.from_pretrained(folder)
     prompts = {name: chat.render(ASK, template_kwargs={"family": name}) for name in TEMPLATES}
     texts = [f"{prompts[name]}{reply}<|im_end|>" for name, reply in LEARNT.items()]
+    texts.append(f"{chat.render(ASK, template_kwargs={'tools': [{}]})}{CALLED}<|im_end|>")
     ids = chat.tokenizer(texts, padding=True, return_tensors="pt")["input_ids"]
+    labels = ids.masked_fill(ids == chat.tokenizer.pad_token_id, -100)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3, betas=(0.9, 0.95))
     for _ in range(70):
-        model(ids, labels=ids).loss.backward()
+        model(ids, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)
@@ -76,25 +95,52 @@ def draw(sampler, family, token_ids=(), **decoding):
     return results[0]
 
 
-@pytest.mark.parametrize(
-    "backend", ["native", "transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
+@pytest.fixture(
+    scope="module", params=["native", "transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
 )
-def test_thinking_is_kept_apart_whole_cut_off_and_continued(learnt, backend):
+def sampler(learnt, request):
     engine = EngineConfig(model=learnt, max_model_len=256, max_num_seqs=2)
-    with starting_quickly() if backend == "vllm" else nullcontext():
-        sampler = make_sampler(backend, engine, Precision(dtype=DTYPE), memory=SHARE)
-    try:
-        for family in TEMPLATES:
-            whole = draw(sampler, family)
-            assert (whole.text, whole.reasoning, whole.finish_reason) == (ANSWER, THOUGHT, "stop")
-            assert (whole.thinking_format or "think") == family
-            [ids] = Chat(learnt).encode([LEARNT[family].partition(" No.")[0]])
-            cut = draw(sampler, family, max_tokens=len(ids))
-            assert (cut.text, cut.finish_reason) == ("", "length")
-            assert cut.reasoning == "Maybe \\boxed{41}?"
-            assert draw(sampler, family, cut.token_ids) == whole
-    finally:
-        sampler.close()
+    with starting_quickly() if request.param == "vllm" else nullcontext():
+        sampler = make_sampler(request.param, engine, Precision(dtype=DTYPE), memory=SHARE)
+    with closing(sampler):
+        yield sampler
+
+
+def test_thinking_is_kept_apart_whole_cut_off_and_continued(learnt, sampler):
+    for family in TEMPLATES:
+        whole = draw(sampler, family)
+        assert (whole.text, whole.reasoning, whole.finish_reason) == (ANSWER, THOUGHT, "stop")
+        assert (whole.thinking_format or "think") == family
+        [ids] = Chat(learnt).encode([LEARNT[family].partition(" No.")[0]])
+        cut = draw(sampler, family, max_tokens=len(ids))
+        assert (cut.text, cut.finish_reason) == ("", "length")
+        assert cut.reasoning == "Maybe \\boxed{41}?"
+        assert draw(sampler, family, cut.token_ids) == whole
+
+
+def test_a_job_runs_the_models_call_and_gives_it_the_result(
+    learnt, sampler, isolation, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampler, "close", lambda: None)
+    settings = {"n": 3, "temperature": 0, "max_tokens": 80, "logprobs": True, "in_process": True}
+    job = Job.from_values({"model": learnt, "tools": "python", **settings})
+    plan, _ = with_tools(SamplerPlan(lambda _: sampler, {}, "own", "", Needs("model")), job)
+    summary = run_job([{"problem": "sum?", "answer": "42"}], tmp_path, job, sampler=plan)
+    assert summary.complete and summary.pass_at_1 == 1
+
+    chat, run = Chat(learnt), Run(tmp_path)
+    [ids] = chat.encode([f"{CALLED}<|im_end|>"])
+    [prompt] = chat.encode([chat.render(ASK, template_kwargs={"tools": [{}]})])
+    model = transformers.AutoModelForCausalLM.from_pretrained(learnt)
+    logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+    expected = logits.log_softmax(-1)[range(len(ids)), ids].detach()
+    for one in run.candidates(run.index.rows):
+        call, result = one.turns
+        assert (call.reasoning, call.tool_calls[0].code, result.content) == ("Run it.", "6*7", "42")
+        assert (one.text, one.token_ids) == ("\\boxed{42}", ids)
+        assert one.tokens == len(ids) - result.tokens
+        expected[call.tokens : call.tokens + result.tokens] = 0
+        assert one.logprobs == pytest.approx(expected.tolist(), abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("family", TEMPLATES)

@@ -48,7 +48,9 @@ class CheckStage(LabelStage[Check]):
         candidates = [sample.candidate for sample in samples if sample.candidate]
         prefix = reply_prefix(problem)
         cut_off = [candidate.finish_reason != "stop" for candidate in candidates]
-        return Group(problem, [prefix + candidate.text for candidate in candidates], cut_off)
+        # Only the last turn can hold the answer. The prefix began the first.
+        texts = [one.text if one.turns else prefix + one.text for one in candidates]
+        return Group(problem, texts, cut_off)
 
     def apply(self, label: Check, outcome: Outcome, sample: Sample) -> None:
         outcome.answer_key, outcome.check = label.answer_key, label.verdict

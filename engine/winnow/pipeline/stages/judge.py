@@ -137,7 +137,7 @@ class JudgeStage(GradeStage[Judgment]):
         ask, answered = [], Judged()
         for sample in samples:
             state, key = sample.state, sample.text_hash
-            if not (sample.candidate and judged_text(state.problem, sample.candidate.text)):
+            if not (sample.candidate and judged_text(state.problem, sample.candidate.solution)):
                 answered.append((sample, EMPTY))
             elif known := self._asked.label(sample, key) or self._stored.copy_for(
                 state.position, key
@@ -157,7 +157,7 @@ class JudgeStage(GradeStage[Judgment]):
 
     def pack(self, samples: list[Sample]) -> Group:
         problem = samples[0].state.problem
-        texts = [judged_text(problem, s.candidate.text) or "" for s in samples if s.candidate]
+        texts = [judged_text(problem, s.candidate.solution) or "" for s in samples if s.candidate]
         return Group(replace(problem, extra={}), texts)
 
     def apply(self, label: Judgment, outcome: Outcome, sample: Sample) -> None:

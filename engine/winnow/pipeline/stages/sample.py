@@ -47,9 +47,10 @@ class SampleStage(Stage[Request, Drawn]):
         draws = []
         for sample in samples:
             draw = Draw(sample.index, sample_seed(config.seed, problem.id, sample.index))
-            if (earlier := self._earlier(sample)) and self._goes_on_from(earlier):
-                ids, logprobs = earlier.token_ids or (), earlier.logprobs or ()
-                draw = replace(draw, token_ids=ids, logprobs=logprobs)
+            earlier = self._earlier(sample)
+            if had := sample.paused or (earlier and self._goes_on_from(earlier) and earlier):
+                ids, logprobs = had.token_ids or (), had.logprobs or ()
+                draw = replace(draw, token_ids=ids, logprobs=logprobs, turns=had.turns)
             draws.append(draw)
         prompt = prompt_for(problem, config)
         return Request(problem.id, prompt, draws, self._job.decoding, reply_prefix(problem))
@@ -103,7 +104,8 @@ class SampleStage(Stage[Request, Drawn]):
         return self._cut_off.stored(sample.state.position, sample.index)
 
     def _goes_on_from(self, earlier: Candidate) -> bool:
-        return self._continues and bool(earlier.token_ids)
+        """Not after a call, since its interpreter is gone."""
+        return self._continues and bool(earlier.token_ids) and not earlier.turns
 
     def _warn_of_cut_offs(self, candidates: list[Candidate]) -> None:
         self._drawn += len(candidates)
@@ -111,8 +113,9 @@ class SampleStage(Stage[Request, Drawn]):
         many = self._at_limit >= max(_LEAST_CUT_OFF, _MANY_CUT_OFF * self._drawn)
         if many and not self._warned:
             self._warned = True
+            continues = self._continues and not self._job.tools.tools
             log.warning(
                 "%d of the first %d samples reached the token limit, and cannot be kept. The same "
                 "command with a higher --max-tokens %s them, and touches no other",
-                *(self._at_limit, self._drawn, "continues" if self._continues else "redraws"),
+                *(self._at_limit, self._drawn, "continues" if continues else "redraws"),
             )

@@ -32,7 +32,7 @@ class ScoreStage(GradeStage[Score]):
     def pack(self, samples: list[Sample]) -> Group:
         problem = samples[0].state.problem
         candidates = [sample.candidate for sample in samples if sample.candidate]
-        texts = (one.full_text if self._with_reasoning else one.text for one in candidates)
+        texts = (one.full_text if self._with_reasoning else one.solution for one in candidates)
         prefix = reply_prefix(problem)
         return Group(replace(problem, extra={}), [prefix + text for text in texts])
 

@@ -1,0 +1,58 @@
+"""A sampler's plan, with the loop of turns around it."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from winnow.config.job import Job
+from winnow.config.sampling import EngineConfig
+from winnow.config.tools import ToolConfig
+from winnow.errors import InputError
+from winnow.jobs.samplers import SamplerPlan
+from winnow.model.chat import Chat
+from winnow.model.checkpoint import locate
+from winnow.runtime.worker import Recipe
+from winnow.sampling.text import Prompts
+from winnow.stages import Sampler
+from winnow.tools.exchanges import ByMessages, ByText, ByTokens, Exchange
+from winnow.tools.sandbox.launch import find_bubblewrap
+from winnow.tools.syntax import Fenced, syntax_of
+from winnow.tools.turns import TurnSampler
+
+log = logging.getLogger(__name__)
+
+
+def with_tools(plan: SamplerPlan, job: Job) -> tuple[SamplerPlan, ToolConfig]:
+    """Also the settings as they are used: with a format in place of `auto`."""
+    config, local = job.tools, plan.needs.kind == "model"
+    if not (config.sandbox_url or config.unsafe_no_sandbox or job.work.ray_address):
+        find_bubblewrap()  # before any model loads or is paid for
+    if config.unsafe_no_sandbox:
+        log.warning("the model's code runs with no isolation: it can use your files and network")
+    if local:
+        chat = Chat(locate(str(job.engine.model)), job.engine.chat_template_kwargs)
+        fenced = isinstance(syntax_of(chat, config.tool_format, raw=job.prompt.raw_prompt), Fenced)
+    else:
+        has_calls = plan.backend == "openai" and not job.prompt.raw_prompt
+        if config.tool_format == "native" and not has_calls:
+            raise InputError("a raw prompt, or a class of your own, needs --tool-format fenced")
+        fenced = config.tool_format == "fenced" or not has_calls
+    if fenced and config.tool_format == "auto":
+        log.info("this model has no tool calls that winnow knows, so its ```python blocks are run")
+    config = replace(config, tool_format="fenced" if fenced else "native")
+    return _wrapped(plan, config, job.engine if local else None), config
+
+
+def _wrapped(plan: SamplerPlan, config: ToolConfig, local: EngineConfig | None) -> SamplerPlan:
+    fallback = plan.fallback and _wrapped(plan.fallback, config, local)
+    return replace(plan, recipe=partial(_sampler, plan.recipe, config, local), fallback=fallback)
+
+
+def _sampler(
+    recipe: Recipe[Sampler], config: ToolConfig, local: EngineConfig | None, memory: float
+) -> Sampler:
+    exchange: Exchange = ByText() if config.tool_format == "fenced" else ByMessages()
+    if local:
+        prompts = Prompts(locate(str(local.model)), local)
+        exchange = ByTokens(prompts, syntax_of(prompts.chat, config.tool_format, raw=False))
+    return TurnSampler(recipe(memory), exchange, config.max_tool_calls)

@@ -1,0 +1,150 @@
+"""The three ways to give a sampler a call's result: as tokens, as messages, or as text."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from winnow.config.sampling import DEFAULT_MAX_TOKENS
+from winnow.records import Candidate, Turn
+from winnow.sampling.text import Prompts
+from winnow.stages import Draw, Request
+from winnow.thinking import Format, format_named, opened_by, split
+from winnow.tools import fenced, tagged
+from winnow.tools.syntax import Fenced, Syntax, escaped_outputs
+from winnow.tools.transcript import rounds, schema
+
+
+class Exchange(Protocol):
+    def begin(self, request: Request) -> Request:
+        """The request, with the tool on offer."""
+
+    def go_on(self, request: Request, draw: Draw) -> Request:
+        """For this draw's next turn. `request` is from `begin`, with the tokens that are left."""
+
+    def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
+        """The new turn, and the candidate with the whole sample's log-probabilities."""
+
+
+class ByTokens:
+    """For a local model. Its own tokens are never made again from text, so they stay cached."""
+
+    def __init__(self, prompts: Prompts, syntax: Syntax) -> None:
+        self._chat, self._ends, self._syntax = prompts.chat, prompts.end_tokens, syntax
+
+    def begin(self, request: Request) -> Request:
+        keywords = {**self._syntax.template_kwargs, **(request.template_kwargs or {})}
+        return replace(_offered(self._syntax, request), template_kwargs=keywords, resumable=True)
+
+    def go_on(self, request: Request, draw: Draw) -> Request:
+        *_, (turn, results) = rounds(draw.turns)
+        ids = list(draw.token_ids)
+        text = self._syntax.results(turn.tool_calls, list(escaped_outputs(self._chat, results)))
+        if isinstance(self._syntax, Fenced):
+            ends_line = self._decode(ids[-2:]).endswith("\n")  # the last may be an end token
+            text = "\n" * (not ends_line) + fenced.OUTPUT + text
+        added = self._chat.encode_continuation(text)
+        if ids[-1] in self._ends and ids[-1] == added[0]:
+            del added[0]
+        elif ids[-1] in self._ends:
+            del ids[-1]
+        logprobs = [*draw.logprobs[: len(ids)], *[0.0] * len(added)] if draw.logprobs else ()
+        turns = (*draw.turns[:-1], replace(draw.turns[-1], tokens=len(added)))
+        start, decoding = len(ids) + len(added), request.decoding
+        draw = replace(draw, token_ids=ids + added, logprobs=logprobs, turns=turns, start=start)
+        # A sampler counts both limits from the start of the reply.
+        budget = decoding.thinking_token_budget
+        decoding = replace(
+            decoding,
+            max_tokens=start + (decoding.max_tokens or DEFAULT_MAX_TOKENS),
+            thinking_token_budget=None if budget is None else start + budget,
+        )
+        return replace(request, draws=[draw], decoding=decoding)
+
+    def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
+        ids = (drawn.token_ids or ())[draw.start :]
+        text = self._decode(ids)
+        cuts = [at for stop in request.decoding.stop if (at := text.find(stop)) >= 0]
+        text, opened = text[: min(cuts, default=None)], self._opened(request, draw)
+        if drawn.finish_reason == "stop":
+            turn = self._syntax.read(text, opened)
+        else:
+            turn = Turn("assistant", *split(text, opened, cut_off=True)[:2])
+        return replace(turn, tokens=len(ids)), drawn
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        written = (token for token in ids if token not in self._ends)
+        return self._chat.decode(written, self._syntax.markers)
+
+    def _opened(self, request: Request, draw: Draw) -> Format | bool:
+        """A template begins each turn as it began the first. Fenced blocks lie within one turn."""
+        prompt = request.prompt
+        if not isinstance(prompt, str):
+            prompt = self._chat.render(prompt, template_kwargs=request.template_kwargs)
+        if isinstance(self._syntax, Fenced):
+            return opened_by(prompt, request.prefix + fenced.so_far(draw.turns)) or False
+        return opened_by(prompt, "" if draw.turns else request.prefix) or False
+
+
+class ByMessages:
+    """For an API's tool calls. Each turn goes back as it came, its thinking included."""
+
+    def begin(self, request: Request) -> Request:
+        return replace(request, tools=[schema()])
+
+    def go_on(self, request: Request, draw: Draw) -> Request:
+        assert not isinstance(request.prompt, str)
+        first, *rest = draw.turns
+        if request.prefix:
+            sent = {**(first.verbatim or {})}
+            sent["content"] = request.prefix + sent.get("content", first.content)
+            first = replace(first, verbatim=sent)
+        return replace(request, prompt=(*request.prompt, first, *rest), draws=[draw], prefix="")
+
+    def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
+        turn = drawn.turns[0] if drawn.turns else Turn("assistant", drawn.text, drawn.reasoning)
+        if drawn.finish_reason == "stop" and not drawn.turns:  # no parser took its calls out
+            said, calls = tagged.calls_in(drawn.text)
+            if calls:
+                thinking = {"reasoning_content": drawn.reasoning} if drawn.reasoning else None
+                turn = replace(turn, content=said, tool_calls=calls, verbatim=thinking)
+        return replace(turn, tokens=drawn.tokens), _with_earlier_logprobs(drawn, draw)
+
+
+class ByText:
+    """For fenced blocks from a server or a class of the user's: it continues its own reply."""
+
+    _syntax = Fenced()
+
+    def begin(self, request: Request) -> Request:
+        return _offered(self._syntax, request)
+
+    def go_on(self, request: Request, draw: Draw) -> Request:
+        return replace(request, prefix=request.prefix + fenced.so_far(draw.turns), draws=[draw])
+
+    def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
+        turn = Turn("assistant", drawn.text, drawn.reasoning, tokens=drawn.tokens)
+        if drawn.finish_reason == "stop":
+            raw = request.prompt if isinstance(request.prompt, str) else ""
+            opened = opened_by(raw, request.prefix) or False
+            calling = self._syntax.read(_as_written(drawn, opened), opened)
+            turn = replace(calling, tokens=drawn.tokens) if calling.tool_calls else turn
+        return turn, _with_earlier_logprobs(drawn, draw)
+
+
+def _offered(syntax: Syntax, request: Request) -> Request:
+    decoding = replace(request.decoding, stop=(*request.decoding.stop, *syntax.stop))
+    prompt = syntax.offered(request.prompt)
+    return replace(request, prompt=prompt, decoding=decoding, stop_after=syntax.stop_after)
+
+
+def _as_written(drawn: Candidate, opened: Format | bool) -> str:
+    """The turn with its thinking put back, and left open if no answer has begun."""
+    if drawn.reasoning is None:
+        return drawn.text
+    marks = format_named(drawn.thinking_format)
+    thinking = drawn.reasoning if opened else f"{marks.open}\n{drawn.reasoning}"
+    return f"{thinking}\n{marks.close}\n\n{drawn.text}" if drawn.text else thinking
+
+
+def _with_earlier_logprobs(drawn: Candidate, draw: Draw) -> Candidate:
+    return replace(drawn, logprobs=(*draw.logprobs, *(drawn.logprobs or ())) or None)
