@@ -49,3 +49,6 @@ class DataConfig(FileConfig):
 class CandidatesConfig(Settings):
     response_column: str | None = setting(None, "The column of candidates: text, or a list.")
     score_column: str | None = setting(None, "A column of scores to import with them, or none.")
+    fenced_calls: bool = setting(
+        False, "Take a candidate's python and output blocks for tool calls and their results."
+    )

@@ -29,6 +29,9 @@ class TrainConfig(Settings):
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
     )
+    tool_format: Literal["native", "fenced"] | None = setting(
+        None, "How the model learns to write tool calls. [default: as a run would choose]"
+    )
     seed: int = setting(0, "Seeds the order of the examples and the adapter.")
 
 

@@ -15,7 +15,7 @@ from winnow.data.columns import cell, find, folded
 from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.notices import Tally
 from winnow.data.problems import content_id, to_problem
-from winnow.data.responses import REASONING, ResponseColumns
+from winnow.data.responses import REASONING, TURNS, ResponseColumns
 from winnow.data.row import MAX_ROW_CHARACTERS, BadRow, Row
 from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
@@ -23,6 +23,8 @@ from winnow.data.stream import RowStream
 from winnow.errors import InputError
 from winnow.records import Candidate, FinishReason, Problem, Score
 from winnow.thinking import cleaned, format_name
+from winnow.tools import fenced
+from winnow.tools.transcript import with_thinking_apart
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ _FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(["length", "max_tokens", "model_length", "content_filter"], "length"),
     **dict.fromkeys(["abort", "aborted", "error", "insufficient_system_resource"], "length"),
     **dict.fromkeys(["loop", "repetition"], "loop"),
+    "tool_limit": "tool_limit",
+    "tool_calls": "length",  # its call got no result
 }
 
 
@@ -46,7 +50,7 @@ class Imported:
 
     @property
     def characters(self) -> int:
-        return sum(len(one.text) + len(one.reasoning or "") for one in self.candidates)
+        return sum(one.characters for one in self.candidates)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,7 @@ def read_candidates(
             raise InputError(f"{source}: no candidates")
         scores = ScoreColumns.of(sample, config.score_column)
         log.info("%s: taking %s, %s, %s", source, head[0].problem, head[0].responses, scores)
-        parts = _Importer(scores, data).read(chain(iter(head), rows), stream)
+        parts = _Importer(scores, data, config).read(chain(iter(head), rows), stream)
         del head, sample  # they may be a thousand long traces
         for _, adjacent in groupby(parts, lambda part: part.problem.id):
             size = attrgetter("characters")
@@ -102,8 +106,8 @@ def _split_rows(
 
 
 class _Importer:
-    def __init__(self, scores: ScoreColumns, data: DataConfig) -> None:
-        self._scores, self._data = scores, data
+    def __init__(self, scores: ScoreColumns, data: DataConfig, config: CandidatesConfig) -> None:
+        self._scores, self._data, self._fenced = scores, data, config.fenced_calls
         self._contents: dict[str, str] = {}  # problem id -> content id
         self._first_ids: dict[str, str] = {}  # content id -> problem id
         self._counts: dict[str, int] = {}
@@ -145,6 +149,8 @@ class _Importer:
         self._counts[problem.id] = start + len(present)
         numbered = enumerate(present, start)
         candidates = [_candidate(part, problem.id, i, self._templated) for i, part in numbered]
+        if self._fenced:
+            candidates = list(map(_in_turns, candidates))
         return Imported(problem, candidates, given)
 
 
@@ -163,7 +169,16 @@ def _candidate(part: Row, problem_id: str, index: int, templated: Tally) -> Cand
         finish = "length"  # it never stopped thinking
     count = as_count(given("completion_tokens", "num_tokens", "tokens"))
     name = format_name(written, cut_off=cut_off) if apart is None else None
-    return Candidate(problem_id, index, text, finish, count, reasoning, thinking_format=name)
+    one = Candidate(problem_id, index, text, finish, count, reasoning, thinking_format=name)
+    turns = part.values.get(TURNS)
+    return replace(one, turns=tuple(map(with_thinking_apart, turns))) if turns else one
+
+
+def _in_turns(candidate: Candidate) -> Candidate:
+    *turns, last = fenced.read(candidate.full_text)
+    if candidate.turns or not turns:
+        return candidate
+    return replace(candidate, text=last.content, reasoning=last.reasoning, turns=tuple(turns))
 
 
 def _joined(parts: list[Imported]) -> Imported:

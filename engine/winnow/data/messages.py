@@ -1,25 +1,35 @@
 """Columns of chat messages: OpenAI's role and content, or ShareGPT's from and value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from winnow.data.cells import as_text, structured
 from winnow.data.row import Row
-from winnow.records import Message
+from winnow.records import Message, ToolCall, Turn
+from winnow.thinking import THINK
+from winnow.tools import fenced, tagged
+from winnow.tools.transcript import count_calls, numbered, rounds
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+_ROLES = {
+    "human": "user",
+    **dict.fromkeys(["gpt", "model", "function_call"], "assistant"),
+    **dict.fromkeys(["observation", "function", "ipython"], "tool"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
     history: tuple[Message, ...]
     problem: str  # the last user turn
-    reply: str | None  # the assistant's turn after it
+    reply: str | None  # the assistant's turn after it, or its last one if it calls tools
 
 
 def is_message(value: Any) -> bool:
     return isinstance(value, dict) and (
-        {"role", "content"} <= value.keys() or {"from", "value"} <= value.keys()
+        {"role", "content"} <= value.keys()
+        or {"from", "value"} <= value.keys()
+        or {"role", "tool_calls"} <= value.keys()
     )
 
 
@@ -31,11 +41,38 @@ def read_messages(row: Row, value: Any) -> list[Message] | None:
     messages = []
     for turn in value:
         role = str(turn.get("role", turn.get("from"))).strip().lower()
-        content = _content(row, turn.get("content", turn.get("value")))
+        calls, said = _calls(row, turn.get("tool_calls")), turn.get("content", turn.get("value"))
+        content = "" if said is None and (calls or role == "tool") else _content(row, said)
+        if role == "function_call":
+            content = f"{tagged.OPEN}{content}{tagged.CLOSE}"
         thoughts = (turn.get(key) for key in ("reasoning_content", "thinking", "reasoning"))
         reasoning = next((one for one in thoughts if isinstance(one, str) and one), None)
-        messages.append(Message(_ROLES.get(role, role), content, reasoning))
+        answers = as_text(turn.get("tool_call_id")) or None
+        messages.append(Message(_ROLES.get(role, role), content, reasoning, calls, answers))
+        if len(messages) > 1 and messages[-1].role == "tool":
+            messages[-2:] = _without_tags(*messages[-2:])
     return messages
+
+
+def read_transcript(row: Row, messages: list[Message]) -> tuple[Turn, ...]:
+    """A reply that calls tools. Each call is followed by its result, but for perhaps the last."""
+    while messages[-1].role == "system":  # a harness's note of why it stopped
+        messages = messages[:-1]
+    if messages[0].role != "assistant" or {m.role for m in messages} - {"assistant", "tool"}:
+        raise row.error("only the assistant's turns and tools' results may follow the question")
+    turns: list[Turn] = []
+    said = list(rounds(messages))
+    for at, (message, results) in enumerate(said, 1):
+        calls, ids = message.tool_calls, [result.tool_call_id for result in results]
+        if len(ids) > len(calls) or (at < len(said) and not 0 < len(calls) == len(ids)):
+            raise row.error(f"assistant turn {at} has {len(calls)} calls and {len(ids)} results")
+        if len(set(ids)) == len(ids) and set(ids) == {call.id for call in calls}:
+            results = [results[ids.index(call.id)] for call in calls]
+        turn = numbered(Turn("assistant", message.content, message.reasoning, calls), turns)
+        turns.append(turn)
+        for call, result in zip(turn.tool_calls, results, strict=False):
+            turns.append(Turn("tool", result.content, tool_call_id=call.id))
+    return tuple(turns)
 
 
 def read_conversation(row: Row, value: Any) -> Conversation | None:
@@ -46,10 +83,43 @@ def read_conversation(row: Row, value: Any) -> Conversation | None:
     if not asked:
         raise row.error("the messages have no user turn")
     after = messages[asked[-1] + 1 :]
-    if [message.role for message in after] not in ([], ["assistant"]):
-        raise row.error("only one assistant turn may follow the last user turn")
-    reply = after[0].content if after else None
-    return Conversation(tuple(messages[: asked[-1]]), messages[asked[-1]].content, reply)
+    if count_calls(after):
+        last = read_transcript(row, after)[-1]
+        reply: str | None = "" if last.role == "tool" or last.tool_calls else last.content
+    elif [message.role for message in after] in ([], ["assistant"]):
+        reply = after[0].content if after else None
+    else:
+        raise row.error("only one assistant turn may follow the last user turn, or tool calls")
+    return Conversation(as_history(messages[: asked[-1]]), messages[asked[-1]].content, reply)
+
+
+def as_history(messages: list[Message]) -> tuple[Message, ...]:
+    """A history is only text, so an earlier reply's calls and results become fenced blocks."""
+    history: list[Message] = []
+    for _, adjacent in groupby(messages, lambda one: one.role in ("assistant", "tool")):
+        turns = list(adjacent)
+        if count_calls(turns):
+            said = [replace(turn, reasoning=None) for turn in turns]
+            turns = [Message("assistant", fenced.written(said, THINK))]
+        history += turns
+    return tuple(history)
+
+
+def _calls(row: Row, value: Any) -> tuple[ToolCall, ...]:
+    try:
+        return tuple(map(ToolCall.from_message, structured(value) or ()))
+    except (AttributeError, TypeError):
+        raise row.error("tool_calls must be a list of functions, each with its arguments") from None
+
+
+def _without_tags(turn: Message, result: Message) -> tuple[Message, Message]:
+    """Hermes' data sets keep a call in the assistant's text, and its result in tags."""
+    if turn.role != "assistant" or turn.tool_calls or tagged.OPEN not in turn.content:
+        return turn, result
+    said, calls = tagged.calls_in(turn.content)
+    output = result.content.strip().removeprefix("<tool_response>").removesuffix("</tool_response>")
+    result = replace(result, content=output.strip("\n"))
+    return replace(turn, content=said, tool_calls=calls), result
 
 
 def _content(row: Row, content: Any) -> str:

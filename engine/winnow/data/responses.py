@@ -7,12 +7,15 @@ from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import columns
 from winnow.data.cells import as_text, structured
 from winnow.data.columns import Column, cell, find, label
-from winnow.data.messages import read_conversation, read_messages
+from winnow.data.messages import read_conversation, read_messages, read_transcript
 from winnow.data.row import Row
+from winnow.records import Turn
+from winnow.tools.transcript import count_calls
 
 _INNER_TEXT = (*columns.RESPONSE, "solution", "content", "message.content")
 _TOKENS = ("completion_tokens", "num_tokens")
 REASONING = ("reasoning_content", "reasoning", "thinking")
+TURNS = "earlier turns"  # of a candidate that called tools, in its row
 _MOST_CANDIDATES = 100_000  # in one row: a line of millions of empty ones would take gigabytes
 
 
@@ -121,8 +124,9 @@ def _is_system(row: Row, value: Any) -> bool:
 
 
 def _is_one_reply(row: Row, value: list[Any]) -> bool:
-    roles = [message.role for message in read_messages(row, value) or ()]
-    return "user" in roles or roles == ["assistant"]
+    messages = read_messages(row, value) or []
+    roles = [message.role for message in messages]
+    return "user" in roles or roles == ["assistant"] or bool(count_calls(messages))
 
 
 def _part(row: Row, values: dict[str, Any], item: Any) -> Row:
@@ -133,6 +137,13 @@ def _part(row: Row, values: dict[str, Any], item: Any) -> Row:
             raise row.error(f"a candidate has no text; inside it, {columns.listing(inner)}")
         values, item = values | item, cell(inner, column)
     elif isinstance(item, list) and (messages := read_messages(row, item)):
+        asked = max((at for at, one in enumerate(messages) if one.role == "user"), default=-1)
+        if count_calls(messages[asked + 1 :]):
+            *turns, last = read_transcript(row, messages[asked + 1 :])
+            if last.role == "tool" or last.tool_calls:  # it never came to an answer
+                turns, last = [*turns, last], Turn("assistant", "")
+                values = values | {"finish_reason": "length"}
+            values, messages = values | {TURNS: tuple(turns)}, [last]
         if messages[-1].reasoning:
             values = values | {REASONING[0]: messages[-1].reasoning}
         item = messages[-1].content if messages[-1].role == "assistant" else None

@@ -97,7 +97,7 @@ def load_arrays(run: Run, failures: pa.Table) -> CandidateArrays:
         verdict=verdict,
         answer=_answers(outcomes["answer_key"], verdict),
         tokens=floats(outcomes["tokens"]),
-        cut_off=flags(pc.equal(outcomes["finish_reason"], "length")),
+        cut_off=flags(pc.is_in(outcomes["finish_reason"], pa.array(["length", "tool_limit"]))),
         looped=flags(pc.equal(outcomes["finish_reason"], "loop")),
         counted=counts,
         in_order=earlier == index,

@@ -12,6 +12,7 @@ from winnow.reports.accuracy import Measured, largest_n, measure
 from winnow.reports.arrays import CandidateArrays, load_arrays
 from winnow.reports.bias import Scope, scope_of
 from winnow.reports.figures import Counts, Failures, Report, RunReport, Split
+from winnow.reports.tools import tool_use
 from winnow.store import Run
 
 
@@ -99,6 +100,7 @@ def _run_report(
         lengths=usage.lengths(scope.fair if len(scope.fair.index) else scope.drawn),
         failures=loaded.failures,
         cost=usage.cost(run),
+        tools=tool_use(run, arrays),
     )
 
 

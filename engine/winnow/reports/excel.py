@@ -31,6 +31,7 @@ _HEADERS = {
     "Agreement": ["scorer", "with", "threshold", "its_threshold", *_names(figures.Agreement)[2:]],
     "Counts": _names(figures.Counts),
     "Lengths": _names(figures.Lengths),
+    "Tools": _names(figures.ToolUse),
     "Failures": _names(figures.Failures),
     "Tokens": _names(figures.Usage),
     "Jobs": ["seconds", "gpu_hours", "cancelled_tokens"],
@@ -64,6 +65,9 @@ def _rows(run: RunReport) -> Iterator[tuple[str, tuple[Any, ...]]]:
         yield "Agreement", (*pair.scorers, *pair.thresholds, *astuple(pair)[2:])
     yield "Counts", astuple(run.counts)
     yield from (("Lengths", astuple(one)) for one in run.lengths)
+    for use in run.tools:
+        errors = None if use.errors is None else sum(use.errors.values())
+        yield "Tools", (*astuple(use)[:-2], errors, use.seconds)
     yield from (("Failures", astuple(one)) for one in run.failures)
     yield from (("Tokens", astuple(one)) for one in run.cost.usage)
     yield from (("API", astuple(one)) for one in run.cost.api)

@@ -103,6 +103,20 @@ class Lengths:
 
 
 @dataclass(frozen=True)
+class ToolUse:
+    """The calls of one kind of candidate."""
+
+    candidates: str
+    count: int
+    with_calls: int
+    at_limit: int  # ended by --max-tool-calls
+    calls: int
+    most_calls: int  # in one candidate
+    errors: dict[str, int] | None  # by kind. None, as are the seconds, for imported calls.
+    seconds: float | None
+
+
+@dataclass(frozen=True)
 class Failures:
     stage: str
     maker: str
@@ -153,6 +167,7 @@ class RunReport:
     lengths: list[Lengths]
     failures: list[Failures]
     cost: Cost
+    tools: list[ToolUse]  # empty for a run that has none
 
 
 @dataclass(frozen=True)

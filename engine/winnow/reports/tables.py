@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from winnow.reports.accuracy import PASS
-from winnow.reports.figures import Comparison, Method, Point, RunReport, Split
+from winnow.reports.figures import Comparison, Method, Point, RunReport, Split, ToolUse
 from winnow.reports.statistics import Interval
 
 
@@ -142,6 +142,7 @@ def _usage(report: RunReport) -> Iterator[Table]:
             for one in report.lengths
         ],
     )
+    yield _tools(report.tools)
     yield Table(
         "Failures",
         ["stage", "kind", "for example", "count"],
@@ -164,6 +165,22 @@ def _usage(report: RunReport) -> Iterator[Table]:
         _cost_caption(report),
         labels=2,
     )
+
+
+def _tools(uses: Sequence[ToolUse]) -> Table:
+    header = ["candidates", "count", "with calls", "at limit", "calls", "most", "errors", "seconds"]
+    rows = [
+        [
+            Cell(one.candidates),
+            *map(_number, (one.count, one.with_calls, one.at_limit, one.calls, one.most_calls)),
+            _number(None if one.errors is None else sum(one.errors.values())),
+            _number(one.seconds, ",.1f"),
+        ]
+        for one in uses
+    ]
+    errors = (uses[0].errors if uses else None) or {}
+    kinds = ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in errors.items())
+    return Table("Tool calls", header, rows, kinds and f"Errors by kind: {kinds}.")
 
 
 def _cost_caption(report: RunReport) -> str:

@@ -220,7 +220,7 @@ def _row(run: Run, problem: Problem, one: _Graded, grader: str | None) -> dict[s
         "index": one.index,
         "problem": with_history(problem),
         "reference": problem.reference,
-        "response": reply_prefix(problem) + stored("candidates", one.row, "text"),
+        "response": reply_prefix(problem) + run.candidates([one.row])[0].solution,
         "extracted": stored("checks", one.check_row, "answer"),
         "grade": one.label.grade,
         "correct": one.label.correct,

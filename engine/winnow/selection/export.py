@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,9 @@ from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.similarity import TestSet, equation_chain
 from winnow.selection.voting import by_votes
 from winnow.store import Run
-from winnow.thinking import as_message, joined, opened_by, split
+from winnow.thinking import format_named, joined, opened_by, split
+from winnow.tools import fenced
+from winnow.tools.transcript import as_messages, schema, schemas_of
 
 log = logging.getLogger(__name__)
 
@@ -152,10 +154,12 @@ class _Exporter:
         halves = zip(self._kept(problem, outcomes), self._bar.worst(outcomes), strict=False)
         for (chosen, candidate), rejected in halves:
             if self._bar.apart(chosen, rejected):
+                [worse] = self._candidates([rejected])
                 yield {
                     "prompt": self._asked(problem),
                     "chosen": self._reply(problem, candidate),
-                    "rejected": self._reply(problem, self._candidates([rejected])[0]),
+                    "rejected": self._reply(problem, worse),
+                    **self._tools(candidate, worse),
                     **self._facts(chosen, "chosen_"),
                     **self._facts(rejected, "rejected_"),
                 }
@@ -211,21 +215,34 @@ class _Exporter:
 
     def _reply(self, problem: Problem, candidate: Candidate) -> list[Row] | str:
         """With the thinking where the family's chat template looks for it."""
-        text, reasoning, family = candidate.text, candidate.reasoning, candidate.thinking_format
+        first, *turns = candidate.whole_turns
+        text, reasoning, family = first.content, first.reasoning, candidate.thinking_format
         prefix = reply_prefix(problem)
         if reasoning is not None and opened_by("", prefix):  # the prefix began the thinking
             reasoning, prefix = f"{split(prefix).reasoning} {reasoning}".strip(), ""
+        said = replace(first, content=prefix + text, reasoning=reasoning)
         if self._prompt.raw_prompt:
-            whole = joined(prefix + text, reasoning, family)
+            whole = joined(said.content, reasoning, family)
+            if turns:
+                whole = fenced.written([said, *turns], format_named(family))
             opened = opened_by(self._prompt.prompt)
             return whole.removeprefix(opened.open).lstrip("\n") if opened else whole
-        return [as_message(prefix + text, reasoning, family)]
+        return list(as_messages([said, *turns], family))
 
     def _example(self, problem: Problem, candidate: Candidate) -> Row:
         asked, reply = self._asked(problem), self._reply(problem, candidate)
         if isinstance(asked, str) or isinstance(reply, str):  # a base model's run has no turns
             return {"prompt": asked, "completion": reply}
-        return {"messages": [*asked, *reply]}
+        return {"messages": [*asked, *reply], **self._tools(candidate)}
+
+    def _tools(self, *candidates: Candidate) -> Row:
+        """TRL's column of the tools on offer, if there were any."""
+        if self._prompt.raw_prompt:
+            return {}
+        if (self._run.manifest.sampling or {}).get("tools"):
+            return {"tools": [schema()]}
+        offered = schemas_of([turn for one in candidates for turn in one.turns])
+        return {"tools": offered} if offered else {}
 
     def _facts(self, outcome: Outcome, lead: str = "") -> Row:
         scored = {f"{lead}score": outcome.score} if self._scorer else {}

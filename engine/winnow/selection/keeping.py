@@ -59,8 +59,8 @@ class Bar:
         return self.flaw(outcome) is None
 
     def rejects(self, outcome: Outcome) -> bool:
-        """Whether it can be a pair's bad half. One that ran out of tokens may have been right."""
-        if outcome.finish_reason == "length" or outcome.solution_hash == _BLANK:
+        """Whether it can be a pair's bad half. One that met a limit may have been right."""
+        if outcome.finish_reason in ("length", "tool_limit") or outcome.solution_hash == _BLANK:
             return False
         if outcome.verdict is not None:
             return outcome.verdict in ("incorrect", "no_answer")

@@ -11,9 +11,10 @@ from winnow.config.data import DataConfig
 from winnow.config.job import PromptConfig
 from winnow.config.training import SftConfig
 from winnow.data import Row, read_rows
+from winnow.data.cells import structured
 from winnow.data.columns import cell, find
 from winnow.data.layout import ProblemColumns, find_layout
-from winnow.data.messages import read_messages
+from winnow.data.messages import as_history, read_messages, read_transcript
 from winnow.data.posing import needs_image
 from winnow.data.problems import to_problem
 from winnow.data.row import BadRow
@@ -25,6 +26,8 @@ from winnow.records import Message
 from winnow.selection.critic import chance
 from winnow.selection.prompts import prompt_for
 from winnow.thinking import joined
+from winnow.tools.transcript import count_calls, schemas_of
+from winnow.training.replies import Reply
 from winnow.training.tokens import Example
 
 log = logging.getLogger(__name__)
@@ -59,7 +62,7 @@ def dpo_examples(sources: Sequence[str], encoding: str | None = None) -> Iterato
         chosen, rejected = _reply(row, "chosen"), _reply(row, "rejected")
         if chosen == rejected:
             raise row.error("chosen and rejected are the same")
-        yield Example(_prompt(row), (chosen, rejected), row.where)
+        yield _example(row, _prompt(row), chosen, rejected)
 
 
 class _Mix:
@@ -104,27 +107,48 @@ class _Mix:
 def _written(row: Row) -> Example | None:
     """The row as an example, if it has its prompt and reply written out."""
     if row.values.get("prompt") is not None and row.values.get("completion") is not None:
-        return Example(_prompt(row), (_reply(row, "completion"),), row.where)
+        return _example(row, _prompt(row), _reply(row, "completion"))
     turns = read_messages(row, cell(row, find(row, ["messages", "conversations"])))
     if turns is None:
         return None
     if len(turns) < 2 or turns[-1].role != "assistant" or not turns[-1].content.strip():
         raise row.error("the messages must end with the assistant's reply to a turn")
-    return Example(tuple(turns[:-1]), (joined(turns[-1].content, turns[-1].reasoning),), row.where)
+    # A reply that calls tools is all that follows the last question.
+    start = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=0) + 1
+    if not count_calls(turns[start:]):
+        start = len(turns) - 1
+    return _example(row, as_history(turns[:start]), _of_turns(row, "messages", turns[start:]))
+
+
+def _example(row: Row, prompt: tuple[Message, ...] | str, *replies: Reply) -> Example:
+    tools = structured(row.values.get("tools"))
+    if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+        tools = []
+    turns = [turn for reply in replies if not isinstance(reply, str) for turn in reply]
+    return Example(prompt, replies, row.where, tools or schemas_of(turns))
 
 
 def _prompt(row: Row) -> tuple[Message, ...] | str:
     value = row.values["prompt"]
     turns = read_messages(row, value)
-    return tuple(turns) if turns else _text(row, "prompt", value)
+    return as_history(turns) if turns else _text(row, "prompt", value)
 
 
-def _reply(row: Row, name: str) -> str:
+def _reply(row: Row, name: str) -> Reply:
     value = row.values[name]
     turns = read_messages(row, value)
-    if turns and [turn.role for turn in turns] != ["assistant"]:
+    return _of_turns(row, name, turns) if turns else _text(row, name, value)
+
+
+def _of_turns(row: Row, name: str, turns: list[Message]) -> Reply:
+    if count_calls(turns):
+        transcript = read_transcript(row, turns)
+        if transcript[-1].role != "assistant" or transcript[-1].tool_calls:
+            raise row.error(f"{name} must end with the assistant's answer, not with a call")
+        return transcript
+    if [turn.role for turn in turns] != ["assistant"]:
         raise row.error(f"{name} must be text, or one assistant message")
-    return _text(row, name, joined(turns[0].content, turns[0].reasoning) if turns else value)
+    return _text(row, name, joined(turns[0].content, turns[0].reasoning))
 
 
 def _text(row: Row, name: str, value: Any) -> str:

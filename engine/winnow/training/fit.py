@@ -17,10 +17,12 @@ import trl
 from accelerate import PartialState
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
+from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from winnow.errors import WinnowError
 from winnow.model.tokenizer import load_tokenizer
 from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, Plan, last_checkpoint
+from winnow.training.tokens import GIVEN
 
 log = logging.getLogger("winnow.training")
 
@@ -71,17 +73,22 @@ def _trainer(plan: Plan) -> Any:
             loss_type=["sigmoid", "sft"],
             loss_weights=[1.0, plan.dpo.sft_weight],
             precompute_ref_log_probs=True,  # so that no second model stays in memory
+            remove_unused_columns=False,
         )
     # After the config, which tells transformers whether to shard what it loads.
     model = transformers.AutoModelForCausalLM.from_pretrained(plan.model, dtype=dtype)
     # Checkpoints refuse some models' sampling defaults. The finished folder gets them back.
     model.generation_config = transformers.GenerationConfig.from_model_config(model.config)
     transformers.set_seed(config.seed)
+    tokenizer = load_tokenizer(plan.model)
+    padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     return make(
         model=model,
         args=config,
         train_dataset=Dataset.from_file(str(Path(plan.work) / EXAMPLES)),
-        processing_class=load_tokenizer(plan.model),
+        processing_class=tokenizer,
+        data_collator=plan.dpo
+        and PairCollator(padding, pad_to_multiple_of=arguments["pad_to_multiple_of"]),
         peft_config=rank
         and LoraConfig(
             r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
@@ -128,6 +135,17 @@ class _DpoTrainer(trl.DPOTrainer):  # type: ignore[misc]
     def _prepare_dataset(self, dataset: Any, *_: Any, **__: Any) -> Any:
         """Ours is tokenised already: TRL's own way would let a solution's text forge a turn."""
         return dataset
+
+
+class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
+    """TRL's, but a tool's results count toward neither reply's likelihood."""
+
+    def torch_call(self, examples: list[dict[str, Any]]) -> Any:
+        batch = super().torch_call(examples)
+        replies = [(example, name) for name in GIVEN for example in examples]
+        for mask, (example, name) in zip(batch["completion_mask"], replies, strict=True):
+            mask[len(example["prompt_ids"]) :][example.get(name, [])] = 0
+        return batch
 
 
 class _Watch(transformers.TrainerCallback):  # type: ignore[misc]

@@ -1,31 +1,39 @@
 """Examples as token ids, made as the sampler and the scorer make theirs, in a file on disk."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import accumulate, islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from winnow.config.sampling import EngineConfig
+from winnow.config.tools import ToolFormat
 from winnow.config.training import TrainConfig
 from winnow.errors import InputError
 from winnow.records import Message
 from winnow.sampling.text import Prompts
 from winnow.store.files import replacing
-from winnow.thinking import THINK, joined, opened_by, split
+from winnow.tools.syntax import Fenced, Syntax, escaped_json, syntax_of
+from winnow.training.replies import Reply, meeting, pieces_of
 
 _IGNORED = -100  # the label of a token that takes no loss
 _IDS = pa.list_(pa.int32())
-_COLUMNS = {1: ("input_ids", "labels"), 2: ("prompt_ids", "chosen_ids", "rejected_ids")}
+_PAIR = "prompt_ids", "chosen_ids", "rejected_ids"
+GIVEN = "chosen_given", "rejected_given"  # the places in each reply that take no loss
+_COLUMNS = {1: ("input_ids", "labels"), 2: (*_PAIR, *GIVEN)}
 _PROBE = "winnow-probe"
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
     prompt: tuple[Message, ...] | str  # a conversation, or raw text with no template
-    replies: tuple[str, ...]  # the target; for DPO, the chosen and then the rejected
+    replies: tuple[Reply, ...]  # the target; for DPO, the chosen and then the rejected
     where: str
+    tools: Sequence[Mapping[str, Any]] = ()  # on offer to the model
 
 
 class Encoder:
@@ -34,6 +42,7 @@ class Encoder:
             model, EngineConfig(chat_template_kwargs=config.chat_template_kwargs)
         )
         self._chat = self._prompts.chat
+        self._tool_format: ToolFormat = config.tool_format or "auto"
         self._end = self._end_of_reply(model)
         self.limit = min(config.max_length, self._prompts.context)
         self.too_long: list[str] = []  # where each example that was left out stands
@@ -52,41 +61,72 @@ class Encoder:
     def rows(self, examples: Iterable[Example]) -> Iterator[tuple[list[int], ...]]:
         examples = iter(examples)
         while batch := list(islice(examples, 256)):
-            encoded = iter(self._chat.encode([text for one in batch for text in self._texts(one)]))
-            for example in batch:
+            rendered = list(map(self._texts, batch))
+            texts = [
+                prompt + "".join(pieces)
+                for prompt, replies in rendered
+                for pieces in ([], *replies)
+            ]
+            encoded = iter(self._chat.encode(texts))
+            for example, (asked, replies) in zip(batch, rendered, strict=True):
                 prompt = next(encoded)
-                wholes = [[*next(encoded), self._end] for _ in example.replies]
+                wholes = [[*next(encoded), self._end] for _ in replies]
                 if max(map(len, wholes)) > self.limit:
                     self.too_long.append(example.where)
                     continue
                 # A token that spans the end of the prompt belongs to the reply.
                 start = min(_shared(prompt, whole[:-1]) for whole in wholes)
+                given = [self._given(asked, pieces) for pieces in replies]
                 if len(wholes) == 1:
-                    yield wholes[0], [_IGNORED] * start + wholes[0][start:]
+                    labels = [_IGNORED] * start + wholes[0][start:]
+                    for place in given[0]:
+                        labels[place] = _IGNORED
+                    yield wholes[0], labels
                 else:
-                    yield prompt[:start], *(whole[start:] for whole in wholes)
+                    places = ([place - start for place in some] for some in given)
+                    yield prompt[:start], *(whole[start:] for whole in wholes), *places
 
-    def _texts(self, example: Example) -> list[str]:
-        """The prompt, and then the prompt with each reply."""
-        chat, asked = self._chat, example.prompt
+    @cached_property
+    def _syntax(self) -> Syntax:
+        return syntax_of(self._chat, self._tool_format, raw=False)
+
+    def _texts(self, example: Example) -> tuple[str, list[list[str]]]:
+        """The prompt, and each reply's `pieces_of`."""
+        chat, asked, keywords = self._chat, example.prompt, None
+        syntax = self._syntax if example.tools and not isinstance(asked, str) else None
+        if syntax:
+            asked, keywords = syntax.offered(asked), dict(syntax.template_kwargs)
+            if "tools" in keywords:
+                keywords["tools"] = escaped_json(chat.escape, example.tools)
         try:
-            prompt = chat.raw(asked) if isinstance(asked, str) else chat.render(asked)
+            if isinstance(asked, str):
+                prompt = chat.raw(asked)
+            else:
+                prompt = chat.render(asked, template_kwargs=keywords)
+            replies = [pieces_of(reply, chat, syntax) for reply in example.replies]
         except InputError as error:
             raise InputError(f"{example.where}: {error}") from None
-        replies = [self._in_own_format(reply) for reply in example.replies]
-        if opened := opened_by(prompt):  # the template has opened the block already
-            if not any(opened.close in reply for reply in replies):
-                prompt += f"\n{opened.close}\n\n"  # closed as the scorer closes it
-            replies = [reply.removeprefix(opened.open).lstrip("\n") for reply in replies]
-        return [prompt, *(prompt + chat.escape_reply(reply) for reply in replies)]
+        # Fenced blocks may lie within the thinking, which a later piece then closes.
+        one_turn = syntax is None or isinstance(syntax, Fenced)
+        turns = ["".join(pieces) if one_turn else pieces[0] for pieces in replies]
+        prompt, fitted = meeting(prompt, turns)
+        for pieces, before, after in zip(replies, turns, fitted, strict=True):
+            pieces[0] = pieces[0][len(before) - len(after) :]
+        return prompt, replies
 
-    def _in_own_format(self, reply: str) -> str:
-        """Thinking in another family's markers is written in this model's, or else in `<think>`."""
-        text, reasoning, unfinished = split(reply, False)
-        own = self._chat.thinking or THINK
-        if reasoning is None or unfinished or reply.lstrip().startswith(own.open.lstrip()):
-            return reply
-        return joined(text, reasoning, own.name)
+    def _given(self, prompt: str, pieces: list[str]) -> list[int]:
+        """The places of the tokens that end within a call's results."""
+        if len(pieces) == 1:
+            return []
+        [(ids, ends)] = self._chat.encode_with_ends([prompt + "".join(pieces)])
+        offsets = list(accumulate(map(len, pieces), initial=len(prompt)))
+        places: list[int] = []
+        for begin, end in zip(offsets[1::2], offsets[2::2], strict=False):
+            first = bisect_left(ends, begin + 1)
+            # The token that ends the model's turn is the model's own.
+            first += ids[first] in self._prompts.end_tokens
+            places += range(first, bisect_left(ends, end + 1))
+        return places
 
     def _end_of_reply(self, model: Path) -> int:
         """The template's end of a turn if sampling stops at it, else the end of text."""

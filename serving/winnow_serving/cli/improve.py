@@ -19,6 +19,7 @@ from winnow_serving.cli.run import run_with_progress
 
 # Each stage has its own rate and epochs, and the job's seed and template serve training too.
 _SET_ELSEWHERE = {"learning_rate", "epochs", "max_steps", "seed", "chat_template_kwargs"}
+_NO_TOOLS = {"tool_format"}
 
 
 @click.command("improve")
@@ -34,7 +35,7 @@ _SET_ELSEWHERE = {"learning_rate", "epochs", "max_steps", "seed", "chat_template
 @flags(CheckConfig)
 @flags(ScoringConfig)
 @flags(JobConfig, skip={"score_only", "retry_failed", "shard"})
-@flags(TrainConfig, "train", skip=_SET_ELSEWHERE)
+@flags(TrainConfig, "train", skip=_SET_ELSEWHERE | _NO_TOOLS)
 @flags(CriticConfig, "forms")
 @flags(DpoConfig, "dpo")
 @flags(LaunchConfig, "launch")

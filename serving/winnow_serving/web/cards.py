@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-ENDINGS = {"length": "cut off", "loop": "stopped in a loop"}
+from winnow.records import Turn
+
+ENDINGS = {"length": "cut off", "loop": "stopped in a loop", "tool_limit": "too many calls"}
 # The ways in which the step scorers divide a response. The one that gives the right count is taken.
 _SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")
 
@@ -46,12 +48,13 @@ class Card:
     facts: Sequence[str] = ()
     opinions: Sequence[Opinion] = ()
     failures: Sequence[str] = ()
+    turns: Sequence[Turn] = ()  # calls and results, before the text
 
     @property
     def steps(self) -> list[Step]:
         """By the first opinion with steps. They have no text if the response divides otherwise."""
         scores = next((opinion.steps for opinion in self.opinions if opinion.steps), ())
-        for separator in _SEPARATORS:
+        for separator in () if self.turns else _SEPARATORS:  # the scorer read the calls too
             pieces = [piece.strip() for piece in re.split(separator, self.text)]
             for texts in pieces, [piece for piece in pieces if piece], [self.text]:
                 if len(texts) == len(scores):

@@ -14,6 +14,7 @@ from winnow.reports.build import load
 from winnow.reports.scorers import thresholds_for
 from winnow.reports.statistics import Bools, Ints
 from winnow.store import Run
+from winnow.store.rows import turn_from
 from winnow_serving.web.cards import ENDINGS, Card, Opinion
 
 FILTERS = {
@@ -133,7 +134,7 @@ class Snapshot:
         arrays, cards = self.arrays, []
         makers = sorted(self._label_rows, key=lambda name: name != scorer)
         opinions = [self._opinions(name, places) for name in makers]
-        columns = ["index", "text", "reasoning", "tokens", "finish_reason"]
+        columns = ["index", "text", "reasoning", "tokens", "finish_reason", "turns"]
         candidates = self.run.view("candidates").take(arrays.row[places], columns).to_pylist()
         checks = self._rows("checks", arrays.check_row[places])
         for place, one, check, *own in zip(places, candidates, checks, *opinions, strict=True):
@@ -153,6 +154,7 @@ class Snapshot:
                     [fact for fact in facts if isinstance(fact, str)],
                     list(filter(None, own)),
                     [_failure_text(f) for f in failures if f["index"] == one["index"]],
+                    list(map(turn_from, one["turns"] or ())),
                 )
             )
         return cards

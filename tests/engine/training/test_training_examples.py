@@ -63,7 +63,8 @@ def test_only_the_last_reply_and_its_end_take_loss(encoder, tokenizer):
 @given(st.lists(st.sampled_from(["<|im_end|>", "<|im_start|>", "a", " ", "\n", "é"]), min_size=1))
 def test_a_reply_stays_text_and_forges_no_turn(encoder, tokenizer, pieces):
     reply = "".join(pieces)
-    [(prompt, chosen, rejected)] = encoder.rows([Example(ASKED, (reply, "no"), "")])
+    [(prompt, chosen, rejected, *given)] = encoder.rows([Example(ASKED, (reply, "no"), "")])
+    assert given == [[], []]
     opening = "<|im_start|>user\nWhat is 1 + 1?<|im_end|>\n<|im_start|>assistant\n"
     assert tokenizer.decode(prompt + chosen) == f"{opening}{reply}<|im_end|>"
     assert tokenizer.decode(prompt + rejected) == f"{opening}no<|im_end|>"

@@ -1,0 +1,122 @@
+"""Replays the model's side of recorded transcripts from loopback, and runs their cells."""
+
+import argparse
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import winnow
+from api_server import ApiServer, Body
+from harness import Row, publish, read_rows
+from winnow.records import Turn
+from winnow.tools.runner import NO_OUTPUT
+
+FILE = "long/aimo3_deepseek_reasoner_python.jsonl.gz"
+EQUAL = "equal"
+
+_RECORDED_TIMEOUT = 30.0
+_SILENT = "[WARN] No output. Use print() to see results."
+_CUT = "\n...[Output Truncated]"
+_TRACEBACK = re.compile(r"-{75}|Traceback \(most recent call last\)|  (?:Cell In|File \"Cell)")
+_NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
+_UNREPEATABLE = re.compile(r"\brandom\b|\btime\.(?:time|perf_counter)|\brand[a-z]+\(")
+
+
+def replay(rows: Sequence[Row], out: Path, timeout: float = _RECORDED_TIMEOUT) -> winnow.Run:
+    """Each transcript is a problem, known by its number."""
+
+    def reply(body: Body) -> Body:
+        recorded = rows[int(body["messages"][0]["content"])]["messages"]
+        turns = [message for message in recorded if message["role"] == "assistant"]
+        at = sum(message["role"] == "assistant" for message in body["messages"])
+        return turns[at] if at < len(turns) else {"content": "", "finish_reason": "length"}
+
+    problems = [{"id": n, "problem": str(n), "answer": r["answer"]} for n, r in enumerate(rows)]
+    with ApiServer(reply) as server:
+        settings = {"model": "replay", "base_url": server.url, "tool_timeout": timeout}
+        return winnow.run(problems, out=out, tools="python", **settings)
+
+
+def compare(rows: Sequence[Row], run: winnow.Run) -> Iterator[tuple[str, str, str, str]]:
+    """For each call: the kind of difference, the cell, and the recorded and the new output."""
+    for sample in run.candidates(run.index.rows):
+        messages = rows[int(sample.problem_id)]["messages"]
+        recorded = [message["content"] for message in messages if message["role"] == "tool"]
+        cells = [call.code or "" for turn in sample.turns for call in turn.tool_calls]
+        results = [turn for turn in sample.turns if turn.role == "tool"]
+        for at, (theirs, ours) in enumerate(zip(recorded, results[: len(recorded)], strict=True)):
+            yield _kind(theirs, ours, cells[: at + 1]), cells[at], theirs, ours.content
+
+
+def _kind(theirs: str, turn: Turn, cells: list[str]) -> str:
+    theirs, ours = theirs.strip(), turn.content.replace("\u200b", "").strip()
+    timed_out = theirs.startswith("[ERROR] Execution timed out")
+    if ours == theirs:
+        return EQUAL
+    if (theirs, ours) == (_SILENT, NO_OUTPUT):
+        return "no output in both"
+    if timed_out and turn.error == "timeout":
+        return "a time-out in both"
+    if timed_out or turn.error == "timeout":
+        return "a time-out only in the recording" if timed_out else "a time-out only here"
+    if "No module named 'numpy'" in theirs:
+        return "the recording had no numpy"
+    if "pip" in cells[-1] and "install" in cells[-1]:
+        return "the cell calls pip"
+    if "for integer string conversion" in theirs:
+        return "the recording would not print over 4,300 digits"
+    if turn.error and _TRACEBACK.search(theirs):
+        printed = [_TRACEBACK.split(text)[0].strip() for text in (theirs, ours)]
+        same_error = theirs.endswith(_CUT) or theirs.splitlines()[-1] == ours.splitlines()[-1]
+        if printed[0] == printed[1] and same_error:
+            return "the same exception, in a shorter traceback"
+    if theirs.endswith(_CUT) and ours.startswith(theirs.removesuffix(_CUT)[:-1]):
+        return "equal up to where the recording was cut"
+    if _bare(ours)[:1000] == _bare(theirs)[:1000]:
+        return "the same value, which IPython lays out otherwise"
+    if _UNREPEATABLE.search(cells[-1]):
+        return "the cell reads a clock or draws random numbers"
+    return "other"
+
+
+def _bare(text: str) -> str:
+    return "".join(text.split())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, help="a run folder to keep, or to go on with")
+    parser.add_argument("--limit", type=int, help="only so many transcripts; publishes nothing")
+    parser.add_argument("--tool-timeout", type=float, default=_RECORDED_TIMEOUT)
+    options = parser.parse_args()
+    rows: list[Any] = read_rows(FILE)[: options.limit]
+    with tempfile.TemporaryDirectory() as scratch:
+        run = replay(rows, options.out or Path(scratch), options.tool_timeout)
+        kinds = Counter(kind for kind, *_ in compare(rows, run))
+        failures = run.table("failures").num_rows
+    table = [
+        {"output": kind, "calls": count, "share": f"{count / kinds.total():.1%}"}
+        for kind, count in kinds.most_common()
+    ]
+    if options.limit:
+        print(*table, sep="\n")
+        return
+    publish(
+        "tools-replay",
+        "Recorded Python calls, run again",
+        f"""A server on loopback replays the model's side of {len(rows)} transcripts of
+        deepseek-reasoner on AIMO3's reference problems, through `winnow run --tools python` with
+        {options.tool_timeout:g} s for a call. Each output is compared with the recorded one, but
+        for white space at its ends. The recording was made with IPython, a limit of 30 s, and no
+        numpy.""",
+        table,
+        note=f"Failure rows: {failures}.",
+        command=f"python bench/tools_replay.py --tool-timeout {options.tool_timeout:g}",
+    )
+
+
+if __name__ == "__main__":
+    main()
