@@ -20,6 +20,7 @@ ORDER = [
     "scale",
     "judge",
     "serve",
+    "tools",
 ]
 
 
