@@ -7,7 +7,9 @@ from typing import Any
 
 from winnow.answers.guarded import GuardedFunction, WorkerError
 from winnow.answers.verdicts import NO_VERDICT, check_response
+from winnow.answers.worker import SENT
 from winnow.config.checking import CheckConfig
+from winnow.config.functions import Function
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 
@@ -100,6 +102,8 @@ def is_outdated(name: str | None) -> bool:
 
 
 def _users_function(config: CheckConfig) -> GuardedFunction:
+    if isinstance(config.checker, Function):
+        return GuardedFunction(f"{SENT}|{__name__}:_adapted", pickled=config.checker.pickled)
     place, _, name = str(config.checker).rpartition(":")
     if not place or not name:
         raise InputError(f"--checker must be module:function, not {config.checker!r}")

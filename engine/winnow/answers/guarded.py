@@ -31,7 +31,7 @@ def cores() -> int:
 
 
 class _Worker:
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, pickled: bytes | None) -> None:
         ours, theirs = socket.socketpair()
         # Nothing is written to the lifeline. It closes when we let go of it or die, by any means.
         watched, held = os.pipe()
@@ -52,6 +52,8 @@ class _Worker:
             theirs.close()
             os.close(watched)
         _workers.add(self)
+        if pickled is not None:
+            self.connection.send_bytes(pickled)
 
     def receive(self, deadline: float) -> Any:
         try:
@@ -74,10 +76,13 @@ class _Worker:
 
 
 class GuardedFunction:
-    """Workers for `module:function`, started on demand, one for each call in progress."""
+    """Workers for `module:function`, started on demand, one for each call in progress.
 
-    def __init__(self, target: str, size: int | None = None) -> None:
-        self._target, self._size = target, size or cores()
+    With the target `worker.SENT`, the function is the one that is `pickled`.
+    """
+
+    def __init__(self, target: str, size: int | None = None, pickled: bytes | None = None) -> None:
+        self._target, self._size, self._pickled = target, size or cores(), pickled
         self._reset()
         _functions.add(self)
 
@@ -127,7 +132,7 @@ class GuardedFunction:
             try:
                 worker = self._idle.pop()
             except IndexError:
-                return _Worker(self._target)
+                return _Worker(self._target, self._pickled)
             if worker.about is None or not worker.connection.poll():
                 return worker
             worker.kill()  # a loaded worker with something to say has died while idle

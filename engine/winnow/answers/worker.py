@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import os
+import pickle
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+SENT = "-"  # as a target: the function comes pickled, in the first message
 
 
 def main() -> None:
@@ -33,12 +36,15 @@ def main() -> None:
 
 
 def _serve(target: str, connection: Connection) -> None:
+    """`target` may end in |module:wrapper."""
     try:
-        function, source_hash = _load(target)
+        target, _, wrapper = target.partition("|")
+        function, source = _received(connection) if target == SENT else _load(target)
+        function = _load(wrapper)[0](function) if wrapper else function
     except BaseException as error:
         connection.send(("unloadable", _described(error)))
         return
-    connection.send(("result", source_hash))
+    connection.send(("result", hashlib.blake2b(source, digest_size=4).hexdigest()))
     while True:
         args = connection.recv()
         try:
@@ -47,9 +53,15 @@ def _serve(target: str, connection: Connection) -> None:
             connection.send(("error", _described(error)))
 
 
-def _load(target: str) -> tuple[Callable[..., Any], str]:
-    """`target` is module:function or file.py:function, and may end in |module:wrapper."""
-    target, _, wrapper = target.partition("|")
+def _received(connection: Connection) -> tuple[Callable[..., Any], bytes]:
+    """The function, and what defines it: its pickle, and its module if that is only named there."""
+    pickled = connection.recv_bytes()
+    function = pickle.loads(pickled)
+    return function, pickled + _source(sys.modules.get(getattr(function, "__module__", "")))
+
+
+def _load(target: str) -> tuple[Callable[..., Any], bytes]:
+    """`target` is module:function or file.py:function. With the function comes its file's text."""
     place, _, name = target.rpartition(":")
     if place.endswith(".py"):
         path = Path(place).expanduser().resolve(strict=True)
@@ -67,12 +79,14 @@ def _load(target: str) -> tuple[Callable[..., Any], str]:
         function = getattr(function, attribute)
     if not callable(function):
         raise TypeError(f"{name} is not a function")
+    return function, _source(module)
+
+
+def _source(module: Any) -> bytes:
     try:
-        source = Path(inspect.getfile(module)).read_bytes()
+        return Path(inspect.getfile(module)).read_bytes()
     except (TypeError, OSError):
-        source = b""
-    function = _load(wrapper)[0](function) if wrapper else function
-    return function, hashlib.blake2b(source, digest_size=4).hexdigest()
+        return b""
 
 
 def _described(error: BaseException) -> str:

@@ -9,6 +9,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
+from winnow.config.functions import Function
 from winnow.errors import InputError
 
 
@@ -23,6 +24,7 @@ class Spec:
     aliases: tuple[str, ...] = ()  # other spellings of the flag
     from_file: bool = False  # `@path` stands for that file's text
     secret: bool = False  # never stored or printed
+    function: bool = False  # from Python, the function itself may stand for module:function
 
 
 def setting(default: Any, help: str, **spec: Any) -> Any:
@@ -66,8 +68,11 @@ class Declared:
             return float(value)
         if self.kind is str and isinstance(value, os.PathLike):
             return os.fspath(value)
-        if self.kind is tuple and isinstance(value, str | list):
-            return (value,) if isinstance(value, str) else tuple(value)
+        if self.kind is tuple and isinstance(value, str | os.PathLike | list | tuple):
+            items = value if isinstance(value, list | tuple) else [value]
+            return tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in items)
+        if self.spec.function and callable(value):
+            return Function.of(value)
         return value
 
     def _check_range(self, value: float) -> None:

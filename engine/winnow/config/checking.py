@@ -13,7 +13,9 @@ Percent = Literal["either", "number", "fraction"]
 @dataclass(frozen=True, kw_only=True)
 class CheckConfig(Settings):
     checker: str | None = setting(
-        None, "Your own check, as module:function or file.py:function, given (reference, response)."
+        None,
+        "Your own check, as module:function or file.py:function, given (reference, response).",
+        function=True,
     )
     strict: bool = setting(False, "Accept only a marked answer, such as a box.")
     check_timeout: float = setting(

@@ -47,6 +47,8 @@ class DataConfig(FileConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class CandidatesConfig(Settings):
+    model_column: str | None = setting(None, "The column that names a candidate's model, or none.")
+    model_name: str | None = setting(None, "The model of the candidates that name none.")
     response_column: str | None = setting(None, "The column of candidates: text, or a list.")
     score_column: str | None = setting(None, "A column of scores to import with them, or none.")
     fenced_calls: bool = setting(

@@ -1,6 +1,8 @@
 """Settings of a maths benchmark."""
 
+import tomllib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from winnow.config.base import Settings, setting
@@ -14,13 +16,8 @@ class Benchmark:
     size: int  # problems in the whole test set
 
 
-BENCHMARKS = {
-    "math": Benchmark("MATH", "hf://DigitalLearningGmbH/MATH-lighteval:test", 5000),
-    "math500": Benchmark("MATH-500", "hf://HuggingFaceH4/MATH-500:test", 500),
-    "gsm8k": Benchmark("GSM8K", "hf://openai/gsm8k/main:test", 1319),
-    "aime24": Benchmark("AIME 2024", "hf://HuggingFaceH4/aime_2024:train", 30),
-    "amc23": Benchmark("AMC 2023", "hf://math-ai/amc23:test", 40),
-}
+_ENTRIES = tomllib.loads(Path(__file__).with_name("benchmarks.toml").read_text("utf-8"))
+BENCHMARKS = {name: Benchmark(**entry) for name, entry in _ENTRIES.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

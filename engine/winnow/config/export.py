@@ -3,14 +3,26 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from winnow.config.base import setting
+from winnow.config.base import Settings, setting
 from winnow.config.data import FileConfig
 
 DEFAULT_KEEP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportConfig(FileConfig):
+class ExcludeConfig(Settings):
+    exclude: tuple[str, ...] = setting(
+        (),
+        "Leave out problems that overlap this test set: a benchmark such as math500, or a file. "
+        "May be repeated.",
+    )
+    exclude_threshold: float = setting(
+        0.5, "An overlap is more than this share of word 8-grams; 1 is all.", least=0, most=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(ExcludeConfig, FileConfig):
     format: Literal["sft", "dpo", "best", "critic", "pass-rates"] = setting(
         "sft", "What to write: see the manual's page on rejection sampling."
     )
@@ -29,8 +41,5 @@ class ExportConfig(FileConfig):
     )
     favour_hard: bool = setting(
         False, "Keep fewer from a problem the more often it is solved.", aliases=("--favor-hard",)
-    )
-    exclude: tuple[str, ...] = setting(
-        (), "Leave out problems that overlap this test set. May be repeated."
     )
     carry: tuple[str, ...] = setting((), "Add this column of the problems. May be repeated.")

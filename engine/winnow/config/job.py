@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_type_hints
 from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.checking import CheckConfig
 from winnow.config.data import DataConfig
+from winnow.config.export import ExcludeConfig
 from winnow.config.files import read_text, refuse_unknown
 from winnow.config.hosting import HostConfig
 from winnow.config.judging import JobJudge
@@ -84,6 +85,7 @@ class JobConfig(HostConfig):
     )
     score_reasoning: bool = setting(False, "Show the scorer a reasoning model's thinking too.")
     retry_failed: bool = setting(False, "Try again what failed in earlier jobs on this run.")
+    drop_missing: bool = setting(False, "Drop the run's problems that the source no longer has.")
     shard: str | None = setting(None, "Take share i of n of the problems, as i/n, from 0/n.")
     scorer_gpus: int | None = setting(
         None, "GPUs set apart for scoring. [default: each GPU does both]", least=1
@@ -105,6 +107,7 @@ class Job:
     engine: EngineConfig = field(default_factory=EngineConfig)
     stopping: StoppingConfig = field(default_factory=StoppingConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    excluding: ExcludeConfig = field(default_factory=ExcludeConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
     decoding: Decoding = field(default_factory=Decoding)
     search: SearchConfig = field(default_factory=SearchConfig)
@@ -117,6 +120,8 @@ class Job:
     work: JobConfig = field(default_factory=JobConfig)
 
     def __post_init__(self) -> None:
+        if self.work.drop_missing and self.data.limit is not None:
+            raise InputError("--drop-missing needs the whole source: leave out --limit")
         beam = self.search.search == "beam"
         needs_critic = {"scorer_gpus": self.work.scorer_gpus is not None, "search": beam}
         needs_scores = {

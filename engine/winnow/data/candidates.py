@@ -11,17 +11,18 @@ from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import columns
 from winnow.data.batching import batched
 from winnow.data.cells import as_count, as_text, is_blank
-from winnow.data.columns import cell, find, folded
+from winnow.data.columns import Column, cell, find, folded
 from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.notices import Tally
+from winnow.data.own_columns import OwnColumns
 from winnow.data.problems import content_id, to_problem
-from winnow.data.responses import REASONING, TURNS, ResponseColumns
+from winnow.data.responses import REASONING, TURNS, ResponseColumns, Unshared
 from winnow.data.row import MAX_ROW_CHARACTERS, BadRow, Row
 from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.data.stream import RowStream
 from winnow.errors import InputError
-from winnow.records import Candidate, FinishReason, Problem, Score
+from winnow.records import Candidate, FinishReason, Key, Problem, Score
 from winnow.thinking import cleaned, format_name
 from winnow.tools import fenced
 from winnow.tools.transcript import with_thinking_apart
@@ -29,6 +30,8 @@ from winnow.tools.transcript import with_thinking_apart
 log = logging.getLogger(__name__)
 
 _IDS = ("problem_id", *columns.ID)
+_MODELS = ("model", "model_name", "model_id", "generator")
+_TOKENS = ("completion_tokens", "num_tokens", "tokens")
 _LOOK_AHEAD = 1000  # candidates read to tell a column of scores from one of flags
 _MOST_ROWS_JOINED = 4096
 _FINISH_REASONS: dict[str, FinishReason] = {
@@ -62,9 +65,16 @@ class _SplitRow:
 
 
 def read_candidates(
-    source: str, data: DataConfig | None = None, config: CandidatesConfig | None = None
+    source: str,
+    data: DataConfig | None = None,
+    config: CandidatesConfig | None = None,
+    own: OwnColumns | None = None,
 ) -> Iterator[Imported]:
-    """Stream a source's candidates. Each problem's indices count from 0, in file order."""
+    """Stream a source's candidates. Each problem's indices count from 0, in file order.
+
+    Problems and candidates both come with a row's other columns. Once the source has been read,
+    `own` can give each column to one of the two.
+    """
     data, config = data or DataConfig(), config or CandidatesConfig()
     with RowStream(scan_rows(source, data.encoding), data.skip_bad_rows) as stream:
         rows = _split_rows(stream, data, config)
@@ -78,7 +88,8 @@ def read_candidates(
             raise InputError(f"{source}: no candidates")
         scores = ScoreColumns.of(sample, config.score_column)
         log.info("%s: taking %s, %s, %s", source, head[0].problem, head[0].responses, scores)
-        parts = _Importer(scores, data, config).read(chain(iter(head), rows), stream)
+        importer = _Importer(scores, data, config, own or OwnColumns())
+        parts = importer.read(chain(iter(head), rows), stream)
         del head, sample  # they may be a thousand long traces
         for _, adjacent in groupby(parts, lambda part: part.problem.id):
             size = attrgetter("characters")
@@ -106,8 +117,10 @@ def _split_rows(
 
 
 class _Importer:
-    def __init__(self, scores: ScoreColumns, data: DataConfig, config: CandidatesConfig) -> None:
-        self._scores, self._data, self._fenced = scores, data, config.fenced_calls
+    def __init__(
+        self, scores: ScoreColumns, data: DataConfig, config: CandidatesConfig, own: OwnColumns
+    ) -> None:
+        self._scores, self._data, self._config, self._own = scores, data, config, own
         self._contents: dict[str, str] = {}  # problem id -> content id
         self._first_ids: dict[str, str] = {}  # content id -> problem id
         self._counts: dict[str, int] = {}
@@ -147,14 +160,34 @@ class _Importer:
         for _ in range(len(split.parts) - len(present)):
             self._missing.add(row)
         self._counts[problem.id] = start + len(present)
-        numbered = enumerate(present, start)
-        candidates = [_candidate(part, problem.id, i, self._templated) for i, part in numbered]
-        if self._fenced:
+        extras = self._own.see(problem, row, present, _never_own(split, used))
+        candidates = [
+            _candidate(part, (problem.id, index), self._model(part), extra, self._templated)
+            for index, (part, extra) in enumerate(zip(present, extras, strict=True), start)
+        ]
+        if self._config.fenced_calls:
             candidates = list(map(_in_turns, candidates))
         return Imported(problem, candidates, given)
 
+    def _model(self, part: Row) -> str | None:
+        name = self._config.model_column
+        column = columns.named(part, name, "model_column") if name else find(part, _MODELS)
+        value = cell(part, column)
+        value = value.value if isinstance(value, Unshared) else value
+        return (None if is_blank(value) else as_text(value)) or self._config.model_name
 
-def _candidate(part: Row, problem_id: str, index: int, templated: Tally) -> Candidate:
+
+def _never_own(split: _SplitRow, used: list[Column | None]) -> set[str]:
+    """The columns that a candidate holds already, and those that pose its problem."""
+    layout = split.problem
+    posing = layout.id, layout.problem, layout.reference, layout.details, layout.system
+    held = {column[0] for column in (*used, *posing, *layout.options, *layout.context) if column}
+    return held | {"text", TURNS, *_TOKENS, *REASONING}
+
+
+def _candidate(
+    part: Row, key: Key, model: str | None, extra: dict[str, Any], templated: Tally
+) -> Candidate:
     def given(*names: str) -> Any:
         value = cell(part, find(part, names))
         return None if is_blank(value) else value
@@ -167,9 +200,11 @@ def _candidate(part: Row, problem_id: str, index: int, templated: Tally) -> Cand
         templated.add(part)
     if not cut_off and (unfinished or (apart and not text.strip())):
         finish = "length"  # it never stopped thinking
-    count = as_count(given("completion_tokens", "num_tokens", "tokens"))
+    count = as_count(given(*_TOKENS))
     name = format_name(written, cut_off=cut_off) if apart is None else None
-    one = Candidate(problem_id, index, text, finish, count, reasoning, thinking_format=name)
+    one = Candidate(
+        *key, text, finish, count, reasoning, model=model, extra=extra, thinking_format=name
+    )
     turns = part.values.get(TURNS)
     return replace(one, turns=tuple(map(with_thinking_apart, turns))) if turns else one
 
@@ -182,16 +217,12 @@ def _in_turns(candidate: Candidate) -> Candidate:
 
 
 def _joined(parts: list[Imported]) -> Imported:
-    """Adjacent rows of one problem. A column that differs between them becomes a list."""
+    """Adjacent rows of one problem."""
     if len(parts) == 1:
         return parts[0]
-    extra = {}
-    for key in dict.fromkeys(key for part in parts for key in part.problem.extra):
-        values = [part.problem.extra.get(key) for part in parts]
-        extra[key] = values[0] if values.count(values[0]) == len(values) else values
     scores = [score for part in parts for score in part.scores or ()]
     return Imported(
-        replace(parts[0].problem, extra=extra),
+        parts[0].problem,
         [candidate for part in parts for candidate in part.candidates],
         None if parts[0].scores is None else scores,
     )

@@ -20,6 +20,7 @@ from winnow.data.notices import Tally
 from winnow.data.posing import needs_image, posed
 from winnow.data.references import comma_doubt, read_reference, reference_cell
 from winnow.data.row import BadRow, Row, Scanned
+from winnow.data.shape import Shape
 from winnow.data.sources import scan_rows
 from winnow.data.stream import RowStream
 from winnow.errors import InputError
@@ -36,16 +37,21 @@ _NAMED_LEFT_OUT = 200  # so many rows that were left out are each named in the n
 
 
 def read_problems(
-    source: str | os.PathLike[str], config: DataConfig | None = None
+    source: str | os.PathLike[str], config: DataConfig | None = None, shape: Shape | None = None
 ) -> Iterator[Problem]:
-    """Stream a source's problems. A bad row raises InputError, unless it may be skipped."""
+    """Stream a source's problems. A bad row raises InputError, unless it may be skipped.
+
+    `shape` learns the source's columns as they are read.
+    """
     config = config or DataConfig()
-    return problems_in(scan_rows(source, config.encoding), str(source), config)
+    return problems_in(scan_rows(source, config.encoding), str(source), config, shape)
 
 
-def problems_in(rows: Iterable[Scanned], source: str, config: DataConfig) -> Iterator[Problem]:
+def problems_in(
+    rows: Iterable[Scanned], source: str, config: DataConfig, shape: Shape | None = None
+) -> Iterator[Problem]:
     with RowStream(rows, config.skip_bad_rows) as stream:
-        reader = _Reader(stream, source, config)
+        reader = _Reader(stream, source, config, shape or Shape())
         for row in stream:
             try:
                 problem = reader.read(row)
@@ -62,8 +68,8 @@ def problems_in(rows: Iterable[Scanned], source: str, config: DataConfig) -> Ite
 class _Reader:
     """Turns each row into a problem, and keeps what the closing notices need."""
 
-    def __init__(self, stream: RowStream, source: str, config: DataConfig) -> None:
-        self._stream, self._source, self._config = stream, source, config
+    def __init__(self, stream: RowStream, source: str, config: DataConfig, shape: Shape) -> None:
+        self._stream, self._source, self._config, self._shape = stream, source, config, shape
         # A comma in a file with semicolons is judged at the end, by the file's other references.
         self._reading = replace(config, decimal_comma=bool(config.decimal_comma))
         self._doubt: InputError | None = None
@@ -104,6 +110,7 @@ class _Reader:
     def _layout(self, row: Row) -> ProblemColumns:
         if (layout := self._layouts.get(keys := tuple(row.values))) is None:
             layout = self._layouts[keys] = find_layout(row, self._config, self._stream)
+            self._shape.learn(row, layout)
             if layout not in self._told:
                 log.info("%s: taking %s", row.where if self._told else self._source, layout)
                 self._told.add(layout)

@@ -84,7 +84,7 @@ class ResponseColumns:
     def split(self, row: Row) -> list[Row]:
         """One row a candidate: its "text", which may be None, and its share of other columns."""
         if self.form == "systems":
-            return [_part(row, {}, structured(cell(row, column))) for column in self.columns]
+            return [_part(row, {"model": c[0]}, structured(cell(row, c))) for c in self.columns]
         written = cell(row, self.columns[0])
         value = structured(written)
         if self.form == "steps" and isinstance(value, list):
@@ -135,7 +135,8 @@ def _part(row: Row, values: dict[str, Any], item: Any) -> Row:
         column = find(inner, _INNER_TEXT)
         if column is None:
             raise row.error(f"a candidate has no text; inside it, {columns.listing(inner)}")
-        values, item = values | item, cell(inner, column)
+        beside = {key: value for key, value in item.items() if (key,) != column}
+        values, item = values | beside, cell(inner, column)
     elif isinstance(item, list) and (messages := read_messages(row, item)):
         asked = max((at for at, one in enumerate(messages) if one.role == "user"), default=-1)
         if count_calls(messages[asked + 1 :]):

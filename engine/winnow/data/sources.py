@@ -75,6 +75,17 @@ def checksum(source: str) -> str | None:
     return hashed.hexdigest()
 
 
+def parquet_schema(source: str | os.PathLike[str]) -> Any:
+    """The Arrow schema of a source's first Parquet file. None if it has none."""
+    import pyarrow.parquet as pq
+
+    if hub.is_named(source := os.fspath(source)):
+        return None
+    files = islice(_files(source)[0], _HASHED_FILES)
+    found = next((f for f in files if f.suffix.lower() == ".parquet" and f.is_file()), None)
+    return found and pq.read_schema(found)
+
+
 def _files(source: str) -> tuple[Iterator[Path], str | None]:
     paths, sheet = _resolve(source)
     return (file for path in paths for file in (_walk(path) if path.is_dir() else [path])), sheet

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pyarrow.compute as pc
 
 from winnow.config.job import Job
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
-from winnow.jobs.intake import Source, chosen_problems
+from winnow.jobs.held import HeldProblems
 from winnow.jobs.limits import with_token_limit
+from winnow.jobs.reading import JobProblems, Source, spooled
 from winnow.pipeline.cut_off import CutOff
+from winnow.records import Problem
 from winnow.remote.calls import guess_tokens
 from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
@@ -38,7 +41,7 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
         held = held if cut_off is None else held.filter(~cut_off)
         drawn.update(held.filter(pc.field("index") < job.stopping.n)["problem_id"].to_pylist())
     samples = input_tokens = 0
-    for problem in chosen_problems(problems, job):
+    for problem in _wanted(JobProblems(problems, job), out):
         prompt, missing = prompt_for(problem, job.prompt), job.stopping.n - drawn[problem.id]
         texts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
         samples += missing
@@ -49,3 +52,16 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
     output_tokens = min(output_tokens, job.stopping.token_budget or output_tokens)
     cost = job.remote.cost(input_tokens, output_tokens)
     return Estimate(samples, input_tokens, output_tokens, cost)
+
+
+def _wanted(source: JobProblems, out: str | Path) -> Iterator[Problem]:
+    """Under the ids that the run knows them by."""
+    if is_run(out):
+        held = HeldProblems(Run(out))
+        with spooled(source) as spool:
+            held.match(spool.values())
+            problems = map(held.as_held, spool.values())
+            yield from (one for one in problems if one.id not in held.dropped and source.wants(one))
+    else:
+        yield from filter(source.wants, source)
+    source.tell_matches("which the job lists in its manifest")

@@ -1,81 +1,26 @@
-"""Bringing problems into a run. All of the input is read, and so checked, before any is written."""
+"""Bringing problems into a run: new ones are added, and changed ones corrected."""
 
-import itertools
-import json
 import logging
-import os
-import pickle
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from winnow.config.data import DataConfig
 from winnow.config.job import Job
-from winnow.data import Row, read_problems
-from winnow.data.batching import batched
-from winnow.data.problems import problems_in, system_of, without_system_column
+from winnow.data import source_identity
 from winnow.errors import InputError
-from winnow.records import Problem, digest
+from winnow.jobs.held import HeldProblem, HeldProblems
+from winnow.jobs.reading import JobProblems, Spool
+from winnow.records import Problem
 from winnow.store import RunWriter
+from winnow.store.identity import asked_hash, plain_number, text_hash
 from winnow.store.index import Ints
-from winnow.store.manifest import Identity
+from winnow.store.manifest import NAME, Identity
+from winnow.store.rows import columns_json
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Source = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any] | str]
-
-_BATCH_ROWS = 2048
-_BATCH_CHARACTERS = 4 << 20
-
-
-def problem_size(problem: Problem) -> int:
-    """Roughly, in characters."""
-    texts = (value for value in problem.extra.values() if isinstance(value, str))
-    return len(problem.text) + sum(map(len, texts))
-
-
-@contextmanager
-def spooled(
-    values: Iterable[T], size: Callable[[Any], int] = problem_size
-) -> Iterator[Iterator[list[T]]]:
-    """Reads `values` to their end, into a file with no name, and yields them back in batches."""
-    with tempfile.TemporaryFile() as file:
-        batches = 0
-        for batch in batched(values, size, _BATCH_CHARACTERS, _BATCH_ROWS):
-            pickle.dump(batch, file)
-            batches += 1
-        file.seek(0)
-        yield (pickle.load(file) for _ in range(batches))
-
-
-def chosen_problems(source: Source, job: Job) -> Iterator[Problem]:
-    """A shard is by a hash of the id, so that a problem keeps its shard when the file grows."""
-    number, count = map(int, (job.work.shard or "0/1").split("/"))
-    for problem in _read(source, job.data):
-        if count == 1 or int(digest("shard", problem.id), 16) % count == number:
-            yield problem
-
-
-def _read(source: Source, config: DataConfig) -> Iterator[Problem]:
-    if isinstance(source, str | os.PathLike):
-        return read_problems(os.fspath(source), config)
-    items: Iterator[Any] = iter(source)
-    first = list(itertools.islice(items, 1))
-    items = itertools.chain(first, items)
-    if first and isinstance(first[0], Problem):
-        return itertools.islice(items, config.limit)
-    return problems_in(itertools.starmap(_row, enumerate(items, 1)), "the problems", config)
-
-
-def _row(number: int, item: object) -> Row:
-    where = f"problem {number}"
-    if not isinstance(item, str | Mapping):
-        raise InputError(f"{where} must be text or a dict of columns, not {type(item).__name__}")
-    return Row({"problem": item} if isinstance(item, str) else dict(item), where)
+_NAMED = 5  # problems named in a notice
 
 
 def note_source(writer: RunWriter, source: Identity) -> None:
@@ -83,75 +28,139 @@ def note_source(writer: RunWriter, source: Identity) -> None:
         writer.manifest.sources.append(source)
 
 
+def take_in(
+    writer: RunWriter, job: Job, source: JobProblems, spool: Spool[Problem], scope: tuple[str, ...]
+) -> tuple[Ints, bool]:
+    """The positions of a job's problems in the run, and whether they are all that it holds."""
+    intake, manifest = ProblemIntake(writer), writer.manifest
+    intake.columns.update(source.shape.names)
+    intake.held.match(spool.values())
+    added = [intake.add(batch, source.wants) for batch in spool]
+    positions = np.unique(np.concatenate([np.zeros(0, np.int64), *added]))
+    intake.correct()
+    missing = intake.missing(scope) if job.data.limit is None else []
+    dropped = intake.settle_missing(missing, source.path or "the job", drop=job.work.drop_missing)
+
+    source.tell_matches(f"under excluded in {writer.path / NAME}")
+    manifest.excluded = list(map(asdict, source.exclusion.matches))
+    if stored := [
+        m.problem_id for m in source.exclusion.matches if m.problem_id in intake.held.by_id
+    ]:
+        log.warning("the run holds %s of them already: export with --exclude too", _listed(stored))
+    if source.path is not None:
+        note_source(writer, source_identity(source.path))
+    # One file's types would not hold the columns of another.
+    alone = len(missing) == len(dropped) or manifest.columns == asdict(source.shape)
+    manifest.columns = asdict(source.shape if alone else replace(source.shape, schema=None))
+    return positions - np.searchsorted(dropped, positions), len(positions) + len(dropped) == len(
+        intake
+    )
+
+
 class ProblemIntake:
-    """Adds the problems that a run lacks, and refuses one that has changed under its id."""
+    """Give it a source's problems with `add`, and then call `correct`."""
 
     def __init__(self, writer: RunWriter) -> None:
+        self.held = HeldProblems(writer.read())
+        self.columns: set[str] = set()  # the source's. One that it has lost stays in the run.
         self._writer = writer
-        self._held: dict[str, tuple[int, int]] = {}  # by id: the position, and a hash
-        self._ignored_system: set[str] = set()  # ids
-        self._told = False
-        # Not `Run.problems`, which would first index every candidate.
-        for batch in writer.read().view("problems").batches():
-            columns = batch.to_pydict().values()
-            for name, text, reference, history, extra in zip(*columns, strict=True):
-                turns = [(turn["role"], turn["content"]) for turn in history]
-                prefix = json.loads(extra).get("reply_prefix") if "reply_prefix" in extra else None
-                content = _content(text, reference, turns, prefix)
-                self._held.setdefault(name, (len(self._held), content))
-                if (
-                    "system" in extra.lower()
-                    and "system" not in dict(turns)
-                    and system_of(json.loads(extra))
-                ):
-                    self._ignored_system.add(name)
+        self._seen: set[str] = set()
+        self._passed_over: set[str] = set()  # as they were dropped
+        self._changed: list[Problem] = []
+        self._new_references: list[str] = []  # ids
 
     def __len__(self) -> int:
-        return len(self._held)
+        return len(self.held.by_id)
 
-    def add(self, problems: Iterable[Problem]) -> Ints:
-        """Their positions in the run."""
-        new, positions = [], []
-        for problem in problems:
-            problem = self._as_held(problem)
-            content = _content_of(problem)
-            if problem.id not in self._held:
-                self._held[problem.id] = len(self._held), content
-                new.append(problem)
-            position, held = self._held[problem.id]
-            if held != content:
-                raise InputError(
-                    f"{self._writer.path} already holds a problem {problem.id!r} with another "
-                    "text or reference. Give the new one an id of its own, or use a new --out."
-                )
-            positions.append(position)
+    def add(
+        self, problems: Iterable[Problem], wanted: Callable[[Problem], bool] | None = None
+    ) -> Ints:
+        """The positions of those that are `wanted`. Any other is corrected, but never added."""
+        by_id, new, positions = self.held.by_id, [], []
+        for problem in map(self.held.as_held, problems):
+            if problem.id in self.held.dropped:
+                self._passed_over.add(problem.id)
+                continue
+            self.columns.update(problem.extra)
+            if held := by_id.get(problem.id):
+                self._compare(problem, held)
+            if wanted is None or wanted(problem):
+                if held is None:
+                    held = HeldProblem(len(by_id), asked_hash(problem), 0, problem.reference)
+                    by_id[problem.id] = held
+                    new.append(problem)
+                positions.append(held.position)
+            self._seen.add(problem.id)
         self._writer.add_problems(new)
         return np.array(positions, dtype=np.int64)
 
-    def _as_held(self, problem: Problem) -> Problem:
-        """A problem that was sampled without its system column goes on without it."""
-        bare = without_system_column(problem)
-        if bare is None or bare.id not in self._ignored_system:
-            return problem
-        if not self._told:
-            self._told = True
-            log.warning("this run's problems were stored without their system column, and stay so")
-        return bare
+    def _compare(self, problem: Problem, held: HeldProblem) -> None:
+        if held.asked != asked_hash(problem):
+            raise InputError(
+                f"{self._writer.path} already holds a problem {problem.id!r} with another text, "
+                "which its samples answer. Give the new one an id of its own, or use a new --out."
+            )
+        same = held.reference == problem.reference or (
+            plain_number(held.reference) == plain_number(problem.reference)
+        )
+        if problem.id in self._seen:
+            if not same:
+                raise InputError(
+                    f"problem {problem.id!r} comes with two references: "
+                    f"{held.reference!r} and {problem.reference!r}"
+                )
+        elif not same:
+            self.held.by_id[problem.id] = held._replace(reference=problem.reference)
+            self._new_references.append(problem.id)
+            self._changed.append(problem)
+        elif held.columns != text_hash(columns_json(problem.extra)):
+            self._changed.append(replace(problem, reference=held.reference))
+
+    def correct(self) -> None:
+        """Store the changes found so far. The labels that saw what has changed lapse."""
+        writer, references = self._writer, self._new_references
+        if references and any(writer.path.glob("batches/*/*")):
+            raise InputError(
+                f"{writer.path} has a judge's batches on order, which saw the old references. "
+                "Collect them first, by repeating that `winnow judge` command"
+            )
+        if self.held.aliases != writer.manifest.aliases:
+            writer.manifest.aliases = dict(self.held.aliases)
+            writer.save_manifest()
+        if self._changed:
+            done = writer.correct_problems(self._changed, self.columns)
+            if references:
+                log.info("problems with a corrected reference: %s", _listed(references))
+            if done.columns:
+                names = ", ".join(sorted(done.columns))
+                log.info("corrected the problems' other columns: %s", names)
+            if lapsed := {
+                t: count for t, count in done.lapsed.items() if count and t != "failures"
+            }:
+                counts = ", ".join(f"{count:,} {table}" for table, count in lapsed.items())
+                log.info("labels that saw the old values, and are to be made again: %s", counts)
+        if self._passed_over:
+            passed = _listed(sorted(self._passed_over))
+            log.info("problems left out, as they were dropped from the run: %s", passed)
+        self._changed, self._new_references, self._passed_over = [], [], set()
+
+    def missing(self, scope: tuple[str, ...] = ("",)) -> list[str]:
+        """The ids, of those that start with one of `scope`, that `add` was never given."""
+        return [n for n in self.held.by_id if n not in self._seen and n.startswith(scope)]
+
+    def settle_missing(self, missing: Sequence[str], source: str, *, drop: bool) -> Ints:
+        """Warn of these, or drop them. Returns the positions of those dropped, in order."""
+        if missing and drop:
+            self._writer.drop_problems(missing)
+            log.info("problems dropped, as %s no longer has them: %s", source, _listed(missing))
+        elif missing:
+            log.warning(
+                "%s holds problems that %s does not have: %s. Exports and reports include them, "
+                "unless you add --drop-missing",
+                *(self._writer.path, source, _listed(missing)),
+            )
+        return np.array([self.held.by_id[name].position for name in missing if drop], np.int64)
 
 
-def _content_of(problem: Problem) -> int:
-    turns = [(turn.role, turn.content) for turn in problem.history]
-    return _content(problem.text, problem.reference, turns, problem.extra.get("reply_prefix"))
-
-
-def _content(text: str, reference: str | None, turns: list[tuple[str, str]], prefix: object) -> int:
-    """Only ever compared within this process."""
-    text = text.replace("\r\n", "\n").strip()
-    parts = text, _plain_number(reference or ""), str(prefix or ""), *itertools.chain(*turns)
-    return hash("\x1f".join(parts).encode(errors="replace"))  # as half a surrogate pair is stored
-
-
-def _plain_number(reference: str) -> str:
-    """So that a file saved again as a spreadsheet, with 25.0 for 025, is the same file."""
-    whole, _, fraction = reference.partition(".")
-    return whole.lstrip("0") + "." if whole.isdigit() and not fraction.strip("0") else reference
+def _listed(ids: Sequence[str]) -> str:
+    return f"{len(ids):,} ({', '.join(ids[:_NAMED])}{', ...' * (len(ids) > _NAMED)})"

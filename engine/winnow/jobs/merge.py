@@ -38,7 +38,9 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
         else:
             held.sampling, held.checker = manifests[0].sampling, manifests[0].checker
             held.job, held.notes = dict(manifests[0].job), manifests[0].notes
+            held.columns = manifests[0].columns
         writer.save_status(Status())  # so that a merge that is killed reads as interrupted
+        _drop_as_sources_do(writer, manifests)
         intake = ProblemIntake(writer)
         for path in paths:
             _add(writer, intake, Run(path))
@@ -76,6 +78,19 @@ def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> N
         raise InputError(f"{other} was not made as {one} was:\n  " + "\n  ".join(changed))
 
 
+def _drop_as_sources_do(writer: RunWriter, sources: Sequence[Manifest]) -> None:
+    held = writer.manifest
+    if dropped := [name for source in sources for name in source.dropped]:
+        stored = set(writer.read().index.problem_ids.to_pylist())
+        writer.drop_problems([name for name in dropped if name in stored])
+        held.dropped = list(dict.fromkeys([*held.dropped, *dropped]))
+    for source in sources:
+        held.aliases |= source.aliases
+        known = {match["problem_id"] for match in held.excluded}
+        held.excluded += [match for match in source.excluded if match["problem_id"] not in known]
+    writer.save_manifest()
+
+
 def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     held, theirs = writer.manifest, run.manifest
     names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
@@ -91,6 +106,7 @@ def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     overlaps = [
         (intake.add(problems_from(rows)) < known).any() for rows in _counted(run, "problems")
     ]
+    intake.correct()
     # Shards share no problem, and indexing the whole run again for each would be quadratic.
     before = Held(writer.read()) if any(overlaps) else None
     for rows in _counted(run, "candidates"):
@@ -123,5 +139,7 @@ def _renamed(rows: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
 
 
 def _append(writer: RunWriter, table: str, rows: pa.Table) -> None:
+    if dropped := writer.manifest.dropped:
+        rows = rows.filter(~pc.field("problem_id").isin(dropped))
     for batch in rows.combine_chunks().to_batches() if rows.num_rows else ():
         writer.append(table, batch)

@@ -2,21 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from winnow.answers import checker_name
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
-from winnow.data import source_identity
 from winnow.errors import InputError, WinnowError
-from winnow.jobs.intake import ProblemIntake, Source, chosen_problems, note_source, spooled
+from winnow.jobs.intake import take_in
 from winnow.jobs.limits import with_raised_limits, with_token_limit
+from winnow.jobs.reading import JobProblems, Source, spooled
 from winnow.jobs.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
 from winnow.jobs.samplers import SamplerPlan
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
@@ -25,7 +22,6 @@ from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.sample import SampleStage
 from winnow.pipeline.stages.score import ScoreStage
-from winnow.records import Problem
 from winnow.runtime.adapters import sample_worker
 from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
@@ -62,13 +58,17 @@ def run_job(
     job: Job,
     on_progress: OnProgress | None = None,
     sampler: SamplerPlan | None = None,
+    scope: tuple[str, ...] = ("",),
 ) -> Summary:
-    """`sampler` stands in for the job's model, as when a benchmark replays stored samples."""
+    """`sampler` stands in for the job's model, as when a benchmark replays stored samples.
+
+    `problems` should have all of the run's problems whose ids start with one of `scope`.
+    """
     checker, out = checker_name(job.checking), Path(out)
     judge = _judge_of(job)
     with ExitStack() as stack:
         # Bad input should be heard of first, but a large run resumes sooner if Ray starts first.
-        reading = spooled(chosen_problems(problems, job))
+        reading = spooled(source := JobProblems(problems, job))
         ray_first = judge is None and _resumes_large_file(problems, out)
         batches = None if ray_first else stack.enter_context(reading)
         machines = stack.enter_context(open_machines(job.work))
@@ -82,9 +82,8 @@ def run_job(
             batches = stack.enter_context(reading)
         writer = stack.enter_context(RunWriter(out))
         _check_same_sampling(writer, sampler.identity)
-        positions = _take_in(writer, job, batches)
-        if isinstance(problems, str | os.PathLike):
-            note_source(writer, source_identity(problems))
+        positions, everything = take_in(writer, job, source, batches, scope)
+        _check_stopping(writer, job, everything=everything)
         writer.manifest.sampling, writer.manifest.checker = sampler.identity, checker
         log.info("sampling on %s: %s", sampler.backend, sampler.why)
         goal = _goal(writer, job, positions, sampler, scorer, judge, machines.gpu_bytes)
@@ -94,14 +93,6 @@ def run_job(
             if judge:
                 judge.forget_if_unused(writer)
             raise
-
-
-def _take_in(writer: RunWriter, job: Job, batches: Iterable[list[Problem]]) -> Ints:
-    """The positions of the job's problems in the run."""
-    intake = ProblemIntake(writer)
-    positions = np.unique(np.concatenate([np.zeros(0, np.int64), *map(intake.add, batches)]))
-    _check_stopping(writer, job, everything=len(positions) == len(intake))
-    return positions
 
 
 def _goal(

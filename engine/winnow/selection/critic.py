@@ -17,6 +17,7 @@ from winnow.data.cells import as_text, is_blank
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.scoring.rubric import with_history
+from winnow.selection.labels import CandidateFinder, read_truth
 from winnow.selection.outcomes import counted
 from winnow.selection.prompts import reply_prefix
 from winnow.store import Run
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 LEAST_RIGHT_GRADE = 6  # the rubric's grades from here up mean a right result
 # A verdict says nothing of the method, so it gets the milder grade of the rubric's outer bands.
 _RIGHT_GRADE, _WRONG_GRADE = 9, 2
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +59,18 @@ def read_label(row: Row) -> Label:
     """From a `grade` of 1 to 10, else from `correct`; with the `critique`, if there is one."""
     critique = row.values.get("critique")
     critique = None if is_blank(critique) else as_text(critique)
-    grade, correct = (
-        None if is_blank(value := row.values.get(name)) else str(as_text(value)).strip().lower()
-        for name in ("grade", "correct")
-    )
-    if correct is not None and correct not in _TRUTHS:
-        raise row.error(f"correct must be true or false, not {row.values['correct']!r}")
+    grade, correct = row.values.get("grade"), read_truth(row, ("correct",))
+    grade = None if is_blank(grade) else str(as_text(grade)).strip()
     if grade is None:
         if correct is None:
             raise row.error("a label needs a grade from 1 to 10, or correct as true or false")
-        return Label(_RIGHT_GRADE if _TRUTHS[correct] else _WRONG_GRADE, critique)
+        return Label(_RIGHT_GRADE if correct else _WRONG_GRADE, critique)
     if grade.removesuffix(".0") not in map(str, range(1, 11)):
         raise row.error(f"grade must be a whole number from 1 to 10, not {row.values['grade']!r}")
     label = Label(int(float(grade)), critique)
-    if correct is not None and _TRUTHS[correct] != label.correct:
+    if correct is not None and correct != label.correct:
         raise row.error(
-            f"grade {label.grade} contradicts correct: {correct}. "
+            f"grade {label.grade} contradicts correct: {str(correct).lower()}. "
             f"Grades from {LEAST_RIGHT_GRADE} up mean a right result"
         )
     return label
@@ -167,20 +163,12 @@ def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
 
 def _read_labels(run: Run, source: str, encoding: str | None) -> dict[int, Label]:
     """The user's labels, by the candidate's row."""
-    columns = run.outcomes().select(["problem_id", "index", "row", "text_hash"]).to_pydict()
-    known = {(p, str(i)): (row, text) for p, i, row, text in zip(*columns.values(), strict=True)}
-    labels: dict[int, Label] = {}
+    finder, labels = CandidateFinder(run), dict[int, Label]()
     for row in read_rows(source, encoding):
-        name, index = (as_text(row.values.get(column)) for column in ("problem_id", "index"))
-        if name is None or index is None:
-            raise row.error("a label needs the problem_id and index of its candidate")
-        if (name, index) not in known:
-            raise row.error(f"{run.path} has no candidate {index} of problem {name!r}")
-        place, text_hash = known[name, index]
-        if not is_blank(named := row.values.get("text_hash")) and named != text_hash:
-            raise row.error("this label was made for another text than the run holds")
-        if labels.setdefault(place, label := read_label(row)) != label:
-            raise row.error(f"candidate {index} of problem {name!r} has another label already")
+        place = finder.find(row)
+        label = read_label(row)
+        if place is not None and labels.setdefault(int(run.index.rows[place]), label) != label:
+            raise row.error("this candidate has another label already")
     return labels
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from winnow.config.base import flag
-from winnow.config.data import DataConfig
 from winnow.config.export import DEFAULT_KEEP, ExportConfig
 from winnow.config.job import PromptConfig
 from winnow.config.training import CriticDataConfig
-from winnow.data import read_problems, write_rows
+from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.selection.critic import critic_rows
+from winnow.selection.exclusion import Exclusion
 from winnow.selection.keeping import (
     Bar,
     Outcome,
@@ -25,7 +25,7 @@ from winnow.selection.keeping import (
 )
 from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.prompts import prompt_for, reply_prefix
-from winnow.selection.similarity import TestSet, equation_chain
+from winnow.selection.similarity import equation_chain
 from winnow.selection.voting import by_votes
 from winnow.store import Run
 from winnow.thinking import format_named, joined, opened_by, split
@@ -93,10 +93,7 @@ class _Exporter:
         self._bar = Bar(threshold, config.min_gap)
         self._keep = config.keep or (1 if config.format == "dpo" else default_keep(run))
         self._prompt = PromptConfig.pick(run.manifest.sampling or {})
-        # A test problem that needs a picture can leak all the same.
-        whole = DataConfig(encoding=config.encoding, image_column="none")
-        tests = (read_problems(source, whole) for source in config.exclude)
-        self._tests = TestSet(problem.text for test in tests for problem in test)
+        self._tests = Exclusion(config, config.encoding)
         self.result = Exported(min_score=threshold)
 
     def _check(self) -> None:
@@ -125,7 +122,7 @@ class _Exporter:
         table = counted(self._run, self._scorer)
         problems = self._run.problems(table["problem"].unique().to_numpy())
         for problem, (_, outcomes) in zip(problems, by_problem(table), strict=True):
-            if self._tests.overlaps(problem.text):
+            if self._tests.excludes(problem):
                 self.result.excluded += 1
                 continue
             self.result.left_out.update(filter(None, map(self._bar.flaw, outcomes)))
@@ -137,7 +134,7 @@ class _Exporter:
             yield from (_joined({**row, "problem_id": problem.id}, carried) for row in rows)
 
     def critic_rows(self, config: CriticDataConfig) -> Iterator[Row]:
-        excluded = {p.id for p in self._run.problems() if self._tests.overlaps(p.text)}
+        excluded = {p.id for p in self._run.problems() if self._tests.excludes(p)}
         self.result.excluded, problems = len(excluded), set()
         for row in critic_rows(self._run, config, self._config.scorer, self._config.encoding):
             if row["problem_id"] not in excluded:

@@ -23,8 +23,8 @@ def equation_chain(solution: str) -> tuple[str, ...]:
 
 
 class TestSet:
-    """A problem overlaps when it shares more than half of its word 8-grams with one test problem,
-    or holds more than half of that problem's. Case, punctuation and spacing do not matter.
+    """Two problems overlap by the share of the shorter one's word 8-grams that both have. Case,
+    punctuation and spacing do not matter.
 
     A single shared phrase is not enough: competitions repeat whole sentences.
     """
@@ -38,10 +38,14 @@ class TestSet:
             for gram in grams:
                 self._holders[gram].append(number)
 
-    def overlaps(self, text: str) -> bool:
-        grams = _grams(text) if self._sizes else set()
+    def nearest(self, text: str) -> tuple[int, float]:
+        """The number of the test problem that this overlaps most, and by how much."""
+        grams = _grams(text)
         shared = Counter(number for gram in grams for number in self._holders.get(gram, ()))
-        return any(2 * count > min(len(grams), self._sizes[n]) for n, count in shared.items())
+        shares = ((n, count / min(len(grams), self._sizes[n])) for n, count in shared.items())
+        return max(
+            shares, key=lambda found: (found[1], shared[found[0]], -found[0]), default=(0, 0)
+        )
 
 
 def _grams(text: str) -> set[int]:

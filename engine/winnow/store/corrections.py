@@ -1,26 +1,37 @@
 """Correcting stored problems, and the labels that lapse with a correction."""
 
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.errors import InputError
-from winnow.records import Problem
+from winnow.records import Key, Problem
 from winnow.store import compaction
+from winnow.store.identity import asked_hash
 from winnow.store.index import Flags, Ints
 from winnow.store.rows import problem_row, problems_from, to_batch
 from winnow.store.run import Run
-from winnow.store.schemas import MAKER_COLUMN, USER
+from winnow.store.schemas import MAKER_COLUMN, USER, with_column
+
+OwnColumns = Mapping[Key, tuple[str | None, str | None]]  # a candidate's `model` and `extra`
+
+
+@dataclass(frozen=True)
+class Corrected:
+    lapsed: dict[str, int]  # by table, the rows that saw what has changed
+    columns: set[str]  # those that changed, beside the reference
 
 
 class Corrections:
-    """New references and columns for some of a run's problems."""
+    """New references and columns for some of a run's problems.
 
-    def __init__(self, run: Run, problems: Sequence[Problem]) -> None:
+    `columns` are all that their source has, if it may have fewer than before: any other stays.
+    """
+
+    def __init__(self, run: Run, problems: Sequence[Problem], columns: Set[str] | None) -> None:
         self._run = run
         self._problems: dict[str, Problem] = {}  # those that differ from the stored ones
         self._new_reference = np.zeros(len(run.index.problem_ids), np.bool_)  # by position
@@ -29,11 +40,14 @@ class Corrections:
         # As they would be stored, so that a tuple does not differ from the list that it became.
         given = problems_from(_table(problems)) if problems else ()
         for position, old, new in zip(positions, run.problems(positions), given, strict=True):
-            if _asked(old) != _asked(new):
+            if asked_hash(old) != asked_hash(new):
                 raise InputError(
                     f"{run.path} holds problem {old.id!r} with another text, which its candidates "
                     "answer. Give the new one an id of its own, or drop the old one first."
                 )
+            if columns is not None:
+                kept = {name: value for name, value in old.extra.items() if name not in columns}
+                new = replace(new, extra={**new.extra, **kept})
             names = {*old.extra, *new.extra}
             if changed := {n for n in names if repr(old.extra.get(n)) != repr(new.extra.get(n))}:
                 self._new_columns[int(position)] = changed
@@ -43,6 +57,10 @@ class Corrections:
 
     def __bool__(self) -> bool:
         return bool(self._problems)
+
+    @property
+    def columns(self) -> set[str]:
+        return set().union(*self._new_columns.values())
 
     def lapsed(self) -> dict[str, Ints]:
         """By table, the rows of labels and failures that saw what has changed."""
@@ -95,17 +113,31 @@ class Corrections:
         return _table([self._problems.get(old.id, old) for old in problems_from(rows)])
 
 
+def rewrite_candidates(run: Run, columns: OwnColumns) -> None:
+    """The run must be compact."""
+
+    def keys(rows: pa.Table) -> list[Key]:
+        return list(zip(rows["problem_id"].to_pylist(), rows["index"].to_pylist(), strict=True))
+
+    def corrected(rows: pa.Table) -> pa.Table:
+        for place, name in enumerate(["model", "extra"]):
+            pairs = zip(keys(rows), rows[name].to_pylist(), strict=True)
+            values = [columns[key][place] if key in columns else old for key, old in pairs]
+            rows = with_column(rows, name, pa.array(values, rows[name].type))
+        return rows
+
+    view = run.view("candidates")
+    for part in view.parts:
+        held = view.batches(["problem_id", "index"], part)
+        if any(key in columns for rows in held for key in keys(rows)):
+            compaction.rewrite(view, part, corrected)
+
+
 def positions_of(run: Run, ids: Sequence[str]) -> Ints:
     positions = run.index.positions_of(pa.chunked_array([ids], pa.string()))
     if (positions < 0).any():
         raise InputError(f"{run.path} has no problem {ids[int(positions.argmin())]!r}")
     return positions
-
-
-def _asked(problem: Problem) -> tuple[object, ...]:
-    """What a model is shown, without the differences that saving a file again makes."""
-    text = unicodedata.normalize("NFC", problem.text).replace("\r\n", "\n").strip()
-    return text, problem.history, problem.extra.get("reply_prefix") or ""
 
 
 def _table(problems: Sequence[Problem]) -> pa.Table:

@@ -84,6 +84,10 @@ class Index:
         places[missed[self.slots[places[missed]] != slots[missed]]] = -1
         return places
 
+    def place_of(self, position: int, index: int) -> int:
+        """As `find`, for one candidate."""
+        return int(self.find(np.array([(position << _INDEX_BITS) + index]))[0])
+
     @cached_property
     def _firsts(self) -> Ints:
         """The place of each problem's first candidate."""

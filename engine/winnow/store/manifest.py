@@ -32,6 +32,12 @@ class Manifest:
     judges: dict[str, Identity] = field(default_factory=dict)
     verifiers: dict[str, Identity] = field(default_factory=dict)  # models that give verdicts
     dropped: list[str] = field(default_factory=list)  # the ids of problems that the user dropped
+    # A row with no id is named by a hash of its reference too. By that name, the id that a row with
+    # a corrected reference keeps.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # The latest source's columns, for exports that give them back: a `data.shape.Shape`.
+    columns: dict[str, Any] | None = None
+    excluded: list[dict[str, Any]] = field(default_factory=list)  # by the latest job's --exclude
     sessions: list[dict[str, Any]] = field(default_factory=list)  # each job's backend and times
     notes: dict[str, Any] = field(default_factory=dict)  # kept by benchmarks and judges
 

@@ -27,6 +27,10 @@ class Held:
         lacking = self._index.find(self._index.slots_of(rows)) < 0
         return lacking, ~lacking & (self._index.subjects(rows) < 0)
 
+    def rows(self, subjects: Subjects) -> Ints:
+        """Where these, which must be held, lie among the candidates."""
+        return self._index.rows[self._index.subjects(_table(subjects))]
+
     def labels(self, table: str, maker: str, subjects: Subjects) -> Flags:
         """Those that have no label by this maker."""
         if (table, maker) not in self._labelled:

@@ -30,7 +30,7 @@ _EXTRA, _TURNS = CANDIDATE_FIELDS.index("extra"), CANDIDATE_FIELDS.index("turns"
 
 def problem_row(problem: Problem) -> Row:
     history = [{"role": turn.role, "content": turn.content} for turn in problem.history]
-    return problem.id, problem.text, problem.reference, history, _json(problem.extra)
+    return problem.id, problem.text, problem.reference, history, columns_json(problem.extra)
 
 
 def problems_from(rows: pa.Table) -> Iterator[Problem]:
@@ -45,7 +45,7 @@ def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: i
         *(c.problem_id, c.index, c.text, c.finish_reason, c.tokens, c.reasoning),
         *(c.prompt_tokens, c.token_ids, c.logprobs, *hashes),
         c.model or model,
-        _json(c.extra) if c.extra else None,
+        columns_json(c.extra) if c.extra else None,
         list(map(_turn_row, c.turns)) if c.turns else None,
         c.origin,
         (c.token_limit or max_tokens) if c.finish_reason == "length" else None,
@@ -124,5 +124,5 @@ def _encodable(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def _json(columns: Mapping[str, Any]) -> str:
+def columns_json(columns: Mapping[str, Any]) -> str:
     return json.dumps(dict(columns), ensure_ascii=False, default=str)

@@ -1,7 +1,7 @@
 """Writing a run. Only one process does."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -14,7 +14,13 @@ from winnow.errors import InputError, WinnowError
 from winnow.records import Candidate, Check, Failure, Hashes, Judgment, Key, Problem, Score, Subject
 from winnow.store import files, rows, segments
 from winnow.store.compaction import compact
-from winnow.store.corrections import Corrections, positions_of
+from winnow.store.corrections import (
+    Corrected,
+    Corrections,
+    OwnColumns,
+    positions_of,
+    rewrite_candidates,
+)
 from winnow.store.index import Ints
 from winnow.store.journal import Journal
 from winnow.store.manifest import FORMAT, Identity, Manifest, differences, is_run
@@ -118,18 +124,17 @@ class RunWriter:
                 self.save_manifest()
         self._add("problems", [rows.problem_row(problem) for problem in problems])
 
-    def correct_problems(self, problems: Sequence[Problem]) -> dict[str, int]:
-        """Give stored problems, by id, a new reference and columns. Their candidates stay.
-
-        Returns how many rows lapsed, by table: the labels that saw what has changed.
-        """
-        corrections = Corrections(self._sealed(), problems)
+    def correct_problems(
+        self, problems: Sequence[Problem], columns: Set[str] | None = None
+    ) -> Corrected:
+        """Give stored problems, by id, a new reference and columns. Their candidates stay."""
+        corrections = Corrections(self._sealed(), problems, columns)
         lapsed = corrections.lapsed()
         if corrections:
             self._compact(lapsed)  # first, so that after a kill no label stands by another problem
             with self._writing():
                 corrections.apply()
-        return {table: len(found) for table, found in lapsed.items()}
+        return Corrected({name: len(found) for name, found in lapsed.items()}, corrections.columns)
 
     def drop_problems(self, ids: Sequence[str]) -> None:
         """With all of their rows. The manifest lists them, so that a job can pass them over."""
@@ -140,6 +145,13 @@ class RunWriter:
             self.manifest.dropped += new
             self.save_manifest()
             self._compact()
+
+    def correct_candidates(self, columns: OwnColumns) -> None:
+        """Give stored candidates, by key, another model and columns. Their labels stay."""
+        if columns:
+            self._compact()
+            with self._writing():
+                rewrite_candidates(self.read(), columns)
 
     def add_candidates(
         self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None = None

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 @flags(DataConfig)
 @flags(Precision)
 @flags(CheckConfig)
-@flags(JobConfig, skip={"score_only", "shard"})
+@flags(JobConfig, skip={"score_only", "shard", "drop_missing"})
 @config_option
 @json_option
 def command(

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("winnow.evaluation")
 
 # Stopping early at a good sample would bias the accuracy.
-_ADAPTIVE = {one.name for one in declared(StoppingConfig)} - {"n"}
+_ADAPTIVE = {one.name for one in declared(StoppingConfig)} - {"n"} | {
+    "exclude",
+    "exclude_threshold",
+}
 _PATH = click.Path(path_type=Path)
 
 

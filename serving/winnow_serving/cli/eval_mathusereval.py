@@ -32,7 +32,7 @@ _PRINTED = ("overall", "elementary", "advanced", "interdisciplinary")
 @flags(
     JobConfig,
     "work",
-    skip=["score_only", "score_reasoning", "retry_failed", "shard", "scorer_gpus"],
+    skip=["score_only", "score_reasoning", "retry_failed", "shard", "scorer_gpus", "drop_missing"],
 )
 @flags(RemoteConfig, "remote")
 @flags(JudgeConfig, "judge", skip=["top", "scorer"])

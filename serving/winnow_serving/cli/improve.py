@@ -34,7 +34,7 @@ _NO_TOOLS = {"tool_format"}
 @flags(Precision)
 @flags(CheckConfig)
 @flags(ScoringConfig)
-@flags(JobConfig, skip={"score_only", "retry_failed", "shard"})
+@flags(JobConfig, skip={"score_only", "retry_failed", "shard", "drop_missing"})
 @flags(TrainConfig, "train", skip=_SET_ELSEWHERE | _NO_TOOLS)
 @flags(CriticConfig, "forms")
 @flags(DpoConfig, "dpo")

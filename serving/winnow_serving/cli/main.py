@@ -16,6 +16,7 @@ from winnow.errors import InputError, WinnowError
 _COMMANDS = {
     "run": "Sample, check and score solutions. Resumes.",
     "export": "Write a run's best solutions as training data.",
+    "correct": "Override a run's verdicts, and drop problems.",
     "score": "Score a run, or a file of candidates.",
     "check": "Check a file's responses against its references.",
     "judge": "Grade candidates with an API judge or a local model.",

@@ -12,7 +12,7 @@ from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish
 
 if TYPE_CHECKING:
-    from winnow.jobs.intake import Source
+    from winnow.jobs.reading import Source
     from winnow.selection.summary import Summary
 
 

@@ -47,5 +47,6 @@ def command(
     if job.scoring.critic is not None:
         describe(job.scoring, job.precision)
     with showing_progress() as show:
-        summary = score_run(open_source(source, out, job.data, candidates), job, show)
+        run = open_source(source, out, job.data, candidates, drop_missing=job.work.drop_missing)
+        summary = score_run(run, job, show)
     finish(summary, as_json)

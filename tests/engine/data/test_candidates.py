@@ -55,11 +55,6 @@ def test_indices_go_on_when_a_problem_comes_again_even_past_the_limit(read):
     assert listed(read(*rows, limit=1)) == [("a", 0, "x"), ("a", 1, "")]
 
 
-def test_a_column_that_differs_between_candidates_is_not_pinned_on_the_problem(read):
-    (imported,) = read(*(A | {"response": "x", "level": 3, "ok": ok} for ok in (True, False)))
-    assert imported.problem.extra == {"level": 3, "ok": [True, False]}
-
-
 def test_thinking_tokens_and_finish_reasons(read):
     texts = ["<think>\nhm\n</think>\n\n1", "hm</think>1", "<think>hm", "1"]
     row = {"completion_tokens": [5, "1,200", 7.0, None], "finish_reason": [None] * 3 + ["length"]}

@@ -71,3 +71,50 @@ def test_shards_must_have_had_the_same_judge_by_whatever_name(tmp_path):
     assert Run(tmp_path / "merged").manifest.job == {"scorer": "a", "judge": "a"}
     with pytest.raises(InputError, match="judge: 'x' in the run, 'y' now"):
         merge(parts, tmp_path / "other")
+
+
+def owned(folder, rows, suffix="jsonl", **settings):
+    """Each candidate's model and own columns, and the problems' columns."""
+    write_rows(source := folder / f"own.{suffix}", rows)
+    run = Run(imports.open_source(source, folder / "own", None, CandidatesConfig(**settings)))
+    candidates = run.candidates(run.index.rows)
+    return [(c.model, c.extra) for c in candidates], [p.extra for p in run.problems()]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_candidate_keeps_its_own_columns_wherever_its_row_lies(tmp_path, suffix):
+    rows = [
+        {"problem": problem, "response": name, "level": level, "generator": name}
+        for name in ("small", "large")
+        for problem, level in (("a", 1), ("b", 2))
+    ]
+    own = [(name, {"generator": name}) for name in ("small", "large")]
+    assert owned(tmp_path, rows, suffix) == (own * 2, [{"level": 1}, {"level": 2}])
+    checked = tables(tmp_path / "own")["candidates"][0]["text_hash"]
+    rows[0]["generator"] = "tiny"
+    assert owned(tmp_path, rows, suffix)[0][0] == ("tiny", {"generator": "tiny"})
+    assert tables(tmp_path / "own")["candidates"][0]["text_hash"] == checked
+    assert_reads_without_winnow(tmp_path / "own")
+
+
+def test_a_list_is_the_candidates_only_if_it_fits_in_every_row(tmp_path):
+    rows = [
+        {"problem": "a", "responses": ["x", None, "y"], "seed": [1, 2, 3], "tags": ["s", "t", "u"]},
+        {"problem": "b", "responses": [{"text": "x", "seed": 4, "model": "m"}], "tags": []},
+    ]
+    candidates, problems = owned(tmp_path, rows, model_name="ours")
+    assert candidates == [
+        ("ours", {"seed": 1}),
+        ("ours", {"seed": 3}),
+        ("m", {"seed": 4, "model": "m"}),
+    ]
+    assert problems[0]["tags"] == ["s", "t", "u"]
+
+
+def test_a_column_for_each_system_names_the_models(tmp_path):
+    row = {"problem": "a", "small": {"solution": "x", "ok": False}, "big": {"solution": "y"}}
+    candidates, _ = owned(tmp_path, [row])
+    assert [(model, own.get("ok")) for model, own in candidates] == [
+        ("small", False),
+        ("big", None),
+    ]

@@ -61,8 +61,8 @@ def test_seeds_differ_by_run_problem_and_index_and_never_change():
 
 def test_a_problem_changed_under_its_id_is_refused(tmp_path):
     job(tmp_path, 2)
-    with pytest.raises(InputError, match="'p1' with another text or reference"):
-        job(tmp_path, [Problem("p1", "What is 1 + 0?", "2")])
+    with pytest.raises(InputError, match="'p1' with another text"):
+        job(tmp_path, [Problem("p1", "What is 1 + 1?", "1")])
 
 
 def test_failures_are_rows_and_are_redone_only_on_request(tmp_path):

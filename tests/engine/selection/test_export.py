@@ -150,6 +150,6 @@ def test_overlap_needs_more_than_a_stock_phrase():
     own = "Five fair coins are thrown and the chance that exactly two of them show heads is m/n, "
     other = "A square of side 7 has a circle drawn inside it whose area divided by pi equals m/n, "
     tests = similarity.TestSet([own + stock, "What is 2+3?"])
-    assert tests.overlaps("Solve step by step. " + own.upper() + stock)
-    assert not tests.overlaps(other + stock)
-    assert tests.overlaps("what is $2 + 3$") and not tests.overlaps("What is 2*3?")
+    assert tests.nearest("Solve step by step. " + own.upper() + stock) == (0, 1)
+    assert 0 < tests.nearest(other + stock)[1] < 0.5
+    assert (tests.nearest("what is $2 + 3$"), tests.nearest("What is 2*3?")[1]) == ((1, 1), 0)

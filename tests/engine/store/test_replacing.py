@@ -77,7 +77,7 @@ def test_a_corrected_reference_ends_the_labels_that_saw_it(out):
     failed = [(WHOLE.subject, Failure("too_long", "")), (OTHER.subject, Failure("too_long", ""))]
     for name in "critic", "reward":
         out.add_labels("score", out.register("scorers", name, SCORERS[name] | {"v": 2}), failed)
-    lapsed = out.correct_problems([replace(A, reference="4"), B])
+    lapsed = out.correct_problems([replace(A, reference="4"), B]).lapsed
     assert lapsed == {"checks": 1, "scores": 2, "judgments": 2, "failures": 1}
     assert list(out.read().problems()) == [replace(A, reference="4"), B]
     assert makers(out.path, CUT_OFF) == {"blind", "reward"}
@@ -86,7 +86,7 @@ def test_a_corrected_reference_ends_the_labels_that_saw_it(out):
     assert found(out.path, "failures", "problem_id", "maker") == [
         *[("a", "reward#2"), ("b", "critic#2"), ("b", "reward#2")]
     ]
-    assert not any(out.correct_problems([replace(A, reference="4")]).values())
+    assert not any(out.correct_problems([replace(A, reference="4")]).lapsed.values())
     assert_reads_without_winnow(out.path)
     assert pd.read_parquet(out.path / "retired/problems").reference.tolist() == ["5"]
 

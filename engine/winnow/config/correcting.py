@@ -1,0 +1,18 @@
+"""Settings of the user's corrections to a run."""
+
+from dataclasses import dataclass
+
+from winnow.config.base import setting
+from winnow.config.data import FileConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrectConfig(FileConfig):
+    labels: str | None = setting(
+        None, "A file of your own verdicts: problem_id, index, and correct as true or false."
+    )
+    drop: tuple[str, ...] = setting((), "Drop the problem with this id. May be repeated.")
+    drop_from: str | None = setting(None, "Drop each problem_id that this file lists.")
+    restore: tuple[str, ...] = setting(
+        (), "Let the next job take this dropped problem in again. May be repeated."
+    )

@@ -1,0 +1,32 @@
+"""`winnow correct`."""
+
+import json
+
+import click
+
+from winnow.config.correcting import CorrectConfig
+from winnow_serving.cli.options import config_option, flags, json_option
+
+
+@click.command()
+@click.argument("run")
+@flags(CorrectConfig, "config")
+@config_option
+@json_option
+def command(run: str, config: CorrectConfig, as_json: bool) -> None:
+    """Override verdicts of RUN with your own, and drop problems from it.
+
+    To mend a reference, edit it in the source and repeat the command that made the run.
+    """
+    from winnow.jobs.correct import correct_run
+
+    done = correct_run(run, config)
+    if as_json:
+        click.echo(json.dumps(vars(done)))
+        return
+    if config.labels:
+        click.echo(f"{run}: {done.labels:,} verdicts are now yours; {done.changed:,} have changed")
+    if config.drop or config.drop_from:
+        click.echo(f"{run}: dropped {done.dropped:,} problems")
+    if done.restored:
+        click.echo(f"{run}: the next job takes in {done.restored:,} dropped problems again")
