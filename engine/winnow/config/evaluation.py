@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import Settings, declared, setting
+from winnow.config.export import ExcludeConfig
+from winnow.config.job import StoppingConfig
 from winnow.errors import InputError
 
 
@@ -40,3 +42,28 @@ class EvalConfig(Settings):
         super().__post_init__()
         if self.shots_from and not self.shots:
             raise InputError("--shots-from needs --shots, the number of examples to take")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableConfig(Settings):
+    model: tuple[str, ...] = setting(
+        (), "A model as `winnow run` takes it, or NAME=MODEL. May be repeated."
+    )
+    benchmark: tuple[str, ...] = setting(
+        (), "A benchmark's name, a file of your own, or NAME=FILE. May be repeated."
+    )
+    baseline: str | None = setting(None, "The model to compare with. [default: the first]")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.model) != bool(self.benchmark):
+            raise InputError(
+                "give both --model and --benchmark, or neither to only write the table"
+            )
+
+
+# Stopping early at a good sample would bias an accuracy, and a benchmark is taken whole.
+NOT_FOR_BENCHMARKS = {
+    one.name for group in (StoppingConfig, ExcludeConfig) for one in declared(group)
+} - {"n"}
+NOT_FOR_TABLES = NOT_FOR_BENCHMARKS | {"data", "confidence", "model_size", "shard"}

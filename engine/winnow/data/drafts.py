@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-_DRAFT = re.compile(r"\..+\.(?:jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst)\.\d+\.part", re.I)
+_DRAFT = re.compile(r"\..+\.(?:jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst|md|tex)\.\d+\.part", re.I)
 
 
 @contextmanager

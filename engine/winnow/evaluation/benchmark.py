@@ -1,8 +1,8 @@
 """A maths benchmark as a job: its problems, and the settings that an experiment implies."""
 
-import glob
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Any
 
 from winnow.config.base import flag
 from winnow.config.data import DataConfig
-from winnow.config.evaluation import BENCHMARKS, EvalConfig
+from winnow.config.evaluation import EvalConfig
 from winnow.config.job import Job, PromptConfig
 from winnow.config.sampling import Decoding
 from winnow.data import read_problems, source_identity, worked_solution
+from winnow.data.benchmarks import default_source, only_test_split, read_tests
 from winnow.errors import InputError
 from winnow.evaluation import styles
 from winnow.jobs.intake import note_source
@@ -27,6 +28,8 @@ from winnow.store.manifest import Identity, differences, is_run
 log = logging.getLogger(__name__)
 
 NOTE = "experiment"  # the key in the manifest's notes
+# In that note, the benchmark of a run that holds several. Its ids are BENCHMARK/ID.
+SEVERAL = "several benchmarks"
 
 # The brace is left to the model, since tokenizers join it to what follows, as in "{-".
 _OPEN_BOX = "\\boxed"
@@ -40,13 +43,14 @@ class Experiment:
     problems: list[Problem]
     job: Job
     out: Path
-    source: str
+    sources: list[str]
     note: dict[str, Any]
 
     def record(self) -> None:
         with RunWriter(self.out) as writer:
             writer.manifest.notes[NOTE] = writer.manifest.notes.get(NOTE, {}) | self.note
-            note_source(writer, source_identity(self.source))
+            for source in self.sources:
+                note_source(writer, source_identity(source))
             writer.save_manifest()
 
 
@@ -54,18 +58,26 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
     """Reads and checks everything, and loads no model."""
     if job.engine.model is None:
         raise InputError("name the model to evaluate with --model, or earlier runs with --compare")
-    setup = {"benchmark": name, "style": config.style, "shots": config.shots, "hint": config.hint}
-    out = out or _default_folder(job.engine.model, setup)
+    out = out or _default_folder(job.engine.model, _setup(name, config))
+    source = only_test_split(config.data) if config.data else default_source(name)
+    return plan_on(name, {source: read_benchmark(source, job.data)}, config, job, out)
+
+
+def plan_on(
+    name: str, sets: Mapping[str, list[Problem]], config: EvalConfig, job: Job, out: Path
+) -> Experiment:
+    """One job for all of these `sets`, which are by their source. --limit holds for each."""
+    setup = _setup(name, config)
     earlier = Manifest.load(out).notes.get(NOTE, setup) if is_run(out) else setup
     if changed := differences({key: earlier.get(key) for key in setup}, setup):
         raise InputError(f"{out} holds another experiment; use a new --out: {'; '.join(changed)}")
-    if config.confidence and is_custom(job.engine.model):
+    if config.confidence and is_custom(str(job.engine.model)):
         raise InputError("--confidence needs log-probabilities, which a model class does not give")
+    for source, some in sets.items():
+        if config.hint and not any(map(worked_solution, some)):
+            raise InputError(f"--hint needs worked solutions, and {source} has none")
 
-    source = _test_files(config.data) if config.data else BENCHMARKS[name].hub
-    if not config.data:
-        log.info("reading %s from the Hugging Face Hub; --data names a local copy", source)
-    problems = _test_problems(source, job)
+    problems = [problem for some in sets.values() for problem in some]
     reasons = thinks(job.engine, local=runs_locally(job), raw_prompt=raw_prompt_of(job))
     stored = stored_sampling(out)
     # A reply that we begin would be inside the thinking. A stored run goes on as it began.
@@ -74,11 +86,14 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
     )
     job = _job_for(config, job, _examples(config, problems, job.data.encoding), can_start, stored)
     job = replace(job, decoding=_sampling(job, reasons, stored))
-    if config.hint and not any(map(worked_solution, problems)):
-        raise InputError(f"--hint needs worked solutions, and {source} has none")
-    posed = [_posed(problem, config, can_start) for problem in problems[: job.data.limit]]
+    limited = (problem for some in sets.values() for problem in some[: job.data.limit])
+    posed = [_posed(problem, config, can_start) for problem in limited]
     size = {"parameters": round(config.model_size * 1e9)} if config.model_size else {}
-    return Experiment(posed, job, out, source, setup | size)
+    return Experiment(posed, job, out, list(sets), setup | size)
+
+
+def _setup(name: str, config: EvalConfig) -> dict[str, Any]:
+    return {"benchmark": name, "style": config.style, "shots": config.shots, "hint": config.hint}
 
 
 def _default_folder(model: str, setup: dict[str, Any]) -> Path:
@@ -88,18 +103,8 @@ def _default_folder(model: str, setup: dict[str, Any]) -> Path:
     return Path("runs") / "-".join(parts)
 
 
-def _test_files(data: str) -> str:
-    """Of a folder that holds both splits, such as MATH's own, the test split."""
-    for folder in (Path(data).expanduser(), Path(data).expanduser() / "MATH"):
-        if any(folder.glob("train*")) and any(folder.glob("test*")):
-            return f"{glob.escape(str(folder))}/test*"
-    return data
-
-
-def _test_problems(source: str, job: Job) -> list[Problem]:
-    problems = list(read_problems(source, replace(job.data, limit=None)))
-    if any(problem.id.startswith("test/") for problem in problems):  # MATH's archive has both
-        problems = [problem for problem in problems if not problem.id.startswith("train/")]
+def read_benchmark(source: str, data: DataConfig) -> list[Problem]:
+    problems = read_tests(source, replace(data, limit=None))
     problems = [problem for problem in problems if problem.reference is not None]
     if not problems:
         raise InputError(f"{source} has no references; name their column with --reference-column")

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from winnow.config.evaluation import BENCHMARKS
 from winnow.errors import InputError
@@ -13,13 +13,18 @@ from winnow.reports.tables import Cell, Table, percent_cell
 
 log = logging.getLogger(__name__)
 
+SETTINGS = ("N", "temperature", "token limit")
 
-def tables(benchmark: str, results: Sequence[Result]) -> Iterator[Table]:
+
+def tables(results: Sequence[Result], figures: Sequence[quoted.Quoted]) -> Iterator[Table]:
     rows = [
-        [*map(Cell, (r.run, r.model, r.setup, f"{r.problems:,}")), percent_cell(r.accuracy)]
+        [
+            *map(Cell, (r.run, r.model, r.setup, *settings_of(r).values(), f"{r.problems:,}")),
+            percent_cell(r.accuracy),
+        ]
         for r in results
     ]
-    header = ["run", "model", "setup", "problems", "accuracy"]
+    header = ["run", "model", "setup", *SETTINGS, "problems", "accuracy"]
     yield Table("Accuracy", header, rows, "Percent correct, with a 95% interval.", labels=3)
     yield from _split("subject", results, [r.by_subject for r in results])
     yield from _split("level", results, [r.by_level for r in results])
@@ -37,16 +42,32 @@ def tables(benchmark: str, results: Sequence[Result]) -> Iterator[Table]:
     if rows:
         caption = "AUROC is the chance that a right answer is more confident than a wrong one."
         yield Table("Confidence", ["run", "AUROC", "mean", "answers", "tokens of"], rows, caption)
-    if figures := quoted.quoted_for(benchmark):
+    if figures:
         rows = [list(map(Cell, (q.who, q.setup, q.measure, f"{q.percent:g}"))) for q in figures]
         title = f"Quoted from {quoted.SOURCE}, not measured here"
         yield Table(title, ["who", "setup", "measure", "percent"], rows, quoted.CAVEAT, labels=3)
 
 
+def settings_of(result: Result) -> dict[str, str]:
+    temperature = "default" if result.temperature is None else f"{result.temperature:g}"
+    limit = "default" if result.max_tokens is None else f"{result.max_tokens:,}"
+    return dict(zip(SETTINGS, (str(result.n), temperature, limit), strict=True))
+
+
+def unlike_settings(results: Mapping[str, Result]) -> Iterator[str]:
+    """A warning for each setting in which these results, by their names, differ."""
+    for setting in SETTINGS:
+        values = {name: settings_of(result)[setting] for name, result in results.items()}
+        if len(set(values.values())) > 1:
+            each = "; ".join(f"{name}: {value}" for name, value in values.items())
+            yield f"The {setting} differs, so the figures are not like for like ({each})."
+
+
 def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
-    about = BENCHMARKS[benchmark]
+    about = BENCHMARKS.get(benchmark)
+    yield from unlike_settings({r.run: r for r in results})
     for r in results:
-        if r.problems != about.size:
+        if about and r.problems != about.size:
             yield f"{r.run} covers {r.problems:,} problems; {about.title} has {about.size:,}."
         if r.no_answer or r.undecided or r.cut_off:
             yield (
@@ -58,7 +79,7 @@ def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
             yield f"{r.run} has {r.failures:,} failed samples, which are left out."
 
 
-def size_chart(benchmark: str, results: Sequence[Result]) -> Chart:
+def size_chart(benchmark: str, results: Sequence[Result], *, with_quoted: bool) -> Chart:
     """One line for each setup, with x in millions of parameters."""
     points = defaultdict(list)
     for r in results:
@@ -74,7 +95,7 @@ def size_chart(benchmark: str, results: Sequence[Result]) -> Chart:
     for setup, found in points.items():
         x, y, low, high = zip(*sorted(found), strict=True)
         lines.append(Line(setup, x, y, low, high))
-    if quoted.quoted_for(benchmark):
+    if with_quoted:
         x, y = zip(
             *(((q.parameters or 0) / 1e6, q.percent / 100) for q in quoted.GPT2), strict=True
         )

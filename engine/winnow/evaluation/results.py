@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from winnow.data import Row
 from winnow.data.cells import as_text
 from winnow.data.columns import cell, find
 from winnow.errors import InputError
-from winnow.evaluation.benchmark import NOTE
+from winnow.evaluation.benchmark import NOTE, SEVERAL
 from winnow.evaluation.confidence import Confidence, measure
 from winnow.reports.statistics import Floats, Interval, bootstrap_mean, wilson
 from winnow.selection.outcomes import counted
@@ -41,6 +43,9 @@ class Result:
     cut_off: int
     failures: int  # of sampling or checking: left out
     confidence: Confidence | None
+    n: int  # the samples that most problems have
+    temperature: float | None  # these two are None where they were left to a server or a class
+    max_tokens: int | None
 
 
 def mean_share(shares: Floats) -> Interval | None:
@@ -51,22 +56,27 @@ def mean_share(shares: Floats) -> Interval | None:
 
 
 def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result:
-    run = Run(path)
-    note, sampling = run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
-    if note.get("benchmark", benchmark) != benchmark:
-        raise InputError(f"{path} is a run of {note['benchmark']}, not of {benchmark}")
-    outcomes = counted(run)
+    return result_and_shares(Run(path), benchmark, confidence=confidence)[0]
+
+
+def result_and_shares(
+    run: Run, benchmark: str, *, confidence: bool = False
+) -> tuple[Result, dict[str, float]]:
+    """With each tested problem's share of correct samples, by its id."""
+    path, note, sampling = run.path, run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
+    outcomes = _of_benchmark(run, benchmark, counted(run))
     outcomes = outcomes.filter(measured(outcomes))
     verdicts, positions = outcomes["verdict"].to_pylist(), np.asarray(outcomes["problem"])
     drawn = np.bincount(positions)
     right = np.bincount(positions, [verdict == "correct" for verdict in verdicts])
-    tested = np.flatnonzero(drawn)
+    tested, shares = np.flatnonzero(drawn), {}
 
     def share(problems: list[int]) -> Share:
         return Share(len(problems), mean_share(right[problems] / drawn[problems]))
 
     subjects, levels = defaultdict(list), defaultdict(list)
     for position, problem in zip(tested.tolist(), run.problems(tested), strict=True):
+        shares[problem.id] = right[position] / drawn[position]
         row = Row(dict(problem.extra), str(path))
         if subject := as_text(cell(row, find(row, ["subject", "type"]))):
             subjects[subject].append(position)
@@ -74,8 +84,9 @@ def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result
             levels[re.sub(r"(?i)^level\s*", "", level)].append(position)
 
     whole, counts, model = share(tested.tolist()), Counter(verdicts), sampling.get("model", {})
-    stages = run.table("failures", ["stage"])["stage"].to_pylist()
-    return Result(
+    failures = _of_benchmark(run, benchmark, run.table("failures", ["problem_id", "stage"]))
+    stages = failures["stage"].to_pylist()
+    result = Result(
         run=str(path),
         model=model.get("name", "unknown"),
         parameters=note.get("parameters") or model.get("parameters"),
@@ -90,7 +101,21 @@ def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result
         cut_off=sum(reason != "stop" for reason in outcomes["finish_reason"].to_pylist()),
         failures=sum(stage in ("sample", "check") for stage in stages),
         confidence=measure(run, outcomes) if confidence and sampling.get("logprobs") else None,
+        n=int(np.bincount(drawn[tested]).argmax()) if len(tested) else 0,
+        temperature=sampling.get("temperature"),
+        max_tokens=sampling.get("max_tokens"),
     )
+    return result, shares
+
+
+def _of_benchmark(run: Run, benchmark: str, rows: pa.Table) -> pa.Table:
+    note = run.manifest.notes.get(NOTE, {})
+    held = note.get("benchmarks") or [note.get("benchmark", benchmark)]
+    if benchmark not in held:
+        raise InputError(f"{run.path} is a run of {', '.join(held)}, not of {benchmark}")
+    if note.get("benchmark") != SEVERAL:
+        return rows
+    return rows.filter(pc.starts_with(rows["problem_id"], f"{benchmark}/"))
 
 
 def _setup(style: str | None, shots: int | None, hint: float | None) -> str:

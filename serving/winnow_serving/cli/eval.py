@@ -7,6 +7,7 @@ import click
 from winnow.config.evaluation import BENCHMARKS
 
 _OTHERS = {
+    "table": "Several models on several benchmarks, or on your own files.",
     "mathusereval": "Chinese questions from users, graded by a judge.",
     "critic": "How well a critic tells right from wrong.",
 }

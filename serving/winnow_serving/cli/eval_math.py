@@ -1,4 +1,4 @@
-"""winnow eval math, math500, gsm8k, aime24 and amc23"""
+"""winnow eval BENCHMARK"""
 
 import dataclasses
 import json
@@ -8,23 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from winnow.config.base import declared
-from winnow.config.evaluation import BENCHMARKS, EvalConfig
-from winnow.config.job import Job, StoppingConfig
+from winnow.config.evaluation import BENCHMARKS, NOT_FOR_BENCHMARKS, EvalConfig
+from winnow.config.job import Job
 from winnow.errors import InputError
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
 from winnow_serving.cli.run import job_flags_but, run_with_progress
 
 if TYPE_CHECKING:
+    from winnow.evaluation.quoted import Quoted
     from winnow.evaluation.results import Result
 
 log = logging.getLogger("winnow.evaluation")
 
-# Stopping early at a good sample would bias the accuracy.
-_ADAPTIVE = {one.name for one in declared(StoppingConfig)} - {"n"} | {
-    "exclude",
-    "exclude_threshold",
-}
 _PATH = click.Path(path_type=Path)
 
 
@@ -39,14 +34,16 @@ def command_for(name: str) -> click.Command:
     @click.option("--out", type=_PATH, help="The run folder. [default: in runs/, by the model]")
     @click.option("--compare", multiple=True, type=_PATH, help="An earlier run. May be repeated.")
     @click.option("--plot", type=_PATH, help="Draw accuracy against size: .png, .svg or .pdf.")
+    @click.option("--quoted", is_flag=True, help="Add the figures of the MATH paper of 2021.")
     @flags(EvalConfig, "config")
-    @job_flags_but(_ADAPTIVE)
+    @job_flags_but(NOT_FOR_BENCHMARKS)
     @config_option
     @json_option
     def command(
         out: Path | None,
         compare: tuple[Path, ...],
         plot: Path | None,
+        quoted: bool,
         config: EvalConfig,
         as_json: bool,
         **values: Any,
@@ -56,8 +53,12 @@ def command_for(name: str) -> click.Command:
             raise InputError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
 
         from winnow.evaluation.benchmark import plan
+        from winnow.evaluation.quoted import quoted_for
         from winnow.evaluation.results import result_of
 
+        figures = quoted_for(name) if quoted else ()
+        if quoted and not figures:
+            raise InputError("--quoted has figures only for math and math500")
         results = [result_of(path, name, confidence=config.confidence) for path in compare]
         complete = True
         if job.engine.model or out or not compare:
@@ -71,28 +72,31 @@ def command_for(name: str) -> click.Command:
         for result in results:
             if config.confidence and result.confidence is None:
                 log.warning("%s has no answers with log-probabilities", result.run)
-        _show(name, results, as_json, plot)
+        _show(name, results, figures, as_json, plot)
         if not complete:
             click.get_current_context().exit(INCOMPLETE)
 
     return command
 
 
-def _show(name: str, results: "list[Result]", as_json: bool, plot: Path | None) -> None:
-
+def _show(
+    name: str,
+    results: "list[Result]",
+    figures: "tuple[Quoted, ...]",
+    as_json: bool,
+    plot: Path | None,
+) -> None:
     from winnow.evaluation import display, quoted
     from winnow.reports.plots import save_chart
     from winnow.reports.terminal import print_section
 
     notes = list(display.notes(name, results))
     if as_json:
-        figures = [
-            dataclasses.asdict(q) | {"source": quoted.SOURCE} for q in quoted.quoted_for(name)
-        ]
+        cited = [dataclasses.asdict(one) | {"source": quoted.SOURCE} for one in figures]
         runs = [dataclasses.asdict(result) for result in results]
-        click.echo(json.dumps({"benchmark": name, "runs": runs, "notes": notes, "quoted": figures}))
+        click.echo(json.dumps({"benchmark": name, "runs": runs, "notes": notes, "quoted": cited}))
     else:
-        print_section(BENCHMARKS[name].title, [], notes, list(display.tables(name, results)))
+        print_section(BENCHMARKS[name].title, [], notes, list(display.tables(results, figures)))
     if plot:
-        save_chart(display.size_chart(name, results), plot)
+        save_chart(display.size_chart(name, results, with_quoted=bool(figures)), plot)
         log.info("wrote %s", plot)

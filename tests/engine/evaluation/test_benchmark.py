@@ -74,12 +74,13 @@ def test_command_reports_by_subject_and_level_and_plots_several_runs(cli, math_t
         "1": (4, 0.5),
         "2": (3, 2 / 3),
     }
-    assert report["quoted"] and all("Hendrycks" in one["source"] for one in report["quoted"])
+    assert report["quoted"] == [] and (run["n"], run["temperature"]) == (1, 0)
 
     more = ["--limit", 2, "-n", 2, "--model-size", 7, "--out", "big", "--compare", run["run"]]
-    text = cli(*common, *more, "--plot", "size.svg", cwd=tmp_path).stdout
+    text = cli(*common, *more, "--plot", "size.svg", "--quoted", cwd=tmp_path).stdout
     assert re.search(r"big .* 2 +50\.0 ", text) and re.search(r"Geometry .* 2 +0\.0 ", text)
     assert "Quoted from" in text and "MATH has 5,000" in text
+    assert "The N differs" in text and "The temperature differs" in text
     assert "(quoted)" in (tmp_path / "size.svg").read_text()
     assert "not of gsm8k" in cli("eval", "gsm8k", "--compare", tmp_path / "big", code=2).stderr
 

@@ -1,0 +1,120 @@
+"""An evaluation as a paper's tables: for the terminal, and as Markdown, LaTeX and CSV."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from winnow.data import write_rows
+from winnow.data.drafts import drafting
+from winnow.data.markup import latex_text, markdown_table, markdown_text
+from winnow.evaluation.comparison import Entry, Evaluation, ModelRow
+from winnow.evaluation.display import SETTINGS, settings_of
+from winnow.reports.statistics import Interval
+from winnow.reports.tables import Cell, Table
+
+FILES = ("table.md", "table.tex", "table.csv")
+
+_MEAN = "mean"
+
+
+def tables(evaluation: Evaluation) -> Iterator[Table]:
+    names, rows = list(evaluation.benchmarks), evaluation.rows
+    titles = [*evaluation.benchmarks.values(), *[_MEAN] * (len(names) > 1)]
+
+    def cells(
+        row: ModelRow, figure: Callable[[Entry], Interval | None], mean: Interval | None, form: str
+    ) -> list[Cell]:
+        found = [figure(row.entries[name]) if name in row.entries else None for name in names]
+        return [_cell(one, form) for one in [*found, mean][: len(titles)]]
+
+    body = [
+        [
+            *map(Cell, [row.model, *_settings(row, names)]),
+            *cells(row, lambda entry: entry.result.accuracy, row.accuracy, ".1f"),
+        ]
+        for row in rows
+    ]
+    caption = "Percent correct, as the mean of N samples a problem, with a 95% interval."
+    yield Table("Accuracy", ["model", *SETTINGS, *titles], body, caption)
+    body = [
+        [Cell(row.model), *cells(row, lambda entry: entry.difference, row.difference, "+.1f")]
+        for row in rows
+        if row.model != evaluation.baseline
+    ]
+    if body:
+        caption = f"Points more than {evaluation.baseline}, paired by problem, with a 95% interval."
+        yield Table("Difference", ["model", *titles], body, caption)
+
+
+def _cell(figure: Interval | None, form: str) -> Cell:
+    if figure is None:
+        return Cell("–")
+    value, low, high = (format(100 * one, form) for one in (figure.value, figure.low, figure.high))
+    return Cell(value, f"{low}, {high}")
+
+
+def _settings(row: ModelRow, benchmarks: Sequence[str]) -> Iterator[str]:
+    """One that differs between the benchmarks is given for each, in their order."""
+    each = [settings_of(row.entries[name].result) for name in benchmarks if name in row.entries]
+    for setting in SETTINGS:
+        values = [one[setting] for one in each]
+        yield values[0] if len(set(values)) == 1 else " / ".join(values)
+
+
+def save_tables(evaluation: Evaluation) -> None:
+    markdown, latex, csv = (Path(evaluation.out) / name for name in FILES)
+    for path, lines in (markdown, _markdown(evaluation)), (latex, _latex(evaluation)):
+        with drafting(path) as file:
+            file.write("\n".join(lines).encode(errors="replace"))
+    write_rows(csv, (_csv_row(row, evaluation) for row in evaluation.rows))
+
+
+def _markdown(evaluation: Evaluation) -> Iterator[str]:
+    for table in tables(evaluation):
+        rows = [[_flat(cell) for cell in row] for row in table.rows]
+        yield from (markdown_table(table.header, rows), "", markdown_text(table.caption), "")
+    for warning in evaluation.warnings:
+        yield from (f"**Warning.** {markdown_text(warning)}", "")
+
+
+def _flat(cell: Cell) -> str:
+    return f"{cell.text} ({cell.interval})" if cell.interval else cell.text
+
+
+def _latex(evaluation: Evaluation) -> Iterator[str]:
+    def cell(one: Cell) -> str:
+        if not one.interval:
+            return latex_text(one.text)
+        return rf"${one.text}$ {{\scriptsize $({one.interval})$}}"
+
+    yield r"% Needs \usepackage{booktabs}."
+    for table in tables(evaluation):
+        yield from (r"\begin{table}[t]", r"\centering", r"\small")
+        yield rf"\caption{{{latex_text(' '.join([table.caption, *evaluation.warnings]))}}}"
+        yield rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"
+        yield from (r"\toprule", " & ".join(map(latex_text, table.header)) + r" \\", r"\midrule")
+        yield from (" & ".join(map(cell, row)) + r" \\" for row in table.rows)
+        yield from (r"\bottomrule", r"\end{tabular}", r"\end{table}", "")
+
+
+def _csv_row(row: ModelRow, evaluation: Evaluation) -> dict[str, Any]:
+    """With each number in a cell of its own."""
+    first = next(iter(row.entries.values())).result
+    cells = {"model": row.model, "temperature": first.temperature, "max_tokens": first.max_tokens}
+    for name in evaluation.benchmarks:
+        entry = row.entries.get(name)
+        cells |= _numbers(name, entry.result.accuracy if entry else None)
+        cells |= _numbers(f"{name}_difference", entry.difference if entry else None)
+        cells[f"{name}_n"] = entry.result.n if entry else None
+        cells[f"{name}_problems"] = entry.result.problems if entry else None
+    if len(evaluation.benchmarks) > 1:
+        cells |= _numbers(_MEAN, row.accuracy) | _numbers(f"{_MEAN}_difference", row.difference)
+    return cells
+
+
+def _numbers(name: str, figure: Interval | None) -> dict[str, float | None]:
+    names = name, f"{name}_low", f"{name}_high"
+    if figure is None:
+        return dict.fromkeys(names)
+    values = figure.value, figure.low, figure.high
+    return {name: round(100 * value, 2) for name, value in zip(names, values, strict=True)}

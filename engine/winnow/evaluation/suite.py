@@ -1,0 +1,95 @@
+"""Several models on several benchmarks. Each model gets one run that holds them all, so it loads
+once, and one benchmark's long samples end while the next one's fill the GPU."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from winnow.config.data import DataConfig
+from winnow.config.evaluation import BENCHMARKS, EvalConfig, TableConfig
+from winnow.config.job import Job
+from winnow.data.benchmarks import locate_tests
+from winnow.errors import InputError
+from winnow.evaluation.benchmark import NOTE, SEVERAL, Experiment, plan_on, read_benchmark
+from winnow.evaluation.comparison import Evaluation, compare_runs, runs_in
+from winnow.evaluation.paper import save_tables
+from winnow.jobs.run import run_job
+from winnow.jobs.work import OnProgress
+from winnow.records import Problem
+from winnow.store import Manifest, is_run
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[], AbstractContextManager[OnProgress | None]]
+
+
+def evaluate_all(
+    out: Path, table: TableConfig, config: EvalConfig, job: Job, progress: Progress = nullcontext
+) -> Evaluation:
+    """Do what `out` lacks, and write the table of all that it holds."""
+    if is_run(out):
+        raise InputError(f"{out} is a run; a table needs a folder of its own, for a run a model")
+    experiments, names = _plan(out, table, config, job)
+    scope = () if job.data.limit else tuple(f"{name}/" for name in names)
+    complete = True
+    for one in experiments:
+        log.info("%s: %d problems", one.job.engine.model, len(one.problems))
+        with progress() as show:
+            summary = run_job(one.problems, one.out, one.job, show, scope=scope)
+        one.record()
+        complete &= summary.complete
+        if summary.first_failure:
+            log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
+    evaluation = replace(compare_runs(out, table.baseline), complete=complete)
+    save_tables(evaluation)
+    return evaluation
+
+
+def _plan(
+    out: Path, table: TableConfig, config: EvalConfig, job: Job
+) -> tuple[list[Experiment], list[str]]:
+    """Everything is read and checked before the first model loads."""
+    tests = [locate_tests(given) for given in table.benchmark]
+    _refuse_repeats("--benchmark", [one.name for one in tests], "NAME=FILE")
+    _refuse_repeats("--benchmark", [one.source for one in tests], "each source once")
+    sets = {}
+    for given, one in zip(table.benchmark, tests, strict=True):
+        data = DataConfig() if given in BENCHMARKS else job.data  # its flags are for their files
+        sets[one.source] = [_within(one.name, p) for p in read_benchmark(one.source, data)]
+    models = list(map(_named, table.model))
+    folders = [out / re.sub(r"[^\w.]+", "-", name).strip("-.") for name, _ in models]
+    _refuse_repeats("--model", [folder.name for folder in folders], "NAME=MODEL")
+
+    experiments, order = [], [run.path for run in runs_in(out)]
+    for (name, model), folder in zip(models, folders, strict=True):
+        own = replace(job, engine=replace(job.engine, model=model))
+        planned = plan_on(SEVERAL, sets, config, own, folder)
+        before = Manifest.load(folder).notes.get(NOTE, {}) if is_run(folder) else {}
+        order += [folder] * (folder not in order)
+        titles = before.get("benchmarks", {}) | {one.name: one.title for one in tests}
+        note = planned.note | {"benchmarks": titles, "name": name, "order": order.index(folder)}
+        whole = replace(planned.job, data=replace(job.data, limit=None))
+        experiments.append(replace(planned, job=whole, note=note))
+    return experiments, [one.name for one in tests]
+
+
+def _within(benchmark: str, problem: Problem) -> Problem:
+    extra = {**problem.extra, "benchmark": benchmark}
+    return replace(problem, id=f"{benchmark}/{problem.id}", extra=extra)
+
+
+def _named(given: str) -> tuple[str, str]:
+    """A model's name in the table, and the model."""
+    named = re.fullmatch(r"([^=/]*\w[^=/]*)=(.+)", given)
+    return (named[1], named[2]) if named and not Path(given).exists() else (given, given)
+
+
+def _refuse_repeats(flag: str, names: Iterable[str], advice: str) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"{flag} gives {name} twice: give {advice}")
+        seen.add(name)

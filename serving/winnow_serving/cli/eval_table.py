@@ -1,0 +1,55 @@
+"""winnow eval table"""
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from winnow.config.evaluation import NOT_FOR_TABLES, EvalConfig, TableConfig
+from winnow.config.job import Job
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.progress import showing_progress
+from winnow_serving.cli.run import job_flags_but
+
+log = logging.getLogger("winnow.evaluation")
+
+
+@click.command("table")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path, file_okay=False),
+    help="The folder for the tables, and for a run of each model.",
+)
+@flags(TableConfig, "table")
+@flags(EvalConfig, "config", skip=NOT_FOR_TABLES)
+@job_flags_but(NOT_FOR_TABLES | {"model"})
+@config_option
+@json_option
+def command(
+    out: Path, table: TableConfig, config: EvalConfig, as_json: bool, **values: Any
+) -> None:
+    """Models by benchmarks, with intervals and paired differences. Resumes.
+
+    Each model loads once. The table shows all that --out holds, so a later command can add a
+    benchmark, or a model with flags of its own.
+    """
+    job = Job.from_values(values)
+
+    from winnow.evaluation import paper
+    from winnow.evaluation.suite import evaluate_all
+    from winnow.reports.terminal import print_section
+
+    done = evaluate_all(out, table, config, job, showing_progress)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(done)))
+    else:
+        print_section(str(out), [], done.notes, list(paper.tables(done)))
+    for warning in done.warnings:
+        log.warning("%s", warning)
+    log.info("wrote %s in %s", ", ".join(paper.FILES), out)
+    if not done.complete:
+        click.get_current_context().exit(INCOMPLETE)
