@@ -26,4 +26,6 @@ class Model:
         time.sleep(float(os.environ.get("SCRIPTED_SECONDS", 0)))
         if "<solution>" in problem:  # it is the judge
             return "Grade: [[7]]"
+        if "<answer>" in problem:  # or the verifier
+            return "Equivalent: [[yes]]"
         return f"With seed {seed}, it is \\boxed{{{seed % 3}}}."

@@ -4,6 +4,10 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
+
+from api_server import ApiServer, prompt_of
+from winnow_serving.cli.check import command
 
 ROWS = [
     {"id": 1, "answer": "0.5", "response": r"So \boxed{\frac12}.", "note": {"kept": ["好"]}},
@@ -139,3 +143,29 @@ def test_checking_imports_neither_torch_nor_ray(tmp_path):
     command = [sys.executable, "-c", script, "check", path, "--out", tmp_path / "out.jsonl"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "set()"
+
+
+def test_a_verifier_settles_each_distinct_answer_once_wherever_it_stands(tmp_path, caplog):
+    def check(*flags):
+        done = CliRunner().invoke(command, list(map(str, flags)), standalone_mode=False)
+        assert done.return_value == 3, done.exception
+        return json.loads(done.stdout)
+
+    def rule(body):
+        return {"50/7": "[[yes]]", "7.141": "[[no]]"}.get(prompt_of(body).split()[0], "Hm.")
+
+    answers = [["50/7", "7.14"], ["7.141"], [r"\frac{50}{7}", "7.142"]]
+    rows = [{"answer": "7.14", "responses": [f"#### {a}" for a in some]} for some in answers]
+    with ApiServer(rule) as server:
+        flags = ["--verifier-model=v", f"--verifier-base-url={server.url}", "--json"]
+        flags += ["--verifier-prompt={response} {reference}", "--out", out := tmp_path / "o.jsonl"]
+        summary = check(write(tmp_path / "in.jsonl", rows * 200), *flags)
+        assert len(server.arrivals) == 4  # an unreadable reply is asked for twice
+        assert [(row["verdict"], row["decided_by"]) for row in read(out)] == [
+            (["correct", "correct"], ["model", "rules"]),
+            (["incorrect"], ["model"]),
+            (["correct", "undecided"], ["model", "rules"]),
+        ] * 200
+        assert (summary["decided_by"], summary["failures"]) == ({"rules": 400, "model": 600}, 200)
+        check(tmp_path / "in.jsonl", *flags, "--verifier-max-total-tokens=1")
+    assert "stopped at" in caplog.text and len(read(out)) == 600

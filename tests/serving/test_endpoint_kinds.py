@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import winnow
+from api_server import ApiServer, prompt_of
 from endpoint import serving
 
 SLOW_CHECKER = """
@@ -45,6 +46,28 @@ def test_the_checker_alone():
         assert server.call("/classify", {"input": "x"})[0] == 400
         assert server.call("/v1/models")[1]["data"] == []
         assert server.call("/v1/models", Host="elsewhere.example")[0] == 403
+
+
+def test_a_verifier_is_asked_once_across_requests():
+    replies = {"50/7": "[[yes]]", "7.141": "Who can say."}
+    with (
+        ApiServer(lambda body: replies[prompt_of(body).split()[0]], latency=lambda: 0.2) as api,
+        serving(
+            *("--in-process", "--verifier-model=v", f"--verifier-base-url={api.url}"),
+            "--verifier-prompt={response} {reference}",
+        ) as server,
+        ThreadPoolExecutor(4) as threads,
+    ):
+        body = {"reference": "7.14", "responses": ["#### 50/7", "#### 7.14"]}
+        for _, reply, _ in threads.map(lambda _: server.call("/v1/verify", body), range(8)):
+            verdicts = [(item["correct"], item["decided_by"]) for item in reply["data"]]
+            assert verdicts == [(True, "model"), (True, "rules")]
+        assert len(api.arrivals) == 1
+        body = {"query": ["Q #### 7.141"], "prompts": ["Q "], "labels": ["7.14"]}
+        reply = server.call("/get_reward", body)[1]
+        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([0], [1])
+        replies["7.141"] = "[[yes]]"
+        assert server.call("/get_reward", body)[1]["rewards"] == [1]
 
 
 @pytest.fixture(scope="module")

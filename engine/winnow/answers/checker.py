@@ -101,6 +101,11 @@ def is_outdated(name: str | None) -> bool:
     return name in [f"winnow-{version}" for version in range(1, _VERSION)]
 
 
+def is_strict(name: str) -> bool:
+    """Whether the checker of this name accepts only marked answers."""
+    return "strict" in name.split()[1:]
+
+
 def _users_function(config: CheckConfig) -> GuardedFunction:
     if isinstance(config.checker, Function):
         return GuardedFunction(f"{SENT}|{__name__}:_adapted", pickled=config.checker.pickled)

@@ -38,7 +38,7 @@ NO_VERDICT = "no verdict in"  # so many seconds, from a user's function
 TIME_OUT_REASONS = (TOO_LARGE, NO_VERDICT)
 _EMPTY_REFERENCE = "the reference is empty"
 
-_LONGEST_SHOWN = 2_000
+LONGEST_SHOWN = 2_000
 _PERCENT_SIGN = re.compile(r"[$ \\)]*%")
 _QUANTITY = re.compile(rf"[\d$\\零一二两三四五六七八九十]|\b(?:{'|'.join(CARDINALS)}|none|half)\b")
 _PREFERENCE = ("correct", "undecided", "incorrect")  # among the rulings on alternatives
@@ -112,7 +112,7 @@ def check_response(
     references = [read_reference(text, question) for text in texts]
     if found.doubt:
         return _on_passage(found, references)
-    answer, shown = read_found(found, question), found.answer[:_LONGEST_SHOWN]
+    answer, shown = read_found(found, question), found.answer[:LONGEST_SHOWN]
     if found.hedged and (answer.key.startswith(("{", "#")) or isinstance(answer.value, Text)):
         return Check("no_answer", None, "it hedges between answers")
     if not answer.spelling:
@@ -129,7 +129,7 @@ def check_response(
         return Check("undecided", shown, _EMPTY_REFERENCE, key)
     verdict, reason = min(rulings, key=lambda ruling: _PREFERENCE.index(ruling.verdict))
     if verdict == "undecided":
-        key = _key_to_settle(key, answer, reason)
+        key = key_to_settle(key, answer, reason)
     return Check(verdict, shown, reason, key)
 
 
@@ -184,22 +184,30 @@ def _ruling(
     return rules.on(reference, answer)
 
 
-def _key_to_settle(key: str, answer: Reading, reason: str) -> str:
+def key_to_settle(key: str, answer: Reading, reason: str = "") -> str:
     """A vote ignores units, names and order. But whoever settles 5 km has not settled 5 m."""
     value = answer.value
     if isinstance(value, Named) and len(value.name) == 1 and reason != doubts.OTHER_NAME:
         value = value.value
     if isinstance(value, Scalar):
         return shortened(f"{key} {value.unit}") if value.unit else key
-    return key if isinstance(value, Text | Relation) else shortened(answer.spelling)
+    if isinstance(value, Text):
+        return key or value.text
+    return key if isinstance(value, Relation) else shortened(answer.spelling)
+
+
+def unit_after(trailing: str) -> str | None:
+    """The unit in the words after a box, as in "\\boxed{25} km". It may be % or am or pm."""
+    words = re.findall(r"[ap]\.m|[a-z]+|[^\s$\\)}{]", trailing.lower().replace("\\text", ""))
+    if words and words[0] in ("a.m", "am", "p.m", "pm", "%"):
+        return str(words[0].replace(".", ""))
+    return None if words[:1] == ["in"] else read_unit(words)
 
 
 def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
-    """Whether the words after a box, as in "\\boxed{25} km", name another unit."""
-    words = re.findall(r"[ap]\.m|[a-z]+|[^\s$\\)}{]", trailing.lower().replace("\\text", ""))
-    if isinstance(expected, Clock) and words and words[0] in ("a.m", "am", "p.m", "pm"):
-        return bool(words[0][0] == "p") != (expected.seconds >= 12 * 3600)
-    if not isinstance(expected, Scalar) or not expected.unit or words[:1] == ["in"]:
+    unit = unit_after(trailing)
+    if unit in ("am", "pm"):
+        return isinstance(expected, Clock) and (unit == "pm") != (expected.seconds >= 12 * 3600)
+    if not (unit and isinstance(expected, Scalar) and expected.unit):
         return False
-    unit = read_unit(words)
-    return unit is not None and not units_agree(unit.split()[0], expected.unit.split()[0])
+    return not units_agree(unit.split()[0], expected.unit.split()[0])

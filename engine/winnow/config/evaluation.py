@@ -8,6 +8,7 @@ from typing import Literal
 from winnow.config.base import Settings, declared, setting
 from winnow.config.export import ExcludeConfig
 from winnow.config.job import StoppingConfig
+from winnow.config.verifying import MajorityConfig
 from winnow.errors import InputError
 
 
@@ -62,8 +63,9 @@ class TableConfig(Settings):
             )
 
 
-# Stopping early at a good sample would bias an accuracy, and a benchmark is taken whole.
+# Stopping early at a good sample would bias an accuracy, and a benchmark is taken whole, with
+# its own references.
 NOT_FOR_BENCHMARKS = {
-    one.name for group in (StoppingConfig, ExcludeConfig) for one in declared(group)
+    one.name for group in (StoppingConfig, ExcludeConfig, MajorityConfig) for one in declared(group)
 } - {"n"}
 NOT_FOR_TABLES = NOT_FOR_BENCHMARKS | {"data", "confidence", "model_size", "shard"}

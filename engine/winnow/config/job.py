@@ -18,6 +18,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.tools import ToolConfig
+from winnow.config.verifying import MajorityConfig, VerifierConfig
 from winnow.errors import InputError
 
 
@@ -114,6 +115,8 @@ class Job:
     tools: ToolConfig = field(default_factory=ToolConfig)
     precision: Precision = field(default_factory=Precision)
     checking: CheckConfig = field(default_factory=CheckConfig)
+    verifying: VerifierConfig = field(default_factory=VerifierConfig)
+    majority: MajorityConfig = field(default_factory=MajorityConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
     judging: JobJudge = field(default_factory=JobJudge)
     remote: RemoteConfig = field(default_factory=RemoteConfig)

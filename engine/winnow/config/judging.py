@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.data import FileConfig
@@ -17,6 +17,8 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 
 _log = logging.getLogger(__name__)
+
+BackendName = Literal["auto", "vllm", "native", "transformers", "openai"]
 
 STEPS = ("answers", "judge", "report")
 DIMENSIONS = ("事实正确性", "满足用户需求", "逻辑连贯性", "完备性")
@@ -100,12 +102,78 @@ class MathUserEvalConfig(FileConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JudgeOverrides(Settings):
+class SecondModel(Settings):
+    """A model beside the one that answers. Each of its settings is named `role`_something."""
+
+    role: ClassVar[str]
+
+    @property
+    def has_limit(self) -> bool:
+        return self._own("max_cost") is not None or self._own("max_total_tokens") is not None
+
+    def remote(self, shared: RemoteConfig) -> RemoteConfig:
+        """What is said of one server is not taken for another, least of all its key."""
+        names = "base_url", "api_key", "rpm", "tpm", "input_price", "output_price"
+        own = {name: self._own(name) for name in names}
+        if own["base_url"]:
+            check_url(own["base_url"])
+        answering = shared.base_url or (os.environ.get("OPENAI_BASE_URL"),)
+        if any(answering) and own["base_url"] not in (None, *answering):
+            if shared.max_cost is not None and own["input_price"] is None:
+                raise self._needs_prices("max_cost")
+            return replace(shared, **own)
+        return replace(shared, **{name: value for name, value in own.items() if value is not None})
+
+    def decoding(self) -> Decoding:
+        names = "temperature", "max_tokens", "reasoning_effort"
+        return Decoding(**{name: self._own(name) for name in names})
+
+    def job_beside(
+        self, sampler: EngineConfig, shared: RemoteConfig, precision: Precision
+    ) -> JudgeJob:
+        """Its settings, given those of the job's sampler."""
+        names = "concurrency", "max_cost", "max_total_tokens"
+        own = {name: value for name in names if (value := self._own(name)) is not None}
+        remote, model, backend = self.remote(shared), self._own("model"), self._own("backend")
+        if "max_cost" in own and remote.input_price is None:
+            raise self._needs_prices(f"{self.role}_max_cost")
+        remote = replace(remote, **own)
+        if backend == "auto" and not self._own("base_url") and model != sampler.model:
+            # A folder on this machine is not one of the sampler's server's models.
+            remote = RemoteConfig() if Path(model).is_dir() else remote
+        engine = EngineConfig(
+            backend=backend,
+            tensor_parallel_size=self._own("tensor_parallel_size"),
+            gpu_memory_utilization=sampler.gpu_memory_utilization,
+        )
+        return JudgeJob(
+            judge=JudgeConfig(judge_model=model),
+            remote=remote,
+            decoding=self.decoding(),
+            engine=engine,
+            precision=precision,
+        )
+
+    def _own(self, name: str) -> Any:
+        return getattr(self, f"{self.role}_{name}")
+
+    def _needs_prices(self, limit: str) -> InputError:
+        prices = f"--{self.role}-input-price and --{self.role}-output-price"
+        return InputError(f"{flag(limit)} needs {prices}")
+
+    def _refuse_flags_without_model(self) -> None:
+        for one in declared(type(self)):
+            if self._own("model") is None and getattr(self, one.name) != one.default:
+                raise InputError(f"{flag(one.name)} needs --{self.role}-model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeOverrides(SecondModel):
     """The judge's own settings, in a command whose plain flags describe the model that answers."""
 
-    judge_backend: Literal["auto", "vllm", "native", "transformers", "openai"] = setting(
-        "auto", "What runs the judge."
-    )
+    role: ClassVar[str] = "judge"
+
+    judge_backend: BackendName = setting("auto", "What runs the judge.")
     judge_base_url: str | None = setting(None, "The judge's server. [default: --base-url]")
     judge_api_key: str | None = setting(None, "Its key, for a config file.", secret=True)
     judge_rpm: float | None = setting(None, "Its requests per minute.", above=0)
@@ -120,26 +188,6 @@ class JudgeOverrides(Settings):
     judge_max_tokens: int | None = setting(None, "Most tokens in the judge's reply.", least=1)
     judge_reasoning_effort: str | None = setting(None, "The judge's reasoning effort.")
 
-    def remote(self, shared: RemoteConfig) -> RemoteConfig:
-        """What is said of one server is not taken for another, least of all its key."""
-        names = "base_url", "api_key", "rpm", "tpm", "input_price", "output_price"
-        own = {name: getattr(self, f"judge_{name}") for name in names}
-        if self.judge_base_url:
-            check_url(self.judge_base_url)
-        answering = shared.base_url or (os.environ.get("OPENAI_BASE_URL"),)
-        if any(answering) and self.judge_base_url not in (None, *answering):
-            if shared.max_cost is not None and self.judge_input_price is None:
-                raise InputError("--max-cost needs --judge-input-price and --judge-output-price")
-            return replace(shared, **own)
-        return replace(shared, **{name: value for name, value in own.items() if value is not None})
-
-    def decoding(self) -> Decoding:
-        return Decoding(
-            temperature=self.judge_temperature,
-            max_tokens=self.judge_max_tokens,
-            reasoning_effort=self.judge_reasoning_effort,
-        )
-
 
 @dataclass(frozen=True, kw_only=True)
 class JobJudge(JudgeOverrides):
@@ -149,7 +197,7 @@ class JobJudge(JudgeOverrides):
         None, "Judge each sample with this model. Stopping rules and exports then go by its grades."
     )
     judge_rubric: str | None = setting(
-        None, "critique, mathusereval, equivalence, or a file. [default: critique]"
+        None, "critique, mathusereval, or a file. [default: critique]"
     )
     judge_concurrency: int | None = setting(None, "Most of its calls in flight.", least=1)
     judge_max_cost: float | None = setting(
@@ -162,40 +210,7 @@ class JobJudge(JudgeOverrides):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for one in declared(JobJudge):
-            if self.judge_model is None and getattr(self, one.name) != one.default:
-                raise InputError(f"{flag(one.name)} needs --judge-model")
-
-    @property
-    def has_limit(self) -> bool:
-        return self.judge_max_cost is not None or self.judge_max_total_tokens is not None
-
-    def job_beside(
-        self, sampler: EngineConfig, shared: RemoteConfig, precision: Precision
-    ) -> JudgeJob:
-        """The judge's settings, given those of the job's sampler."""
-        names = "concurrency", "max_cost", "max_total_tokens"
-        own = {name: v for name in names if (v := getattr(self, f"judge_{name}")) is not None}
-        remote = self.remote(shared)
-        if self.judge_max_cost is not None and remote.input_price is None:
-            raise InputError("--judge-max-cost needs --judge-input-price and --judge-output-price")
-        remote = replace(remote, **own)
-        model = str(self.judge_model)
-        if self.judge_backend == "auto" and not self.judge_base_url and model != sampler.model:
-            # A folder on this machine is not one of the sampler's server's models.
-            remote = RemoteConfig() if Path(model).is_dir() else remote
-        engine = EngineConfig(
-            backend=self.judge_backend,
-            tensor_parallel_size=self.judge_tensor_parallel_size,
-            gpu_memory_utilization=sampler.gpu_memory_utilization,
-        )
-        return JudgeJob(
-            judge=JudgeConfig(judge_model=model, rubric=self.judge_rubric),
-            remote=remote,
-            decoding=self.decoding(),
-            engine=engine,
-            precision=precision,
-        )
+        self._refuse_flags_without_model()
 
 
 _ORIGINAL_KEYS: dict[str, dict[str, str | None]] = {

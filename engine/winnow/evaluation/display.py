@@ -75,6 +75,11 @@ def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
                 f"{r.undecided:,} are undecided, which count as not correct; "
                 f"{r.cut_off:,} were cut off."
             )
+        if by_model := r.decided_by.get("model"):
+            yield (
+                f"A model gave {by_model:,} of the verdicts in {r.run}, and accepted "
+                f"{r.accepted_by_model:,} of those."
+            )
         if r.failures:
             yield f"{r.run} has {r.failures:,} failed samples, which are left out."
 

@@ -46,6 +46,8 @@ class Result:
     n: int  # the samples that most problems have
     temperature: float | None  # these two are None where they were left to a server or a class
     max_tokens: int | None
+    decided_by: dict[str, int]  # verdicts, by who gave them
+    accepted_by_model: int
 
 
 def mean_share(shares: Floats) -> Interval | None:
@@ -84,6 +86,7 @@ def result_and_shares(
             levels[re.sub(r"(?i)^level\s*", "", level)].append(position)
 
     whole, counts, model = share(tested.tolist()), Counter(verdicts), sampling.get("model", {})
+    deciders = outcomes["decided_by"].to_pylist()
     failures = _of_benchmark(run, benchmark, run.table("failures", ["problem_id", "stage"]))
     stages = failures["stage"].to_pylist()
     result = Result(
@@ -104,6 +107,8 @@ def result_and_shares(
         n=int(np.bincount(drawn[tested]).argmax()) if len(tested) else 0,
         temperature=sampling.get("temperature"),
         max_tokens=sampling.get("max_tokens"),
+        decided_by=dict(Counter(deciders)),
+        accepted_by_model=list(zip(deciders, verdicts, strict=True)).count(("model", "correct")),
     )
     return result, shares
 

@@ -13,12 +13,13 @@ from winnow.errors import InputError
 from winnow.jobs.samplers import plan_choice
 from winnow.judging.judge import EMPTY
 from winnow.judging.rubric import Rubric
-from winnow.pipeline.stages.judge import EquivalenceStage, JudgeStage, JudgeWorker, StoredGrades
-from winnow.records import Message
+from winnow.pipeline.stages.judge import JudgeStage, JudgeWorker, StoredGrades
+from winnow.records import Group, Judgment, Message
 from winnow.remote.calls import Call, make_call
 from winnow.remote.client import bounded
 from winnow.remote.ledger import Ledger, ledger_path
 from winnow.runtime.gpus import gpu_bytes
+from winnow.runtime.worker import Backend
 from winnow.sampling.choose import Choice, choose
 from winnow.sampling.custom import can_find, is_custom
 from winnow.sampling.defaults import default_max_tokens
@@ -26,14 +27,13 @@ from winnow.store import Run, RunWriter
 from winnow.store.manifest import differences
 
 
-class JudgeSetup:
-    """Making one calls nothing and loads no model."""
+class PromptedModel:
+    """A model that is sent a rubric. Making one calls nothing and loads no model."""
 
-    def __init__(self, job: JudgeJob, default_rubric: str = "critique") -> None:
-        if not job.judge.judge_model:
-            raise InputError("name the judge with --judge-model")
-        self.job, self.model = job, job.judge.judge_model
-        self.rubric = Rubric.load(job.judge.rubric or default_rubric, job.encoding)
+    role: str  # what errors call it
+
+    def __init__(self, job: JudgeJob, rubric: Rubric) -> None:
+        self.job, self.model, self.rubric = job, str(job.judge.judge_model), rubric
         self.served = job.judge.dry_run or is_served(self.model, job.engine.backend, job.remote)
         backend: Any = "openai" if self.served else job.engine.backend
         self._engine = replace(job.engine, model=self.model, backend=backend)
@@ -60,6 +60,35 @@ class JudgeSetup:
             "reasoning_effort": decoding.reasoning_effort,
             "chat_template_kwargs": self._engine.chat_template_kwargs,
         }
+
+    def backends(self, gpu: int | None, ledger: Path | None) -> list[Backend[Group, Judgment]]:
+        """`gpu` is one GPU's bytes, or None. An API's spending is kept in `ledger`."""
+        choice, job, decoding = self._choose(gpu), self.job, self._decoding
+        plan = plan_choice(choice, self._engine, decoding, job.precision, job.remote, ledger)
+        tries = 1 if plan.needs.kind == "model" and not decoding.temperature else 2
+        return plan.backends(partial(JudgeWorker, self.role, self.rubric, decoding, tries))
+
+    def _choose(self, gpu: int | None) -> Choice:
+        job = self.job
+        if self.served:
+            return choose(self._engine, self._decoding, job.precision, job.remote, gpu_bytes=gpu)
+        try:
+            return choose(
+                self._engine, self._decoding, job.precision, RemoteConfig(), gpu_bytes=gpu
+            )
+        except InputError as error:
+            if is_custom(self.model):
+                raise
+            raise InputError(f"{error} (for an API's model, give its base URL)") from None
+
+
+class JudgeSetup(PromptedModel):
+    role = "judge"
+
+    def __init__(self, job: JudgeJob, default_rubric: str = "critique") -> None:
+        if not job.judge.judge_model:
+            raise InputError("name the judge with --judge-model")
+        super().__init__(job, Rubric.load(job.judge.rubric or default_rubric, job.encoding))
 
     def register(self, writer: RunWriter) -> str:
         return writer.register("judges", Path(self.model).name, self.identity())
@@ -99,16 +128,10 @@ class JudgeSetup:
     ) -> JudgeStage:
         """`name` is the judge's in the run, and `gpu` one GPU's bytes or None. `work` is that of
         the job whose samples it judges as they come, if there is one."""
-        choice, ledger = self._choose(gpu), ledger_path(run.path.absolute(), name)
-        job, decoding = self.job, self._decoding
-        plan = plan_choice(choice, self._engine, decoding, job.precision, job.remote, ledger)
-        repeats_itself = plan.needs.kind == "model" and not decoding.temperature
-        worker = partial(JudgeWorker, self.rubric, decoding, 1 if repeats_itself else 2)
-        backends, stored = plan.backends(worker), StoredGrades(run, name)
+        backends = self.backends(gpu, ledger_path(run.path.absolute(), name))
+        stored = StoredGrades(run, name)
         if work is None:
             return JudgeStage(backends, name, stored)
-        if self.rubric.settles:
-            return EquivalenceStage(backends, name, stored)
         only_keepable = work.score_only == "correct"
         return JudgeStage(backends, name, stored, decider=True, only_keepable=only_keepable)
 
@@ -120,19 +143,6 @@ class JudgeSetup:
             bounded(self.job.decoding, self.job.remote),
             chat_template_kwargs=self._engine.chat_template_kwargs or None,
         )
-
-    def _choose(self, gpu: int | None) -> Choice:
-        job = self.job
-        if self.served:
-            return choose(self._engine, self._decoding, job.precision, job.remote, gpu_bytes=gpu)
-        try:
-            return choose(
-                self._engine, self._decoding, job.precision, RemoteConfig(), gpu_bytes=gpu
-            )
-        except InputError as error:
-            if is_custom(self.model):
-                raise
-            raise InputError(f"{error} (for an API's model, give its base URL)") from None
 
 
 def is_served(model: str, backend: str, remote: RemoteConfig) -> bool:

@@ -20,7 +20,8 @@ from winnow.store.schemas import MAKER_COLUMN, with_column
 
 log = logging.getLogger(__name__)
 
-_ROLES = {"scorer": "critic", "judge": "judge"}  # the keys of a job that name a maker, as shown
+# The keys of a job that name a maker, as shown.
+_ROLES = {"scorer": "critic", "judge": "judge", "verifier": "verifier"}
 
 
 def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
@@ -64,8 +65,8 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
 
 def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> None:
     def rule(manifest: Manifest) -> dict[str, object]:
-        """The job, with its scorer and judge by what they are and not by their names."""
-        makers, found = manifest.scorers | manifest.judges, dict(manifest.job)
+        """The job, with its models by what they are and not by their names."""
+        makers, found = manifest.scorers | manifest.judges | manifest.verifiers, dict(manifest.job)
         for role, title in _ROLES.items():
             about = makers.get(found.pop(role, None) or "", {})
             found |= {f"{title} {key}": value for key, value in about.items() if key != "model"}

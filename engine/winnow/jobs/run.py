@@ -16,6 +16,7 @@ from winnow.jobs.limits import with_raised_limits, with_token_limit
 from winnow.jobs.reading import JobProblems, Source, spooled
 from winnow.jobs.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
 from winnow.jobs.samplers import SamplerPlan
+from winnow.jobs.settling import Settling
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.cut_off import CutOff
@@ -65,7 +66,7 @@ def run_job(
     `problems` should have all of the run's problems whose ids start with one of `scope`.
     """
     checker, out = checker_name(job.checking), Path(out)
-    judge = _judge_of(job)
+    judge, settling = _judge_of(job), Settling(job)
     with ExitStack() as stack:
         # Bad input should be heard of first, but a large run resumes sooner if Ray starts first.
         reading = spooled(source := JobProblems(problems, job))
@@ -86,9 +87,10 @@ def run_job(
         _check_stopping(writer, job, everything=everything)
         writer.manifest.sampling, writer.manifest.checker = sampler.identity, checker
         log.info("sampling on %s: %s", sampler.backend, sampler.why)
-        goal = _goal(writer, job, positions, sampler, scorer, judge, machines.gpu_bytes)
+        goal = _goal(writer, job, positions, sampler, scorer, judge, settling, machines.gpu_bytes)
+        afterwards = settling.afterwards(writer, machines.gpu_bytes)
         try:
-            return work_and_summarise(writer, goal, job, machines, on_progress)
+            return work_and_summarise(writer, goal, job, machines, on_progress, afterwards)
         except WinnowError:
             if judge:
                 judge.forget_if_unused(writer)
@@ -102,17 +104,20 @@ def _goal(
     sampler: SamplerPlan,
     scorer: ScorerPlan | None,
     judge: "JudgeSetup | None",
+    settling: Settling,
     gpu_bytes: int | None,
 ) -> Goal:
     """Enter the job in the manifest, and list its stages."""
     critic = scorer and writer.register("scorers", scorer.name, scorer.identity)
     judge_name = judge and judge.register(writer)
-    grader = judge_name if judge and not judge.rubric.settles else None
+    if (earlier := writer.manifest.job.get("verifier")) and not job.verifying.verifier_model:
+        log.info("the verdicts of %s stand, but without --verifier-model it gives no more", earlier)
     writer.manifest.job = job.stopping.stored() | {
-        "scorer": grader or critic,  # whose scores the stopping rules read
+        "scorer": judge_name or critic,  # whose scores the stopping rules read
         "judge": judge_name,
         "score_only": job.work.score_only,
         "search": job.search.search,
+        **settling.enter(writer),
     }
     writer.save_manifest()
 
@@ -121,14 +126,12 @@ def _goal(
     stages: list[Stage[Any, Any]] = [
         SampleStage(sampler.backends(sample_worker), job, cut_off),
         check_stage(job, str(writer.manifest.checker)),
+        *settling.stages(writer, gpu_bytes),
     ]
-    judging = judge.stage(writer.read(), str(judge_name), gpu_bytes, job.work) if judge else None
-    if judging and not grader:  # its rulings on undecided answers say what is worth scoring
-        stages.append(judging)
     if scorer:
-        stages.append(ScoreStage(scorer.backends, str(critic), job.work, decider=not grader))
-    if judging and grader:
-        stages.append(judging)
+        stages.append(ScoreStage(scorer.backends, str(critic), job.work, decider=not judge))
+    if judge:
+        stages.append(judge.stage(writer.read(), str(judge_name), gpu_bytes, job.work))
     stopping = stopping_of(writer.manifest)
     return Goal(stages, positions, stopping, retry_failed=retry, unfinished=cut_off.flags)
 
@@ -145,9 +148,11 @@ def _judge_of(job: Job) -> "JudgeSetup | None":
     from winnow.jobs.judge_setup import JudgeSetup  # it imports the API's client, which is slow
 
     beside = job.judging.job_beside(job.engine, job.remote, job.precision)
-    judge = JudgeSetup(replace(beside, encoding=job.data.encoding))
-    if judge.rubric.settles and job.scoring.critic is None and job.reads_scores:
-        raise InputError("an equivalence judge gives no scores for --until-score or --min-score")
+    judge = JudgeSetup(
+        replace(beside, encoding=job.data.encoding), job.judging.judge_rubric or "critique"
+    )
+    if judge.rubric.settles:
+        raise InputError("an equivalence rubric gives no grades: use --verifier-model in a job")
     if judge.served and job.remote.limited and not job.judging.has_limit:
         log.info("the spending limit holds for the judge and for the sampler apart")
     return judge
@@ -192,4 +197,5 @@ def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
     if by_verdict and not any(graders) and not has_reference(writer.read()).any():
         raise InputError(
             "--until-correct and --until-pair need references, --critic, --judge-model or --checker"
+            + "; for a majority, stop with --until-agree" * job.majority.majority_reference
         )

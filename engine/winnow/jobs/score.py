@@ -9,7 +9,9 @@ import numpy as np
 from winnow.answers import checker_name, is_outdated
 from winnow.config.checking import CheckConfig
 from winnow.config.job import Job
+from winnow.errors import InputError
 from winnow.jobs.recipes import check_stage, plan_scorer
+from winnow.jobs.settling import Settling
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.stages.base import Stage
@@ -26,6 +28,7 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
     """Add the missing scores by the job's critic, if it has one, and the missing checks."""
     Manifest.load(Path(path))  # a mistyped path must not become a new run
     checker: str | None = checker_name(job.checking)
+    settling = Settling(job)
     with open_machines(job.work) as machines:
         scorer = plan_scorer(job, machines.gpu_bytes)
         with RunWriter(path) as writer:
@@ -34,6 +37,12 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
                 log.info("%s was checked by older rules, so it is checked again", path)
             elif manifest.checker not in (None, checker) and job.checking == CheckConfig():
                 checker = None  # the run's own verdicts stand, unless others are asked for
+            if job.majority.majority_reference and not checker:
+                raise InputError(
+                    f"--majority-reference checks samples again: repeat the flags that {path} was "
+                    f"checked with ({manifest.checker})"
+                )
+            manifest.job |= settling.enter(writer)
             manifest.checker = checker or manifest.checker
             name = writer.register("scorers", scorer.name, scorer.identity) if scorer else None
             if name and name == manifest.job.get("scorer", name) and job.work.score_only == "all":
@@ -44,8 +53,10 @@ def score_run(path: str | Path, job: Job, on_progress: OnProgress | None = None)
             stages: list[Stage[Any, Any]] = []
             if checker:
                 stages.append(check_stage(job, checker))
+            stages += settling.stages(writer, machines.gpu_bytes)
             if scorer and name:
                 stages.append(ScoreStage(scorer.backends, name, job.work, decider=False))
             positions = np.arange(len(writer.read().index.problem_ids))[: job.data.limit]
             goal = Goal(stages, positions, retry_failed=job.work.retry_failed)
-            return work_and_summarise(writer, goal, job, machines, on_progress)
+            afterwards = settling.afterwards(writer, machines.gpu_bytes) if checker else ()
+            return work_and_summarise(writer, goal, job, machines, on_progress, afterwards)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from winnow.config.job import Job
@@ -24,7 +24,12 @@ _MANY_PROBLEMS = 5000
 
 
 def work_and_summarise(
-    writer: RunWriter, goal: Goal, job: Job, machines: Machines, on_progress: OnProgress | None
+    writer: RunWriter,
+    goal: Goal,
+    job: Job,
+    machines: Machines,
+    on_progress: OnProgress | None,
+    afterwards: Iterable[Goal] = (),
 ) -> Summary:
     """`do_work`, as the run's latest job: the one that `winnow status` shows."""
 
@@ -34,6 +39,8 @@ def work_and_summarise(
             on_progress(status)
 
     meter = do_work(writer, goal, job, machines, show)
+    for later in afterwards:
+        do_work(writer, later, job, machines, lambda _: None)
     seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds = seconds
     meter.status.state = "complete" if summary.complete else "incomplete"

@@ -33,7 +33,8 @@ _YES = r"yes|true|1|equivalent|same|correct|是"
 _NO = r"no|false|0|not[ _]equivalent|different|incorrect|否"
 _RULING = re.compile(rf"\[ ?\[ ?(?:({_YES})|{_NO}) ?\] ?\]", re.IGNORECASE)
 _BARE_RULING = re.compile(
-    rf"(?:^|\n)(?:(?:equivalent|verdict) ?: ?)?(?:({_YES})|{_NO})[.。]?\Z", re.IGNORECASE
+    rf"(?:^|\n)(?:(?:equivalent|verdict|final decision) ?: ?)?(?:({_YES})|{_NO})[.。]?\Z",
+    re.IGNORECASE,
 )
 
 

@@ -24,10 +24,9 @@ def to_judgment(
     if withheld := reply.withheld():
         return withheld
     if reply.finish_reason != "stop":  # a grade in it may not be the last word
-        return Failure("cut_off", "the reply reached the judge's token limit", reply=reply.text)
+        return Failure("cut_off", "the reply reached its token limit", reply=reply.text)
     grade = rubric.read(reply.text, problem, response)
     if grade is None:
-        return Failure(
-            "unreadable", "the reply holds no grade of the judge's own", reply=reply.text
-        )
+        lacks = "no yes or no of its own" if rubric.settles else "no grade of the judge's own"
+        return Failure("unreadable", f"the reply holds {lacks}", reply=reply.text)
     return Judgment(grade.score, reply.text, grade.ratings, reply.input_tokens, reply.output_tokens)

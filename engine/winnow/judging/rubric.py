@@ -26,8 +26,7 @@ class Rubric:
     def load(cls, name: str, encoding: str | None = None) -> "Rubric":
         """A built-in rubric, or a file. A file's kind is told by the reply that it asks for."""
         if name in BUILT_IN:
-            file = files("winnow.judging") / "rubrics" / f"{name}.txt"
-            return cls(name, file.read_text(encoding="utf-8").removesuffix("\n"))
+            return cls(name, _built_in(name))
         path = name.removeprefix("@")
         if not Path(path).expanduser().exists():
             raise InputError(f"--rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
@@ -37,6 +36,11 @@ class Rubric:
         if "[[yes]]" in text.lower():
             return cls("equivalence", text)
         return cls("mathusereval" if OVERALL in text else "critique", text)
+
+    @classmethod
+    def to_verify(cls, text: str | None = None) -> "Rubric":
+        """A verifier's: it is shown a final answer, and says yes or no."""
+        return cls("equivalence", text or _built_in("verifier"))
 
     @property
     def settles(self) -> bool:
@@ -59,6 +63,11 @@ class Rubric:
     def read(self, reply: str, problem: Problem, response: str) -> Grade | None:
         shown = "\n".join(_values(problem, response).values())
         return (read_ruling if self.settles else read_grade)(reply, shown)
+
+
+def _built_in(name: str) -> str:
+    file = files("winnow.judging") / "rubrics" / f"{name}.txt"
+    return file.read_text(encoding="utf-8").removesuffix("\n")
 
 
 def _values(problem: Problem, response: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-from winnow.records import Candidate, Problem, Subject
+from winnow.records import Candidate, Check, Problem, Subject
 from winnow.runtime.tasks import Task
 from winnow.selection.keeping import Outcome
 from winnow.selection.rules import Stopping, StoppingPoint
@@ -37,6 +37,7 @@ class Sample(Task):
     paused: Candidate | None = None  # as far as it has got, while it is between two turns
     text_hash: str = ""
     outcome: Outcome | None = None
+    check: Check | None = None  # once a stage of this job has made or read it
     seen: bool = False  # by the stopping rules
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.records import Verdict
+from winnow.records import Decider, Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
 from winnow.selection.outcomes import counting
 from winnow.selection.verdicts import graded_problems, measured, with_verdicts
@@ -16,6 +16,7 @@ from winnow.store.index import or_null
 
 VERDICTS = (*get_args(Verdict), "no_reference", "unchecked")
 CORRECT, INCORRECT, NO_ANSWER, UNDECIDED, NO_REFERENCE, UNCHECKED = range(len(VERDICTS))
+DECIDERS = get_args(Decider)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class CandidateArrays:
     row: Ints  # in the view of the candidates table
     check_row: Ints  # in that of the checks table, or -1
     verdict: Ints  # a place in VERDICTS
+    decider: Ints  # a place in DECIDERS, or -1
+    by_majority: Bools  # its problem's reference is the samples' own majority
     answer: Ints  # equal answers have equal numbers; -1 is none
     tokens: Floats  # NaN where unknown
     cut_off: Bools
@@ -63,7 +66,8 @@ class CandidateArrays:
 
     @property
     def graded(self) -> Bools:
-        return self.verdict < NO_REFERENCE
+        """Those that count in an accuracy. Agreement with a majority is none."""
+        return (self.verdict < NO_REFERENCE) & ~self.by_majority
 
     def count(self, chosen: Bools | None = None) -> Ints:
         """For each problem, how many candidates it has, or how many of those chosen."""
@@ -84,6 +88,7 @@ def load_arrays(run: Run, failures: pa.Table) -> CandidateArrays:
     accounted = np.sort(np.concatenate([slots, failed("stage", "sample")]))
     earlier = np.searchsorted(accounted, slots) - np.searchsorted(accounted, slots - index)
     verdict = _codes(outcomes)
+    decider = np.asarray(pc.index_in(outcomes["decided_by"], pa.array(DECIDERS)).fill_null(-1))
     return CandidateArrays(
         problems=len(run.index.problem_ids),
         scores={
@@ -95,6 +100,8 @@ def load_arrays(run: Run, failures: pa.Table) -> CandidateArrays:
         row=run.index.rows,
         check_row=np.asarray(outcomes["check_row"].fill_null(-1)),
         verdict=verdict,
+        decider=decider,
+        by_majority=np.isin(problem, problem[decider == DECIDERS.index("majority")]),
         answer=_answers(outcomes["answer_key"], verdict),
         tokens=floats(outcomes["tokens"]),
         cut_off=flags(pc.is_in(outcomes["finish_reason"], pa.array(["length", "tool_limit"]))),

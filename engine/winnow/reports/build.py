@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from winnow.config.reports import ReportConfig
-from winnow.reports import findings, problems, scorers, usage
+from winnow.reports import findings, problems, references, scorers, usage
 from winnow.reports.accuracy import Measured, largest_n, measure
 from winnow.reports.arrays import CandidateArrays, load_arrays
 from winnow.reports.bias import Scope, scope_of
@@ -97,6 +97,9 @@ def _run_report(
         scorers=list(filter(None, qualities)),
         agreement=scorers.agreement(scope.fair, thresholds),
         counts=counts,
+        decided=references.decided(arrays),
+        suspect_references=references.suspects(run, arrays),
+        stand_ins=references.stand_ins(run, arrays),
         lengths=usage.lengths(scope.fair if len(scope.fair.index) else scope.drawn),
         failures=loaded.failures,
         cost=usage.cost(run),
@@ -118,6 +121,11 @@ def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:
     drawn, top = graded.count(), largest_n(graded)
     if counts.no_reference:
         yield f"Candidates with no reference ({counts.no_reference:,}) are left out of accuracy."
+    if stood_in := int((scope.drawn.count(scope.drawn.by_majority) > 0).sum()):
+        yield (
+            f"Problems whose reference is their samples' own majority ({stood_in:,}) are left out "
+            "of accuracy: their verdicts show agreement, not correctness."
+        )
     if counts.unchecked:
         yield f"Candidates with no check ({counts.unchecked:,}) are left out of accuracy."
     if top and (fewer := int((drawn < top).sum())):

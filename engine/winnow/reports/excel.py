@@ -30,6 +30,9 @@ _HEADERS = {
     "Calibration": ["scorer", "score", "accuracy", "candidates"],
     "Agreement": ["scorer", "with", "threshold", "its_threshold", *_names(figures.Agreement)[2:]],
     "Counts": _names(figures.Counts),
+    "Decided by": _names(figures.Decided),
+    "Suspect references": _names(figures.SuspectReference),
+    "Majority references": _names(figures.StandIn),
     "Lengths": _names(figures.Lengths),
     "Tools": _names(figures.ToolUse),
     "Failures": _names(figures.Failures),
@@ -64,6 +67,9 @@ def _rows(run: RunReport) -> Iterator[tuple[str, tuple[Any, ...]]]:
     for pair in run.agreement:
         yield "Agreement", (*pair.scorers, *pair.thresholds, *astuple(pair)[2:])
     yield "Counts", astuple(run.counts)
+    yield from (("Decided by", astuple(one)) for one in run.decided)
+    yield from (("Suspect references", astuple(one)) for one in run.suspect_references)
+    yield from (("Majority references", astuple(one)) for one in run.stand_ins)
     yield from (("Lengths", astuple(one)) for one in run.lengths)
     for use in run.tools:
         errors = None if use.errors is None else sum(use.errors.values())

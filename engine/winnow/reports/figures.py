@@ -91,6 +91,39 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Decided:
+    """The verdicts that the rules, a majority, a model or the user gave."""
+
+    decided_by: str
+    correct: int
+    incorrect: int
+    no_answer: int
+    undecided: int
+
+
+@dataclass(frozen=True)
+class SuspectReference:
+    """A problem whose samples nearly all give one answer, which is not accepted."""
+
+    problem_id: str
+    reference: str
+    answer: str | None
+    verdict: str  # of that answer
+    votes: int
+    samples: int
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A majority's answer that stands in for a missing reference."""
+
+    problem_id: str
+    answer: str
+    accepted: int
+    samples: int
+
+
+@dataclass(frozen=True)
 class Lengths:
     """Generated tokens of one kind of candidate."""
 
@@ -138,7 +171,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class ApiSpend:
-    maker: str  # "sampling", or a judge
+    maker: str  # "sampling", a judge or a verifier
     calls: int
     cost: float | None  # in the currency of the user's prices; None without them
     unconfirmed_calls: int  # sent, with no reply to say what they cost
@@ -164,6 +197,9 @@ class RunReport:
     scorers: list[ScorerQuality]
     agreement: list[Agreement]
     counts: Counts
+    decided: list[Decided]
+    suspect_references: list[SuspectReference]
+    stand_ins: list[StandIn]
     lengths: list[Lengths]
     failures: list[Failures]
     cost: Cost

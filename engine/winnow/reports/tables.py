@@ -1,11 +1,13 @@
 """A report laid out for reading, the same in a terminal and on a page."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from itertools import groupby
+from typing import Any
 
 from winnow.reports.accuracy import PASS
 from winnow.reports.figures import Comparison, Method, Point, RunReport, Split, ToolUse
+from winnow.reports.references import NEARLY_ALL
 from winnow.reports.statistics import Interval
 
 
@@ -24,6 +26,8 @@ class Table:
     labels: int = 1  # how many columns on the left are words, not figures
 
 
+_MOST_LISTED = 20  # problems in a table
+_LONGEST_ANSWER = 60
 _GAP = Cell("–")
 _INTERVALS = "with a 95% bootstrap interval over problems"
 _AS_RUN = " “As run” is the job's own outcome, from however many samples each problem drew."
@@ -37,6 +41,7 @@ def run_tables(report: RunReport) -> list[Table]:
             for column, splits in groupby(report.splits, lambda split: split.column)
         ),
         *_scorers(report),
+        *_references(report),
         *_usage(report),
     ]
     return [table for table in tables if table.rows]
@@ -89,6 +94,47 @@ def _at(label: str, n: int | None) -> str:
     if n is None:
         return f"{label} as run"
     return f"pass@{n}" if label == PASS.label else f"{label} at {n}"
+
+
+def _references(report: RunReport) -> Iterator[Table]:
+    if [one.decided_by for one in report.decided] != ["rules"]:
+        yield Table(
+            "Verdicts by who gave them",
+            ["decided by", "correct", "incorrect", "no answer", "undecided"],
+            [[Cell(one.decided_by), *map(_number, astuple(one)[1:])] for one in report.decided],
+        )
+    yield _listing(
+        "References that may be wrong",
+        ["problem", "reference", "the samples' answer", "verdict", "votes", "samples"],
+        [astuple(one) for one in report.suspect_references],
+        f"At least {NEARLY_ALL:.0%} of each problem's samples give this answer. The reference may "
+        "be wrong, or they may share a mistake.",
+    )
+    yield _listing(
+        "Majorities in place of references",
+        ["problem", "the majority's answer", "accepted", "samples"],
+        [astuple(one) for one in report.stand_ins],
+        "These problems have no reference.",
+    )
+
+
+def _listing(
+    title: str, header: list[str], problems: Sequence[tuple[Any, ...]], caption: str
+) -> Table:
+    """Each problem's row is words, and then two counts."""
+    rows = [
+        [*(Cell(_short(text or "")) for text in row[:-2]), *map(_number, row[-2:])]
+        for row in problems[:_MOST_LISTED]
+    ]
+    if len(problems) > len(rows):
+        caption += f" The first {len(rows)} of {len(problems):,}: JSON and Excel have them all."
+    return Table(title, header, rows, caption, labels=len(header) - 2)
+
+
+def _short(text: str) -> str:
+    """With its end, which is where a worked solution has its result."""
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_ANSWER else "…" + text[1 - _LONGEST_ANSWER :]
 
 
 def _scorers(report: RunReport) -> Iterator[Table]:

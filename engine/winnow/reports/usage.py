@@ -1,5 +1,6 @@
 """What a run holds and what it took: counts, lengths, failures and cost."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,7 +28,7 @@ def lengths(arrays: CandidateArrays) -> list[Lengths]:
     known, found = ~np.isnan(arrays.tokens), []
     kinds = {
         "all": known,
-        "correct": arrays.correct,
+        "correct": arrays.graded & arrays.correct,
         "not correct": arrays.graded & ~arrays.correct,
     }
     for kind, chosen in kinds.items():
@@ -73,6 +74,10 @@ def _usage(run: Run) -> Iterator[Usage]:
     yield Usage(
         "sample", model_name(run) or "imported", drawn.num_rows, *map(_total, drawn.columns)
     )
+    if run.manifest.verifiers:
+        settled = Counter(_labels(run, "checks", run.manifest.checker, ["verifier"])[0].to_pylist())
+        for name in filter(settled.get, run.manifest.verifiers):
+            yield Usage("verify", name, settled[name], None, None)
     for name in run.manifest.scorers:
         scores = _labels(run, "scores", name, ["tokens"])
         yield Usage("score", name, scores.num_rows, _total(scores[0]), None)
@@ -81,7 +86,7 @@ def _usage(run: Run) -> Iterator[Usage]:
         yield Usage("judge", name, calls.num_rows, _total(calls[0]), _total(calls[1]))
 
 
-def _labels(run: Run, table: str, maker: str, columns: list[str]) -> pa.Table:
+def _labels(run: Run, table: str, maker: str | None, columns: list[str]) -> pa.Table:
     rows = run.index.label_rows(table, maker)
     return run.view(table).read(columns).take(rows[rows >= 0])
 

@@ -23,6 +23,7 @@ from winnow.selection.keeping import (
     default_threshold,
     flaw_before_scoring,
 )
+from winnow.selection.majority import stand_ins
 from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.similarity import equation_chain
@@ -95,6 +96,9 @@ class _Exporter:
         self._prompt = PromptConfig.pick(run.manifest.sampling or {})
         self._tests = Exclusion(config, config.encoding)
         self.result = Exported(min_score=threshold)
+        # Rows say who gave their verdicts, in a run where that is not always the rules.
+        self._marks = bool(set(run.outcomes()["decided_by"].unique().to_pylist()) - {"rules", None})
+        self._stand_ins = stand_ins(run) if self._marks else {}
 
     def _check(self) -> None:
         config, run = self._config, self._run
@@ -121,7 +125,7 @@ class _Exporter:
         make = {"sft": self._sft, "dpo": self._dpo, "best": self._best, "pass-rates": self._rate}
         table = counted(self._run, self._scorer)
         problems = self._run.problems(table["problem"].unique().to_numpy())
-        for problem, (_, outcomes) in zip(problems, by_problem(table), strict=True):
+        for problem, (position, outcomes) in zip(problems, by_problem(table), strict=True):
             if self._tests.excludes(problem):
                 self.result.excluded += 1
                 continue
@@ -131,12 +135,19 @@ class _Exporter:
             self.result.problems += bool(rows)
             own = {**problem.extra, "problem": problem.text, "reference": problem.reference}
             carried = {name: own.get(name) for name in self._config.carry}
-            yield from (_joined({**row, "problem_id": problem.id}, carried) for row in rows)
+            ours: Row = {"problem_id": problem.id}
+            if self._stand_ins:
+                ours["majority_reference"] = self._stand_ins.get(position, "")
+            yield from (_joined(row | ours, carried) for row in rows)
 
     def critic_rows(self, config: CriticDataConfig) -> Iterator[Row]:
         excluded = {p.id for p in self._run.problems() if self._tests.excludes(p)}
         self.result.excluded, problems = len(excluded), set()
+        ids = self._run.index.problem_ids
+        stood_in = {ids[position].as_py(): answer for position, answer in self._stand_ins.items()}
         for row in critic_rows(self._run, config, self._config.scorer, self._config.encoding):
+            if stood_in:
+                row["majority_reference"] = stood_in.get(row["problem_id"], "")
             if row["problem_id"] not in excluded:
                 problems.add(row["problem_id"])
                 self.result.rows, self.result.problems = self.result.rows + 1, len(problems)
@@ -243,7 +254,8 @@ class _Exporter:
 
     def _facts(self, outcome: Outcome, lead: str = "") -> Row:
         scored = {f"{lead}score": outcome.score} if self._scorer else {}
-        return {f"{lead}index": outcome.index, **scored}
+        marked = {f"{lead}decided_by": outcome.decided_by} if self._marks else {}
+        return {f"{lead}index": outcome.index, **scored, **marked}
 
 
 def _joined(row: Row, columns: Any) -> Row:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.records import Candidate, FinishReason, Verdict
+from winnow.records import Candidate, Decider, FinishReason, Verdict
 from winnow.selection.verdicts import Bools
 from winnow.store import Manifest
 
@@ -30,6 +30,7 @@ class Outcome:
     score: float | None = None
     row: int = -1  # in the run's candidates
     check: Verdict | None = None  # what its check says
+    decided_by: Decider | None = None
 
     @property
     def measured(self) -> bool:

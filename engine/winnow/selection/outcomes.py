@@ -13,6 +13,7 @@ from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.rules import Stopping, StoppingPoint
 from winnow.selection.verdicts import Bools, graded_problems, has_reference, with_verdicts
 from winnow.store import Manifest, Run
+from winnow.store.schemas import with_column
 
 _CHUNK = 8192
 
@@ -52,12 +53,15 @@ def counting(run: Run) -> Bools:
 
 def as_rules_see(run: Run, decider: str | None) -> pa.Table:
     """All outcomes, as a job has them: each verdict by its own check alone, since a later sample
-    must not move a stopping point, and with no scores but those of the job's `decider`."""
+    must not move a stopping point, so none by a majority; and with no scores but those of the
+    job's `decider`."""
     table = run.outcomes(decider)
     if decider is None:
         place = table.schema.get_field_index("score")
         table = table.set_column(place, "score", pa.nulls(len(table), pa.float64()))
-    return with_verdicts(table, has_reference(run))
+    table = with_verdicts(table, has_reference(run))
+    by_majority = pc.equal(table["decided_by"], "majority").fill_null(False)
+    return with_column(table, "verdict", pc.if_else(by_majority, None, table["verdict"]))
 
 
 def by_problem(table: pa.Table) -> Iterator[tuple[int, list[Outcome]]]:

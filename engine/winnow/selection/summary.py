@@ -6,6 +6,7 @@ from statistics import fmean
 
 from winnow.selection.export import default_keep
 from winnow.selection.keeping import Bar, Outcome, default_threshold
+from winnow.selection.majority import goes_by_majority
 from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.voting import share_correct, vote_accuracy
 from winnow.store import Run
@@ -31,6 +32,8 @@ class Summary:
     min_score: float | None = None
     cut_off: int = 0
     undecided: int = 0  # checks that gave no verdict either way
+    decided_by: dict[str, int] = field(default_factory=dict)  # verdicts, by who gave them
+    by_majority: int = 0  # problems whose reference is their samples' majority: in no share above
     failures: dict[str, int] = field(default_factory=dict)  # by "stage: kind"
     first_failure: str | None = None
     complete: bool = True
@@ -44,6 +47,7 @@ def summarise(run: Run) -> Summary:
     summary.min_score = bar.min_score
     shares: list[tuple[float, ...]] = []
     bests: list[float] = []
+    deciders: Counter[str] = Counter()
     table = counted(run)
     for _, outcomes in by_problem(table):
         kept = min(keep, len(bar.best(outcomes)))
@@ -53,11 +57,16 @@ def summarise(run: Run) -> Summary:
         summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
         if measured := [outcome for outcome in outcomes if outcome.measured]:
             summary.undecided += sum(outcome.verdict == "undecided" for outcome in measured)
+            deciders.update(str(outcome.decided_by) for outcome in measured)
+            if goes_by_majority(measured):
+                summary.by_majority += 1
+                continue
             right = share_correct(measured)
             shares.append((share_correct(measured[:1]), right, vote_accuracy(measured), right > 0))
             if top := _top_scored(measured):
                 bests.append(share_correct(top))
 
+    summary.decided_by = dict(deciders)
     if not shares:
         summary.why_missing = "no candidate has a reference to be checked against"
     else:
@@ -81,7 +90,7 @@ def summarise(run: Run) -> Summary:
         "failures", ["problem_id", "stage", "maker", "kind", "message"]
     ).to_pylist()
     critic = next(reversed(run.manifest.scorers), None)
-    makers = "", run.manifest.checker, scorer, critic, job.get("judge")
+    makers = "", run.manifest.checker, scorer, critic, job.get("judge"), job.get("verifier")
     current = [failure for failure in failures if failure["maker"] in makers]
     summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
     if current:

@@ -163,9 +163,11 @@ class Index:
             return self.label_rows(LABELS[stage][0], maker) < 0
         if stage == "verify":
             rows = or_null(self.label_rows("checks", self._checker))
-            checks = self._view("checks").read(["verdict", "decided_by"]).take(rows)
-            settled = pc.is_in(checks["decided_by"], pa.array(["model", "user"]))
-            return ~_flags(settled) & ~_flags(pc.equal(checks["verdict"], "correct"))
+            checks = self._view("checks").read(["verdict", "decided_by", "verifier"]).take(rows)
+            accepted = _flags(pc.equal(checks["verdict"], "correct"))
+            accepted &= _flags(checks["verifier"].is_null())
+            settled = _flags(pc.equal(checks["verifier"], maker))
+            return ~(accepted | settled | _flags(pc.equal(checks["decided_by"], USER)))
         return np.ones(len(self.slots), np.bool_)  # "continue": until the candidate is replaced
 
 

@@ -91,6 +91,12 @@ def check_row(
     )
 
 
+def check_from(row: Mapping[str, Any]) -> Check:
+    values = {field.name: row[field.name] for field in dataclasses.fields(Check)}
+    values["columns"] = None if row["columns"] is None else tuple(row["columns"])
+    return Check(**values)
+
+
 def failure_row(subject: Subject, stage: str, maker: str, failure: Failure) -> Row:
     return *subject, stage, maker, failure.kind, failure.message, failure.reply
 

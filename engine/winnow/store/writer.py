@@ -209,11 +209,14 @@ class RunWriter:
     def settle_checks(
         self, verifier: str, labels: Sequence[tuple[Subject, Check | Failure]]
     ) -> None:
-        """A model's verdicts, in place of those of the manifest's checker."""
+        """A model's verdicts, in place of those of the manifest's checker.
+
+        One that was given against a majority's answer stays marked as the majority's.
+        """
         checker = str(self.manifest.checker)
         checks = [(subject, one) for subject, one in labels if isinstance(one, Check)]
         failures = [(subject, one) for subject, one in labels if isinstance(one, Failure)]
-        settled = [rows.check_row(s, checker, check, "model", verifier) for s, check in checks]
+        settled = [rows.check_row(s, checker, one, _decider(one), verifier) for s, one in checks]
         self._replace("checks", settled, checker)
         self._add_failures("verify", verifier, failures)
 
@@ -285,6 +288,10 @@ class RunWriter:
                 f"cannot write to {self.path}: {error.strerror or error}. What was written is "
                 "safe, and the same command goes on from there."
             ) from None
+
+
+def _decider(settled: Check) -> str:
+    return "majority" if settled.decided_by == "majority" else "model"
 
 
 def _check_place(path: Path) -> None:

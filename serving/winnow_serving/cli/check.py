@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,11 @@ import click
 
 from winnow.config.checking import CheckConfig, CheckFileConfig
 from winnow.config.data import CandidatesConfig
+from winnow.config.hosting import HostConfig
+from winnow.config.models import Precision
+from winnow.config.remote import RemoteConfig
+from winnow.config.sampling import EngineConfig
+from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
@@ -22,6 +28,7 @@ if TYPE_CHECKING:
     from winnow.data.layout import ProblemColumns
     from winnow.data.responses import ResponseColumns
     from winnow.data.stream import RowStream
+    from winnow.jobs.verify_stream import VerifyStream
 
     _Layout = tuple[ProblemColumns, ResponseColumns]
 
@@ -36,58 +43,107 @@ _ADDED = ("extracted_answer", "verdict", "reason")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
 @flags(CheckFileConfig, "source", skip=("id_column", "system_column", "image_column", "limit"))
 @flags(CheckConfig, "config")
+@flags(VerifierConfig, "verifying")
+@flags(HostConfig, "hosting")
 @config_option
 @json_option
 def command(
-    file: str, out: Path | None, source: CheckFileConfig, config: CheckConfig, as_json: bool
+    file: str,
+    out: Path | None,
+    source: CheckFileConfig,
+    config: CheckConfig,
+    verifying: VerifierConfig,
+    hosting: HostConfig,
+    as_json: bool,
 ) -> int:
     """Check a file's responses against its references, and print how many got each verdict.
 
-    --out adds the columns extracted_answer, verdict and reason. Where a row holds a list of
-    responses, each of the three is a list.
+    --out adds the columns extracted_answer, verdict and reason, and decided_by with a verifier.
+    Where a row holds a list of responses, each of these is a list.
     """
     from winnow.answers import checker_name
     from winnow.answers.parallel import check_stream
     from winnow.data import write_rows
 
-    checker_name(config)
+    checker = checker_name(config)
+    added = (*_ADDED, "decided_by") if verifying.verifier_model else _ADDED
     counts: Counter[str] = Counter()
     failures: list[Failure] = []
 
-    def checked() -> Iterator[dict[str, Any]]:
+    def checked(verifier: "VerifyStream | None") -> Iterator[dict[str, Any]]:
         ahead, behind = tee(_groups(file, source, config))
-        results = check_stream((group for _, group, _ in ahead), config, source.workers)
+        groups: Iterator[Group] = (group for _, group, _ in ahead)
+        if verifier:
+            groups, again = tee(groups)
+        results = check_stream(groups, config, source.workers)
+        if verifier:
+            results = verifier.settle(zip(again, results, strict=True))
         for checks, (row, _, is_list) in zip(results, behind, strict=True):
             cells = [_cells(check) for check in checks]
-            counts.update(verdict for _, verdict, _ in cells)
+            counts.update(cell["verdict"] or "" for cell in cells)
+            counts["model"] += sum(cell["decided_by"] == "model" for cell in cells)
             failed = [check for check in checks if isinstance(check, Failure)]
             counts["failures"] += len(failed)
             failures[1:] = failed[:1]
-            added = [[cell[i] for cell in cells] for i in range(3)] if is_list else cells[0]
-            yield row.values | dict(zip(_ADDED, added, strict=True))
+            yield row.values | {
+                name: [cell[name] for cell in cells] if is_list else cells[0][name]
+                for name in added
+            }
 
-    rows = write_rows(out, checked()) if out else sum(1 for _ in checked())
-    total = sum(counts[verdict] for verdict in _VERDICTS)
-    if as_json:
-        summary = {name: counts[name] for name in (*_VERDICTS, "failures")}
-        click.echo(json.dumps({"rows": rows, "responses": total, **summary}))
-    else:
-        click.echo(f"{total:,} responses in {rows:,} rows")
-        for verdict in _VERDICTS:
-            click.echo(
-                f"{verdict:<10} {counts[verdict]:>9,} {counts[verdict] / (total or 1):>7.1%}"
-            )
+    with _verifier(verifying, hosting, checker) as verifier:
+        rows = write_rows(out, checked(verifier)) if out else sum(1 for _ in checked(verifier))
     if failures:
         log.warning(
             "%d checks failed, and are undecided: %s", counts["failures"], failures[0].message
         )
-    return INCOMPLETE if failures else 0
+    if verifier and verifier.first_failure:
+        counts["failures"] += verifier.failures
+        log.warning(
+            "the verifier failed on %d responses, which keep the rules' verdicts: %s",
+            *(verifier.failures, verifier.first_failure.message),
+        )
+    _show(rows, counts, verifier.asked if verifier else None, as_json)
+    return INCOMPLETE if counts["failures"] else 0
 
 
-def _cells(check: Check | Failure) -> tuple[str | None, str, str]:
+@contextmanager
+def _verifier(
+    config: VerifierConfig, hosting: HostConfig, checker: str
+) -> Iterator["VerifyStream | None"]:
+    if config.verifier_model is None:
+        yield None
+        return
+    from winnow.jobs.verifier_setup import VerifierSetup
+    from winnow.jobs.verify_stream import VerifyStream
+    from winnow.runtime.machines import open_machines
+
+    setup = VerifierSetup(config, EngineConfig(), RemoteConfig(), Precision())
+    with open_machines(hosting) as machines:
+        yield VerifyStream(setup, setup.referral(checker), machines)
+
+
+def _show(rows: int, counts: Counter[str], asked: int | None, as_json: bool) -> None:
+    """`asked` is how many questions a verifier was given, if there is one."""
+    total = sum(counts[verdict] for verdict in _VERDICTS)
+    if as_json:
+        summary: dict[str, Any] = {name: counts[name] for name in (*_VERDICTS, "failures")}
+        if asked is not None:
+            deciders = {"rules": total - counts["model"], "model": counts["model"]}
+            summary |= {"decided_by": deciders, "verifier_questions": asked}
+        click.echo(json.dumps({"rows": rows, "responses": total, **summary}))
+        return
+    click.echo(f"{total:,} responses in {rows:,} rows")
+    for verdict in _VERDICTS:
+        click.echo(f"{verdict:<10} {counts[verdict]:>9,} {counts[verdict] / (total or 1):>7.1%}")
+    if asked is not None:
+        click.echo(f"The verifier gave {counts['model']:,} of these, from {asked:,} questions.")
+
+
+def _cells(check: Check | Failure) -> dict[str, str | None]:
     if isinstance(check, Failure):
-        return None, "undecided", check.message
-    return check.answer, check.verdict or "undecided", check.reason
+        check = Check(None, reason=check.message)
+    values = check.answer, check.verdict or "undecided", check.reason
+    return dict(zip(_ADDED, values, strict=True), decided_by=check.decided_by)
 
 
 def _groups(

@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from winnow.store import Status
 
 _LINE_SECONDS = 10.0
-_DONE = {"sample": "sampled", "check": "checked", "score": "scored", "judge": "judged"}
+_DONE = {
+    "sample": "sampled",
+    "check": "checked",
+    "verify": "verified",
+    "score": "scored",
+    "judge": "judged",
+}
 
 
 def describe(status: "Status") -> str:

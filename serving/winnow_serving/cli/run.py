@@ -74,3 +74,5 @@ def _estimate(problems: str, out: str, job: Job, as_json: bool) -> None:
     )
     if job.judging.judge_model:
         click.echo("The judge's calls, at most one a sample, are not counted here.", err=True)
+    if job.verifying.verifier_model:
+        click.echo("The verifier's calls, at most one an answer, are not counted here.", err=True)

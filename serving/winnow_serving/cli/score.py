@@ -11,6 +11,7 @@ from winnow.config.job import Job, JobConfig
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
+from winnow.config.verifying import MajorityConfig, VerifierConfig
 from winnow_serving.cli.options import config_option, flags, json_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish
@@ -26,6 +27,8 @@ _SAMPLERS_OWN = {one.name for one in declared(EngineConfig)} - {"gpu_memory_util
 @flags(DataConfig)
 @flags(CandidatesConfig, "candidates")
 @flags(CheckConfig)
+@flags(VerifierConfig)
+@flags(MajorityConfig)
 @flags(EngineConfig, skip=_SAMPLERS_OWN)
 @flags(JobConfig, skip=["shard"])
 @config_option
@@ -40,10 +43,12 @@ def command(
     from winnow.answers import checker_name
     from winnow.jobs.imports import open_source
     from winnow.jobs.score import score_run
+    from winnow.jobs.settling import verifier_of
     from winnow.scoring import describe
 
     job = Job.from_values(values)
     checker_name(job.checking)  # bad settings are refused before a long import
+    verifier_of(job)
     if job.scoring.critic is not None:
         describe(job.scoring, job.precision)
     with showing_progress() as show:

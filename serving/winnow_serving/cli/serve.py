@@ -10,6 +10,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
+from winnow.config.verifying import VerifierConfig
 from winnow_serving.cli.options import config_option, flags
 
 
@@ -19,6 +20,7 @@ from winnow_serving.cli.options import config_option, flags
 @flags(EngineConfig, "engine")
 @flags(Precision, "precision")
 @flags(CheckConfig, "check")
+@flags(VerifierConfig, "verifying")
 @config_option
 def command(
     scoring: ScoringConfig,
@@ -26,6 +28,7 @@ def command(
     engine: EngineConfig,
     precision: Precision,
     check: CheckConfig,
+    verifying: VerifierConfig,
 ) -> None:
     """Serve a critic to OpenAI clients and RL trainers, and print the address.
 
@@ -39,7 +42,7 @@ def command(
     if config.api_key is None:
         config = replace(config, api_key=os.environ.get("WINNOW_API_KEY"))
     with server.listen(config) as listener, open_machines(config) as machines:
-        layout = lay_out(config, scoring, engine, precision, check, machines.gpu_bytes)
+        layout = lay_out(config, scoring, engine, precision, check, machines.gpu_bytes, verifying)
         service = Service(config, scoring, layout, machines.host(isolated=True))
         click.echo(server.address(listener))
         server.serve(service, listener)

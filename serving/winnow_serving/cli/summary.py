@@ -37,6 +37,12 @@ def _text(summary: "Summary") -> str:
         rows.append(("cut off", f"{summary.cut_off:,} candidates"))
     if summary.undecided:
         rows.append(("undecided", f"{summary.undecided:,} candidates, which count as not correct"))
+    if set(summary.decided_by) - {"rules"}:
+        counts = (f"{count:,} by the {who}" for who, count in summary.decided_by.items())
+        rows.append(("verdicts", ", ".join(counts)))
+    if summary.by_majority:
+        stands_in = "stands in for the reference of {:,} problems, which count in no accuracy"
+        rows.append(("majority", stands_in.format(summary.by_majority)))
     failures = ", ".join(f"{count:,} ({what})" for what, count in summary.failures.items())
     rows.append(("failures", failures or "none"))
     if summary.first_failure:

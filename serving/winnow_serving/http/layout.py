@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from winnow.answers import checker_name
+from winnow.answers.settling import Referral
 from winnow.config.checking import CheckConfig
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
+from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
 from winnow.jobs.recipes import checker_backends, scorer_backends
 from winnow.jobs.samplers import plan_choice
+from winnow.jobs.verifier_setup import VerifierSetup
 from winnow.model.checkpoint import locate
-from winnow.records import Check, Group, Score
+from winnow.records import Check, Group, Judgment, Score
 from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend
 from winnow.sampling.choose import choose
@@ -35,6 +38,7 @@ class Layout:
     writers: dict[str, Sequence[Backend[Request, Output]]]
     critic_writer: str | None
     model_writer: str | None
+    verifier: tuple[Sequence[Backend[Group, Judgment]], Referral] | None
 
 
 def lay_out(
@@ -44,8 +48,12 @@ def lay_out(
     precision: Precision,
     check: CheckConfig,
     gpu_bytes: int | None,
+    verifying: VerifierConfig | None = None,
 ) -> Layout:
-    checker_name(check)
+    checker, verifier = checker_name(check), None
+    if verifying and verifying.verifier_model:
+        setup = VerifierSetup(verifying, engine, RemoteConfig(), precision)
+        verifier = setup.backends(gpu_bytes, None), setup.referral(checker)
     plan = make_plan(scoring, precision) if scoring.critic else None
     engines = {engine.model: engine} if engine.model else {}
     critic_writer = None
@@ -72,6 +80,7 @@ def lay_out(
         {name: writer(name) for name in engines},
         critic_writer,
         engine.model,
+        verifier,
     )
 
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
 
 from winnow.config.sampling import Decoding
-from winnow.records import Check, Failure, Problem, Score, Verdict
+from winnow.records import Check, Decider, Failure, Problem, Score, Verdict
 from winnow.scoring.rubric import read_grade
 from winnow.stages import Draw
 from winnow_serving.http.errors import ApiError, from_failure, reply
@@ -60,6 +60,7 @@ class Verified(BaseModel):
     verdict: Verdict | None
     answer: str | None = None
     reason: str | None = None
+    decided_by: Decider | None = Field(None, description="rules, or model for --verifier-model.")
     error: ItemError | None = None
 
 
@@ -132,6 +133,7 @@ def _check_fields(check: Check | Failure) -> dict[str, Any]:
         "verdict": check.verdict,
         "answer": check.answer,
         "reason": check.reason,
+        "decided_by": check.decided_by,
     }
 
 

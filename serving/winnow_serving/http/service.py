@@ -8,7 +8,7 @@ from typing import Any
 from winnow.answers import is_failure
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
-from winnow.records import Check, Failure, Score
+from winnow.records import Check, Failure, Judgment, Score
 from winnow.runtime.host import Host
 from winnow.runtime.supervisor import Supervisor
 from winnow.stages import Request
@@ -18,6 +18,7 @@ from winnow_serving.http.generating import Generation, Generator
 from winnow_serving.http.labelling import Labeller, Pair
 from winnow_serving.http.layout import Layout
 from winnow_serving.http.metrics import Metrics
+from winnow_serving.http.verifying import Verifier
 
 log = logging.getLogger("winnow.serve")
 
@@ -35,6 +36,11 @@ class Service:
         metrics.queued.set_function(lambda: self._queued)
         self._bridge = bridge = Bridge()
         self._checker = Labeller[Check]("checker", layout.checker, bridge, metrics)
+        self._verifier = None
+        if layout.verifier:
+            backends, referral = layout.verifier
+            labeller = Labeller[Judgment]("verifier", backends, bridge, metrics)
+            self._verifier = Verifier(labeller, referral)
         self._scorer = None
         if layout.scorer:
             self._scorer = Labeller[Score]("scorer", layout.scorer, bridge, metrics)
@@ -47,6 +53,7 @@ class Service:
         self.model_name = layout.model_writer
         self.model, self.critic = writers.get(self.model_name), writers.get(layout.critic_writer)
         served: list[ServedPool[Any, Any, Any] | None] = [self._checker, self._scorer]
+        served.insert(1, self._verifier.labeller if self._verifier else None)
         self._pools = [one.pool for one in (*served, *writers.values()) if one]
         self._supervisor = Supervisor(self._pools, host, layout.memory, config.stall_timeout)
         if config.ray_address is None:  # a cluster may yet grow
@@ -86,7 +93,8 @@ class Service:
     async def check(
         self, pairs: Sequence[Pair], cut_off: Sequence[bool] = ()
     ) -> list[Check | Failure]:
-        return await self._checker.ask(pairs, cut_off)
+        checks = await self._checker.ask(pairs, cut_off)
+        return await self._verifier.settle(pairs, cut_off, checks) if self._verifier else checks
 
     async def score(
         self, pairs: Sequence[Pair], *, as_reward: bool = False

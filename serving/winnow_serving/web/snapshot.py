@@ -9,8 +9,17 @@ import pyarrow.compute as pc
 
 from winnow.answers.voting import tally
 from winnow.records import Problem
-from winnow.reports.arrays import CORRECT, NO_ANSWER, NO_REFERENCE, VERDICTS, CandidateArrays, flags
+from winnow.reports.arrays import (
+    CORRECT,
+    DECIDERS,
+    NO_ANSWER,
+    NO_REFERENCE,
+    VERDICTS,
+    CandidateArrays,
+    flags,
+)
 from winnow.reports.build import load
+from winnow.reports.references import agreed_against, stand_ins
 from winnow.reports.scorers import thresholds_for
 from winnow.reports.statistics import Bools, Ints
 from winnow.store import Run
@@ -21,6 +30,7 @@ FILTERS = {
     "all": "All",
     "disagree": "Critic and checker disagree",
     "unsolved": "None correct",
+    "suspect": "Agree against the reference",
     "failed": "Failed",
 }
 
@@ -37,6 +47,7 @@ class Entry:
     top_score: float | None
     disagreements: int
     failures: int
+    stand_in: str | None  # a majority's answer, in place of a missing reference
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,9 @@ class Snapshot:
         )
         self._disagrees = {n: _disagrees(arrays, n, least) for n, least in self.thresholds.items()}
         self._unsolved = (arrays.count(arrays.graded) > 0) & (arrays.count(arrays.correct) == 0)
+        self._suspect = np.zeros(arrays.problems, dtype=bool)
+        self._suspect[[arrays.problem[voters[0]] for voters, _ in agreed_against(arrays)]] = True
+        self._stand_ins = {one.problem_id: one.answer for one in stand_ins(run, arrays)}
         self._label_rows = {
             name: arrays.scores[name].rows
             if name in arrays.scores
@@ -75,6 +89,7 @@ class Snapshot:
             "all": everything,
             "disagree": self.arrays.count(self._disagrees[scorer]) > 0 if scorer else ~everything,
             "unsolved": self._unsolved,
+            "suspect": self._suspect,
             "failed": np.diff(self._failure_starts) > 0,
         }
         return {name: np.flatnonzero(found & passing[name]) for name in FILTERS}
@@ -102,6 +117,7 @@ class Snapshot:
                     top_score=None if np.isnan(scores).all() else float(np.nanmax(scores)),
                     disagreements=int(self._disagrees[scorer][own].sum()) if scorer else 0,
                     failures=int(np.diff(self._failure_starts[position : position + 2])[0]),
+                    stand_in=self._stand_ins.get(problem.id),
                 )
             )
         return found
@@ -141,6 +157,7 @@ class Snapshot:
             facts = [
                 one["tokens"] is not None and f"{one['tokens']:,} tokens",
                 ENDINGS.get(one["finish_reason"]),
+                _decided_by(arrays.decider[place], check.get("verifier")),
                 not arrays.counted[place] and "past the stopping point",
             ]
             cards.append(
@@ -187,6 +204,14 @@ def _disagrees(arrays: CandidateArrays, scorer: str, threshold: float) -> Bools:
     scores = arrays.scores[scorer]
     differs: Bools = (scores.values >= threshold) != arrays.correct
     return differs & scores.known & (arrays.verdict <= NO_ANSWER)
+
+
+def _decided_by(decider: int, verifier: str | None) -> str | None:
+    """The rules go without saying."""
+    who = DECIDERS[decider] if decider >= 0 else "rules"
+    if who == "majority":
+        return "verdict against the majority's answer" + (f", by {verifier}" if verifier else "")
+    return None if who == "rules" else f"verdict by {verifier or f'the {who}'}"
 
 
 def _failure_text(row: dict[str, Any]) -> str:

@@ -83,17 +83,6 @@ def test_the_judge_is_never_asked_about_an_empty_answer(tmp_path, judge):
     assert (summary.failures, summary.complete) == ({"judge: empty": 4}, True)
 
 
-def test_the_rules_wait_for_an_equivalence_judge(tmp_path):
-    (tmp_path / "unsure.py").write_text("def check(reference, response):\n    return None\n")
-    with ApiServer(lambda body: f"[[{'yes' if '{3}' in shown(body) else 'no'}]]") as server:
-        flags = {"judge_model": "j", "judge_base_url": server.url, "judge_rubric": "equivalence"}
-        flags |= {"checker": f"{tmp_path}/unsure.py:check", "n": 20, "until_correct": 1}
-        job(tmp_path / "run", scripted.problems(4)[3:], **flags)
-    first = next(i for i in range(20) if "{3}" in scripted.sample(("p3", i)).text)
-    assert keys(tmp_path / "run") == [("p3", index) for index in range(first + 1)]
-    assert [row["index"] for row in exported(tmp_path / "run")] == [first]
-
-
 def test_a_judge_with_a_wrong_key_is_named_and_leaves_no_trace(tmp_path, judge):
     with pytest.raises(winnow.WinnowError, match=r"^the judge: .*API key"):
         job(tmp_path, 2, **judge[1] | {"judge_api_key": "wrong"})

@@ -72,7 +72,7 @@ class Stage(ABC, Generic[In, Out]):
 class LabelStage(Stage[Group, Label]):
     """Adds a row to its table for each candidate."""
 
-    name: Literal["check", "score", "judge"]
+    name: Literal["check", "verify", "score", "judge"]
 
     def __init__(self, backends: Sequence[Backend[Group, Label]], maker: str) -> None:
         super().__init__(backends)
@@ -91,6 +91,7 @@ class LabelStage(Stage[Group, Label]):
         """Put into the outcome what selection reads of the label."""
 
     def write(self, writer: RunWriter, results: list[tuple[Sample, Label | Failure]]) -> None:
+        assert self.name != "verify"  # which has no table of its own
         writer.add_labels(self.name, self.maker, [(s.subject, label) for s, label in results])
 
     def store(self, writer: RunWriter, results: list[tuple[Sample, Label | Failure]]) -> Tally:

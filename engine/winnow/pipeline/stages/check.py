@@ -9,12 +9,17 @@ import pyarrow.compute as pc
 from winnow.answers import TIME_OUT_REASONS
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import Sample
-from winnow.records import Check, Failure, Group
+from winnow.records import Candidate, Check, Failure, Group, Problem
 from winnow.runtime.worker import Backend
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import reply_prefix
 from winnow.selection.verdicts import Bools, verdict_of
 from winnow.store import Run, RunWriter
+
+
+def checked_text(problem: Problem, candidate: Candidate) -> str:
+    """Only the last turn can hold the answer. The reply's prefix began the first."""
+    return candidate.text if candidate.turns else reply_prefix(problem) + candidate.text
 
 
 class CheckStage(LabelStage[Check]):
@@ -41,17 +46,15 @@ class CheckStage(LabelStage[Check]):
         super().write(writer, [result for result in results if result[0] not in redone])
         if redone:
             labels = [(sample.subject, check) for sample, check in results if sample in redone]
-            writer.replace_labels(self.name, self.maker, labels)
+            writer.replace_labels("check", self.maker, labels)
 
     def pack(self, samples: list[Sample]) -> Group:
         problem = samples[0].state.problem
         candidates = [sample.candidate for sample in samples if sample.candidate]
-        prefix = reply_prefix(problem)
         cut_off = [candidate.finish_reason != "stop" for candidate in candidates]
-        # Only the last turn can hold the answer. The prefix began the first.
-        texts = [one.text if one.turns else prefix + one.text for one in candidates]
-        return Group(problem, texts, cut_off)
+        return Group(problem, [checked_text(problem, one) for one in candidates], cut_off)
 
     def apply(self, label: Check, outcome: Outcome, sample: Sample) -> None:
+        sample.check, outcome.decided_by = label, label.decided_by
         outcome.answer_key, outcome.check = label.answer_key, label.verdict
         outcome.verdict = verdict_of(label.verdict, sample.state.problem.reference is not None)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from winnow.config.sampling import Decoding
 from winnow.errors import WinnowError
@@ -19,8 +17,6 @@ from winnow.runtime.adapters import COLLECT_SECONDS
 from winnow.runtime.worker import Backend, Call, Recipe, Results, WorkerInfo
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import reply_prefix
-from winnow.selection.rules import Stopping
-from winnow.selection.verdicts import Bools, verdict_of
 from winnow.stages import Draw, Request, Sampler
 from winnow.store import Run
 
@@ -35,12 +31,18 @@ class _Question:
 
 
 class JudgeWorker:
-    """`tries` is how often an unreadable reply is asked for."""
+    """`role` names the model in errors. `tries` is how often an unreadable reply is asked for."""
 
     def __init__(
-        self, rubric: Rubric, decoding: Decoding, tries: int, recipe: Recipe[Sampler], memory: float
+        self,
+        role: str,
+        rubric: Rubric,
+        decoding: Decoding,
+        tries: int,
+        recipe: Recipe[Sampler],
+        memory: float,
     ) -> None:
-        self._sampler, self._rubric = recipe(memory), rubric
+        self._sampler, self._role, self._rubric = recipe(memory), role, rubric
         self._decoding, self._tries = decoding, tries
         self._questions: dict[int, _Question] = {}  # by ticket
         self.info = WorkerInfo(self._sampler.info.slots, self._sampler.info.used)
@@ -72,7 +74,7 @@ class JudgeWorker:
         try:
             return self._sampler.collect(COLLECT_SECONDS)
         except WinnowError as error:  # a bad key or a spent limit could as well be the sampler's
-            raise type(error)(f"the judge: {error}") from None
+            raise type(error)(f"the {self._role}: {error}") from None
 
     def _ask(self, questions: dict[int, _Question]) -> None:
         requests = []
@@ -163,21 +165,3 @@ class JudgeStage(GradeStage[Judgment]):
     def apply(self, label: Judgment, outcome: Outcome, sample: Sample) -> None:
         if self.decider:
             outcome.score = label.score
-
-
-class EquivalenceStage(JudgeStage):
-    """A judge that rules on the answers that the checker left undecided, and gives no score."""
-
-    def wants(self, outcome: Outcome) -> bool:
-        return outcome.check == "undecided"
-
-    def may_want(self, outcomes: pa.Table, changing: Bools) -> Bools:
-        undecided = pc.equal(outcomes["check"], "undecided").fill_null(False)
-        return np.asarray(undecided, dtype=np.bool_) | changing
-
-    def decides(self, outcome: Outcome, stopping: Stopping) -> bool:
-        return True
-
-    def apply(self, label: Judgment, outcome: Outcome, sample: Sample) -> None:
-        outcome.check = "correct" if label.score == 1 else "incorrect"
-        outcome.verdict = verdict_of(outcome.check, graded=True)

@@ -1,0 +1,88 @@
+"""What a verifier model is shown of a response, and what its ruling makes of the check."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from winnow.answers.extract.framing import reply
+from winnow.answers.extract.prose import passage
+from winnow.answers.extract.question import read_question
+from winnow.answers.extract.response import extract
+from winnow.answers.reading import read_text
+from winnow.answers.verdicts import LONGEST_SHOWN, key_to_settle, unit_after
+from winnow.records import Check, Judgment, Problem, Verdict
+
+_LONGEST_REASON = 1_000  # characters, from the end of the model's reply
+_AFTER_ANSWER = 200  # characters of its line that are shown after a value picked from prose
+
+
+class Dispute(NamedTuple):
+    """One question for the verifier. Of a problem's disputes, equal keys need one call."""
+
+    answer: str
+    key: tuple[str | None, ...]
+
+    @classmethod
+    def of(cls, reference: str | None, answer: str, answer_key: str | None) -> "Dispute":
+        """A vote's key is too coarse for a ruling: it ignores units, names and order."""
+        form = key_to_settle("", read_text(answer)) if answer_key else answer
+        return cls(answer, (reference, answer_key, form))
+
+
+@dataclass(frozen=True)
+class Referral:
+    """Which checks go on to the verifier."""
+
+    review: bool  # also those that the rules rejected
+    strict: bool  # only a marked answer counts, whatever a model would find in the text
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        if not self.review:
+            return ("undecided",)
+        return (
+            ("undecided", "incorrect") if self.strict else ("undecided", "incorrect", "no_answer")
+        )
+
+    def covers(self, verdict: Verdict | None, cut_off: bool) -> bool:
+        return verdict in self.verdicts and not (cut_off and verdict == "no_answer")
+
+
+def dispute_over(check: Check, problem: Problem, response: str, cut_off: bool) -> Dispute | None:
+    """None if there is no reference or no text to compare. `problem` has the check's reference."""
+    text = (reply(response, cut_off) or "").rstrip()
+    if not (text and (problem.reference or "").strip()):
+        return None
+    if check.decided_by == "model" and check.answer:  # what an earlier verifier saw
+        return Dispute.of(problem.reference, check.answer, check.answer_key)
+    found = extract(response, read_question(problem.text), cut_off=cut_off)
+    if not found.answer:
+        answer = passage(text, 0, len(text))
+    elif found.nearby and check.verdict == "undecided":
+        answer = _lines_around([found.answer, *found.nearby], text)
+    else:
+        unit = re.sub(r" (?=\d)", "^", unit_after(found.trailing) or "")
+        answer = f"{found.answer} {unit}".rstrip()
+    return Dispute.of(problem.reference, answer[:LONGEST_SHOWN], check.answer_key)
+
+
+def settled(check: Check, dispute: Dispute, ruling: Judgment) -> Check:
+    """Its answer becomes the text that the model saw, and its reason the model's reply."""
+    rejected: Verdict = "no_answer" if check.verdict == "no_answer" else "incorrect"
+    return replace(
+        check,
+        verdict="correct" if ruling.score == 1 else rejected,
+        answer=dispute.answer,
+        reason=ruling.reply.strip()[-_LONGEST_REASON:],
+        decided_by="majority" if check.decided_by == "majority" else "model",
+    )
+
+
+def _lines_around(values: list[str], text: str) -> str:
+    """The rules picked the first of these values, and may have been wrong to."""
+    starts = [text.rfind(value) for value in values]
+    if min(starts) < 0:  # it was rewritten as it was read
+        return passage(text, 0, len(text))
+    last = max(start + len(value) for start, value in zip(starts, values, strict=True))
+    end = min(f"{text}\n".index("\n", last), last + _AFTER_ANSWER)
+    return passage(text, text.rfind("\n", 0, min(starts)) + 1, end)

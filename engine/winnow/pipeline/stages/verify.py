@@ -1,0 +1,148 @@
+"""The verify stage: a model rules on the answers that the rules left open."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnow.answers.settling import Dispute, Referral, dispute_over, settled
+from winnow.pipeline.stages.base import AskOnce, LabelStage
+from winnow.pipeline.stages.check import checked_text
+from winnow.pipeline.stages.judge import Judged
+from winnow.pipeline.state import Sample
+from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
+from winnow.runtime.worker import Backend
+from winnow.selection.keeping import Outcome
+from winnow.selection.verdicts import Bools
+from winnow.store import Run, RunWriter
+from winnow.store.index import Ints, or_null
+from winnow.store.rows import check_from
+
+_NOTHING = Failure("empty", "there is no reference or no answer, so the verifier was not asked")
+_CACHED_PROBLEMS = 256
+
+
+class StoredChecks:
+    """The run's checks as they stood when the job began."""
+
+    def __init__(self, run: Run, verifier: str) -> None:
+        self._run, self._verifier = run, verifier
+        self.rulings = lru_cache(_CACHED_PROBLEMS)(self._rulings)
+
+    @cached_property
+    def _rows(self) -> Ints:
+        return self._run.index.label_rows("checks", self._run.manifest.checker)
+
+    @cached_property
+    def verifiers(self) -> pa.ChunkedArray:
+        """For each candidate, the model that settled it, or null."""
+        return self._run.view("checks").read(["verifier"])[0].take(or_null(self._rows))
+
+    @cached_property
+    def own(self) -> Bools:
+        """For each candidate, whether this verifier settled it."""
+        return np.asarray(pc.equal(self.verifiers, self._verifier).fill_null(False), np.bool_)
+
+    def of(self, sample: Sample) -> Check:
+        slot = np.array([(sample.state.position << 32) + sample.index])
+        return self._read(self._rows[self._run.index.find(slot)])[0]
+
+    def _rulings(self, position: int) -> dict[Hashable, Judgment]:
+        """This verifier's, on one problem, by the keys of their disputes."""
+        own = slice(*np.searchsorted(self._run.index.slots, [position << 32, position + 1 << 32]))
+        return {
+            Dispute.of(one.reference, one.answer or "", one.answer_key).key: Judgment(
+                float(one.correct), one.reason
+            )
+            for one in self._read(self._rows[own][self.own[own]])
+        }
+
+    def _read(self, rows: Ints) -> list[Check]:
+        found = self._run.view("checks").take(rows).to_pylist() if len(rows) else []
+        return list(map(check_from, found))
+
+
+class VerifyStage(LabelStage[Judgment]):
+    """Each distinct answer to a problem costs one call, over all of the run's jobs.
+
+    It also takes what another verifier settled, so that one model's rulings count.
+    """
+
+    name = "verify"
+
+    def __init__(
+        self, backends: Sequence[Backend[Group, Judgment]], maker: str, run: Run, referral: Referral
+    ) -> None:
+        super().__init__(backends, maker)
+        self._stored, self._referral = StoredChecks(run, maker), referral
+        self._asked = AskOnce[Judgment]()
+        self._disputes: dict[Sample, Dispute] = {}  # of the samples that are at this stage
+
+    def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
+        """With it go the user's verdicts and an equivalence judge's, which it must leave alone."""
+        final = np.asarray(pc.is_in(outcomes["decided_by"], pa.array(["user", "model"])), np.bool_)
+        return self._stored.own | (final & np.asarray(self._stored.verifiers.is_null()))
+
+    def may_want(self, outcomes: pa.Table, changing: Bools) -> Bools:
+        referred = pc.is_in(outcomes["check"], pa.array(self._referral.verdicts))
+        return np.asarray(pc.or_(referred, self._stored.verifiers.is_valid()), np.bool_) | changing
+
+    def wants(self, outcome: Outcome) -> bool:
+        graded = outcome.verdict is not None or outcome.decided_by == "majority"
+        referred = self._referral.covers(outcome.check, outcome.finish_reason != "stop")
+        return graded and (referred or outcome.decided_by == "model")
+
+    def screen(self, samples: list[Sample]) -> tuple[list[Sample], Judged]:
+        ask, answered = [], Judged()
+        for sample in samples:
+            assert sample.candidate
+            sample.check = check = sample.check or self._stored.of(sample)
+            text = checked_text(sample.state.problem, sample.candidate)
+            cut_off = sample.candidate.finish_reason != "stop"
+            if not (dispute := dispute_over(check, _as_checked(sample), text, cut_off)):
+                answered.append((sample, _NOTHING))
+                continue
+            self._disputes[sample], key = dispute, dispute.key
+            stored = self._stored.rulings(sample.state.position)
+            if known := self._asked.label(sample, key) or stored.get(key):
+                answered.append((sample, known))
+            elif self._asked.is_first(sample, key):
+                ask.append(sample)
+        return ask, answered
+
+    def spread(self, results: Judged) -> Judged:
+        return results + [
+            (repeat, result)
+            for sample, result in results
+            for repeat in self._asked.answered(sample, self._disputes[sample].key, result)
+        ]
+
+    def pack(self, samples: list[Sample]) -> Group:
+        return Group(_as_checked(samples[0]), [self._disputes[one].answer for one in samples])
+
+    def write(self, writer: RunWriter, results: Judged) -> None:
+        labels: list[tuple[Subject, Check | Failure]] = []
+        for sample, ruling in results:
+            dispute = self._disputes.pop(sample, None)
+            if isinstance(ruling, Failure):
+                labels.append((sample.subject, ruling))
+            else:
+                assert sample.check and dispute
+                sample.check = settled(sample.check, dispute, ruling)
+                labels.append((sample.subject, sample.check))
+        writer.settle_checks(self.maker, labels)
+
+    def apply(self, label: Judgment, outcome: Outcome, sample: Sample) -> None:
+        assert sample.check
+        outcome.check, outcome.decided_by = sample.check.verdict, sample.check.decided_by
+        outcome.verdict = outcome.verdict and outcome.check  # the rules see no majority's verdict
+
+
+def _as_checked(sample: Sample) -> Problem:
+    """The problem with the reference that the sample's check saw, which may be a majority's."""
+    problem, check = sample.state.problem, sample.check
+    stand_in = check.reference if check and check.decided_by == "majority" else None
+    return replace(problem, reference=stand_in or problem.reference, extra={})
