@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from winnow.answers.compare import doubts
 from winnow.answers.compare.comparison import Comparison
+from winnow.answers.compare.wording import OTHER_WORDS, words_conflict
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
 from winnow.answers.parse.values import Choice, Forms, Listed, Numeral, Scalar, Text, Value
@@ -105,15 +106,18 @@ class Rules:
         if self._equal(reference, answer):
             if self._skips_the_working(reference.value, answer.value):
                 return Ruling("undecided", doubts.OTHER_FORM)
+            if words_conflict(reference.spelling, answer.spelling):
+                return Ruling("undecided", OTHER_WORDS)
             return Ruling("correct", "same value")
         if isinstance(reference.value, Text) and reference.inferred:
             return Ruling("undecided", _NO_RESULT)
         if all(self._is_name(reading.value) for reading in (reference, answer)):
             return Ruling("incorrect", "different text")
         comparison = Comparison(self._config, self._deadline)
-        doubt = doubts.Doubts(comparison, self._question.rounds).about(
-            reference.value, answer.value
-        )
+        asked = doubts.Doubts(comparison, self._question.rounds, self._question.asks_percent)
+        doubt = asked.about(reference.value, answer.value)
+        if reference.spelling.replace(" , ", ".") == answer.spelling:  # a decimal comma, or a list
+            doubt = doubt or doubts.OTHER_FORM
         if doubt := doubt or self._roughly(reference, answer):
             return Ruling("undecided", doubt)
         return self._unless_nearby(reference, answer, _difference(reference, answer))

@@ -103,3 +103,12 @@ def test_what_is_asked_changes_the_verdict(reference, answer, problem, with_it, 
         with_it,
         without,
     )
+
+
+def test_a_given_in_the_subject_is_no_result():
+    assert verify("4", "Answer: 4 boxes hold many pencils.", problem=PENCILS).verdict == "undecided"
+
+
+def test_a_share_may_be_the_percentage_that_was_asked_for():
+    assert verdict("75", "0.75", "What percent of the class passed?") == "undecided"
+    assert verdict("75", "0.75", "How many passed?") == "incorrect"

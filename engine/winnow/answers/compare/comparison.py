@@ -254,6 +254,8 @@ class Comparison:
         if (named := by_name(first)) and (others := by_name(second)).keys() == named.keys():
             return all(self.equal(named[name], others[name]) for name in named)
         if reference.is_set or answer.is_set:
+            if _holds_sets(reference) != _holds_sets(answer):
+                return False
             return all(any(self.equal(a, b) for b in second) for a in first) and all(
                 any(self.equal(a, b) for a in first) for b in second
             )
@@ -364,6 +366,10 @@ def matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], boo
             return False
         del left[found]
     return True
+
+
+def _holds_sets(listed: Listed) -> bool:
+    return any(isinstance(item, Listed) and item.is_set for item in listed.items)
 
 
 def _letters_run_together(listed: Listed, other: Value) -> bool:

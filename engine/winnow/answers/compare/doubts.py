@@ -5,6 +5,7 @@ including one that nobody thought of, gets a reason for doubt.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -54,14 +55,16 @@ NO_OPTIONS = "a letter against a value, and no options in the problem"
 
 _NO_NUMBER = ("undefined", "does not exist", "none", "null", "impossible", "indeterminate")
 _CONVERSIONS = {10, 100, 1000, 10**4, 10**6, 10**9, 7, 12, 24, 60, 3600}
+_NEGATIVE_UNITS = ("loss", "decrease")
+_COUNTING_SYMBOL = re.compile(r"[CAP]_\d+")  # C_5^2 may be 10
 _CALCULATOR_DIGITS = 8  # a decimal this long is meant as the exact value
 
 
 class Doubts:
-    """`rounds` says that the problem asks for a rounded result."""
+    """`rounds` and `percent` say that the problem asks for a rounded result, or a percentage."""
 
-    def __init__(self, comparison: Comparison, rounds: bool) -> None:
-        self._comparison, self._rounds = comparison, rounds
+    def __init__(self, comparison: Comparison, rounds: bool, percent: bool) -> None:
+        self._comparison, self._rounds, self._percent = comparison, rounds, percent
 
     def about(self, reference: Value, answer: Value) -> str | None:
         """Why the two may be the same answer after all, or None if they differ."""
@@ -135,12 +138,19 @@ class Doubts:
         if ours or theirs:  # letters after the right number may be a unit
             factor, number = (reference.expr, second) if ours else (answer.expr, first)
             scaled = isinstance(factor, Call) and factor.op == "*" and factor.args[0] == number
-            return OTHER_VARIABLES if scaled or isinstance(factor, str) else None
+            counts = any(map(_COUNTING_SYMBOL.fullmatch, ours or theirs))
+            return OTHER_VARIABLES if scaled or counts or isinstance(factor, str) else None
         if reference.unit and answer.unit and not units_agree(reference.unit, answer.unit):
             return None if first == second else OTHER_UNIT
         units = (reference.unit, answer.unit)
         if first == second or _converts(first, second, units):
             return None if first == second else OTHER_UNIT
+        if (
+            self._percent
+            and units == (None, None)
+            and (first == 100 * second or second == 100 * first)
+        ):
+            return OTHER_UNIT
         if reference.unit != answer.unit and "%" in units:
             scaled_answer = second * 100 if reference.unit == "%" else second / 100
             if doubt := self._rounding(reference, first, answer, scaled_answer):
@@ -352,8 +362,15 @@ def _rounds_to(exact: Fraction, shown: Fraction, digits: int) -> bool:
 
 
 def _converts(first: Fraction, second: Fraction, units: tuple[str | None, str | None]) -> bool:
-    """Whether a number with a unit may be the other, which has none, in another unit."""
-    if not first or not second or units.count(None) != 1 or "%" in units:
+    """Whether one number may be the other in another unit, which at most one of them names."""
+    if not first or not second or None not in units:
+        return False
+    if units == (None, None):  # degrees and radians
+        ratio = max(first / second, second / first)
+        return abs(ratio * Fraction(math.pi) - 180) < Fraction(1, 10**9)
+    if first == -second:
+        return any(word in (units[0] or units[1] or "") for word in _NEGATIVE_UNITS)
+    if "%" in units:
         return False
     ratio = first / second if units[0] else second / first
     if "°" in units or "rad" in units:

@@ -7,6 +7,7 @@ from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import Call
 from winnow.answers.parse.values import Listed, Named, Scalar, Value
 
+_ARGUMENTS = ("x", "y", "z", "t", "n", "m", "k")  # of a function, even a constant one
 _ROOTS = ("x", "y", "z", "r", "t", "k", "m", "lambda", "theta")
 
 
@@ -53,6 +54,10 @@ def with_arguments_of(reference: Named, answer: Named) -> Scalar | None:
         for old, new in zip(theirs.args, ours.args, strict=False)
         if isinstance(old, str) and isinstance(new, str)
     }
+    # P(A) and f(a) are values at one point, unless the formula depends on the argument.
+    free = ex.variables(value.expr).union(_ARGUMENTS)
+    if any(old != new and old not in free for old, new in names.items()):
+        return None
     captured = set(names.values()) & (ex.variables(value.expr) - names.keys())
     if not ours.op.startswith("apply ") or ex.renamed(theirs, names) != ours or captured:
         return None

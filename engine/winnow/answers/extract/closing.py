@@ -5,6 +5,7 @@ import re
 from winnow.answers.extract.prose import (
     DOUBT,
     NO_VALUE,
+    NOT_A_RESULT,
     SEVERAL_VALUES,
     STATES,
     Found,
@@ -15,7 +16,7 @@ from winnow.answers.extract.prose import (
     written,
 )
 from winnow.answers.extract.question import Question
-from winnow.answers.extract.results import CONCLUDES, is_calculation, results
+from winnow.answers.extract.results import CONCLUDES, is_calculation, is_incidental, results
 from winnow.answers.extract.sentences import Sentence, sentences
 from winnow.answers.parse.atoms import CLOSED_WORDS
 from winnow.answers.parse.numberwords import CARDINALS
@@ -30,6 +31,11 @@ _COURTESY = re.compile(
     r"\bhope\b|let me know|feel free|would you like|if you (?:have|need|want|like|would)"
     r"|\bthank|anything else|make sense|希望|如果[你您]|如有"
     r"|^q\.?e\.?d|^(?:[^\w#]|\\(?:blacksquare|square|qed|checkmark))*$"
+)
+_VERIFIES = re.compile(
+    r"\W*(?:(?:let(?:'s| us| me)|to|we can|as an?|quick) )?"
+    r"(?:(?:double-)?check(?:ing)?|verif(?:y|ying|ication)|confirm|indeed|验证|检验|验算)"
+    r"(?: this| it)?\W*[:：,，]"
 )
 # A sentence that comments on the result before it, unless it objects to it.
 _REMARK = re.compile(
@@ -125,6 +131,8 @@ def sole_value(answer: str, question: Question) -> str | None:
     if len(left) != 1 or (values[1:] and re.search(r"[,;，；]", text)):
         return None
     stated = found[0].pieces[0].kind == "word" and STATES.search(left[0].before)
+    if is_incidental(text, left[0], len(text), question):
+        return None
     return written(text, left[0]) if stated or question.asks_for(text[left[0].start :]) else None
 
 
@@ -159,6 +167,8 @@ def _result(text: str, sentence: Sentence, question: Question) -> Found | None:
     if left[1:] or (values[1:] and re.search(DOUBT, left[0].before)):
         return Found(passage(whole, 0, len(whole)), doubt=SEVERAL_VALUES)
     value = left[0]
+    if not alone and is_incidental(text, value, last.end, question):
+        return Found(passage(whole, 0, len(whole)), doubt=NOT_A_RESULT)
     marked = value.bold or (text.startswith(("$$", "\\["), value.start) and value.end == last.end)
     answer = written(text, value)
     return Found(answer, hedged=value.hedged, inferred=not marked, nearby=passed_over)
@@ -191,8 +201,10 @@ def _states(text: str, value: Stated) -> bool:
 
 
 def _is_courtesy(text: str, found: list[Sentence]) -> bool:
-    """Also a short last word with no number in it, after a result: "We are done."."""
+    """Also a check of the result, or a short last word with no number in it: "We are done."."""
     lower = _text_of(text, found[-1]).lower()
+    if _VERIFIES.match(lower):
+        return not (_OBJECTS.search(lower) or CONCLUDES.search(lower))
     if _COURTESY.search(lower):
         return not (CONCLUDES.search(lower) or "=" in lower)
     wordy = all(piece.kind != "maths" for piece in found[-1].pieces) and found[-1].ending

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from winnow.answers.extract.prose import (
     NEGATED,
+    NOT_A_RESULT,
     SEVERAL_VALUES,
     WINDOW,
     Mark,
@@ -17,7 +18,7 @@ from winnow.answers.extract.prose import (
     written,
 )
 from winnow.answers.extract.question import Question
-from winnow.answers.extract.results import results
+from winnow.answers.extract.results import is_incidental, results
 from winnow.answers.extract.sentences import Piece, sentences
 from winnow.answers.parse.numberwords import CARDINALS
 
@@ -134,6 +135,9 @@ def _announced(text: str, marker: re.Match[str], question: Question, cut_off: bo
         # "The answer is divisible by 12" has an answer, but it is not 12.
         bound = not left or (_BOUND.search(left[0].before) and not left[0].bold)
         value = first._replace(start=pieces[0].start, end=pieces[-1].end) if bound else left[0]
+    if is_incidental(after, value, pieces[-1].end, question):
+        shown = passage(text, marker.start(), end)
+        return Mark(marker.start(), end, shown, True, weak=not leads, doubt=NOT_A_RESULT)
     answer = written(after, value)
     if _FRAGMENT.search(answer):
         return None

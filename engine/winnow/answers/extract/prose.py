@@ -37,6 +37,7 @@ class Found(NamedTuple):
 
 
 SEVERAL_VALUES = "the closing sentence states several values"
+NOT_A_RESULT = "the sentence may not give its one value as the result"
 NO_VALUE = "the closing passage states no clear value"
 
 
@@ -81,7 +82,8 @@ _SUFFIX = re.compile(
     r"|的(?:平方|立方|一半|倍数|倒数|相反数|因数|约数|算术平方根|阶乘|绝对值|.倍|.{1,3}分之.)|个半|[乘除]以$"
 )
 _LABEL = re.compile(
-    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example|page)|第|步骤)$"
+    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example|page"
+    r"|chapter|lemma|theorem)|第|步骤)$"
 )
 _CLAUSE_WORDS = (
     "or", "not", "no", "maybe", "perhaps", "wrong", "incorrect", "false", "over", "if", "unless",

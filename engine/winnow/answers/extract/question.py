@@ -24,6 +24,7 @@ _ROUNDS = re.compile(
     r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
     r"|approximat|estimate|精确到|保留|近似"
 )
+_PERCENT = re.compile(r"(?:what|which|as an?|the|in) percent|百分之几|百分[比率数]")
 _ORDERS = re.compile(r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列")
 _PART = r"(?<![a-z'])[(（](?:{})[)）]"
 _PARTS = re.compile(rf"{_PART.format('1|a|i|ⅰ')}.*{_PART.format('2|b|ii|ⅱ')}|[?？].*[?？]", re.S)
@@ -74,6 +75,10 @@ class Question:
     @cached_property
     def rounds(self) -> bool:
         return bool(_ROUNDS.search(self._text.lower()))
+
+    @cached_property
+    def asks_percent(self) -> bool:
+        return bool(_PERCENT.search(self._text.lower()))
 
     @cached_property
     def orders(self) -> bool:

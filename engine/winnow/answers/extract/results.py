@@ -37,6 +37,26 @@ _REJECTED = re.compile(
     r"\W{0,3} ?(?:is (?:wrong|incorrect|not|too|impossible|extraneous|rejected)|isn't|does not"
     r"|doesn't|fails?\b|cannot|不|是?错)"
 )
+_EXAMPLE = re.compile(
+    r"(?:\b(?:for example,?|for instance,?|such as|(?:one|another) (?:\w+ ){1,2}is|(?<!, )but"
+    r"|except|(?:is|are|be) at (?:most|least)|, who (?:has|had|is))|例如|比如)$"
+)
+_OVERTURNED = re.compile(
+    r"\b(?:but|however|yet),? (?:that|this|it)(?: \w+)? (?:fails|contradicts|violates|cannot"
+    r"|is (?:not|wrong|impossible|too)|does not|doesn't|isn't)\b"
+)
+# Where the words about a value end, and a reason or another clause begins.
+_ASIDE = re.compile(
+    r"[,;:(—–]| - |\b(?:because|since|as(?! (?:much|many)\b)|so|and|but|or|rather|instead|if|when"
+    r"|who|that|which|where|with|for|by|in|of)\b"
+)
+# A verb and then a comparison or a denial. "5 more mugs than plates" has no verb before its "more".
+_COMPARES = re.compile(
+    r"\W*(?!(?:more|less|fewer|times)\b)(?:[a-z]+ )+"
+    r"(?:(?:costs?|weighs?|takes?|holds?|is|are|was|were|be) (?:more|less|as (?:much|many)"
+    r"|cheaper|dearer|heavier|lighter|longer|shorter|faster|slower)\b)"
+    r"|\W*(?:is|does|can|will|would)(?: ?not|n['’]t)\b"
+)
 
 
 class Results(NamedTuple):
@@ -55,9 +75,11 @@ def results(text: str, values: Sequence[Stated], question: Question) -> Results:
         # "There are more in the 4 boxes" states no value.
         idle = _DEFINITE.search(left[0].before) or question.gives_counted(_phrase(text, left[0]))
         modifies = _MODIFIES.match(text, left[0].end) and "=" not in written(text, left[0])
-        return Results(
-            [] if (idle or modifies) and not _is_stated(text, left[0], question) else left
-        )
+        if (idle or modifies) and not _is_stated(text, left[0], question):
+            return Results([])
+        # In "the sum is greatest, 64, when n = 8", the problem may have asked for n.
+        conditions = (written(text, value) for value in values if value is not left[0])
+        return Results(left, tuple(one.removesuffix("时") for one in conditions if "=" in one))
     calculated = [value for value in left if is_calculation(written(text, value))]
     if calculated == left[-1:] and not any(_COPULA.search(value.before) for value in left[:-1]):
         return Results(calculated, tuple(written(text, value) for value in left[:-1]))
@@ -73,6 +95,20 @@ def results(text: str, values: Sequence[Stated], question: Question) -> Results:
         left = [value for clause in clauses for value in clause]  # nothing likelier is left
     distinct = list({written(text, value): value for value in left}.values())
     return Results(distinct, tuple(written(text, v) for v in new if v not in left))
+
+
+def is_incidental(text: str, value: Stated, end: int, question: Question) -> bool:
+    """Whether a sentence's only value may be no result: an example, a bound, a try that fails, or
+    part of the subject, as in "5 mugs cost more than plates". The sentence stops at `end`."""
+    rest = text[value.end : end].lower()
+    if _EXAMPLE.search(value.before) or _OVERTURNED.search(rest) or rest.startswith("以外"):
+        return True
+    if value.bold or follows_verb(value) or "=" in written(text, value):
+        return False
+    phrase, predicate = _phrase(text, value), _ASIDE.split(rest, 1)[0]
+    if question.gives_counted(phrase) and not question.asks_for(phrase):
+        return len(predicate.split()) > 2
+    return bool(_COMPARES.match(predicate))
 
 
 def is_calculation(value: str) -> bool:

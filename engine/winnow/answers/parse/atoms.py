@@ -34,6 +34,7 @@ from winnow.answers.parse.values import (
 
 _UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *CURRENCIES)
 _PRODUCTS = ("mv", "kn", "kl", "cl", "dl", "mj", "ev", "kv", "mw", "tb")  # unless upright
+_OBJECTIONS = frozenset(("impossible", "fails", "cannot", "never", "extraneous", "rejected"))
 _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m)?", re.I)
 _NUMERAL = re.compile(
     r"(-?)\(?([0-9A-Fa-f]*\.?[0-9A-Fa-f]+)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
@@ -295,6 +296,8 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
         words = ["%", *words[2:]]
     unit = read_unit(words)
     if words[:1] == ["times"] and words[1:2] in (["the"], ["its"], ["that"]):
+        raise Unreadable
+    if not _OBJECTIONS.isdisjoint(words):
         raise Unreadable
     for at, word in enumerate(words):
         if CHANGES_VALUE.fullmatch(word.lower()) and not (at and word in ("squared", "cubed")):

@@ -199,7 +199,9 @@ class _Reader:
         if "except" in texts:
             (whole, *removed), _ = split(tokens, ["except"])
             points = self._listed([t for t in removed[-1] if t.text != "for"], is_set=True)
-            return self._without(self._region(self._item(whole)), points)
+            if (region := self._region(self._item(whole))) == regions.EMPTY:
+                raise Unreadable  # "no solutions except 3" has one
+            return self._without(region, points)
         if "and" in texts and texts & {"hundred", "thousand"}:
             return read_words(tokens, self._budget)
         return read_compound(tokens)

@@ -53,6 +53,7 @@ _REWRITES = [
         r"\b(?:np|numpy|math|sympy|sp)\.log\b(?!\([^()]*,)": "ln",
         r"\b(?:np|numpy|math|sympy|sp)\.(?=[a-z])": "",
         r"(?<=\d)\.(?= ?[/*)]|[-+][\d(]|e[-+]?\d)": "",  # 5./4
+        r"^(\(?-?[\d.]+[-+][\d.]+)j(?=\)?$)": r"\1i",  # Python's 1+2j
         r"\\prime ?": "'",
         r"\^ ?(?:\{ ?('+)\}|('+))": r"\1\2",
         # A cross product does not commute, so it must not be read as multiplication.
