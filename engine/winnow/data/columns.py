@@ -19,15 +19,18 @@ _REFERENCE = (
 )
 # A new name goes last, as a problem with no id is named by a hash of the columns taken.
 PROBLEM = (
+    "question.stem",  # where `question` is an object, which could not be read as a problem
     *_PROBLEM,
     *("problem_statement", "problem_text", "question_text", "sQuestion", "original_text"),
     *("conversation", "instruction", "input", "inputs", "content", "题干"),
+    *("question_stem", "qa.question"),
 )
 REFERENCE = (
     *_REFERENCE,
     *("short_answer", "correct_answer", "gold_answer", "golden_answer", "gt_answer"),
     *("reference_answer", "problem_answer", "answer_number", "answers", "final_ans", "ans"),
     *("golden", "target", "targets", "lSolutions", "标准答案"),
+    *("answer_value", "answer_text", "numeric_answer", "output_answer", "qa.answer"),
 )
 RESPONSE = (
     *("response", "responses", "completion", "completions", "candidate", "candidates"),

@@ -20,13 +20,25 @@ log = logging.getLogger(__name__)
 SYSTEM = ("system", "system_prompt")
 # What stands before the question, in the order in which it is joined.
 _CONTEXT = (
-    *("context", "passage", "background", "body", "pre_text"),
-    *("table_title", "table", "post_text", "材料"),
+    *("context", "passage", "background", "body", "article", "story", "premise", "stem"),
+    *("paragraph", "paragraphs", "pre_text", "table_title", "table", "post_text", "材料"),
 )
-_IMAGE = ("image", "images", "image_1", "image_url", "image_path", "img", "picture", "figure")
+_IMAGE = (
+    "image",
+    "images",
+    "image_1",
+    "image_url",
+    "image_path",
+    "img",
+    "picture",
+    "figure",
+    "image_urls",
+    "figure_urls",
+    "diagram",
+)
 _OPTION_REFERENCE = (
     *("correct", "correct_option", "correct_choice", "answer_key", "answer_letter"),
-    *("answer_index", "answer_idx", "correct_index", "cop"),
+    *("answer_index", "answer_idx", "correct_index", "cop", "correct_options"),
 )
 _NAMES_AN_INDEX = re.compile("index|idx|label|option|choice")
 _VERDICT = re.compile(r"-?[01]|true|false|yes|no|(in)?correct|right|wrong|good|bad|[-+]?", re.I)
@@ -42,7 +54,9 @@ class ProblemColumns:
     reference: Column | None
     system: Column | None = None
     context: tuple[Column, ...] = ()
-    details: Column | None = None  # what follows the problem: the `input` of an `instruction`
+    details: Column | None = (
+        None  # what follows the problem: an `instruction`'s `input`, or its parts
+    )
     options: tuple[Column, ...] = ()
     numbering: Numbering = "value"
     image: Column | None = None
@@ -82,13 +96,16 @@ def find_layout(
         )
     search.taken.append(problem)
     listed = search.several("options_column")
-    listed = options.find_columns(row, search.taken) if listed is None else listed
+    listed = (
+        options.find_columns(row, search.taken, responses is None) if listed is None else listed
+    )
+    search.taken += listed
     lettered = () if listed or config.options_column else options.letter_columns(row)
     reference = search.reference(bool(listed or lettered), beside_responses=responses is not None)
     if lettered and search.names_options(reference, lettered):
         listed = lettered
     context = search.several("context_column")
-    instructed = context is None and problem and folded(problem[0]) == "instruction"
+    details = ["input"] if problem and folded(problem[0]) == "instruction" else ["sub_questions"]
     return ProblemColumns(
         id=search.named_or("id_column", ids),
         problem=problem,
@@ -96,7 +113,7 @@ def find_layout(
         # Beside candidates, "system" often names their model.
         system=search.named_or("system_column", SYSTEM if responses is None else ()),
         context=tuple(search.all_of(_CONTEXT)) if context is None else context,
-        details=find(row, ["input"], search.taken) if instructed else None,
+        details=find(row, details, search.taken) if context is None else None,
         options=listed,
         numbering=config.option_reference or search.numbering(reference, listed),
         image=search.named_or("image_column", _IMAGE),

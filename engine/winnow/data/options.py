@@ -16,11 +16,17 @@ from winnow.data.row import Row
 Numbering = Literal["value", "index-from-0", "index-from-1"]  # what a reference such as 2 means
 FIRST_INDEX: dict[Numbering, int] = {"index-from-0": 0, "index-from-1": 1}
 
-_NAMES = ("options", "choices", "answer_choices", "answer_option_list", "option", "选项")
+_NAMES = (
+    *("options", "choices", "answer_choices", "answer_option_list", "option", "选项"),
+    *("question.choices", "answer_options", "mcq_options", "multiple_choice_targets"),
+)
 _PREFIXES = ("option", "choice", "op", "选项")  # of a column for each option: option_a, choice 1
 _NUMBERS = [str(number) for number in range(len(ascii_uppercase) + 1)]
 _LABEL_RUNS = (ascii_uppercase, ascii_lowercase, _NUMBERS[1:], "FGHJK")  # the last is the ACT's
-_LABEL_KEYS, _TEXT_KEYS = ("label", "key", "letter", "aoVal"), ("text", "content", "value")
+_LABEL_KEYS, _TEXT_KEYS = (
+    ("label", "key", "letter", "aoVal", "id", "identifier"),
+    ("text", "content", "value"),
+)
 # A point or a colon needs a space after it, as 1.5 and a:b have no label.
 _LABELLED = re.compile(r"\s*[(（]?([A-Za-z]|\d\d?)(?: ?[)）]|[．、]|[.:]\s|(?<=[A-Z])\.)\s*")
 _FIRST_LABEL = re.compile(r"(?<![^\s$,;])([(（]?)([Aa])( ?[)）.:．、])")
@@ -77,10 +83,18 @@ class Options:
         return None
 
 
-def find_columns(row: Row, taken: Sequence[Column | None]) -> tuple[Column, ...]:
+def find_columns(
+    row: Row, taken: Sequence[Column | None], without_responses: bool
+) -> tuple[Column, ...]:
     """One column of all the options, or a column for each."""
     if column := find(row, _NAMES, taken):
         return (column,)
+    if without_responses:  # beside those, these names are the responses' own
+        listed, label = find(row, ["answers"], taken), find(row, ["label"])
+        if listed and type(cell(row, label)) is int and isinstance(cell(row, listed), list):
+            return (listed,)
+        if len(found := _leading(find(row, [f"answer{x}"], taken) for x in ascii_lowercase)) > 2:
+            return found
     for prefix in _PREFIXES:
         for labels in ascii_lowercase, _NUMBERS, _NUMBERS[1:]:
             if len(found := _leading(find(row, [prefix + one], taken) for one in labels)) > 1:

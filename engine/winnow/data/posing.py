@@ -14,6 +14,7 @@ _IMAGE = re.compile(
     r"\.(png|jpe?g|gif|svg|webp|bmp|tiff?|pdf)\b|\A(https?:|data:image|iVBOR|/9j/)", re.I
 )
 _NUMBERS = re.compile(r"\[\s*[-\d]")  # text such as [1, 2] is no list of lines
+_TABLE_HEADER, _TABLE_BODY = ("header", "columns"), ("rows", "table", "data")
 _BY_CHANCE = 12
 
 
@@ -80,8 +81,17 @@ def _as_lines(value: Any) -> str:
     if is_missing(value):
         return ""
     rows = structured(value)
+    if isinstance(rows, dict):  # a table's header and rows, or a paragraph's number and text
+        if isinstance(text := rows.get("text"), str):
+            return text
+        header, body = (
+            next((rows[key] for key in keys if isinstance(rows.get(key), list)), [])
+            for keys in (_TABLE_HEADER, _TABLE_BODY)
+        )
+        rows = ([header, *body] if header else body) or rows
     if not isinstance(rows, list) or (isinstance(value, str) and _NUMBERS.match(value)):
         return as_text(value) or ""
+    rows = [row.get("text") if isinstance(row, dict) else row for row in rows]
     cells = [[as_text(one) for one in (row if isinstance(row, list) else [row])] for row in rows]
     if any(None in row for row in cells):  # such as chat messages
         return ""

@@ -33,6 +33,8 @@ _POINT_DECIMAL = re.compile(r"-?\d*\.(?!\d{3}$)\d+")
 _PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
 # What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
 _EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
+_LETTERS, _OPTION_LABEL = frozenset("ABCDEabcde"), re.compile(r"(?<![A-Za-z])[Bb]\s?[)）.:．、}]")
+_BY_CHANCE, _MOSTLY = 0.02, 0.5  # shares of a file's problems; large sets have a few true repeats
 _NAMED_LEFT_OUT = 200  # so many rows that were left out are each named in the notice
 
 
@@ -78,6 +80,9 @@ class _Reader:
         self._told: set[ProblemColumns] = set()
         self.seen: dict[str, str] = {}  # id -> where; none is kept for a hash, which cannot clash
         self._repeats, self._garbled, self._commas, self._lists = (Tally() for _ in range(4))
+        # Signs of a column that belongs to the problem and was not joined to it.
+        self._texts: set[int] = set()
+        self._same_text, self._no_options = Tally(), Tally()
         self._unreferenced, self._pictured = Tally(named=20), Tally(_NAMED_LEFT_OUT)
 
     def read(self, row: Row) -> Problem | None:
@@ -103,6 +108,7 @@ class _Reader:
             self._unreferenced.add(row)
         else:
             self._note_reference(row, layout, problem.reference)
+            self._note_missing_parts(row, problem)
         if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
             self._garbled.add(row)
         return problem
@@ -125,6 +131,13 @@ class _Reader:
         if "; " in reference and _is_list(row, layout):
             self._lists.add(row)
 
+    def _note_missing_parts(self, row: Row, problem: Problem) -> None:
+        if (text := hash((problem.text, problem.history))) in self._texts:
+            self._same_text.add(row)
+        self._texts.add(text)
+        if problem.reference in _LETTERS and not _OPTION_LABEL.search(problem.text):
+            self._no_options.add(row)
+
     def finish(self) -> None:
         pictures = "problems left out, as they need a picture (--image-column none keeps them)"
         self._pictured.tell(logging.WARNING, pictures)
@@ -133,6 +146,12 @@ class _Reader:
         if self._doubt and not self._has_points:
             raise InputError(str(self._doubt))
         self._repeats.tell(logging.INFO, "exact repeats merged")
+        if self._same_text.count > _BY_CHANCE * len(self.seen):
+            same = "problems with an earlier one's text, which may lack a part (--context-column)"
+            self._same_text.tell(logging.WARNING, same)
+        if self._no_options.count > _MOSTLY * len(self.seen):
+            letters = "references that are letters, to problems with no options (--options-column)"
+            self._no_options.tell(logging.WARNING, letters)
         garbled = r"problems whose LaTeX lost a backslash (JSON needs \\frac)"
         self._garbled.tell(logging.WARNING, garbled)
         if self._config.decimal_comma is None:

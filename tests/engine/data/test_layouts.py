@@ -321,3 +321,52 @@ def test_published_files_need_no_flag(shared_data, caplog, name):
         assert problem.extra.get("Body", "").strip() in problem.text
         if "options" in problem.extra:
             assert f"\n({problem.reference}) " in problem.text and "\n(D) " in problem.text
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": ASKED, "mcq_options": VALUES, "answer": "B"},
+        {"inputs": ASKED, "multiple_choice_targets": VALUES, "targets": ["12"]},
+        {"question": ASKED, "answers": VALUES, "label": 1},
+        {"question": ASKED, "answerA": 7, "answerB": 12, "answerC": 34, "answer_value": "B"},
+        {"question": {"stem": ASKED, "choices": VALUES}, "answerKey": "B"},
+        {
+            "question_stem": ASKED,
+            "options": [{"id": k, "text": v} for k, v in zip("abc", VALUES, strict=True)],
+            "correct_options": ["b"],
+        },
+    ],
+)
+def test_options_under_other_names(read, row):
+    assert posed(read(row)) == [CHOICE]
+
+
+@pytest.mark.parametrize(
+    ("columns", "text"),
+    [
+        ({"story": "Tom has 3."}, "Tom has 3.\n\nWhy?"),
+        ({"paragraphs": [{"order": 1, "text": "One."}, {"text": "Two."}]}, "One.\nTwo.\n\nWhy?"),
+        (
+            {"table": {"header": ["a", "b"], "rows": [[1, 2], [3, 4]]}},
+            "a | b\n1 | 2\n3 | 4\n\nWhy?",
+        ),
+        ({"sub_questions": ["(1) Who?", "(2) When?"]}, "Why?\n\n(1) Who?\n(2) When?"),
+    ],
+)
+def test_context_in_other_shapes(read, columns, text):
+    assert posed(read({"question": "Why?", "answer": "3"} | columns)) == [(text, "3")]
+
+
+def test_signs_of_a_column_that_was_not_joined_get_a_warning(tmp_path, caplog):
+    def warnings(*rows):
+        caplog.clear()
+        write_rows(tmp_path / "in.jsonl", rows)
+        list(read_problems(tmp_path / "in.jsonl"))
+        return "".join(one.message for one in caplog.records if one.levelname == "WARNING")
+
+    rows = [{"setting": f"Tom has {n}.", "question": "Twice?", "answer": 2 * n} for n in (1, 2)]
+    assert "--context-column" in warnings(*rows)
+    rows = [{"question": f"{n}?", "picks": VALUES, "answer": "B"} for n in (1, 2)]
+    assert "--options-column" in warnings(*rows)
+    assert not warnings({"question": CHOICE[0], "answer": "B"}, {"question": "Who?", "answer": "7"})
