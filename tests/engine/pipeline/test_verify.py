@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 
 import pytest
+from starlette.testclient import TestClient
 
 import winnow
 from api_server import ApiServer, error, prompt_of
@@ -14,6 +15,8 @@ from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
+from winnow.evaluation import display
+from winnow.evaluation.results import result_of
 from winnow.jobs.merge import merge
 from winnow.jobs.score import score_run
 from winnow.records import Candidate, Problem
@@ -21,6 +24,7 @@ from winnow.reports.build import build_report
 from winnow.reports.tables import run_tables
 from winnow.selection.export import export
 from winnow.store import Run, RunWriter
+from winnow_serving.web.viewer import make_viewer
 
 ROUNDED = Problem("p", "What is 50 / 7?", "7.14")  # which the rules leave undecided for 50/7
 
@@ -267,3 +271,19 @@ def test_a_majority_moves_no_stopping_point_and_the_verifier_settles_against_it(
         assert (asked(), asked("reference")) == (["50/7"], ["7.14"])
     assert summary.n == plain.n < 20 and summary.decided_by == {"majority": summary.n}
     assert checks(out, "verdict", "verifier")[:2] == [("correct", None), ("correct", "v")]
+
+
+def test_a_benchmark_says_how_much_of_its_accuracy_a_model_gave(tmp_path):
+    with verifier("50/7") as (flags, _):
+        job(tmp_path, [ROUNDED], boxed("50/7", "7.141", "7.14", "3"), n=4, **flags)
+    result = result_of(tmp_path, "math")
+    assert (result.accuracy.value, result.decided_by) == (0.5, {"model": 2, "rules": 2})
+    assert any("gave 2 of the verdicts" in note for note in display.notes("math", [result]))
+
+
+def test_the_viewer_marks_a_majority_and_filters_suspect_references(tmp_path):
+    job(tmp_path, OPEN, POOLS, n=5, majority_reference=True)
+    with TestClient(make_viewer([tmp_path]), "http://localhost") as client:
+        page, listed = (client.get(f"/runs/0{rest}").text for rest in ("/0", "?show=suspect"))
+    assert "in place of a reference" in page and page.count("against the majority") == 5
+    assert re.findall(r'class="muted id">(\w+)', listed) == ["known"]

@@ -201,3 +201,19 @@ def test_problems_without_a_reference_have_no_accuracy(tmp_path):
     found = report(tmp_path)
     assert (found.accuracy, found.counts.no_reference) == ([], 2)
     assert found.cost.usage[0].output_tokens is None
+
+
+def test_problems_whose_samples_agree_against_the_reference_are_listed(tmp_path):
+    pools = [
+        ["a"] * 4 + [RIGHT],
+        [RIGHT] * 5,
+        ["a", "a", "a", "b", RIGHT],
+        ["?"] * 5,
+        [None] * 5,
+        ["a", "a", LOST, LOST, LOST],
+    ]
+    listed = report(write_run(tmp_path, pools)).suspect_references
+    assert [(one.problem_id, one.answer, one.verdict, one.votes) for one in listed] == [
+        ("p3", "?", "undecided", 5),
+        ("p0", "a", "incorrect", 4),
+    ]
