@@ -28,6 +28,7 @@ _MEASURED_WORKING = re.compile(
     r"(?=.*(?:[\u4e00-\u9fff]|[a-z]{3}|\$\d))(?=.*[-+*/×÷–])(?!.*(?:\b[a-zA-Z]\b|\d[a-z]|\\|或|和"
     r"|\b(?:or|and|sin|cos|tan|log|sqrt)\b))[^,，;；=]{1,200}"
 )
+_DEFINITION = re.compile(r"[$\\(\[ ]*([a-zA-Z]+(?:_\{?\w+\}?)?)(?:\([a-z]\))? ?=")
 _INTEGER = re.compile(r"-?[1-9][0-9]{0,20}")
 _MIXED = re.compile(r"^(\d+) ?(?:and|\\text\{ ?and ?\}) ?(?=\d+/\d+$|\\[dt]?frac[{}\d]+$)")
 
@@ -68,7 +69,7 @@ def _reference(text: str, question: Question) -> Reading:
         has_result = states_result(text, str(found.answer))
     # The last line of a solution in several parts answers only the last part.
     in_parts = _NUMBERED_PARTS.search(text) or (question.has_parts and _BREAK.search(text.strip()))
-    if not has_result or in_parts:
+    if not has_result or in_parts or _defines_several(text):
         if whole.value is not None and not _SENTENCES.search(text):
             return whole
         return Reading(
@@ -83,6 +84,12 @@ def _reference(text: str, question: Question) -> Reading:
     if isinstance(value, Forms):
         value = Forms(value.forms)  # 8 × 7 = 56 is a step here, which no answer need repeat
     return result._replace(value=value, spelling=whole.spelling)
+
+
+def _defines_several(text: str) -> bool:
+    """Whether each line gives a different unknown, though some of the formulas may not parse."""
+    names = [_DEFINITION.match(line) for line in text.splitlines() if line.strip("$ ")]
+    return all(names) and len({name[1] for name in names if name}) > 1
 
 
 def read_found(found: Found, question: Question) -> Reading:

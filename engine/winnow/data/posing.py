@@ -76,6 +76,10 @@ def _adds_to(question: str, part: str) -> bool:
     return bool(given) and (given not in asked or len(given) < _BY_CHANCE) and asked not in given
 
 
+def _list_under(values: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:
+    return next((values[key] for key in keys if isinstance(values.get(key), list)), [])
+
+
 def _as_lines(value: Any) -> str:
     """Text as it is, a list of texts as lines, and a list of lists as a table."""
     if is_missing(value):
@@ -84,10 +88,7 @@ def _as_lines(value: Any) -> str:
     if isinstance(rows, dict):  # a table's header and rows, or a paragraph's number and text
         if isinstance(text := rows.get("text"), str):
             return text
-        header, body = (
-            next((rows[key] for key in keys if isinstance(rows.get(key), list)), [])
-            for keys in (_TABLE_HEADER, _TABLE_BODY)
-        )
+        header, body = _list_under(rows, _TABLE_HEADER), _list_under(rows, _TABLE_BODY)
         rows = ([header, *body] if header else body) or rows
     if not isinstance(rows, list) or (isinstance(value, str) and _NUMBERS.match(value)):
         return as_text(value) or ""

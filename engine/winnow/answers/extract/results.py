@@ -38,8 +38,9 @@ _REJECTED = re.compile(
     r"|doesn't|fails?\b|cannot|不|是?错)"
 )
 _EXAMPLE = re.compile(
-    r"(?:\b(?:for example,?|for instance,?|such as|(?:one|another) (?:\w+ ){1,2}is|(?<!, )but"
-    r"|except|(?:is|are|be) at (?:most|least)|, who (?:has|had|is))|例如|比如)$"
+    r"(?:\b(?:for example,?|for instance,?|such as|(?<!, )but|except"
+    r"|one (?:solution|example|root|answer|possibility|(?:such|possible) \w+) is"
+    r"|(?:is|are|be) at (?:most|least)|, who (?:has|had|is))|例如|比如)$"
 )
 _OVERTURNED = re.compile(
     r"\b(?:but|however|yet),? (?:that|this|it)(?: \w+)? (?:fails|contradicts|violates|cannot"

@@ -84,7 +84,7 @@ class VerifyStage(LabelStage[Judgment]):
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
         """With it go the user's verdicts and an equivalence judge's, which it must leave alone."""
         final = np.asarray(pc.is_in(outcomes["decided_by"], pa.array(["user", "model"])), np.bool_)
-        return self._stored.own | (final & np.asarray(self._stored.verifiers.is_null()))
+        return self._stored.own | (final & np.asarray(self._stored.verifiers.is_null(), np.bool_))
 
     def may_want(self, outcomes: pa.Table, changing: Bools) -> Bools:
         referred = pc.is_in(outcomes["check"], pa.array(self._referral.verdicts))
