@@ -57,6 +57,7 @@ _NO_NUMBER = ("undefined", "does not exist", "none", "null", "impossible", "inde
 _CONVERSIONS = {10, 100, 1000, 10**4, 10**6, 10**9, 7, 12, 24, 60, 3600}
 _NEGATIVE_UNITS = ("loss", "decrease")
 _COUNTING_SYMBOL = re.compile(r"[CAP]_\d+")  # C_5^2 may be 10
+_SAME_SIZE = 10**40  # one part in this; the last digits depend on the order of the factors
 _CALCULATOR_DIGITS = 8  # a decimal this long is meant as the exact value
 
 
@@ -190,7 +191,10 @@ class Doubts:
             map(_alternates, (first, second))
         ):
             return OTHER_FORM
-        return OTHER_FORM if _size(first) is not None and _size(first) == _size(second) else None
+        ours, theirs = _size(first), _size(second)
+        if ours is None or theirs is None:
+            return None
+        return OTHER_FORM if abs(ours - theirs) * _SAME_SIZE <= abs(ours) else None
 
     def _relations(self, first: Relation | None, second: Relation | None) -> str | None:
         """Polynomial relations differ unless one is a multiple of the other; others may not."""
