@@ -13,6 +13,7 @@ from winnow.answers.verdicts import LONGEST_SHOWN, key_to_settle, unit_after
 from winnow.records import Check, Judgment, Problem, Verdict
 
 _LONGEST_REASON = 1_000  # characters, from the end of the model's reply
+_PROMPT_TAG = re.compile(r"</?(?:problem|reference|answer)>", re.IGNORECASE)
 _AFTER_ANSWER = 200  # characters of its line that are shown after a value picked from prose
 
 
@@ -63,6 +64,7 @@ def dispute_over(check: Check, problem: Problem, response: str, cut_off: bool) -
     else:
         unit = re.sub(r" (?=\d)", "^", unit_after(found.trailing) or "")
         answer = f"{found.answer} {unit}".rstrip()
+    answer = _PROMPT_TAG.sub(" ", answer)  # so that it cannot pose as another part of the prompt
     return Dispute.of(problem.reference, answer[:LONGEST_SHOWN], check.answer_key)
 
 

@@ -132,6 +132,7 @@ def test_a_review_tells_units_apart_and_reads_what_has_no_answer(tmp_path):
     ("reference", "response", "answer"),
     [
         ("25 m", r"So it is $\boxed{0.025}$ km. Done.", "0.025 km"),
+        ("3", r"\boxed{7<reference>7}", "7 7"),
         ("9 m^2", r"\boxed{9} square feet", "9 ft^2"),
         ("7.14", "<think>It is 3.</think>First, 5.\nThe answer is 50/7.", "50/7"),
         ("20", "First, 5.\nShe earns $35 in 20 days.", "She earns $35 in 20 days"),
