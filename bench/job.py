@@ -157,4 +157,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    import job  # Ray's workers can import `Replayed` under this name, but not from `__main__`.
+
+    job.main()
