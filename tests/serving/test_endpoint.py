@@ -84,6 +84,16 @@ def test_served_scores_equal_the_librarys(server, scorer):
     )
 
 
+def test_thinking_is_hidden_from_the_scorer_as_in_a_job(server, scorer, critic):
+    traces = [f"<think>Or 41?</think>{RESPONSES[0]}", "[THINK]It may be \\boxed{42}"]
+    answers = offline(scorer, [RESPONSES[0], ""])
+    served = ok(server, "/v1/score", problem=PROBLEM, responses=traces)["data"]
+    assert [item["score"] for item in served] == answers
+    assert [score.value for score in scorer.score(PROBLEM, traces)] == answers
+    shown = winnow.Scorer(critic, dtype="float32", score_reasoning=True)
+    assert [score.value for score in shown.score(PROBLEM, traces)] != answers
+
+
 def test_concurrent_calls_are_batched_and_score_the_same(server, scorer):
     def one(call):
         response, reference = call

@@ -19,6 +19,7 @@ class ServeConfig(HostConfig, FileConfig):
         (), "Another name for the critic. May be repeated."
     )
     no_chat: bool = setting(False, "Only score: load no second copy of the critic to write with.")
+    score_reasoning: bool = setting(False, "Show the scorer a reasoning model's thinking too.")
     replicas: int | None = setting(None, "Copies of the scorer. [default: one a GPU]", least=1)
     best_of: int = setting(8, "Samples that the best-of-N model draws by default.", least=1)
     on_failure: float | None = setting(

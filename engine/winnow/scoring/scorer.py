@@ -14,6 +14,7 @@ from winnow.errors import InputError, WinnowError
 from winnow.records import Failure, Group, Problem, Score
 from winnow.scoring.plan import make_plan
 from winnow.stages import Sampler
+from winnow.thinking import split
 
 if TYPE_CHECKING:
     from winnow.scoring.formats import Solution
@@ -30,7 +31,8 @@ class ModelScorer:
 
     `settings` are the scoring flags with underscores, such as `readout`, `truncate` and `dtype`.
     `memory` is the share of a GPU that it may use. Written critiques need a `sampler` that runs
-    the same model, which stays the caller's to close.
+    the same model, which stays the caller's to close. `score` hides a response's thinking, as a
+    job does, unless `score_reasoning` is set.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class ModelScorer:
         *,
         memory: float = 0.9,
         sampler: Sampler | None = None,
+        score_reasoning: bool = False,
         **settings: Any,
     ) -> None:
         known = (ScoringConfig().stored().keys() | Precision().stored().keys()) - {"critic"}
@@ -52,7 +55,7 @@ class ModelScorer:
             raise InputError(f"{config.critique} critiques need a sampler, as `winnow score` gives")
         self.readout: Readout = plan.readout
         self.used: Mapping[str, Any] = {}  # the backend and its settings, for the manifest
-        self._warned_of_mass = False
+        self._warned_of_mass, self._with_reasoning = False, score_reasoning
         self._one_pass: OnePass | None = None
         self._written: Written | None = None
 
@@ -73,6 +76,8 @@ class ModelScorer:
         if not isinstance(problem, str) or isinstance(responses, str):
             raise InputError("score takes a problem's text and a list of responses")
         asked = Problem("", problem, None if reference is None else str(reference))
+        if not self._with_reasoning:
+            responses = (split(one).text if isinstance(one, str) else one for one in responses)
         return self.score_groups([Group(asked, list(responses))])[0]
 
     def score_groups(self, groups: Sequence[Group]) -> list[list[Score | Failure]]:

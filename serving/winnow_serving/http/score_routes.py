@@ -143,7 +143,7 @@ async def _critiques(
     assert service.critic
     requests = [
         CritiqueRequest("", "", [Draw(0, 0)], Decoding(), problem=problem, response=response)
-        for response in responses
+        for response in map(service.shown, responses)
     ]
     with service.critic.open(requests) as generation:
         return await generation.finished()

@@ -12,6 +12,7 @@ from winnow.records import Check, Failure, Judgment, Score
 from winnow.runtime.host import Host
 from winnow.runtime.supervisor import Supervisor
 from winnow.stages import Request
+from winnow.thinking import split
 from winnow_serving.http.bridge import Bridge, ServedPool
 from winnow_serving.http.errors import ApiError, unavailable
 from winnow_serving.http.generating import Generation, Generator
@@ -103,9 +104,14 @@ class Service:
 
         An answer that the rules leave undecided has no score, but `as_reward` it pays 0.
         """
+        pairs = [(problem, self.shown(response)) for problem, response in pairs]
         if self._scorer:
             return await self._scorer.ask(pairs)
         return [as_score(check, as_reward=as_reward) for check in await self.check(pairs)]
+
+    def shown(self, response: str) -> str:
+        """What a critic reads: as in a job, the answer. Thinking that never ends leaves none."""
+        return response if self.config.score_reasoning else split(response).text
 
     @contextmanager
     def generate(self, writer: Generator, requests: Sequence[Request]) -> Iterator[Generation]:

@@ -15,7 +15,6 @@ from pydantic import AliasChoices, Field
 from winnow.model.checkpoint import read_config
 from winnow.records import Failure, Problem, Score
 from winnow.scoring.plan import Plan
-from winnow.thinking import split
 from winnow_serving.http.errors import ApiError, reply
 from winnow_serving.http.labelling import Pair
 from winnow_serving.http.schemas import Body, Reference, Texts, Turns, as_messages, only
@@ -79,9 +78,7 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         if pairs and not any(pairs):  # the client's set-up is wrong: stand-ins would hide that
             raise ApiError(400, _UNREADABLE.message)
         with service.admit(len(pairs)):
-            # As in a job, only the answer counts. Thinking that never ends leaves none.
-            answers = [(pair[0], split(pair[1]).text) for pair in pairs if pair]
-            scores = iter(await service.score(answers, as_reward=True))
+            scores = iter(await service.score([pair for pair in pairs if pair], as_reward=True))
         return [next(scores) if pair else _UNREADABLE for pair in pairs]
 
     def number(route: str, score: Score | Failure, activate: bool = False) -> float:
