@@ -13,7 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.chat import Chat
-from winnow.model.checkpoint import read_config
+from winnow.model.shape import text_config
 from winnow.model.tokenizer import check_exact
 from winnow.records import Candidate, Failure, FinishReason, Key
 from winnow.sampling.loops import first_loop
@@ -87,12 +87,6 @@ def resolve(decoding: Decoding) -> Resolved:
         decoding.repetition_penalty or 1.0,
         decoding.thinking_token_budget,
     )
-
-
-def text_config(folder: Path) -> Mapping[str, Any]:
-    """The checkpoint's config, with a multimodal model's text settings on top."""
-    config = read_config(folder)
-    return config | (config.get("text_config") or {})
 
 
 def context_length(folder: Path, max_model_len: int | None) -> int:
