@@ -1,6 +1,7 @@
 /* A decode step's ops, for float32 on a CPU. cpu.py calls them. */
 
 #include <math.h>
+#include <omp.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,8 +9,6 @@
 typedef int64_t index_t;
 typedef float floats16 __attribute__((vector_size(64), aligned(4), may_alias));
 typedef uint32_t bits16 __attribute__((vector_size(64), aligned(4), may_alias));
-typedef float floats8 __attribute__((vector_size(32)));
-typedef float floats4 __attribute__((vector_size(16)));
 
 #define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(words) _Pragma(#words)
@@ -104,61 +103,100 @@ void rotate(float *q, float *k, const float *v, index_t stride, const float *cos
     }
 }
 
-INLINE float sum_of(floats16 x) {
-    union { floats16 all; floats8 half[2]; } wide = {x};
-    union { floats8 all; floats4 half[2]; } narrow = {wide.half[0] + wide.half[1]};
-    floats4 last = narrow.half[0] + narrow.half[1];
-    return (last[0] + last[2]) + (last[1] + last[3]);
+/* The sums of neighbouring lanes: a's, then b's. */
+INLINE floats16 pair_sums(floats16 a, floats16 b) {
+#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+#ifdef __clang__
+#define LANES(i) __builtin_shufflevector(a, b, EVERY_OTHER(i), EVERY_OTHER(i + 16))
+#else
+#define LANES(i) __builtin_shuffle(a, b, (bits16){EVERY_OTHER(i), EVERY_OTHER(i + 16)})
+#endif
+    return LANES(0) + LANES(1);
 }
 
-/* One query over the keys from `first` to `end`, which lie at `places`. A head is `vectors` long. */
-INLINE void attend(const floats16 *query, const float *k, const float *v, const index_t *places,
-                   index_t first, index_t end, float *weights, floats16 *out, int vectors) {
-    float scale = 1 / sqrtf(16 * vectors), total = 0;
-    for (index_t t = first; t < end; t++) {
-        const floats16 *key = (const floats16 *)(k + places[t]);
-        floats16 products = query[0] * key[0];
-        for (int i = 1; i < vectors; i++) products += query[i] * key[i];
-        weights[t] = sum_of(products) * scale;
+/* From here on a head is `vectors` long, and one token's keys or values are `step` vectors from the
+   next one's. A page's scores fill one vector. */
+#define PAGE 16
+
+INLINE floats16 page_scores(const floats16 *query, const floats16 *keys, index_t step, int vectors) {
+    floats16 sums[PAGE];
+#pragma GCC unroll 16
+    for (int t = 0; t < PAGE; t++, keys += step) {
+        sums[t] = query[0] * keys[0];
+        for (int i = 1; i < vectors; i++) sums[t] += query[i] * keys[i];
     }
-    float top = highest(weights + first, end - first);
-#pragma omp simd reduction(+ : total)
-    for (index_t t = first; t < end; t++) total += weights[t] = exp_of(weights[t] - top);
-    floats16 sum[8] = {{0}};
-    for (index_t t = first; t < end; t++)
-        for (int i = 0; i < vectors; i++) sum[i] += weights[t] * ((const floats16 *)(v + places[t]))[i];
-    for (int i = 0; i < vectors; i++) out[i] = sum[i] / total;
+#pragma GCC unroll 4
+    for (int left = PAGE / 2; left; left /= 2)
+#pragma GCC unroll 8
+        for (int t = 0; t < left; t++) sums[t] = pair_sums(sums[2 * t], sums[2 * t + 1]);
+    return sums[0] * (1 / sqrtf(16 * vectors));
 }
 
-/* For heads of 64 or 128. A thread takes one key head of a sample, which stays in its cache for all
-   of the queries. */
-void paged_attention(const float *q, index_t stride, const float *k, const float *v, float *out,
-                     const int32_t *table, index_t table_stride, const int32_t *lengths,
-                     const int32_t *starts, index_t window, index_t samples, index_t page,
-                     index_t heads, index_t kv_heads, index_t dim) {
+/* Adds a page's values from `first` to `end`, as far as it holds those, by their weights. */
+INLINE void add_values(const float *weights, const floats16 *values, index_t first, index_t end,
+                       floats16 *out, index_t step, int vectors) {
+    floats16 sum[8];
+    for (int i = 0; i < vectors; i++) sum[i] = out[i];
+    for (index_t t = first > 0 ? first : 0; t < (end < PAGE ? end : PAGE); t++)
+        for (int i = 0; i < vectors; i++) sum[i] += weights[t] * values[t * step + i];
+    for (int i = 0; i < vectors; i++) out[i] = sum[i];
+}
+
+INLINE void softmax(float *x, index_t size) {
+    float top = highest(x, size), total = 0;
+#pragma omp simd reduction(+ : total)
+    for (index_t t = 0; t < size; t++) total += x[t] = exp_of(x[t] - top);
+#pragma omp simd
+    for (index_t t = 0; t < size; t++) x[t] *= 1 / total;
+}
+
+/* A sample's last `rows` tokens attend with the key heads from `from` to `to`. It goes a page at a
+   time, so that memory is read once and in order. */
+INLINE void attend(const floats16 *q, index_t q_step, const floats16 *k, const floats16 *v,
+                   floats16 *out, const int32_t *pages, index_t length, index_t rows, index_t window,
+                   index_t heads, index_t kv_heads, index_t from, index_t to, int vectors) {
+    index_t step = kv_heads * vectors, group = heads / kv_heads, used = (length + PAGE - 1) / PAGE;
+    floats16 *weights = malloc(rows * heads * used * sizeof *weights); /* [row, head, page] */
+#define WEIGHTS (weights + (row * heads + head) * used)
+#define QUERY (q + row * q_step + head * vectors)
+#define OUT (out + (row * heads + head) * vectors)
+#define HEAD_OF(cache) ((cache) + pages[page] * PAGE * step + kv * vectors)
+#define END(row) (length - (rows - 1 - (row)))
+#define FIRST(row) (window && END(row) > window ? END(row) - window : 0)
+#define EACH_QUERY                               \
+    for (index_t kv = from; kv < to; kv++)       \
+        for (index_t row = 0; row < rows; row++) \
+            for (index_t head = kv * group; head < (kv + 1) * group; head++)
+    index_t first_page = FIRST(0) / PAGE;
+    for (index_t page = first_page; page < used; page++)
+        EACH_QUERY WEIGHTS[page] = page_scores(QUERY, HEAD_OF(k), step, vectors);
+    EACH_QUERY {
+        softmax((float *)WEIGHTS + FIRST(row), END(row) - FIRST(row));
+        memset(OUT, 0, vectors * sizeof *out);
+    }
+    for (index_t page = first_page, at = page * PAGE; page < used; page++, at += PAGE)
+        EACH_QUERY add_values((float *)WEIGHTS + at, HEAD_OF(v), FIRST(row) - at, END(row) - at, OUT,
+                              step, vectors);
+    free(weights);
+}
+
+/* For heads of 64 or 128. A task is a sample, or with few of those, one of its key heads. */
+void paged_attention(const float *q, index_t stride, const floats16 *k, const floats16 *v,
+                     float *out, const int32_t *table, index_t table_stride, const int32_t *lengths,
+                     const int32_t *starts, index_t window, index_t samples, index_t heads,
+                     index_t kv_heads, index_t dim) {
+    index_t parts = samples < 2 * omp_get_max_threads() ? kv_heads : 1, share = kv_heads / parts;
 #pragma omp parallel for schedule(dynamic)
-    for (index_t task = 0; task < samples * kv_heads; task++) {
-        index_t sample = task / kv_heads, kv_head = task % kv_heads, group = heads / kv_heads;
-        index_t length = lengths[sample], *places = malloc(length * sizeof *places + 1);
-        float *weights = malloc(length * sizeof *weights + 1);
-        for (index_t t = 0; t < length; t += page) {
-            index_t first = table[sample * table_stride + t / page] * page;
-            for (index_t i = 0; i < page && t + i < length; i++)
-                places[t + i] = ((first + i) * kv_heads + kv_head) * dim;
-        }
-        for (index_t row = starts[sample]; row < starts[sample + 1]; row++) {
-            index_t end = length - (starts[sample + 1] - 1 - row);
-            index_t first = window && end > window ? end - window : 0;
-            for (index_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
-                const floats16 *query = (const floats16 *)(q + row * stride + head * dim);
-                floats16 *result = (floats16 *)(out + (row * heads + head) * dim);
-                /* With a constant size, the sums stay in registers. */
-                if (dim == 64) attend(query, k, v, places, first, end, weights, result, 4);
-                else attend(query, k, v, places, first, end, weights, result, 8);
-            }
-        }
-        free(places);
-        free(weights);
+    for (index_t task = 0; task < samples * parts; task++) {
+        index_t sample = task / parts, from = task % parts * share;
+        index_t row = starts[sample], rows = starts[sample + 1] - row;
+        /* With a constant size, the sums stay in registers. */
+#define ATTEND(vectors)                                                                            \
+    attend((const floats16 *)(q + row * stride), stride / 16, k, v,                                \
+           (floats16 *)(out + row * heads * dim), table + sample * table_stride, lengths[sample], \
+           rows, window, heads, kv_heads, from, from + share, vectors)
+        if (rows && dim == 64) ATTEND(4);
+        else if (rows) ATTEND(8);
     }
 }
 

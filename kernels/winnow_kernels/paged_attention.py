@@ -22,6 +22,7 @@ from winnow_kernels._triton import cdiv, is_hopper
 from winnow_kernels.switches import runs_kernels
 
 OP = "paged attention"
+_C_PAGE = 16  # the page that cpu.c is written for
 _MOST_CHUNKED_SAMPLES = 1024  # more fill the GPU without cutting their keys into chunks
 
 
@@ -46,7 +47,7 @@ class PagedAttention:
             return fastest(
                 OP, shape, self.ways(q, k, v, window), lambda: self.twin(q, k, v, window)
             )
-        if cpu.runs_c(q) and q.shape[2] in (64, 128):
+        if cpu.runs_c(q) and q.shape[2] in (64, 128) and k.shape[1] == _C_PAGE:
             return self.in_c(q, k, v, window)
         if not k.is_cpu or k.dtype != torch.float32:
             return self.twin(q, k, v, window)
@@ -84,13 +85,14 @@ class PagedAttention:
         return out
 
     def in_c(self, q: Tensor, k: Tensor, v: Tensor, window: int | None) -> Tensor:
-        (_, heads, dim), (_, page, kv_heads, _), table = q.shape, k.shape, self._table
-        assert q.stride()[1:] == (dim, 1) and k.dtype == q.dtype and table.dtype == torch.int32
+        (_, heads, dim), kv_heads, table = q.shape, k.shape[2], self._table
+        assert q.stride()[1:] == (dim, 1) and q.stride(0) % dim == 0
+        assert k.dtype == q.dtype and table.dtype == torch.int32
         out = q.new_empty(q.shape)
         cpu.call(
             *("paged_attention", q, q.stride(0), k, v, out, table, table.stride(0)),
             *(self._lengths, self._starts, window or 0, len(self._lengths)),
-            *(page, heads, kv_heads, dim),
+            *(heads, kv_heads, dim),
         )
         return out
 

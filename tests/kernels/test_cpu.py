@@ -58,14 +58,20 @@ def test_rotary(rows, extras):
 
 
 @pytest.mark.parametrize(("dim", "window"), [(64, None), (64, 20), (128, None)])
-def test_paged_attention(dim, window):
+@pytest.mark.parametrize("threads", [1, 3])  # a task is a sample, or one of its key heads
+def test_paged_attention(dim, window, threads):
+    torch.set_num_threads(threads)
     lengths, starts = (
         torch.tensor([49, 0, 16, 300, 8]).int(),
         torch.tensor([0, 1, 1, 3, 8, 16]).int(),
     )
-    attention = PagedAttention(torch.randperm(100).view(5, 20).int(), lengths, starts, 8)
+    table = torch.randperm(100).view(5, 20).int()
+    attention = PagedAttention(table, lengths, starts, 8)
     q, (k, v) = torch.randn(16, 8, dim)[:, :6] * 3, torch.randn(2, 100, 16, 2, dim)
     close(attention.in_c(q, k, v, window), attention.twin(q, k, v, window))
+    for cache in (k, v):  # what lies past a sample's end was never written
+        cache[table[0, 3], 1:] = torch.nan
+    assert not attention.in_c(q, k, v, window).isnan().any()
 
 
 @pytest.mark.parametrize("filtered", [False, True])
