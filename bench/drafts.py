@@ -45,14 +45,14 @@ def replayed(problems: list[traces.Traces], least_chance: float) -> dict:
     while count := len(state["end"]):
         state["context"] = script[state["position"][:, None] - torch.arange(CONTEXT)]
         state["alive"] = torch.ones(count, dtype=torch.bool)
-        began = time.perf_counter()
+        began = time.process_time()
         # A real sampler does not know where a sample will end, so it drafts past there.
         rows = drafter.rows(state | {"end": state["end"] + CONTEXT}, padded=False)
         places = state["position"][rows.owners] + rows.offsets + 1
         drawn = script[places.clamp(max=len(script) - 1)]
         kept = rows.reached(drawn, places >= state["end"][rows.owners])
         drafter.learn(rows, scopes_of(state)[rows.owners], drawn, kept)
-        seconds.append((count, time.perf_counter() - began))
+        seconds.append((count, time.process_time() - began))
         reads, rows_in_all = reads + count, rows_in_all + len(places)
         state["position"].index_add_(0, rows.owners, kept.long())
         going = state["position"] < state["end"]
@@ -141,7 +141,7 @@ def main() -> None:
             advancing together from an empty table. A read is one sample's step. The first chance
             is that of `--draft on`; the second is as bold as `auto` gets where rows are free.""",
             replay_table(),
-            note="""The host's time is for proposing and learning in torch on a CPU. On a GPU both
+            note="""The host's time is CPU time, for proposing and learning in torch. On a GPU both
             run inside the step's CUDA graph, and the host does nothing for them.""",
         )
     if "real" in parts:
