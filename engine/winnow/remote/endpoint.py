@@ -1,8 +1,12 @@
 """One server: its address, its key, and the `openai` client that talks to it."""
 
+import json
 import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import aiohttp
@@ -36,13 +40,45 @@ class Endpoint:
         version = parse_qs(parts.query).get("api-version", [None])[0]
         self._key = _key(config, azure=bool(version) or str(parts.hostname).endswith(".azure.com"))
         self._timeout = config.request_timeout
-        self.client = self._connect(version)
-
-    def _connect(self, version: str | None) -> openai.AsyncOpenAI:
         # With hundreds of calls in flight, aiohttp costs a fraction of the default transport's CPU.
-        http = openai.DefaultAioHttpClient(
+        self._http = openai.DefaultAioHttpClient(
             limits=httpx2.Limits(max_connections=0, keepalive_expiry=4), follow_redirects=False
         )
+        self.client = self._connect(version)
+        self._accepted: dict[tuple[str, str], httpx2.Request] = {}  # by path and model
+
+    async def post(self, path: str, body: Mapping[str, Any]) -> httpx2.Response:
+        """A response whose body is still to be read. Raises as the `openai` client does.
+
+        That client takes half of a call's CPU to work out the same address and headers each time,
+        so those of a request that the server has accepted are used again.
+        """
+        route = path, body["model"]
+        if (known := self._accepted.get(route)) is None:
+            first = await self.client.post(path, body=body, cast_to=httpx2.Response, stream=True)
+            self._accepted[route] = first.request
+            return first
+        request = httpx2.Request(
+            "POST",
+            known.url,
+            headers=[pair for pair in known.headers.raw if pair[0].lower() != b"content-length"],
+            content=json.dumps(body).encode(),
+            extensions=known.extensions,
+        )
+        response = await self._http.send(request, stream=True)
+        if response.is_success:
+            return response
+        try:
+            await response.aread()
+        finally:
+            await response.aclose()
+        said: Any = response.text
+        with suppress(ValueError, RecursionError):
+            said = json.loads(said)
+        error = said.get("error", said) if isinstance(said, dict) else said
+        raise openai.APIStatusError("refused", response=response, body=error)
+
+    def _connect(self, version: str | None) -> openai.AsyncOpenAI:
         key = self._key or "none"  # the client insists on one; a local server ignores it
         timeout = httpx2.Timeout(self._timeout, connect=min(30.0, self._timeout))
         azure = _AZURE_PATH.fullmatch(self.url)
@@ -54,7 +90,7 @@ class Endpoint:
                 api_key=key,
                 max_retries=0,
                 timeout=timeout,
-                http_client=http,
+                http_client=self._http,
             )
         return openai.AsyncOpenAI(
             base_url=self.url,
@@ -62,7 +98,7 @@ class Endpoint:
             api_key=key,
             max_retries=0,
             timeout=timeout,
-            http_client=http,
+            http_client=self._http,
         )
 
     def fault(self, error: Exception) -> Fault:

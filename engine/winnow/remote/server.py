@@ -106,10 +106,7 @@ class Server:
         try:
             async with deadline:
                 self._deadlines.add(deadline)
-                # Not `chat.completions.create`: its typed models cost more CPU than all the rest.
-                response = await self.endpoint.client.post(
-                    path, body=body, cast_to=httpx2.Response, stream=True
-                )
+                response = await self.endpoint.post(path, body)
                 self._faults_in_a_row = 0
                 self._replying += 1
                 deadline.reschedule(self._last_moment)  # from here, each read has its own time-out
