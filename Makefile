@@ -14,7 +14,7 @@ install = $(PIP) -c constraints.txt -e '.$(if $(1),[$(1)])'
 endif
 comma := ,
 
-.PHONY: demo test test-vllm lint install
+.PHONY: demo test test-vllm rehearse lint install
 
 demo: .venv/installed
 	$(BIN)/winnow run examples/problems.jsonl --config examples/demo.toml --out runs/demo
@@ -29,6 +29,11 @@ test: lint
 test-vllm: .venv-vllm/made
 	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind .venv-vllm/bin/python -m pytest \
 		-m 'vllm and not gpu' --numprocesses 2 --dist loadfile $(TESTS)
+
+# The steps of bench/gpu.py, at toy sizes on a CPU.
+rehearse: .venv/installed-dev
+	rm -rf runs/rehearsal
+	$(BIN)/python bench/gpu.py --rehearse --out runs/rehearsal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

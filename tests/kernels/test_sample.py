@@ -96,7 +96,7 @@ def test_draws_follow_the_softmax_across_blocks(device, varied):
 @pytest.mark.parametrize(("tile", "words"), [(FLAT, 700), (SQUARE, 256)], ids=str)
 def test_sampling_in_the_epilogue_draws_the_same(randn, device, dtype, tile, words):
     if device.type == "cuda" and dtype == torch.float32:
-        pytest.skip("a card fuses only 16-bit types")
+        pytest.skip("a GPU fuses only 16-bit types")
     draws, _ = settings(OPTIONS * 2, device)
     hidden, weight = randn(len(draws.seeds), 72), randn(words, 72) / 4
     expected = sample_torch(hidden.float() @ weight.float().T, draws, None)
