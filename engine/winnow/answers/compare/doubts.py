@@ -57,7 +57,7 @@ _NO_NUMBER = ("undefined", "does not exist", "none", "null", "impossible", "inde
 _CONVERSIONS = {10, 100, 1000, 10**4, 10**6, 10**9, 7, 12, 24, 60, 3600}
 _NEGATIVE_UNITS = ("loss", "decrease")
 _COUNTING_SYMBOL = re.compile(r"[CAP]_\d+")  # C_5^2 may be 10
-_SAME_SIZE = 10**40  # one part in this; the last digits depend on the order of the factors
+_SAME_SIZE = 10**80  # one part in this; the last digits depend on the order of the factors
 _CALCULATOR_DIGITS = 8  # a decimal this long is meant as the exact value
 
 
