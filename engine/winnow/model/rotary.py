@@ -23,6 +23,9 @@ def rotary_table(shape: Shape) -> torch.Tensor:
             slowed, gain = _yarn_ramp(rotary, shape.head_dim), _yarn_gain(rotary)
         speeds = speeds * (1 - slowed) + speeds / rotary["factor"] * slowed
     angles = torch.outer(torch.arange(shape.max_positions, dtype=torch.float32), speeds)
+    # MKL's first call of a function can lose half its digits if several threads make it at once
+    # (pytorch/pytorch#188792), and this table would keep the error. So one thread goes first.
+    torch.zeros(1).cos().sin()
     return torch.cat([angles.cos(), angles.sin()], dim=1).mul_(gain)
 
 
