@@ -15,13 +15,12 @@ from winnow.records import Turn
 from winnow.tools.runner import NO_OUTPUT
 
 FILE = "long/aimo3_deepseek_reasoner_python.jsonl.gz"
-EQUAL = "equal"
+EQUAL, _OTHER = "equal", "other"
 
 _RECORDED_TIMEOUT = 30.0
 _SILENT = "[WARN] No output. Use print() to see results."
 _CUT = "\n...[Output Truncated]"
-_TRACEBACK = re.compile(r"-{75}|Traceback \(most recent call last\)|  (?:Cell In|File \"Cell)")
-_NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
+_TRACEBACK = re.compile(r"-{75}|Traceback \(most recent call last\)| *(?:Cell In|File \"Cell)")
 _UNREPEATABLE = re.compile(r"\brandom\b|\btime\.(?:time|perf_counter)|\brand[a-z]+\(")
 
 
@@ -47,11 +46,15 @@ def compare(rows: Sequence[Row], run: winnow.Run) -> Iterator[tuple[str, str, st
         recorded = [message["content"] for message in messages if message["role"] == "tool"]
         cells = [call.code or "" for turn in sample.turns for call in turn.tool_calls]
         results = [turn for turn in sample.turns if turn.role == "tool"]
+        parted = False  # the two interpreters no longer hold the same variables
         for at, (theirs, ours) in enumerate(zip(recorded, results[: len(recorded)], strict=True)):
-            yield _kind(theirs, ours, cells[: at + 1]), cells[at], theirs, ours.content
+            kind = _kind(theirs, ours, cells[at])
+            kind = "an earlier cell timed out on one side" if parted and kind == _OTHER else kind
+            parted |= kind.startswith("a time-out only")
+            yield kind, cells[at], theirs, ours.content
 
 
-def _kind(theirs: str, turn: Turn, cells: list[str]) -> str:
+def _kind(theirs: str, turn: Turn, cell: str) -> str:
     theirs, ours = theirs.strip(), turn.content.replace("\u200b", "").strip()
     timed_out = theirs.startswith("[ERROR] Execution timed out")
     if ours == theirs:
@@ -64,7 +67,7 @@ def _kind(theirs: str, turn: Turn, cells: list[str]) -> str:
         return "a time-out only in the recording" if timed_out else "a time-out only here"
     if "No module named 'numpy'" in theirs:
         return "the recording had no numpy"
-    if "pip" in cells[-1] and "install" in cells[-1]:
+    if "pip" in cell and "install" in cell:
         return "the cell calls pip"
     if "for integer string conversion" in theirs:
         return "the recording would not print over 4,300 digits"
@@ -75,11 +78,12 @@ def _kind(theirs: str, turn: Turn, cells: list[str]) -> str:
             return "the same exception, in a shorter traceback"
     if theirs.endswith(_CUT) and ours.startswith(theirs.removesuffix(_CUT)[:-1]):
         return "equal up to where the recording was cut"
-    if _bare(ours)[:1000] == _bare(theirs)[:1000]:
+    seen = _bare(theirs.removesuffix(_CUT))
+    if _bare(ours) == seen or (theirs.endswith(_CUT) and _bare(ours).startswith(seen)):
         return "the same value, which IPython lays out otherwise"
-    if _UNREPEATABLE.search(cells[-1]):
+    if _UNREPEATABLE.search(cell):
         return "the cell reads a clock or draws random numbers"
-    return "other"
+    return _OTHER
 
 
 def _bare(text: str) -> str:
