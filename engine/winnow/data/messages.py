@@ -58,8 +58,12 @@ def read_transcript(row: Row, messages: list[Message]) -> tuple[Turn, ...]:
     """A reply that calls tools. Each call is followed by its result, but for perhaps the last."""
     while messages[-1].role == "system":  # a harness's note of why it stopped
         messages = messages[:-1]
-    if messages[0].role != "assistant" or {m.role for m in messages} - {"assistant", "tool"}:
-        raise row.error("only the assistant's turns and tools' results may follow the question")
+    for at, message in enumerate(messages):
+        if message.role != "assistant" and not (at and message.role == "tool"):
+            raise row.error(
+                f"only the assistant's turns and its calls' results may follow the question, not "
+                f"a {message.role!r} turn"
+            )
     turns: list[Turn] = []
     said = list(rounds(messages))
     for at, (message, results) in enumerate(said, 1):

@@ -11,6 +11,9 @@ from winnow.store import Run
 
 
 def tool_use(run: Run, arrays: CandidateArrays) -> list[ToolUse]:
+    ran = bool((run.manifest.sampling or {}).get("tools"))
+    if run.manifest.sampling and not ran:  # only an import can have calls that were not run here
+        return []
     view = run.view("candidates")
     calls, seconds = np.zeros(len(view), np.int64), np.zeros(len(view))
     at_limit = np.zeros(len(view), np.bool_)
@@ -27,7 +30,6 @@ def tool_use(run: Run, arrays: CandidateArrays) -> list[ToolUse]:
             errors += [(row, kind) for row, kind in kinds if kind]
             at_limit[first : first + len(batch)] = pc.equal(batch["finish_reason"], "tool_limit")
         first += len(batch)
-    ran = bool((run.manifest.sampling or {}).get("tools"))
     if not (ran or calls.any()):
         return []
     chosen = {

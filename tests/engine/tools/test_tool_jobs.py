@@ -417,6 +417,8 @@ def test_transcripts_are_imported_in_each_shape_and_broken_ones_are_named(tmp_pa
         assert found.solution == "```python\n1\n```\n\n```output\n1\n```\n\na"
     with pytest.raises(InputError, match=r"rows.jsonl.*turn 1 has 2 calls and 1 results"):
         imported(calls, one, end)
+    with pytest.raises(InputError, match="not a 'tools' turn"):
+        imported(calls, one, two | {"role": "tools"}, end)
 
 
 def test_calls_before_the_last_question_stay_in_its_history(tmp_path):
