@@ -1,7 +1,6 @@
 """winnow from Python:  python examples/library.py [MODEL]"""
 
 import sys
-import tempfile
 
 import winnow
 
@@ -13,7 +12,6 @@ with winnow.Scorer(model) as critic:
     scores = critic.score("What is 6 x 7?", ["It is 42.", "It is 48."], reference="42")
 print([score.value for score in scores])
 
-with tempfile.TemporaryDirectory() as folder:
-    problems = [{"problem": "What is 6 x 7?", "answer": "42"}]
-    run = winnow.run(problems, model=model, n=4, max_tokens=24, out=folder, in_process=True)
-    print(run.table("checks")["verdict"].to_pylist())
+problems = [{"problem": "What is 6 x 7?", "answer": "42"}]
+run = winnow.run(problems, model=model, n=4, max_tokens=24, in_process=True)
+print(winnow.candidates(run).read_all()["verdict"].to_pylist())

@@ -12,17 +12,21 @@ from winnow.records import Check, Failure, Score
 
 if TYPE_CHECKING:
     from winnow.answers import verify, vote
-    from winnow.jobs.run import run
     from winnow.jobs.scorer import Scorer
+    from winnow.library import candidates, correct, evaluate, export, judge, report, run, score
     from winnow.store import Run
 
 __version__ = "0.1.0"
-__all__ = ["Check", "Failure", "Run", "Score", "Scorer", "WinnowError", "run", "verify", "vote"]
+__all__ = [
+    "Check", "Failure", "Run", "Score", "Scorer", "WinnowError", "candidates", "correct",
+    "evaluate", "export", "judge", "report", "run", "score", "verify", "vote",
+]  # fmt: skip
 
+_COMMANDS = "candidates", "correct", "evaluate", "export", "judge", "report", "run", "score"
 _HOMES = {
+    **dict.fromkeys(_COMMANDS, "winnow.library"),
     "Run": "winnow.store",
     "Scorer": "winnow.jobs.scorer",
-    "run": "winnow.jobs.run",
     "verify": "winnow.answers",
     "vote": "winnow.answers",
 }

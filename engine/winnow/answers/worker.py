@@ -39,8 +39,8 @@ def _serve(target: str, connection: Connection) -> None:
     """`target` may end in |module:wrapper."""
     try:
         target, _, wrapper = target.partition("|")
-        function, source = _received(connection) if target == SENT else _load(target)
-        function = _load(wrapper)[0](function) if wrapper else function
+        function, source = _received(connection) if target == SENT else load_function(target)
+        function = load_function(wrapper)[0](function) if wrapper else function
     except BaseException as error:
         connection.send(("unloadable", _described(error)))
         return
@@ -60,7 +60,7 @@ def _received(connection: Connection) -> tuple[Callable[..., Any], bytes]:
     return function, pickled + _source(sys.modules.get(getattr(function, "__module__", "")))
 
 
-def _load(target: str) -> tuple[Callable[..., Any], bytes]:
+def load_function(target: str) -> tuple[Callable[..., Any], bytes]:
     """`target` is module:function or file.py:function. With the function comes its file's text."""
     place, _, name = target.rpartition(":")
     if place.endswith(".py"):

@@ -1,12 +1,35 @@
 """Settings of an export."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.data import FileConfig
+from winnow.errors import InputError
 
 DEFAULT_KEEP = 4
+NO_SCORER = "none"
+
+Format = Literal["sft", "dpo", "best", "candidates", "verl", "prompts", "pass-rates", "critic"]
+Thinking = Literal["auto", "inline", "field", "none"]
+
+PROBLEM_FORMATS = ("verl", "prompts", "pass-rates")  # whose rows are problems, not solutions
+
+_OF_PROBLEMS = {"carry", "filter", "min_pass_rate", "max_pass_rate"}
+_OF_ONE = {
+    *_OF_PROBLEMS,
+    *("min_score", "prefer", "min_tokens", "max_tokens"),
+    *("require", "reject", "one_language", "thinking"),
+}
+_OF_SEVERAL = {*_OF_ONE, "keep", "dedupe", "favour_hard"}
+_USED_BY: dict[str, set[str]] = {
+    **dict.fromkeys(PROBLEM_FORMATS, _OF_PROBLEMS),
+    **dict.fromkeys(["sft", "candidates"], _OF_SEVERAL),
+    "dpo": {*_OF_SEVERAL, "min_gap"},
+    "best": _OF_ONE,
+    "critic": set(),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,24 +45,100 @@ class ExcludeConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportConfig(ExcludeConfig, FileConfig):
-    format: Literal["sft", "dpo", "best", "critic", "pass-rates"] = setting(
-        "sft", "What to write: see the manual's page on rejection sampling."
-    )
+class ChoiceConfig(ExcludeConfig, FileConfig):
+    """What is kept."""
+
     keep: int | None = setting(
         None, "Most solutions or pairs a problem. [default: 4 solutions, 1 pair]", least=1
     )
+    prefer: Literal["best", "shortest", "longest", "diverse"] = setting(
+        "best", "Which of a problem's good solutions to keep; best goes by score."
+    )
     scorer: str | None = setting(
-        None, "Whose scores to use. [default: the job's judge, else the latest scorer]"
+        None,
+        "Whose scores to use, or none for verdicts alone. "
+        "[default: the job's judge, else the latest scorer]",
     )
     min_score: float | None = setting(
         None, "The least score of a kept solution. [default: 7 for a critic or judge, else none]"
     )
-    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    min_tokens: int | None = setting(None, "The fewest tokens of a kept solution.", least=0)
+    max_tokens: int | None = setting(None, "The most tokens of a kept solution.", least=1)
+    min_pass_rate: float | None = setting(
+        None, "Take only problems that are solved at least this often.", least=0, most=1
+    )
+    max_pass_rate: float | None = setting(
+        None, "Take only problems that are solved at most this often.", least=0, most=1
+    )
+    require: tuple[str, ...] = setting(
+        (), "Keep only solutions that hold this regular expression. May be repeated."
+    )
+    reject: tuple[str, ...] = setting(
+        (), "Keep no solution that holds this regular expression. May be repeated."
+    )
+    one_language: bool = setting(False, "Keep no solution that strays from its problem's script.")
+    filter: str | None = setting(
+        None,
+        "Your own filter, as module:function or file.py:function, given a row as a dict.",
+        function=True,
+    )
     dedupe: Literal["text", "equations"] = setting(
         "text", "Duplicates have the same text but for white space, or the same equations."
     )
     favour_hard: bool = setting(
         False, "Keep fewer from a problem the more often it is solved.", aliases=("--favor-hard",)
     )
-    carry: tuple[str, ...] = setting((), "Add this column of the problems. May be repeated.")
+    thinking: Thinking = setting(
+        "auto", "Where thinking goes; auto is where the model's own chat template looks for it."
+    )
+    carry: tuple[str, ...] = setting(
+        (), "Add this column of the problems or candidates, tokens or pass_rate. May be repeated."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for bounded in "tokens", "pass_rate":
+            least, most = getattr(self, f"min_{bounded}"), getattr(self, f"max_{bounded}")
+            if least is not None and most is not None and least > most:
+                raise InputError(f"{flag(f'min_{bounded}')} is above {flag(f'max_{bounded}')}")
+        for name, pattern in [(n, one) for n in ("require", "reject") for one in getattr(self, n)]:
+            try:
+                re.compile(pattern)
+            except (re.error, TypeError) as error:
+                raise InputError(f"--{name} {pattern}: no regular expression: {error}") from None
+
+    @property
+    def bounds_pass_rate(self) -> bool:
+        return self.min_pass_rate is not None or self.max_pass_rate is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Format(Settings):
+    """Apart, so that it comes first in --help."""
+
+    format: Format = setting("sft", "What to write: see the manual's page on exports.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(ChoiceConfig, _Format):
+    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    shard_size: float = setting(500.0, "Megabytes of each Parquet file in a folder.", above=0)
+    license: str | None = setting(None, "The licence in a folder's data card, such as mit.")
+    push_to_hub: str | None = setting(
+        None, "Upload the folder to this data set on the Hugging Face Hub: OWNER/NAME."
+    )
+    public: bool = setting(False, "Make that data set public, if it is new. [default: private]")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in sorted(self.changed().keys() & _USED_BY["dpo"] - _USED_BY[self.format]):
+            raise InputError(f"{flag(name)} does not apply to --format {self.format}")
+        if self.public and self.push_to_hub is None:
+            raise InputError("--public needs --push-to-hub")
+        if self.push_to_hub is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+", self.push_to_hub):
+            raise InputError(f"--push-to-hub must be OWNER/NAME, not {self.push_to_hub!r}")
+
+    def changed(self) -> dict[str, object]:
+        """The settings that are not at their defaults."""
+        values = ((one, getattr(self, one.name)) for one in declared(type(self)))
+        return {one.name: value for one, value in values if value != one.default}

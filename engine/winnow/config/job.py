@@ -164,3 +164,13 @@ class Job:
             values = {**values, **{name: read_text(text, encoding) for name, text in texts.items()}}
         parts: dict[str, Any] = {name: group.pick(values) for name, group in groups.items()}
         return cls(**parts)
+
+
+# The settings of scoring what a run or a file holds.
+SCORING_GROUPS = (
+    *(ScoringConfig, Precision, DataConfig, CheckConfig, VerifierConfig, MajorityConfig),
+    *(EngineConfig, JobConfig),
+)
+NOT_FOR_SCORING = {"shard", *(one.name for one in declared(EngineConfig))} - {
+    "gpu_memory_utilization"
+}

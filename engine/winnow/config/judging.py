@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 
 BackendName = Literal["auto", "vllm", "native", "transformers", "openai"]
 
+JUDGE_DECODING = ("temperature", "max_tokens", "reasoning_effort")  # what a judge may be told
 STEPS = ("answers", "judge", "report")
 DIMENSIONS = ("事实正确性", "满足用户需求", "逻辑连贯性", "完备性")
 
@@ -57,6 +58,20 @@ class JudgeJob:
     hosting: HostConfig = field(default_factory=HostConfig)
     limit: int | None = None  # the run's first so many problems
     encoding: str | None = None  # of a rubric's file
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "JudgeJob":
+        """From the settings of `winnow judge`, by name."""
+        return cls(
+            judge=JudgeConfig.pick(values),
+            remote=RemoteConfig.pick(values),
+            decoding=Decoding.pick(values),
+            engine=EngineConfig.pick(values),
+            precision=Precision.pick(values),
+            hosting=HostConfig.pick(values),
+            limit=values.get("limit"),
+            encoding=values.get("encoding"),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,8 +140,7 @@ class SecondModel(Settings):
         return replace(shared, **{name: value for name, value in own.items() if value is not None})
 
     def decoding(self) -> Decoding:
-        names = "temperature", "max_tokens", "reasoning_effort"
-        return Decoding(**{name: self._own(name) for name in names})
+        return Decoding(**{name: self._own(name) for name in JUDGE_DECODING})
 
     def job_beside(
         self, sampler: EngineConfig, shared: RemoteConfig, precision: Precision

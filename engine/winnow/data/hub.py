@@ -1,12 +1,13 @@
-"""Data sets on the Hugging Face Hub. It is contacted only for a source that starts with hf://."""
+"""Data sets on the Hugging Face Hub. It is contacted only for an hf:// source, or an upload."""
 
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from winnow.data.formats.arrow import batch_rows
 from winnow.data.row import Row
-from winnow.errors import InputError
+from winnow.errors import InputError, WinnowError
 
 # One slash is enough, since pathlib folds two into one.
 _SOURCE = re.compile(
@@ -39,3 +40,26 @@ def read_rows(source: str) -> Iterator[Row]:
             raise InputError(f"{source} has the splits {', '.join(loaded)}: add one, as in :test")
         (loaded,) = loaded.values()
     yield from batch_rows(loaded.with_format("arrow").iter(batch_size=256), source)
+
+
+def upload(folder: Path, name: str, *, public: bool) -> str:
+    """A folder's card and shards, in place of the data set's own. Returns its address."""
+    from huggingface_hub import HfApi
+
+    api = HfApi()
+    try:
+        made = api.create_repo(name, repo_type="dataset", private=not public, exist_ok=True)
+        api.upload_folder(
+            repo_id=made.repo_id,
+            repo_type="dataset",
+            folder_path=folder.expanduser(),
+            allow_patterns=["README.md", "data/*.parquet"],
+            delete_patterns=["data/*.parquet"],
+            commit_message="Export with winnow",
+        )
+    except Exception as error:  # the client passes on the errors of every library below it
+        cause = " ".join(str(error).split())
+        raise WinnowError(
+            f"{folder} is written, but its upload to {name} failed: {cause}"
+        ) from None
+    return str(made)

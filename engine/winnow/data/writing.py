@@ -8,12 +8,12 @@ import logging
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import orjson
 
@@ -23,6 +23,9 @@ from winnow.data.drafts import drafting
 from winnow.data.formulas import guarded
 from winnow.data.xlsx import write_sheet
 from winnow.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +37,11 @@ _BATCH_ROWS = 2048
 _BATCH_BYTES = 16 << 20
 
 
-def write_rows(path: str | os.PathLike[str], rows: Rows) -> int:
-    """Write the rows, and return how many. Memory does not grow with them."""
+def write_rows(path: str | os.PathLike[str], rows: Rows, types: "pa.Schema | None" = None) -> int:
+    """Write the rows, and return how many. Memory does not grow with them.
+
+    In Parquet, a column that `types` names has that type if its values fit.
+    """
     path = Path(path).expanduser()
     name = path.name.lower()
     plain = name.removesuffix(".gz").removesuffix(".zst")
@@ -56,7 +62,7 @@ def write_rows(path: str | os.PathLike[str], rows: Rows) -> int:
             yield row
 
     with drafting(path) as file, _compressed(file, name) as out:
-        writer(out, counted())
+        (partial(_parquet, types=types) if writer is _parquet else writer)(out, counted())
     return count
 
 
@@ -151,23 +157,72 @@ def _xlsx(out: IO[bytes], rows: Rows) -> None:
         write_sheet(out, table)
 
 
-def _parquet(out: IO[bytes], rows: Rows) -> None:
-    import pyarrow as pa
+def _parquet(out: IO[bytes], rows: Rows, types: "pa.Schema | None" = None) -> None:
     import pyarrow.parquet as pq
 
+    with (
+        arrow_batches(rows, types) as (schema, batches),
+        pq.ParquetWriter(out, schema, compression="zstd") as writer,
+    ):
+        for batch in batches():
+            writer.write_batch(batch)
+
+
+@contextmanager
+def arrow_batches(
+    rows: Rows, types: "pa.Schema | None"
+) -> Iterator[tuple["pa.Schema", Callable[[], Iterator["pa.RecordBatch"]]]]:
+    """One schema for all of the rows, and their batches, which can be read more than once."""
+    import pyarrow as pa
+
     with _spooled(rows) as batches:
-        types: dict[str, Any] = {}  # None for a column that no one type holds: it becomes text
+        given = {field.name: field for field in types or ()}
+        found: dict[str, Any] = {}  # None for a column that no one type holds: it becomes text
         for batch in batches():
             for name in dict.fromkeys(key for row in batch for key in row):
-                types[name] = _widened(types.get(name, pa.null()), [r.get(name) for r in batch])
-        schema = pa.schema({n: pa.string() if t is None else t for n, t in types.items()})
-        with pq.ParquetWriter(out, schema, compression="zstd") as writer:
-            for batch in batches():
-                table = {
-                    name: [_flat(r.get(name)) if kind is None else r.get(name) for r in batch]
-                    for name, kind in types.items()
-                }
-                writer.write_table(pa.table(table, schema=schema))
+                found[name] = _widened(found.get(name, pa.null()), [r.get(name) for r in batch])
+            given = {n: f for n, f in given.items() if _fits([r.get(n) for r in batch], f)}
+        schema = pa.schema(
+            given[name]
+            if name in given
+            else pa.field(name, pa.string() if found[name] is None else found[name])
+            for name in found or given
+        )
+        texts = [name for name, kind in found.items() if kind is None and name not in given]
+        yield schema, lambda: (arrow_batch(batch, schema, texts) for batch in batches())
+
+
+def arrow_batch(
+    rows: Sequence[Mapping[str, Any]], schema: "pa.Schema", texts: Collection[str]
+) -> "pa.RecordBatch":
+    """In the columns `texts`, any value that is not text becomes JSON."""
+    import pyarrow as pa
+
+    columns = []
+    for field in schema:
+        values = [row.get(field.name) for row in rows]
+        columns.append(_array(list(map(_flat, values)) if field.name in texts else values, field))
+    return pa.record_batch(columns, schema=schema)
+
+
+def _array(values: list[Any], field: "pa.Field") -> "pa.Array":
+    import pyarrow as pa
+
+    # A run holds these as text.
+    if pa.types.is_timestamp(field.type):
+        return pa.array(values).cast(pa.timestamp("ns", field.type.tz)).cast(field.type)
+    if pa.types.is_temporal(field.type) or pa.types.is_decimal(field.type):
+        return pa.array(values).cast(field.type)
+    return pa.array(values, field.type)
+
+
+def _fits(values: list[Any], field: "pa.Field") -> bool:
+    import pyarrow as pa
+
+    try:
+        return not _array(values, field).null_count or bool(field.nullable)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return False
 
 
 def _widened(kind: Any, values: list[Any]) -> Any:

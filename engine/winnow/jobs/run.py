@@ -28,7 +28,7 @@ from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
 from winnow.selection.summary import Summary
 from winnow.selection.verdicts import has_reference
-from winnow.store import Run, RunWriter, is_run
+from winnow.store import RunWriter, is_run
 from winnow.store.index import Ints
 from winnow.store.manifest import Identity, differences
 
@@ -38,18 +38,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LARGE_FILE_BYTES = 4 << 20  # takes about a second to read
-
-
-def run(problems: Source, *, out: str | os.PathLike[str], **settings: Any) -> Run:
-    """Do what `winnow run` does, and return the run.
-
-    `problems` is a file, or rows such as `{"problem": "What is 2 + 2?", "answer": "4"}`. `settings`
-    are the command's flags with underscores: `model`, `critic`, `n`, `max_tokens` and so on.
-    """
-    summary = run_job(problems, out, Job.from_values(settings, read_files=True))
-    if summary.failures:
-        log.warning("%s has failures: %s", out, summary.failures)
-    return Run(Path(out))
 
 
 @collecting_seldom()

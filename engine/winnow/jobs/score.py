@@ -8,19 +8,38 @@ import numpy as np
 
 from winnow.answers import checker_name, is_outdated
 from winnow.config.checking import CheckConfig
+from winnow.config.data import CandidatesConfig
 from winnow.config.job import Job
 from winnow.errors import InputError
+from winnow.jobs.imports import open_source
 from winnow.jobs.recipes import check_stage, plan_scorer
-from winnow.jobs.settling import Settling
+from winnow.jobs.settling import Settling, verifier_of
 from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.score import ScoreStage
 from winnow.runtime.machines import open_machines
+from winnow.scoring import describe
 from winnow.selection.summary import Summary
 from winnow.store import Manifest, RunWriter
 
 log = logging.getLogger(__name__)
+
+
+def score_source(
+    source: str,
+    out: str | Path | None,
+    job: Job,
+    candidates: CandidatesConfig,
+    on_progress: OnProgress | None = None,
+) -> Summary:
+    """`source` is a run, or a file of candidates to import into `out`."""
+    checker_name(job.checking)  # bad settings are refused before a long import
+    verifier_of(job)
+    if job.scoring.critic is not None:
+        describe(job.scoring, job.precision)
+    path = open_source(source, out, job.data, candidates, drop_missing=job.work.drop_missing)
+    return score_run(path, job, on_progress)
 
 
 @collecting_seldom()

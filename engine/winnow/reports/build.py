@@ -14,6 +14,7 @@ from winnow.reports.bias import Scope, scope_of
 from winnow.reports.figures import Counts, Failures, Report, RunReport, Split
 from winnow.reports.tools import tool_use
 from winnow.store import Run
+from winnow.store.run import run_names
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,6 @@ class Loaded:
 def load(name: str, run: Run) -> Loaded:
     failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind", "message"])
     return Loaded(name, run, load_arrays(run, failures), usage.failures(failures))
-
-
-def run_names(paths: Sequence[str | Path]) -> list[str]:
-    """The folders' names, or their paths as given where two names are the same."""
-    names = [Path(path).resolve().name for path in paths]
-    return names if len(set(names)) == len(names) else [str(path) for path in paths]
 
 
 def build_report(paths: Sequence[str | Path], config: ReportConfig) -> Report:

@@ -5,8 +5,7 @@ candidate of its problems, repeats too, so that a vote on it is the run's own.
 """
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -17,6 +16,8 @@ from winnow.data.cells import as_text, is_blank
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.scoring.rubric import with_history
+from winnow.selection.exclusion import OVERLAPS
+from winnow.selection.exported import Exported
 from winnow.selection.labels import CandidateFinder, read_truth
 from winnow.selection.outcomes import counted
 from winnow.selection.prompts import reply_prefix
@@ -47,6 +48,7 @@ class _Graded:
     check_row: int | None
     score_row: int | None  # where a judge's or critic's words lie, if they are the critique
     solution_hash: str
+    decided_by: str | None  # its verdict
     label: Label
 
 
@@ -76,14 +78,35 @@ def read_label(row: Row) -> Label:
     return label
 
 
-def critic_rows(
-    run: Run, config: CriticDataConfig, scorer: str | None = None, encoding: str | None = None
-) -> Iterator[dict[str, Any]]:
-    """The export's rows, in problem order. `scorer` is the judge or critic whose grades count."""
+def critic_rows(run: Run, config: CriticDataConfig) -> Iterator[dict[str, Any]]:
+    names = run.index.problem_ids.to_pylist()
+    return (row for _, row in placed_rows(run, config, names, Exported()))
+
+
+def placed_rows(
+    run: Run,
+    config: CriticDataConfig,
+    names: Sequence[str | None],
+    account: Exported,
+    scorer: str | None = None,
+    encoding: str | None = None,
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The export's rows in problem order, each with its problem's position.
+
+    `names` has what decides each problem's split, or None for one that overlaps a test set.
+    `scorer` is the judge or critic whose grades count.
+    """
     grader = _grader(run, config.labels, scorer)
-    ids = run.index.problem_ids.to_pylist()
-    held_out = {p for p, name in enumerate(ids) if chance("test", name) < config.test_share}
-    graded = list(_graded(run, config.labels, grader, encoding))
+    held_out = {p for p, name in enumerate(names) if chance("test", name) < config.test_share}
+    source = grader or config.labels or "verdicts"
+    log.info("critic data: labels from %s", source)
+    account.graded_by += [source] * (source not in account.graded_by)
+    graded = []
+    for one in _graded(run, config.labels, grader, encoding, names):
+        if isinstance(one, str):
+            account.left_out[one] += 1
+        else:
+            graded.append(one)
     train = _balanced([one for one in graded if one.problem not in held_out])
     if not train:
         right = sum(one.label.correct for one in graded)
@@ -94,11 +117,17 @@ def critic_rows(
     test = [one for one in graded if one.problem in held_out]
     log.info("critic data: %d to train on, half of them right; %d held out", len(train), len(test))
     chosen = sorted(train + test, key=lambda one: (one.problem, one.index))
+    account.kept += len(chosen)
+    account.left_out["duplicate, or beyond the balance"] += len(graded) - len(chosen)
+    account.decided_by.update(one.decided_by for one in chosen if one.decided_by)
     problems = run.problems(sorted({one.problem for one in chosen}))
     groups = groupby(chosen, lambda one: one.problem)
     for problem, (position, group) in zip(problems, groups, strict=True):
         split = "test" if position in held_out else "train"
-        yield from (_row(run, problem, one, grader) | {"split": split} for one in group)
+        for one in group:
+            row = _row(run, problem, one, grader)
+            account.models.update([row["model"]] if "model" in row else [])
+            yield position, row | {"split": split}
 
 
 def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
@@ -120,28 +149,30 @@ def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
 
 
 def _graded(
-    run: Run, labels: str | None, grader: str | None, encoding: str | None
-) -> Iterator[_Graded]:
+    run: Run,
+    labels: str | None,
+    grader: str | None,
+    encoding: str | None,
+    names: Sequence[str | None],
+) -> Iterator[_Graded | str]:
+    """Each candidate with its label, or why it has none."""
     from_file = labels not in (None, "grades", "verdicts")
     own = _read_labels(run, str(labels), encoding) if from_file else None
-    log.info("critic data: labels from %s", grader or labels or "verdicts")
-    left_out: Counter[str] = Counter()
     for batch in counted(run, grader).to_batches(8192):
         for facts in batch.to_pylist():
-            if own is None:
+            if names[facts["problem"]] is None:
+                label: Label | str = OVERLAPS
+            elif own is None:
                 label = _label_from_run(facts, grader)
-            elif (given := own.get(facts["row"])) is not None:
-                label = given
             else:
-                continue
+                label = own.get(facts["row"], "with no label")
             if isinstance(label, str):
-                left_out[label] += 1
+                yield label
                 continue
             place = facts["problem"], facts["index"], facts["row"], facts["check_row"]
             score_row = facts["score_row"] if grader else None
-            yield _Graded(*place, score_row, facts["solution_hash"], label)
-    for why, count in left_out.items():
-        log.info("critic data: left out %d %s", count, why)
+            decider = facts["verdict"] and facts["decided_by"]
+            yield _Graded(*place, score_row, facts["solution_hash"], decider, label)
 
 
 def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
@@ -200,6 +231,7 @@ def _row(run: Run, problem: Problem, one: _Graded, grader: str | None) -> dict[s
     def stored(table: str, row: int | None, column: str) -> Any:
         return None if row is None else run.view(table).take([row], [column])[column][0].as_py()
 
+    [candidate] = run.candidates([one.row])
     table, column = (
         ("judgments", "reply") if grader in run.manifest.judges else ("scores", "critique")
     )
@@ -208,9 +240,10 @@ def _row(run: Run, problem: Problem, one: _Graded, grader: str | None) -> dict[s
         "index": one.index,
         "problem": with_history(problem),
         "reference": problem.reference,
-        "response": reply_prefix(problem) + run.candidates([one.row])[0].solution,
+        "response": reply_prefix(problem) + candidate.solution,
         "extracted": stored("checks", one.check_row, "answer"),
         "grade": one.label.grade,
         "correct": one.label.correct,
         "critique": one.label.critique or stored(table, one.score_row, column),
+        **({"model": candidate.model} if candidate.model else {}),
     }

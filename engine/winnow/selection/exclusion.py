@@ -10,6 +10,8 @@ from winnow.data.benchmarks import locate_tests, read_tests
 from winnow.records import Problem
 from winnow.selection.similarity import TestSet
 
+OVERLAPS = "of problems that overlap a test set"  # why their candidates are left out
+
 _LISTED = 20  # matches named in a notice
 _SHOWN = 60  # characters of each
 

@@ -1,264 +1,206 @@
-"""Training data from a run, streamed a problem at a time."""
+"""Data from one run or a pool of them, streamed a problem at a time."""
 
 import logging
-import math
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
 
 from winnow.config.base import flag
-from winnow.config.export import DEFAULT_KEEP, ExportConfig
-from winnow.config.job import PromptConfig
+from winnow.config.export import NO_SCORER, PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
-from winnow.data import write_rows
+from winnow.data import hub, write_rows
+from winnow.data.batching import batched
+from winnow.data.dataset import is_folder, writing_dataset
+from winnow.data.writing import arrow_batch
 from winnow.errors import InputError
-from winnow.records import Candidate, Problem
-from winnow.selection.critic import critic_rows
-from winnow.selection.exclusion import Exclusion
-from winnow.selection.keeping import (
-    Bar,
-    Outcome,
-    default_threshold,
-    flaw_before_scoring,
-)
-from winnow.selection.majority import stand_ins
-from winnow.selection.outcomes import by_problem, counted, stopping_of
-from winnow.selection.prompts import prompt_for, reply_prefix
-from winnow.selection.similarity import equation_chain
-from winnow.selection.voting import by_votes
-from winnow.store import Run
-from winnow.thinking import format_named, joined, opened_by, split
-from winnow.tools import fenced
-from winnow.tools.transcript import as_messages, schema, schemas_of
+from winnow.selection.card import data_card
+from winnow.selection.choosing import Choice, Chooser
+from winnow.selection.critic import placed_rows
+from winnow.selection.examples import Row
+from winnow.selection.exported import Exported
+from winnow.selection.filters import DISPUTED, Filters
+from winnow.selection.listing import Listing
+from winnow.selection.pool import Pool, Pooled, Runs
+from winnow.selection.problem_rows import ProblemRows, with_columns
+from winnow.selection.solution_rows import Carried, SolutionRows
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
-
-_CHOOSING = {"keep", "min_score", "dedupe", "favour_hard"}
-_USED_BY = {
-    "sft": {*_CHOOSING, "carry"},
-    "dpo": {*_CHOOSING, "carry", "min_gap"},
-    "best": {"min_score", "carry"},
-    "pass-rates": {"carry"},
-    "critic": set(),
-}
-# TRL tells a data set's format by these columns, so a problem's own must not take their names.
-_FORMAT_COLUMNS = {"messages", "prompt", "completion", "chosen", "rejected", "label"}
-
-
-@dataclass
-class Exported:
-    rows: int = 0
-    problems: int = 0  # that gave a row
-    excluded: int = 0  # problems that overlap a test set
-    min_score: float | None = None
-    left_out: Counter[str] = field(default_factory=Counter)  # candidates, by their flaw
+_SPARE = "past a stopping point"
+_FOR_FOLDERS = {"shard_size", "license", "push_to_hub"}
+_READ_AT_ONCE = 64  # candidates of a listing
+_BATCH_ROWS, _BATCH_CHARACTERS = 4096, 16 << 20
 
 
 def export(
-    run: Run | str | Path,
-    out: str | Path,
-    config: ExportConfig,
-    critic_data: CriticDataConfig | None = None,
+    runs: Runs, out: str | Path, config: ExportConfig, critic_data: CriticDataConfig | None = None
 ) -> Exported:
-    run = run if isinstance(run, Run) else Run(run)
-    exporter = _Exporter(run, config)
-    status = run.status()
-    if status and status.state in ("running", "interrupted"):
-        log.warning("%s is not finished (%s): exporting what it holds", run.path, status.state)
-    if config.format == "critic":
-        rows = exporter.critic_rows(critic_data or CriticDataConfig())
-    elif critic_data in (None, CriticDataConfig()):
-        rows = exporter.rows()
+    """`out` is a file, or a folder for Parquet shards and a data card."""
+    folder = is_folder(out)
+    for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
+        raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
+    exporter = Exporter(runs, config, critic_data)
+    done, rows, types = exporter.result, exporter.rows(), exporter.types()
+    done.out = str(out)
+    if folder:
+        with writing_dataset(Path(out)) as dataset:
+            split = "split" if config.format == "critic" else None
+            dataset.write(rows, types, round(config.shard_size * 1e6), split)
+            dataset.describe(data_card(exporter.pool, config, done, dataset), config.license)
     else:
-        raise InputError("--labels and --test-share are for --format critic")
-    write_rows(Path(out), rows)
-    return exporter.result
+        write_rows(out, rows, types)
+    if done.excluded:
+        lines = "".join(f"\n  {line}" for line in exporter.filters.exclusion.listing("in --json"))
+        log.info("problems left out, as they overlap a test set: %d%s", done.excluded, lines)
+    if config.push_to_hub and not done.rows:
+        raise InputError(f"{out} is empty, so it was not uploaded")
+    if config.push_to_hub:
+        done.url = hub.upload(Path(out), config.push_to_hub, public=config.public)
+    return done
 
 
-def default_keep(run: Run) -> int:
-    return int(run.manifest.job.get("until_correct") or DEFAULT_KEEP)
+class Exporter:
+    """Making one checks the settings against the runs. `result` is whole once `rows` has ended."""
 
-
-class _Exporter:
-    def __init__(self, run: Run, config: ExportConfig) -> None:
-        self._run, self._config = run, config
-        self._scorer = run.scorer(config.scorer)
-        self._check()
-        threshold = config.min_score
-        if threshold is None and config.format != "best":
-            threshold = default_threshold(run.manifest, self._scorer)
-        self._bar = Bar(threshold, config.min_gap)
-        self._keep = config.keep or (1 if config.format == "dpo" else default_keep(run))
-        self._prompt = PromptConfig.pick(run.manifest.sampling or {})
-        self._tests = Exclusion(config, config.encoding)
-        self.result = Exported(min_score=threshold)
-        # Rows say who gave their verdicts, in a run where that is not always the rules.
-        self._marks = bool(set(run.outcomes()["decided_by"].unique().to_pylist()) - {"rules", None})
-        self._stand_ins = stand_ins(run) if self._marks else {}
-
-    def _check(self) -> None:
-        config, run = self._config, self._run
-        for name in sorted(_USED_BY["dpo"] - _USED_BY[config.format]):
-            if getattr(config, name) != getattr(ExportConfig(), name):
-                raise InputError(f"{flag(name)} does not apply to --format {config.format}")
-        if self._scorer is None and (config.min_score is not None or config.min_gap):
-            raise InputError(f"{run.path} has no scores for --min-score or --min-gap to act on")
-        if config.format == "pass-rates" and stopping_of(run.manifest).config.adaptive:
+    def __init__(
+        self, runs: Runs, config: ExportConfig, critic_data: CriticDataConfig | None = None
+    ) -> None:
+        self.pool = pool = Pool(runs, config.scorer)
+        self._config, self._critic_data = config, critic_data or CriticDataConfig()
+        if config.format != "critic" and self._critic_data != CriticDataConfig():
+            raise InputError(
+                "--labels and --test-share are for --format critic. To override verdicts, "
+                "use `winnow correct --labels`"
+            )
+        self._carried = Carried(pool, config)
+        rates = config.format == "pass-rates" or config.bounds_pass_rate
+        if (rates or self._carried.uses_pass_rate) and (run := pool.adaptive):
             raise InputError(
                 f"{run.path} stopped each problem by its results, which biases its pass rate: "
                 "repeat the run's command without the rule or budget to draw the rest"
             )
-        missing = set(config.carry)
-        for problem in run.problems() if missing else ():
-            if not (missing := missing - {*problem.extra, "problem", "reference"}):
-                break
-        if missing:
-            raise InputError(f"--carry: no problem of {run.path} has a column {min(missing)!r}")
-        if clashes := _FORMAT_COLUMNS.intersection(config.carry):
-            raise InputError(f"--carry {min(clashes)} would change the format that TRL sees")
+        self.filters = Filters(pool, config)
+        self.result = Exported(candidates=len(pool), matches=self.filters.exclusion.matches)
+        self._listing, self._problems = Listing(pool), ProblemRows(pool)
+        self._solutions = SolutionRows(pool, config, self._carried)
+        if config.format not in (*PROBLEM_FORMATS, "critic"):
+            self._chooser = Chooser(pool, config, self.filters)
+            self.result.min_score = self._chooser.bar.min_score
+
+    def types(self) -> pa.Schema | None:
+        """Those that a Parquet file should give the columns of these names."""
+        if self._config.format == "candidates":
+            return self._listing.schema
+        return self._problems.types() if self._config.format in ("verl", "prompts") else None
 
     def rows(self) -> Iterator[Row]:
-        make = {"sft": self._sft, "dpo": self._dpo, "best": self._best, "pass-rates": self._rate}
-        table = counted(self._run, self._scorer)
-        problems = self._run.problems(table["problem"].unique().to_numpy())
-        for problem, (position, outcomes) in zip(problems, by_problem(table), strict=True):
-            if self._tests.excludes(problem):
-                self.result.excluded += 1
-                continue
-            self.result.left_out.update(filter(None, map(self._bar.flaw, outcomes)))
-            rows = list(make[self._config.format](problem, outcomes))
-            self.result.rows += len(rows)
-            self.result.problems += bool(rows)
-            own = {**problem.extra, "problem": problem.text, "reference": problem.reference}
-            carried = {name: own.get(name) for name in self._config.carry}
-            ours: Row = {"problem_id": problem.id}
-            if self._stand_ins:
-                ours["majority_reference"] = self._stand_ins.get(position, "")
-            yield from (_joined(row | ours, carried) for row in rows)
+        format, result = self._config.format, self.result
+        if format == "critic":
+            yield from self._critic_rows()
+        else:
+            yield from self._pooled_rows()
+        result.excluded, result.left_out = len(result.matches), +result.left_out
 
-    def critic_rows(self, config: CriticDataConfig) -> Iterator[Row]:
-        excluded = {p.id for p in self._run.problems() if self._tests.excludes(p)}
-        self.result.excluded, problems = len(excluded), set()
-        ids = self._run.index.problem_ids
-        stood_in = {ids[position].as_py(): answer for position, answer in self._stand_ins.items()}
-        for row in critic_rows(self._run, config, self._config.scorer, self._config.encoding):
-            if stood_in:
-                row["majority_reference"] = stood_in.get(row["problem_id"], "")
-            if row["problem_id"] not in excluded:
-                problems.add(row["problem_id"])
-                self.result.rows, self.result.problems = self.result.rows + 1, len(problems)
+    def reader(self) -> pa.RecordBatchReader:
+        """The rows of --format candidates."""
+        schema = self._listing.schema
+        for name in dict.fromkeys(self._config.carry):
+            if name not in schema.names:
+                schema = schema.append(pa.field(name, self._carried.type_of(name)))
+        texts = [field.name for field in schema if field.type == pa.string()]
+        batches = batched(self.rows(), _characters, _BATCH_CHARACTERS, _BATCH_ROWS)
+        tables = (arrow_batch(batch, schema, texts) for batch in batches)
+        return pa.RecordBatchReader.from_batches(schema, tables)
+
+    def _pooled_rows(self) -> Iterator[Row]:
+        format, result, disputed = self._config.format, self.result, []
+        make = self._of_problem if format in PROBLEM_FORMATS else self._of_solutions
+        stood_in = any(member.stand_ins for member in self.pool.members)
+        for pooled in self.pool:
+            if pooled.spare:
+                result.left_out[_SPARE] += len(pooled.spare)
+            why = self.filters.of_problem(pooled) if pooled.outcomes else _SPARE
+            if why == DISPUTED:
+                disputed.append(pooled.problem.id)
+            beside, before = self._carried.of_problem(pooled), result.rows
+            if stood_in and format != "verl":
+                beside = {"majority_reference": pooled.stand_in or ""} | beside
+            for row in make(pooled, why):
+                result.rows += 1
+                yield with_columns(row, beside, set()) if beside else row
+            result.problems += result.rows > before
+        if disputed:
+            log.warning(
+                "problems left out, as the runs differ on their references: %d (%s%s). If you "
+                "mended those, repeat each run's command with the mended file",
+                *(len(disputed), ", ".join(disputed[:5]), ", ..." * (len(disputed) > 5)),
+            )
+
+    def _of_problem(self, pooled: Pooled, why: str | None) -> Iterator[Row]:
+        rows, result = self._problems, self.result
+        make = {"verl": rows.verl, "prompts": rows.prompt, "pass-rates": rows.pass_rate}
+        if row := None if why else make[self._config.format](pooled):
+            result.kept += len(pooled.outcomes)
+            result.decided_by.update(one.decided_by for one in pooled.outcomes if one.decided_by)
+            yield row
+        else:
+            result.left_out[why or "of problems with no verdicts"] += len(pooled.outcomes)
+
+    def _of_solutions(self, pooled: Pooled, why: str | None) -> Iterator[Row]:
+        format, rows, result = self._config.format, self._solutions, self.result
+        if why:
+            choice = Choice([], {one.row: why for one in pooled.outcomes})
+        else:
+            choice = self._chooser.choose(pooled)
+        if format == "dpo":
+            made = rows.dpo(pooled, self._chooser.pairs(pooled, choice))
+        elif format == "candidates":
+            made = self._listed(pooled, choice)
+        else:
+            made = (rows.sft if format == "sft" else rows.best)(pooled, choice.kept)
+        for reason in choice.why_not.values():
+            result.left_out[reason] += 1
+        for solution in choice.kept:
+            result.kept += 1
+            result.models[rows.model_of(solution)] += 1
+            if solution[0].verdict and solution[0].decided_by:
+                result.decided_by[solution[0].decided_by] += 1
+        return made
+
+    def _listed(self, pooled: Pooled, choice: Choice) -> Iterator[Row]:
+        why_not = choice.why_not | {one.row: _SPARE for one in pooled.spare}
+        everything = [*pooled.outcomes, *pooled.spare]
+        for start in range(0, len(everything), _READ_AT_ONCE):
+            some = everything[start : start + _READ_AT_ONCE]
+            for solution in zip(some, self.pool.candidates(some), strict=True):
+                why = why_not.get(solution[0].row)
+                row = self._listing.row(pooled, *solution) | {"kept": why is None, "why_not": why}
+                yield with_columns(row, self._carried.of_candidate(pooled, solution), set())
+
+    def _critic_rows(self) -> Iterator[Row]:
+        config, data, result, pool = self._config, self._critic_data, self.result, self.pool
+        scorer, excluded, written = config.scorer, dict[int, bool](), set[int]()
+        if scorer == NO_SCORER:
+            scorer, data = None, replace(data, labels=data.labels or "verdicts")
+        stood_in = any(member.stand_ins for member in pool.members)
+        for member in pool.members:
+            run, known = member.run, pool.identify(member)
+            for (number, _), problem in zip(known, run.problems(), strict=True):
+                if number not in excluded:
+                    excluded[number] = self.filters.exclusion.excludes(problem)
+            names = [None if excluded[number] else name for number, name in known]
+            result.left_out[_SPARE] += int((~member.marked[1]).sum())
+            for position, row in placed_rows(run, data, names, result, scorer, config.encoding):
+                written.add(known[position][0])
+                result.rows, result.problems = result.rows + 1, len(written)
+                if stood_in:
+                    row["majority_reference"] = member.stand_ins.get(position, "")
+                if pool.several:
+                    row |= {"model": row.get("model") or member.name, "run": member.name}
                 yield row
 
-    def _sft(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        for outcome, candidate in self._kept(problem, outcomes):
-            yield self._example(problem, candidate) | self._facts(outcome)
 
-    def _dpo(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        """The best with the worst, the second best with the second worst, and so on."""
-        halves = zip(self._kept(problem, outcomes), self._bar.worst(outcomes), strict=False)
-        for (chosen, candidate), rejected in halves:
-            if self._bar.apart(chosen, rejected):
-                [worse] = self._candidates([rejected])
-                yield {
-                    "prompt": self._asked(problem),
-                    "chosen": self._reply(problem, candidate),
-                    "rejected": self._reply(problem, worse),
-                    **self._tools(candidate, worse),
-                    **self._facts(chosen, "chosen_"),
-                    **self._facts(rejected, "rejected_"),
-                }
-
-    def _best(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        best = next(iter(self._bar.best(outcomes)), None)
-        if self._scorer is None and outcomes[0].verdict is None:
-            ranked = (one for voters in by_votes(outcomes) for one in voters)
-            best = next((one for one in ranked if not flaw_before_scoring(one)), None)
-        if best:
-            [candidate] = self._candidates([best])
-            text = reply_prefix(problem) + candidate.full_text
-            row = {"problem": problem.text, "reference": problem.reference, "response": text}
-            yield _joined(
-                row | self._example(problem, candidate) | self._facts(best), problem.extra
-            )
-
-    def _rate(self, problem: Problem, outcomes: list[Outcome]) -> Iterator[Row]:
-        if outcomes := [outcome for outcome in outcomes if outcome.measured]:
-            correct = sum(outcome.verdict == "correct" for outcome in outcomes)
-            row: Row = {"problem": problem.text, "reference": problem.reference, "correct": correct}
-            row |= {"samples": len(outcomes), "pass_rate": correct / len(outcomes)}
-            yield _joined(row, problem.extra)
-
-    def _kept(
-        self, problem: Problem, outcomes: list[Outcome]
-    ) -> Iterator[tuple[Outcome, Candidate]]:
-        room = self._keep
-        if self._config.favour_hard:
-            passed = sum(
-                o.verdict == "correct" if o.verdict else self._bar.keeps(o) for o in outcomes
-            )
-            room = max(1, math.ceil(room * (len(outcomes) - passed) / len(outcomes)))
-        chains = set()
-        best = self._bar.best(outcomes)[: room if self._config.dedupe == "text" else None]
-        for outcome, candidate in zip(best, self._candidates(best), strict=True):
-            by_chain = self._config.dedupe == "equations"
-            chain = equation_chain(reply_prefix(problem) + candidate.full_text) if by_chain else ()
-            if not chain or chain not in chains:
-                chains.add(chain)
-                yield outcome, candidate
-                if not (room := room - 1):
-                    return
-
-    def _candidates(self, outcomes: list[Outcome]) -> list[Candidate]:
-        return self._run.candidates([one.row for one in outcomes]) if outcomes else []
-
-    def _asked(self, problem: Problem) -> list[Row] | str:
-        prompt = prompt_for(problem, self._prompt)
-        if isinstance(prompt, str):
-            return prompt
-        return [{"role": turn.role, "content": turn.content} for turn in prompt]
-
-    def _reply(self, problem: Problem, candidate: Candidate) -> list[Row] | str:
-        """With the thinking where the family's chat template looks for it."""
-        first, *turns = candidate.whole_turns
-        text, reasoning, family = first.content, first.reasoning, candidate.thinking_format
-        prefix = reply_prefix(problem)
-        if reasoning is not None and opened_by("", prefix):  # the prefix began the thinking
-            reasoning, prefix = f"{split(prefix).reasoning} {reasoning}".strip(), ""
-        said = replace(first, content=prefix + text, reasoning=reasoning)
-        if self._prompt.raw_prompt:
-            whole = joined(said.content, reasoning, family)
-            if turns:
-                whole = fenced.written([said, *turns], format_named(family))
-            opened = opened_by(self._prompt.prompt)
-            return whole.removeprefix(opened.open).lstrip("\n") if opened else whole
-        return list(as_messages([said, *turns], family))
-
-    def _example(self, problem: Problem, candidate: Candidate) -> Row:
-        asked, reply = self._asked(problem), self._reply(problem, candidate)
-        if isinstance(asked, str) or isinstance(reply, str):  # a base model's run has no turns
-            return {"prompt": asked, "completion": reply}
-        return {"messages": [*asked, *reply], **self._tools(candidate)}
-
-    def _tools(self, *candidates: Candidate) -> Row:
-        """TRL's column of the tools on offer, if there were any."""
-        if self._prompt.raw_prompt:
-            return {}
-        if (self._run.manifest.sampling or {}).get("tools"):
-            return {"tools": [schema()]}
-        offered = schemas_of([turn for one in candidates for turn in one.turns])
-        return {"tools": offered} if offered else {}
-
-    def _facts(self, outcome: Outcome, lead: str = "") -> Row:
-        scored = {f"{lead}score": outcome.score} if self._scorer else {}
-        marked = {f"{lead}decided_by": outcome.decided_by} if self._marks else {}
-        return {f"{lead}index": outcome.index, **scored, **marked}
-
-
-def _joined(row: Row, columns: Any) -> Row:
-    """`row`, then those of a problem's columns whose names are free."""
-    free = (name for name in columns if name not in row and name not in _FORMAT_COLUMNS)
-    return row | {name: columns[name] for name in free}
+def _characters(row: Row) -> int:
+    return sum(len(value) for value in row.values() if isinstance(value, str))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from winnow.config.export import DEFAULT_KEEP
 from winnow.records import Candidate, Decider, FinishReason, Verdict
 from winnow.selection.verdicts import Bools
 from winnow.store import Manifest
@@ -80,13 +81,17 @@ class Bar:
         return self.min_gap == 0 or gap >= self.min_gap
 
     def best(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        """The distinct kept solutions: highest score first, then in the order drawn."""
-        kept = sorted(filter(self.keeps, outcomes), key=lambda o: -_or(o.score, -math.inf))
-        return list(_distinct(kept))
+        """The distinct kept solutions, `ranked`."""
+        return list(_distinct(ranked(filter(self.keeps, outcomes))))
 
     def worst(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
         rejected = sorted(filter(self.rejects, outcomes), key=lambda o: _or(o.score, math.inf))
         return list(_distinct(rejected))
+
+
+def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Highest score first, then in the order drawn."""
+    return sorted(outcomes, key=lambda outcome: -_or(outcome.score, -math.inf))
 
 
 def flaw_before_scoring(outcome: Outcome) -> str | None:
@@ -106,6 +111,10 @@ def may_be_kept(outcomes: pa.Table) -> Bools:
     right = pc.equal(outcomes["verdict"], "correct").fill_null(True)
     written = pc.not_equal(outcomes["solution_hash"], _BLANK)
     return np.asarray(pc.and_(pc.and_(whole, right), written), dtype=np.bool_)
+
+
+def default_keep(manifest: Manifest) -> int:
+    return int(manifest.job.get("until_correct") or DEFAULT_KEEP)
 
 
 def default_threshold(manifest: Manifest, scorer: str | None) -> float | None:

@@ -25,9 +25,14 @@ def stopping_of(manifest: Manifest) -> Stopping:
 
 def counted(run: Run, scorer: str | None = None) -> pa.Table:
     """`Run.outcomes` with their verdicts, less those past a problem's stopping point."""
-    table, counts = run.outcomes(scorer), counting(run)
-    table = with_verdicts(table, graded_problems(run, table, counts))
+    table, counts = marked(run, scorer)
     return table if counts.all() else table.filter(counts)
+
+
+def marked(run: Run, scorer: str | None = None) -> tuple[pa.Table, Bools]:
+    """All of `Run.outcomes` with their verdicts, and which of them are `counted`."""
+    table, counts = run.outcomes(scorer), counting(run)
+    return with_verdicts(table, graded_problems(run, table, counts)), counts
 
 
 def counting(run: Run) -> Bools:

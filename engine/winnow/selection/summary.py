@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from winnow.selection.export import default_keep
-from winnow.selection.keeping import Bar, Outcome, default_threshold
+from winnow.selection.keeping import Bar, Outcome, default_keep, default_threshold
 from winnow.selection.majority import goes_by_majority
 from winnow.selection.outcomes import by_problem, counted, stopping_of
 from winnow.selection.voting import share_correct, vote_accuracy
@@ -42,7 +41,7 @@ class Summary:
 
 def summarise(run: Run) -> Summary:
     scorer, job = run.scorer(), run.manifest.job
-    bar, keep = Bar(default_threshold(run.manifest, scorer)), default_keep(run)
+    bar, keep = Bar(default_threshold(run.manifest, scorer)), default_keep(run.manifest)
     summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
     summary.min_score = bar.min_score
     shares: list[tuple[float, ...]] = []

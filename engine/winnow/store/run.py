@@ -99,15 +99,20 @@ class Run:
         for batch in self.view("candidates").take_batches(rows, CANDIDATE_FIELDS):
             yield from map(candidate_from, zip(*batch.to_pydict().values(), strict=True))
 
+    @property
+    def scorer_names(self) -> list[str]:
+        """With the judges that give grades."""
+        judges = [j for j, about in self.manifest.judges.items() if not _settles(about)]
+        return [*judges, *self.manifest.scorers]
+
     def scorer(self, name: str | None = None) -> str | None:
         """The full name of a scorer or judge.
 
         By default the judge whose grades the latest job read, else the latest scorer, else judge.
         """
-        judges = [j for j, about in self.manifest.judges.items() if not _settles(about)]
-        names = [*judges, *self.manifest.scorers]
-        if name is None and self.manifest.job.get("scorer") in judges:
-            return str(self.manifest.job["scorer"])
+        names, deciding = self.scorer_names, self.manifest.job.get("scorer")
+        if name is None and deciding in names and deciding in self.manifest.judges:
+            return str(deciding)
         if name is None:
             return names[-1] if names else None
         matches = [n for n in names if n == name] or [n for n in names if n.endswith(f"/{name}")]
@@ -170,6 +175,12 @@ class Run:
                 verdicts = pc.if_else(ruled, ruling, verdicts)
                 deciders = pc.if_else(ruled.fill_null(False), "model", deciders)
         return verdicts, deciders
+
+
+def run_names(paths: Sequence[str | Path]) -> list[str]:
+    """The folders' names, or their paths as given where two names are the same."""
+    names = [Path(path).resolve().name for path in paths]
+    return names if len(set(names)) == len(names) else [str(path) for path in paths]
 
 
 def _settles(judge: dict[str, Any]) -> bool:

@@ -4,39 +4,49 @@ import json
 
 import click
 
-from winnow.config.export import ExportConfig
+from winnow.config.export import PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow_serving.cli.options import config_option, flags, json_option
 
 
 @click.command()
-@click.argument("run")
+@click.argument("runs", nargs=-1, required=True)
 @click.option(
-    "--out", required=True, help="The file: .jsonl (also .gz or .zst), .parquet, .csv or .xlsx."
+    "--out",
+    required=True,
+    help="A .jsonl (also .gz or .zst), .parquet, .csv or .xlsx file; or a folder, for Parquet "
+    "shards and a data card.",
 )
 @flags(ExportConfig, "config")
 @flags(CriticDataConfig, "critic_data")
 @config_option
 @json_option
 def command(
-    run: str, out: str, config: ExportConfig, critic_data: CriticDataConfig, as_json: bool
+    runs: tuple[str, ...],
+    out: str,
+    config: ExportConfig,
+    critic_data: CriticDataConfig,
+    as_json: bool,
 ) -> None:
-    """Write the best of RUN as training data, in the formats that TRL loads.
+    """Write the best of RUNS as training data, for TRL, verl or OpenRLHF. Several are one pool.
 
     Where a problem has a reference, a wrong or cut-off solution is never kept, whatever its score.
     """
     from winnow.selection.export import export
 
-    done = export(run, out, config, critic_data)
+    done = export(runs, out, config, critic_data)
     if as_json:
-        click.echo(json.dumps({"out": out, **vars(done)}))
+        click.echo(json.dumps(done.as_json()))
         return
+    kept = "of the problems written" if config.format in PROBLEM_FORMATS else "kept"
     click.echo(f"{out}: {done.rows:,} rows from {done.problems:,} problems")
-    if done.left_out and config.format != "pass-rates":
-        flaws = ", ".join(f"{count:,} {flaw}" for flaw, count in done.left_out.most_common())
-        click.echo(f"  not kept: {flaws}")
-    if done.excluded:
-        click.echo(f"  left out: {done.excluded:,} problems that overlap a test set")
+    total, width = ("candidates in all", done.candidates), len(f"{done.candidates:,}")
+    for what, count in [(kept, done.kept), *done.left_out.most_common(), total]:
+        click.echo(f"  {count:>{width},} {what}")
+    if len(done.models) > 1:
+        click.echo("  kept by model: " + ", ".join(f"{n:,} {m}" for m, n in done.models.items()))
+    if done.url:
+        click.echo(f"uploaded to {done.url}")
     if not done.rows:
         too_low = done.left_out["scored too low"]
         hint = f"; try a --min-score below {done.min_score:g}" if too_low else ""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,7 @@ from winnow.config.hosting import HostConfig
 from winnow.config.judging import JudgeConfig, JudgeJob, from_original_config
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import Decoding, EngineConfig
-from winnow.errors import InputError
+from winnow.config.sampling import EngineConfig
 from winnow_serving.cli.options import INCOMPLETE, Command, apply_config, flags, json_option
 
 if TYPE_CHECKING:
@@ -50,14 +48,14 @@ def config_option(renamed: Mapping[str, str | None]) -> Callable[[Command], Comm
 @click.option(
     "--out", type=click.Path(path_type=Path), help="The run folder for a file's candidates."
 )
-@flags(JudgeConfig, "judge")
-@flags(RemoteConfig, "remote")
+@flags(JudgeConfig)
+@flags(RemoteConfig)
 @click.option("--temperature", type=float, help="[default: the API's own; 0 for a local judge]")
 @click.option("--max-tokens", type=int, help="Most tokens in a reply. [default: the API's own]")
 @click.option("--reasoning-effort", help="Passed to an API's model, such as low or high.")
-@flags(EngineConfig, "engine", skip=["model"])
-@flags(Precision, "precision")
-@flags(HostConfig, "hosting")
+@flags(EngineConfig, skip=["model"])
+@flags(Precision)
+@flags(HostConfig)
 @flags(DataConfig, "data")
 @flags(CandidatesConfig, "candidates")
 @config_option(
@@ -81,42 +79,16 @@ def command(
 
     SOURCE is a run, a file of candidates, or a MathUserEval answer file.
     """
-    from winnow.evaluation import mathusereval_files as mathusereval
-    from winnow.jobs.judge import estimate, judge_run
-    from winnow.jobs.judge_setup import JudgeSetup
-    from winnow.store import Run, is_run
+    from winnow.evaluation.judge_source import judge_source
+    from winnow.jobs.judge import Estimate
 
-    job = JudgeJob(
-        judge=values["judge"],
-        remote=values["remote"],
-        decoding=Decoding.pick(values),
-        engine=values["engine"],
-        precision=values["precision"],
-        hosting=values["hosting"],
-        limit=data.limit,
-        encoding=data.encoding,
-    )
-    if out is None and not (is_run(source) or job.judge.dry_run):
-        raise InputError("name a run folder for the judgments, with --out")
-    answer_file = not candidates.response_column and mathusereval.is_answer_file(source)
-    known = answer_file or (is_run(source) and mathusereval.NOTE in Run(source).manifest.notes)
-    setup = JudgeSetup(job, "mathusereval" if known else "critique")
-    with tempfile.TemporaryDirectory() as scratch:
-        if job.judge.dry_run and not (out and is_run(out)):  # it makes no folder
-            out = None if is_run(source) else Path(scratch)
-        if answer_file and out:
-            mathusereval.import_answers(mathusereval.read_answers(source, data.limit), source, out)
-        else:
-            from winnow.jobs.imports import open_source
-
-            out = open_source(source, out, data, candidates)
-        if job.judge.dry_run:
-            guess = estimate(out, setup)
-            click.echo(json.dumps(dataclasses.asdict(guess)) if as_json else estimate_text(guess))
-            return
-    summary = judge_run(out, setup)
-    click.echo(json.dumps(dataclasses.asdict(summary)) if as_json else summary_text(summary))
-    if not summary.complete:
+    job = JudgeJob.from_values(values | data.stored())
+    done = judge_source(source, out, job, data, candidates)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(done)))
+    else:
+        click.echo(estimate_text(done) if isinstance(done, Estimate) else summary_text(done))
+    if not (isinstance(done, Estimate) or done.complete):
         raise SystemExit(INCOMPLETE)
 
 

@@ -1,19 +1,11 @@
 """winnow report"""
 
-import dataclasses
-import json
-import logging
 from pathlib import Path
 
 import click
 
 from winnow.config.reports import ReportConfig
-from winnow.errors import InputError
 from winnow_serving.cli.options import config_option, flags, json_option
-
-log = logging.getLogger("winnow.reports")
-
-_SUFFIXES = (".html", ".xlsx", ".json")
 
 
 @click.command("report")
@@ -34,26 +26,11 @@ def command(
 
     Each run after the first is also compared with the first, problem by problem.
     """
-    for path in out:
-        if path.suffix.lower() not in _SUFFIXES:
-            raise InputError(f"--out {path}: the name must end in one of {', '.join(_SUFFIXES)}")
-
-    from winnow.reports.build import build_report
-    from winnow.reports.excel import write_excel
-    from winnow.reports.page import page
+    from winnow.reports.saving import as_text, report_to
     from winnow.reports.terminal import print_report
 
-    report = build_report(runs, config)
-    text = json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False)
-    for path in out:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() == ".xlsx":
-            write_excel(report, path)
-        else:
-            content = page(report) if path.suffix.lower() == ".html" else text + "\n"
-            path.write_text(content, encoding="utf-8", errors="replace")
-        log.info("wrote %s", path)
+    report = report_to(out, runs, config)
     if as_json:
-        click.echo(text)
+        click.echo(as_text(report))
     else:
         print_report(report)

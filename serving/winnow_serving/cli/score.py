@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from winnow.config.base import declared
 from winnow.config.checking import CheckConfig
 from winnow.config.data import CandidatesConfig, DataConfig
-from winnow.config.job import Job, JobConfig
+from winnow.config.job import NOT_FOR_SCORING, Job, JobConfig
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
@@ -15,8 +14,6 @@ from winnow.config.verifying import MajorityConfig, VerifierConfig
 from winnow_serving.cli.options import config_option, flags, json_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish
-
-_SAMPLERS_OWN = {one.name for one in declared(EngineConfig)} - {"gpu_memory_utilization"}
 
 
 @click.command()
@@ -29,8 +26,8 @@ _SAMPLERS_OWN = {one.name for one in declared(EngineConfig)} - {"gpu_memory_util
 @flags(CheckConfig)
 @flags(VerifierConfig)
 @flags(MajorityConfig)
-@flags(EngineConfig, skip=_SAMPLERS_OWN)
-@flags(JobConfig, skip=["shard"])
+@flags(EngineConfig, skip=NOT_FOR_SCORING)
+@flags(JobConfig, skip=NOT_FOR_SCORING)
 @config_option
 @json_option
 def command(
@@ -40,18 +37,9 @@ def command(
 
     With no --critic, a file is imported and checked, with any scores that it holds.
     """
-    from winnow.answers import checker_name
-    from winnow.jobs.imports import open_source
-    from winnow.jobs.score import score_run
-    from winnow.jobs.settling import verifier_of
-    from winnow.scoring import describe
+    from winnow.jobs.score import score_source
 
     job = Job.from_values(values)
-    checker_name(job.checking)  # bad settings are refused before a long import
-    verifier_of(job)
-    if job.scoring.critic is not None:
-        describe(job.scoring, job.precision)
     with showing_progress() as show:
-        run = open_source(source, out, job.data, candidates, drop_missing=job.work.drop_missing)
-        summary = score_run(run, job, show)
+        summary = score_source(source, out, job, candidates, show)
     finish(summary, as_json)

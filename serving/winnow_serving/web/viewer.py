@@ -18,10 +18,11 @@ from starlette.routing import Route
 
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError, WinnowError
-from winnow.reports.build import report_on, run_names
+from winnow.reports.build import report_on
 from winnow.reports.page import sections
 from winnow.reports.statistics import Ints
 from winnow.store import Manifest
+from winnow.store.run import run_names
 from winnow_serving.web.guard import HostCheck
 from winnow_serving.web.rendering import html, render, static
 from winnow_serving.web.snapshot import FILTERS, Snapshot

@@ -1,0 +1,45 @@
+"""A report, as files."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from winnow.config.reports import ReportConfig
+from winnow.errors import InputError
+from winnow.reports.build import build_report
+from winnow.reports.excel import write_excel
+from winnow.reports.figures import Report
+from winnow.reports.page import page
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = (".html", ".xlsx", ".json")
+
+
+def report_to(out: Sequence[Path], runs: Sequence[Path], config: ReportConfig) -> Report:
+    """Make the report, and write it to each of `out`."""
+    for path in out:
+        if path.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"--out {path}: the name must end in one of {', '.join(_SUFFIXES)}")
+    report = build_report(runs, config)
+    for path in out:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower() == ".xlsx":
+            write_excel(report, path)
+        else:
+            content = page(report) if path.suffix.lower() == ".html" else as_text(report) + "\n"
+            path.write_text(content, encoding="utf-8", errors="replace")
+        log.info("wrote %s", path)
+    return report
+
+
+def as_text(report: Report) -> str:
+    return json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False)
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    values: dict[str, Any] = json.loads(as_text(report))
+    return values

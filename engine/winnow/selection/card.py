@@ -1,0 +1,163 @@
+"""A published folder's data card: what is in it, what made it, and who made its labels."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from winnow import __version__
+from winnow.config.base import flag
+from winnow.config.export import PROBLEM_FORMATS, ExportConfig
+from winnow.data import hub
+from winnow.data.dataset import Dataset
+from winnow.data.markup import markdown_table, markdown_text
+from winnow.selection.exported import Exported
+from winnow.selection.pool import Member, Pool
+
+_ROWS = {
+    "sft": "A row is a problem with one solution.",
+    "dpo": "A row is a problem with a chosen and a rejected solution.",
+    "best": "A row is a problem with its best solution.",
+    "candidates": "A row is a candidate solution with its labels, whether kept or not.",
+    "verl": "A row is a prompt, in verl's format.",
+    "prompts": "A row is a prompt with its reference answer.",
+    "pass-rates": "A row is a problem, with how often it was solved.",
+    "critic": "A row is a solution with its grade.",
+}
+_DECIDERS = {
+    "rules": "a program, which compared the final answer with the reference",
+    "majority": "a program, against the answer of most samples, since there was no reference",
+    "model": "a model",
+    "user": "the publisher, who overrode the checker",
+}
+_NOT_FILTERS = {"format", "encoding", "shard_size", "license", "push_to_hub", "public", "carry"}
+_NOT_SHOWN = {"model", "extra_body"}  # a request's further fields may be private
+
+
+def data_card(pool: Pool, config: ExportConfig, done: Exported, dataset: Dataset) -> str:
+    """As Markdown. A local file or model goes by its last name, so that no path is published."""
+    name = config.push_to_hub or dataset.path.resolve().name
+    sections = {
+        "Models and settings": _models(pool, done),
+        "Sources": _sources(pool),
+        "Filters": _filters(pool, config, done),
+        "Counts": _counts(config, done),
+        "Labels": _labels(pool, config, done),
+    }
+    parts = [
+        f"# {markdown_text(name)}",
+        f"{done.rows:,} rows from {done.problems:,} problems. {_ROWS[config.format]} "
+        f"Made with winnow {__version__}.",
+        f"    datasets.load_dataset({json.dumps(name, ensure_ascii=False)})",
+        f"The columns are {markdown_text(', '.join(dataset.columns))}.",
+    ]
+    for title, paragraphs in sections.items():
+        parts += [f"## {title}", *paragraphs]
+    return "\n\n".join(parts) + "\n"
+
+
+def _models(pool: Pool, done: Exported) -> Iterator[str]:
+    if done.models:
+        rows = [(_bare(model), f"{count:,}") for model, count in done.models.most_common()]
+        yield markdown_table(["model", "solutions"], rows)
+    settings = [_settings(member) for member in pool.members]
+    names = dict.fromkeys(name for one in settings for name in one)
+    rows_of = [[name, *(_shown(one.get(name)) for one in settings)] for name in names]
+    yield markdown_table(["run", *(_bare(member.name) for member in pool.members)], rows_of)
+
+
+def _settings(member: Member) -> dict[str, Any]:
+    manifest = member.run.manifest
+    if manifest.sampling is None:
+        return {"sampling": "imported, with settings that are not known"}
+    model = {"model": _bare(manifest.model or "unknown")}
+    model |= {"fingerprint": manifest.sampling.get("model", {}).get("fingerprint")}
+    given = {name: value for name, value in manifest.sampling.items() if name not in _NOT_SHOWN}
+    rule = {name: v for name, v in manifest.job.items() if name == "n" or "until" in name}
+    values = model | rule | {"token_budget": manifest.job.get("token_budget")} | given
+    return {n: v for n, v in values.items() if v is not False and v not in (None, [], {})}
+
+
+def _sources(pool: Pool) -> Iterator[str]:
+    rows = []
+    for member in pool.members:
+        manifest = member.run.manifest
+        latest = {source["name"]: source["fingerprint"] for source in manifest.sources}
+        run = _bare(member.name), f"{len(member.run.index.problem_ids):,}", len(manifest.dropped)
+        sources = latest or {"rows given in Python": None}
+        rows += [(*run, _bare(name), hashed or "") for name, hashed in sources.items()]
+    yield markdown_table(["run", "problems", "dropped", "source", "fingerprint"], rows)
+
+
+def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
+    if config.format in ("sft", "dpo", "best", "candidates"):
+        bar = "" if done.min_score is None else f", and has a score of {done.min_score:g} or more"
+        yield f"A kept solution is whole, is correct where its problem is graded{bar}."
+    changed = {n: value for n, value in config.changed().items() if n not in _NOT_FILTERS}
+    if config.exclude:
+        tests = [_bare(one.partition("=")[0]) for one in config.exclude]
+        changed |= {"exclude": tests, "exclude_threshold": config.exclude_threshold}
+    for name in changed.keys() & {"filter", "scorer"}:
+        changed[name] = _bare(str(changed[name]))
+    if changed:
+        yield markdown_table(["flag", "value"], [(flag(n), _shown(v)) for n, v in changed.items()])
+    matches = list(map(asdict, done.matches))
+    matches += [match for member in pool.members for match in member.run.manifest.excluded]
+    if found := list(dict.fromkeys(tuple(match.values()) for match in matches)):
+        yield f"These {len(found):,} problems were left out, as they overlap a test set:"
+        yield markdown_table(["problem", "test set", "its problem", "overlap"], found)
+    elif config.exclude:
+        yield "No problem overlaps those test sets."
+    else:
+        yield "This export was not checked against any test set."
+
+
+def _counts(config: ExportConfig, done: Exported) -> Iterator[str]:
+    kept = "of the problems here" if config.format in PROBLEM_FORMATS else "kept"
+    rows = [(kept, done.kept), *done.left_out.most_common(), ("in all", done.candidates)]
+    yield markdown_table(["candidates", "count"], [(what, f"{count:,}") for what, count in rows])
+
+
+def _labels(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
+    manifests = [member.run.manifest for member in pool.members]
+    checkers = [manifest.checker for manifest in manifests]
+    models = [name for manifest in manifests for name in manifest.verifiers]
+    models += [
+        name
+        for manifest in manifests
+        for name, about in manifest.judges.items()
+        if about.get("rubric") == "equivalence"
+    ]
+    names: dict[str, Sequence[str | None]] = {"model": models, "user": []}
+    names |= dict.fromkeys(["rules", "majority"], checkers)
+    rows = [
+        (_DECIDERS[who], ", ".join(dict.fromkeys(_bare(n) for n in names[who] if n)), f"{count:,}")
+        for who, count in done.decided_by.most_common()
+    ]
+    if rows:
+        yield markdown_table(["verdicts by", "name", "count"], rows)
+    yield "The references are those of the sources. Only final answers were checked against them."
+    if config.format == "critic":
+        yield f"The grades are from {markdown_text(', '.join(map(_bare, done.graded_by)))}."
+    elif config.format not in PROBLEM_FORMATS and (first := pool.members[0]).scorer:
+        yield _scores(first.scorer, first.run.manifest.scorers)
+
+
+def _scores(name: str, scorers: Mapping[str, Mapping[str, Any]]) -> str:
+    if scorers.get(name, {}).get("readout") == "imported":
+        return "The scores came with the candidates. Who made them is not known."
+    return f"The scores are model-made, by {markdown_text(_bare(name))}."
+
+
+def _bare(name: str) -> str:
+    """A Hub name, such as Qwen/Qwen3-8B, stays whole."""
+    local = name.startswith(("/", "~", ".")) or name.count("/") > 1
+    return Path(name).name if local and not hub.is_named(name) else name
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return ""
+    plain = isinstance(value, str) and value == " ".join(value.split())
+    return value if plain else json.dumps(value, ensure_ascii=False)

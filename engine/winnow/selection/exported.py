@@ -1,0 +1,29 @@
+"""The account of an export."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from winnow.selection.exclusion import Match
+
+
+@dataclass
+class Exported:
+    """`candidates` is always `kept` plus the sum of `left_out`."""
+
+    out: str = ""
+    rows: int = 0
+    problems: int = 0  # that gave a row
+    excluded: int = 0  # problems that overlap a test set
+    min_score: float | None = None
+    left_out: Counter[str] = field(default_factory=Counter)  # candidates, by the first reason
+    candidates: int = 0
+    kept: int = 0  # in a row; where a row is a problem, that problem's
+    models: Counter[str] = field(default_factory=Counter)  # these two count the kept
+    decided_by: Counter[str] = field(default_factory=Counter)
+    matches: list[Match] = field(default_factory=list)  # of the excluded problems
+    graded_by: list[str] = field(default_factory=list)  # what labelled a critic's data
+    url: str | None = None  # on the Hub
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"matches": list(map(asdict, self.matches))}

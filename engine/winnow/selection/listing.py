@@ -1,0 +1,90 @@
+"""A candidate as one row, with its problem and its labels."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from winnow.records import Candidate
+from winnow.selection.keeping import Outcome
+from winnow.selection.pool import Member, Pool, Pooled
+from winnow.selection.prompts import reply_prefix
+
+Row = dict[str, Any]
+
+_TEXT = pa.large_string()
+_COLUMNS = {
+    "run": pa.string(),
+    "problem_id": pa.string(),
+    "index": pa.int32(),
+    "model": pa.string(),
+    "problem": _TEXT,
+    "reference": _TEXT,
+    "text": _TEXT,
+    "reasoning": _TEXT,
+    "finish_reason": pa.string(),
+    "tokens": pa.int32(),
+    "answer": pa.string(),
+    "verdict": pa.string(),
+    "decided_by": pa.string(),
+    "score": pa.float64(),
+    "text_hash": pa.string(),
+}
+_KEPT = {"kept": pa.bool_(), "why_not": pa.string()}
+
+
+def problem_row(pooled: Pooled) -> Row:
+    problem = pooled.problem
+    named = {"problem_id": problem.id, "problem": problem.text, "reference": problem.reference}
+    return named | {"pass_rate": pooled.pass_rate}
+
+
+class Listing:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        names = dict.fromkeys(name for one in pool.members for name in one.run.scorer_names)
+        self._scorers = list(names) if len(names) > pool.scored else []
+        self._labels = cache(self._labels_of)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of `row`, with `kept` and `why_not`."""
+        scores = {f"score_{name}": pa.float64() for name in self._scorers}
+        return pa.schema(_COLUMNS | scores | _KEPT)
+
+    def row(self, pooled: Pooled, outcome: Outcome, candidate: Candidate) -> Row:
+        member, at = self._pool.member_of(outcome), self._pool.row_in_run(outcome)
+        problem, (check_rows, scores) = pooled.problem_in(member), self._labels(member)
+        checks = member.run.view("checks")
+        answer = (
+            checks.values([int(check_rows[at])], ["answer"])[0][0] if check_rows[at] >= 0 else None
+        )
+        thoughts = [turn.reasoning for turn in candidate.whole_turns if turn.reasoning is not None]
+        values = (
+            *(member.name, problem.id, outcome.index, candidate.model),
+            *(problem.text, problem.reference, reply_prefix(problem) + candidate.solution),
+            "\n\n".join(thoughts) if thoughts else None,
+            *(outcome.finish_reason, outcome.tokens, answer),
+            *(outcome.verdict, outcome.decided_by, outcome.score, candidate.text_hash),
+        )
+        row: Row = dict(zip(_COLUMNS, values, strict=True))
+        for name, by_row in scores.items():
+            row[f"score_{name}"] = None if np.isnan(by_row[at]) else float(by_row[at])
+        return row
+
+    def _labels_of(self, member: Member) -> tuple[Any, dict[str, Any]]:
+        """By a candidate's row: its check's row, and each scorer's score."""
+        run, table = member.run, member.marked[0]
+
+        def by_row(values: pa.ChunkedArray | None, missing: float) -> Any:
+            spread = np.full(len(run.view("candidates")), missing)
+            if values is not None:
+                spread[np.asarray(table["row"])] = np.asarray(values.fill_null(missing))
+            return spread
+
+        scores = {
+            name: by_row(run.outcomes(name)["score"] if name in run.scorer_names else None, np.nan)
+            for name in self._scorers
+        }
+        return by_row(table["check_row"], -1), scores

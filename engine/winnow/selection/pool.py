@@ -1,0 +1,248 @@
+"""One run or several, as one pool of candidates a problem."""
+
+import json
+import logging
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from winnow.answers import verify
+from winnow.config.export import NO_SCORER
+from winnow.config.job import PromptConfig
+from winnow.data.shape import Shape
+from winnow.errors import InputError
+from winnow.records import Candidate, Problem
+from winnow.selection.keeping import Outcome, default_threshold
+from winnow.selection.majority import stand_ins
+from winnow.selection.outcomes import by_problem, marked, stopping_of
+from winnow.selection.verdicts import Bools
+from winnow.store import Run
+from winnow.store.identity import asked_hash, plain_number
+from winnow.store.index import Ints
+from winnow.store.manifest import differences
+from winnow.store.run import run_names
+from winnow.store.schemas import with_column
+
+log = logging.getLogger(__name__)
+
+Runs = Run | str | Path | Sequence[Run | str | Path]
+
+
+class Member:
+    """A run in a pool."""
+
+    def __init__(self, run: Run, name: str, scorer: str | None) -> None:
+        self.run, self.name = run, name
+        self.scorer = None if scorer == NO_SCORER else run.scorer(scorer)
+        self.prompt = PromptConfig.pick(run.manifest.sampling or {})
+        self.shape = Shape(**run.manifest.columns or {})
+
+    @cached_property
+    def marked(self) -> tuple[pa.Table, Bools]:
+        """Its outcomes, and whether each comes before its problem's stopping point."""
+        table, counts = marked(self.run, self.scorer)
+        if self.scorer is None:
+            table = with_column(table, "score", pa.nulls(len(table), pa.float64()))
+        return table, counts
+
+    @cached_property
+    def deciders(self) -> set[str]:
+        return set(self.marked[0]["decided_by"].unique().to_pylist()) - {None}
+
+    @cached_property
+    def stand_ins(self) -> dict[int, str]:
+        return stand_ins(self.run) if "majority" in self.deciders else {}
+
+    def has_column(self, table: str, name: str) -> bool:
+        """Among the other columns of its problems' or its candidates' file."""
+        key = json.dumps(name, ensure_ascii=False)
+        batches = self.run.view(table).batches(["extra"])
+        texts = (text for batch in batches for text in batch[0].drop_null().to_pylist())
+        return any(key in text and name in json.loads(text) for text in texts)
+
+
+@dataclass(slots=True)
+class Pooled:
+    """A problem, with its candidates from every run."""
+
+    problem: Problem  # as `member`, the first run that holds it, has it
+    member: Member
+    outcomes: list[Outcome]  # those that count, in the order drawn, each run's in turn
+    spare: Sequence[Outcome] = ()  # past a stopping point
+    stand_in: str | None = None  # its samples' majority answer, where that is its reference
+    disputed: bool = False  # the runs have different references for it
+    others: dict[Member, Problem] | None = None  # as the other runs have it
+
+    def problem_in(self, member: Member) -> Problem:
+        return self.others.get(member, self.problem) if self.others else self.problem
+
+    @property
+    def pass_rate(self) -> float | None:
+        verdicts = [one.verdict for one in self.outcomes if one.measured]
+        return verdicts.count("correct") / len(verdicts) if verdicts else None
+
+
+@dataclass(slots=True)
+class _Joined:
+    number: int
+    reference: str | None
+    members: list[Member] = field(default_factory=list)
+
+
+class Pool:
+    """An outcome's `row` counts through the candidates of all runs."""
+
+    def __init__(self, runs: Runs, scorer: str | None) -> None:
+        given: Sequence[Run | str | Path] = [runs] if isinstance(runs, Run | str | Path) else runs
+        opened = [run if isinstance(run, Run) else Run(run) for run in given]
+        paths = [run.path.resolve() for run in opened]
+        if not paths or len(set(paths)) < len(paths):
+            raise InputError("name at least one run, and each run once")
+        names = run_names([run.path for run in opened])
+        self.members = [Member(run, name, scorer) for run, name in zip(opened, names, strict=True)]
+        self.several = len(opened) > 1
+        self._starts = np.cumsum([0, *(len(run.view("candidates")) for run in opened)]).tolist()
+        self._disputed: set[int] = set()
+        self._first_ids: list[str] = []
+        for run in opened:
+            status = run.status()
+            if status and status.state in ("running", "interrupted"):
+                log.warning("%s is not finished (%s): taking what it holds", run.path, status.state)
+
+    def __str__(self) -> str:
+        return ", ".join(str(member.run.path) for member in self.members)
+
+    def __len__(self) -> int:
+        return sum(len(member.run.index.rows) for member in self.members)
+
+    @property
+    def scored(self) -> bool:
+        return self.members[0].scorer is not None
+
+    @property
+    def adaptive(self) -> Run | None:
+        """A run whose pass rates are biased, if there is one."""
+        runs = (member.run for member in self.members)
+        return next((run for run in runs if stopping_of(run.manifest).config.adaptive), None)
+
+    def check_comparable(self) -> None:
+        """Solutions can be ranked together only by one scorer, and written in only one form."""
+
+        def about(member: Member) -> dict[str, object]:
+            manifest = member.run.manifest
+            return (manifest.scorers | manifest.judges).get(member.scorer or "", {})
+
+        first, *others = self.members
+        for other in others:
+            if differences(about(first), about(other)):
+                raise InputError(
+                    f"{first.name} and {other.name} were not scored alike ({first.scorer} and "
+                    f"{other.scorer}). Give both one scorer with `winnow score` and name it with "
+                    "--scorer, or go by verdicts with --scorer none"
+                )
+            if first.prompt.raw_prompt != other.prompt.raw_prompt:
+                raise InputError(f"of {first.name} and {other.name}, only one has chat turns")
+
+    def threshold(self) -> float | None:
+        found = {default_threshold(one.run.manifest, one.scorer) for one in self.members}
+        if len(found) > 1:
+            raise InputError("the runs were made with different thresholds: give --min-score")
+        return found.pop()
+
+    def member_of(self, outcome: Outcome) -> Member:
+        return self.members[bisect_right(self._starts, outcome.row) - 1]
+
+    def row_in_run(self, outcome: Outcome) -> int:
+        row: int = outcome.row - self._starts[bisect_right(self._starts, outcome.row) - 1]
+        return row
+
+    def candidates(self, outcomes: Sequence[Outcome]) -> list[Candidate]:
+        if not self.several:
+            return self.members[0].run.candidates([one.row for one in outcomes])
+        rows = defaultdict(list)
+        for one in outcomes:
+            rows[self.member_of(one)].append(self.row_in_run(one))
+        found = {member: iter(member.run.candidates(own)) for member, own in rows.items()}
+        return [next(found[self.member_of(one)]) for one in outcomes]
+
+    def identify(self, member: Member) -> list[tuple[int, str]]:
+        """For each of its problems: its number in the pool, and its id in the first run."""
+        if not self.several:
+            return list(enumerate(member.run.index.problem_ids.to_pylist()))
+        return [(number, self._first_ids[number]) for number in self._numbers[member].tolist()]
+
+    def __iter__(self) -> Iterator[Pooled]:
+        """The problems that have candidates."""
+        counts = np.ones(self._starts[-1], np.bool_)
+        for member, start in zip(self.members, self._starts, strict=False):
+            table, own = member.marked
+            counts[start + np.asarray(table["row"])] = own
+        pooled = self._several() if self.several else self._alone()
+        if counts.all():
+            yield from pooled
+            return
+        for one in pooled:
+            one.spare = [outcome for outcome in one.outcomes if not counts[outcome.row]]
+            one.outcomes = [outcome for outcome in one.outcomes if counts[outcome.row]]
+            yield one
+
+    def _alone(self) -> Iterator[Pooled]:
+        [member] = self.members
+        table, stand_in = member.marked[0], member.stand_ins.get
+        problems = member.run.problems(table["problem"].unique().to_numpy())
+        for problem, (position, outcomes) in zip(problems, by_problem(table), strict=True):
+            yield Pooled(problem, member, outcomes, (), stand_in(position))
+
+    def _several(self) -> Iterator[Pooled]:
+        tables, problems = [], {}
+        for member, start in zip(self.members, self._starts, strict=False):
+            table, numbers = member.marked[0], self._numbers[member]
+            positions = table["problem"].unique().to_numpy()
+            positions = positions[np.argsort(numbers[positions])]
+            problems[member] = zip(positions.tolist(), member.run.problems(positions), strict=True)
+            table = with_column(table, "problem", pa.array(numbers[np.asarray(table["problem"])]))
+            tables.append(with_column(table, "row", pa.array(np.asarray(table["row"]) + start)))
+        table = pa.concat_tables(tables).sort_by([("problem", "ascending"), ("index", "ascending")])
+        for number, outcomes in by_problem(table):
+            present = set(map(self.member_of, outcomes))
+            held = {member: next(problems[member]) for member in self.members if member in present}
+            answers = [member.stand_ins.get(position) for member, (position, _) in held.items()]
+            disputed = number in self._disputed or not all(_agree(answers[0], a) for a in answers)
+            others = {member: problem for member, (_, problem) in held.items()}
+            first = next(iter(others))
+            yield Pooled(others[first], first, outcomes, (), answers[0], disputed, others)
+
+    @cached_property
+    def _numbers(self) -> dict[Member, Ints]:
+        """Each problem's number in the pool. They are matched by what they ask, not by their ids:
+        two files may number different problems alike, and a mended reference changes a hash."""
+        known, numbers = defaultdict[int, list[_Joined]](list), {}
+        for member in self.members:
+            own = []
+            for problem in member.run.problems():
+                alike = known[asked_hash(problem)]
+                free = [one for one in alike if member not in one.members]
+                joined = next(
+                    (one for one in free if _agree(one.reference, problem.reference)), None
+                )
+                if joined is None and free:
+                    self._disputed.add((joined := free[0]).number)
+                elif joined is None:
+                    alike.append(joined := _Joined(len(self._first_ids), problem.reference))
+                    self._first_ids.append(problem.id)
+                joined.members.append(member)
+                own.append(joined.number)
+            numbers[member] = np.array(own, np.int64)
+        return numbers
+
+
+def _agree(one: str | None, other: str | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return plain_number(one) == plain_number(other) or verify(one, f"\\boxed{{{other}}}").correct
