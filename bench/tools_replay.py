@@ -20,7 +20,7 @@ EQUAL, _OTHER = "equal", "other"
 _RECORDED_TIMEOUT = 30.0
 _SILENT = "[WARN] No output. Use print() to see results."
 _CUT = "\n...[Output Truncated]"
-_TRACEBACK = re.compile(r"-{75}|Traceback \(most recent call last\)| *(?:Cell In|File \"Cell)")
+_TRACEBACK = re.compile(r"-{30}|Traceback \(most recent call last\)| *(?:Cell In|File \"Cell)")
 _UNREPEATABLE = re.compile(r"\brandom\b|\btime\.(?:time|perf_counter)|\brand[a-z]+\(")
 
 
