@@ -55,9 +55,10 @@ def trial(folder: Path, seed: int) -> dict:
     for arm in ARMS:
         settings = SAMPLING | {"model": model, "prompt": template("steps"), "seed": seed}
         choice = {"select": arm, "n": N, "keep": 1, "max_kept": KEPT, "max_pairs": PAIRS}
+        choice["no_guard"] = True  # each stage is reported as it was trained
         if arm == "critic":
             settings |= {"rubric": RUBRIC, "hide_reference": True}
-            choice |= {"critic_problems": labelled, "min_score": 5.5}
+            choice |= {"select": "critic-alone", "critic_problems": labelled, "min_score": 5.5}
         rates = {"critic_lr": 5e-4, "critic_epochs": 3, "rft_lr": 1e-4, "dpo_lr": 3e-5}
         loop = Loop(
             problems,

@@ -93,8 +93,16 @@ class CriticDataConfig(Settings):
 class ImproveConfig(Settings):
     rounds: int = setting(1, "Times through the loop. May be raised later.", least=1)
     n: int = setting(8, "Samples a problem.", least=2, most=2**20)
-    select: Literal["critic", "checker", "random"] = setting(
-        "critic", "What chooses the solutions to train on; random is the control."
+    select: Literal["critic", "critic-alone", "checker", "random"] = setting(
+        "critic",
+        "What chooses the solutions to train on. critic works with the checker, or with the vote "
+        "where references are missing or hidden; critic-alone with neither; random is the control.",
+    )
+    validation: str | None = setting(
+        None, "Problems to judge each stage by. [default: a tenth of PROBLEMS, from 20 to 500]"
+    )
+    no_guard: bool = setting(
+        False, "Go on with a critic no better than chance, and build on a stage that loses."
     )
     critic_problems: str | None = setting(
         None, "Problems with references to train the critic on. [default: PROBLEMS]"
@@ -117,7 +125,11 @@ class ImproveConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.select != "critic" and (
+        if not self.by_critic and (
             self.critic_problems or self.min_gap or self.min_score is not None
         ):
             raise InputError("--critic-problems, --min-score and --min-gap need --select critic")
+
+    @property
+    def by_critic(self) -> bool:
+        return self.select in ("critic", "critic-alone")

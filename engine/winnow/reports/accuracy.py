@@ -10,6 +10,7 @@ from winnow.reports.arrays import CandidateArrays
 from winnow.reports.bias import Scope
 from winnow.reports.figures import Method, Point
 from winnow.reports.statistics import Bools, Floats, Ints, bootstrap_means
+from winnow.selection.voting import ballot_weights
 
 PASS, VOTE = Method("pass"), Method("vote")
 
@@ -134,12 +135,5 @@ def _scored_problems(arrays: CandidateArrays, partial: frozenset[str]) -> dict[s
 
 
 def _weights(arrays: CandidateArrays, scorer: str) -> Floats:
-    """A ballot weighs its score, or the logistic of it where the scorer gives negative ones."""
     scores = arrays.scores[scorer]
-    values = np.where(scores.known, scores.values, -np.inf)
-    if values[scores.known].min() >= 0:
-        return np.maximum(values, 0)
-    logs, top = -np.logaddexp(0, -values), np.full(arrays.problems, np.finfo(float).min)
-    np.maximum.at(top, arrays.problem, logs)  # so that long log-probabilities do not underflow
-    weights: Floats = np.exp(logs - top[arrays.problem])
-    return weights
+    return ballot_weights(np.where(scores.known, scores.values, np.nan), arrays.problem)

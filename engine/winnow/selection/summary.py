@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from winnow.selection.keeping import Bar, Outcome, default_keep, default_threshold
+from winnow.selection.against_chance import AgainstChance
+from winnow.selection.keeping import Bar, default_keep, default_threshold
 from winnow.selection.majority import goes_by_majority
 from winnow.selection.outcomes import by_problem, counted, stopping_of
-from winnow.selection.voting import share_correct, vote_accuracy
+from winnow.selection.voting import share_correct, top_scored, vote_accuracy
 from winnow.store import Run
 
 # Failures that would only come again. Any other leaves a run incomplete.
@@ -26,6 +27,7 @@ class Summary:
     best_of_n: float | None = None
     pass_at_n: float | None = None
     why_missing: str | None = None
+    scorer_doubt: str | None = None  # why its choice should not be trusted
     kept: int = 0  # by a default SFT export
     covered: int = 0  # problems with a kept solution
     min_score: float | None = None
@@ -47,7 +49,7 @@ def summarise(run: Run) -> Summary:
     shares: list[tuple[float, ...]] = []
     bests: list[float] = []
     deciders: Counter[str] = Counter()
-    table = counted(run)
+    table, chance = counted(run), AgainstChance()
     for _, outcomes in by_problem(table):
         kept = min(keep, len(bar.best(outcomes)))
         summary.n = max(summary.n, len(outcomes))
@@ -62,10 +64,12 @@ def summarise(run: Run) -> Summary:
                 continue
             right = share_correct(measured)
             shares.append((share_correct(measured[:1]), right, vote_accuracy(measured), right > 0))
-            if top := _top_scored(measured):
+            if top := top_scored(measured):
                 bests.append(share_correct(top))
+                chance.add(measured)
 
     summary.decided_by = dict(deciders)
+    summary.scorer_doubt = chance.doubt
     if not shares:
         summary.why_missing = "no candidate has a reference to be checked against"
     else:
@@ -98,8 +102,3 @@ def summarise(run: Run) -> Summary:
         current and not summary.candidates
     )
     return summary
-
-
-def _top_scored(outcomes: list[Outcome]) -> list[Outcome]:
-    top = max((one.score for one in outcomes if one.score is not None), default=None)
-    return [] if top is None else [one for one in outcomes if one.score == top]

@@ -1,10 +1,13 @@
 """What a round of the loop trains on, chosen by the critic, by the checker or at random."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from winnow.config.job import PromptConfig
 from winnow.config.training import ImproveConfig
@@ -13,7 +16,11 @@ from winnow.selection.critic import chance
 from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.outcomes import by_problem, counted
 from winnow.selection.prompts import prompt_for, reply_prefix
+from winnow.selection.voting import ballot_weights, by_votes, top_scored
 from winnow.store import Run
+
+# Of the span of a run's scores: how far apart a pair must be that no reference vouches for.
+_CLEAR_GAP = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,29 @@ class _Pick:
     order: tuple[float, ...]  # under a cap, the lowest stay
 
 
+@dataclass(frozen=True, slots=True)
+class _Field:
+    """A problem's candidates. Those that may win or lose hold only what the selector may see."""
+
+    position: int
+    known: dict[int, Outcome]  # by index, with their true verdicts
+    may_win: list[Outcome]
+    may_lose: list[Outcome]
+    least_gap: float = -math.inf
+
+
+def _by_weighted_vote(
+    outcomes: list[Outcome], weights: list[float]
+) -> tuple[list[Outcome], list[Outcome]]:
+    """Those that give the winning answer, and those that may be paired against them: the others,
+    if that answer also has the most votes outright and the critic's top score. Else none."""
+    winners = next(iter(by_votes(outcomes, weights)), [])
+    plain = by_votes(outcomes)
+    outright = plain[:1] == [winners] and all(len(one) < len(winners) for one in plain[1:])
+    agreed = outright and any(one in winners for one in top_scored(outcomes))
+    return winners, [one for one in outcomes if agreed and one not in winners]
+
+
 class Chooser:
     """Applies an export's rules to as much of each outcome as the selector may see."""
 
@@ -38,44 +68,60 @@ class Chooser:
         self._run, self._config, self._hidden = run, config, hide_reference
         self._prompt = PromptConfig.pick(run.manifest.sampling or {})
         self._bar = Bar()
-        if config.select == "critic":
+        if config.by_critic:
             usual = default_threshold(run.manifest, run.scorer())
             self._bar = Bar(usual if config.min_score is None else config.min_score, config.min_gap)
 
     def write_solutions(self, out: Path) -> Chosen:
         picks = [
-            _Pick(problem, (known[seen.index],), (self._lot("cap", problem, seen.index),))
-            for problem, known, visible in self._problems()
-            for seen in self._bar.best(visible)[: self._config.keep]
+            _Pick(
+                one.position,
+                (one.known[seen.index],),
+                (self._lot("cap", one.position, seen.index),),
+            )
+            for one in self._problems()
+            for seen in self._bar.best(one.may_win)[: self._config.keep]
         ]
         return self._write(out, picks, self._config.max_kept, ("completion",))
 
     def write_pairs(self, out: Path) -> Chosen:
         """A problem's best solution with its worst."""
         picks = []
-        for problem, known, visible in self._problems():
-            best, worst = self._bar.best(visible), self._bar.worst(visible)
+        for one in self._problems():
+            best, worst = self._bar.best(one.may_win), self._bar.worst(one.may_lose)
             if best and worst and self._bar.apart(best[0], worst[0]):
                 scores = best[0].score, worst[0].score
                 gap = 0.0 if scores[0] is None or scores[1] is None else scores[0] - scores[1]
-                pair = known[best[0].index], known[worst[0].index]
-                picks.append(_Pick(problem, pair, (-gap, self._lot("cap", problem))))
+                if gap >= one.least_gap:
+                    pair = one.known[best[0].index], one.known[worst[0].index]
+                    picks.append(_Pick(one.position, pair, (-gap, self._lot("cap", one.position))))
         return self._write(out, picks, self._config.max_pairs, ("chosen", "rejected"))
 
-    def _problems(self) -> Iterator[tuple[int, dict[int, Outcome], list[Outcome]]]:
-        for problem, outcomes in by_problem(counted(self._run)):
-            yield (
-                problem,
+    def _problems(self) -> Iterator[_Field]:
+        table = counted(self._run)
+        scores = table["score"].to_numpy().astype(float)  # NaN where there is none
+        weights = ballot_weights(scores, np.asarray(table["problem"]))
+        given = scores[~np.isnan(scores)]
+        clear_gap = self._config.min_gap or _CLEAR_GAP * (np.ptp(given) if len(given) else 0)
+        done = 0
+        for position, outcomes in by_problem(table):
+            known, seen = (
                 {o.index: o for o in outcomes},
-                [self._seen(problem, o) for o in outcomes],
+                [self._seen(position, o) for o in outcomes],
             )
+            own, done = weights[done : done + len(seen)].tolist(), done + len(seen)
+            if self._config.select == "critic" and seen[0].verdict is None:
+                yield _Field(position, known, *_by_weighted_vote(seen, own), clear_gap)
+            else:
+                yield _Field(position, known, seen, seen)
 
     def _seen(self, problem: int, outcome: Outcome) -> Outcome:
         if self._config.select == "checker":
             return replace(outcome, score=None)
         if self._config.select == "random":
             return replace(outcome, verdict=None, score=self._lot(problem, outcome.index))
-        return replace(outcome, verdict=None) if self._hidden else outcome
+        alone = self._hidden or self._config.select == "critic-alone"
+        return replace(outcome, verdict=None) if alone else outcome
 
     def _lot(self, *parts: object) -> float:
         return chance(self._prompt.seed, *parts)

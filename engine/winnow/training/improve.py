@@ -1,12 +1,13 @@
 """The self-critique loop: a critic, then RFT and DPO on the samples that it chooses.
 
 Each stage keeps its work in a folder of its own and resumes by itself, so the loop only has to
-remember which stages have ended.
+remember which stages have ended. The guard stops the loop at a critic that is no better than
+chance, and passes over a stage that loses on the validation problems.
 """
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -26,8 +27,9 @@ from winnow.evaluation.results import mean_share
 from winnow.jobs.run import run_job
 from winnow.records import Problem, digest
 from winnow.reports.statistics import Floats, bootstrap_mean
+from winnow.selection.against_chance import AgainstChance
 from winnow.selection.critic import critic_rows
-from winnow.selection.outcomes import counted
+from winnow.selection.outcomes import by_problem, counted
 from winnow.selection.summary import Summary
 from winnow.selection.verdicts import measured
 from winnow.store import Run
@@ -38,6 +40,7 @@ from winnow.training.critic_quality import measure_critic
 from winnow.training.folder import Record, claimed
 from winnow.training.settings import Loop
 from winnow.training.train import Training, has_begun, train_critic, train_dpo, train_sft
+from winnow.training.validation import validation_problems
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +51,16 @@ Runner = Callable[[Iterator[Problem], Path, Job], Summary]  # runs a job, perhap
 def improve(loop: Loop, out: Path, runner: Runner = run_job) -> dict[str, Result]:
     """Each stage's result, by its folder's name: start, round-1/critic, round-1/rft, ..."""
     out = out.expanduser().absolute()
-    settings, held_out = preflight.check(loop)
+    settings, tested = preflight.check(loop)
+    named = validation_problems(loop, tested) if loop.config.validation else None
     with claimed(out / "improve.json") as record:
         record.settings |= {name: settings[name] for name in preflight.unused(record.results)}
         record.begin(settings, started=bool(record.results))
-        stages = _Stages(loop, record, held_out, runner)
+        # Once a loop has begun, the problems that it trains on must stay the same.
+        start = record.results.get("start")
+        validates = "validated_on" in start if start else not loop.config.no_guard
+        validation = named or (validation_problems(loop, tested) if validates else [])
+        stages = _Stages(loop, record, tested, validation, runner)
         model = stages.do("start", stages.start)
         for number in range(1, loop.config.rounds + 1):
             critic = loop.job.scoring.critic
@@ -64,20 +72,33 @@ def improve(loop: Loop, out: Path, runner: Runner = run_job) -> dict[str, Result
 
 
 class _Stages:
-    def __init__(self, loop: Loop, record: Record, held_out: set[str], runner: Runner) -> None:
-        self._loop, self._config, self._held_out = loop, loop.config, held_out
+    def __init__(
+        self,
+        loop: Loop,
+        record: Record,
+        tested: set[str],
+        validation: list[Problem],
+        runner: Runner,
+    ) -> None:
+        self._loop, self._config, self._validation = loop, loop.config, validation
+        self._held_out = tested | set(map(preflight.wording, validation))
+        self._base = "start"  # the stage whose model the next one builds on
         self._record, self._out, self._runner = record, record.path.parent, runner
         self.results: dict[str, Result] = {}
 
     def do(self, name: str, stage: Callable[[Path], Result]) -> str:
-        """Run a stage unless it has ended before, and return its model."""
+        """Run a stage unless it has ended before, and return the model to go on with."""
         if name not in self._record.results:
             log.info("== %s", name)
             self._record.results[name] = stage(self._out / name)
             self._record.save()
         model = self._loop.job.engine.model if name == "start" else self._out / name / "model"
         self.results[name] = {"model": str(model), **self._record.results[name]}
-        return str(model)
+        if name.endswith("/critic"):
+            return str(model)
+        if not self.results[name].get("set_aside"):
+            self._base = name
+        return str(self.results[self._base]["model"])
 
     def start(self, folder: Path) -> Result:
         return self._evaluate(str(self._loop.job.engine.model), folder)
@@ -93,11 +114,14 @@ class _Stages:
         trained = train_critic(training, [str(data)], loop.critic, loop.job.scoring.rubric)
         result: Result = {"trained_on": trained.examples}
         if preflight.has_test_split(data):
-            # With the reference in sight, a critic's figures would say nothing of its judgment.
-            hidden = loop.critic.critic_references != "shown"
+            # As the loop will use it: its own problems may lack the references that these have.
+            own = read_problems(loop.problems, loop.job.data)
+            hidden = loop.job.scoring.hide_reference or all(p.reference is None for p in own)
             scoring = replace(loop.job.scoring, critic=str(training.out), hide_reference=hidden)
             job = replace(loop.job, scoring=scoring, data=replace(loop.job.data, encoding=None))
             result["quality"] = asdict(measure_critic(str(data), folder / "test", job))
+            if not config.no_guard:
+                _check_trained_critic(training.out, result["quality"]["auroc"])
         return result
 
     def rft(self, model: str, critic: str | None, folder: Path) -> Result:
@@ -126,6 +150,8 @@ class _Stages:
         if saved.exists() and has_begun(folder / "model"):
             return dict(json.loads(saved.read_bytes()))
         run = self._sample(model, critic, folder, self._loop.problems)
+        if critic and not self._loop.trains_critic and not self._config.no_guard:
+            self._check_ready_critic(run, model, critic, folder)
         chooser = Chooser(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
         chosen = write(chooser, folder / "data.jsonl")
         if not chosen.count:
@@ -139,15 +165,29 @@ class _Stages:
             draft.write_text(json.dumps(facts) + "\n")
         return facts
 
+    def _check_ready_critic(self, run: Run, model: str, critic: str, folder: Path) -> None:
+        """Before the first training: on the loop's samples, or failing references, on others."""
+        if folder != self._out / "round-1" / "rft":
+            return
+        chance = _against_chance(run)
+        if not chance.problems and self._validation:
+            job, out = self._scored_by(critic, folder), folder / "critic-check"
+            chance = _against_chance(self._run(self._validation, out, job, model, self._config.n))
+        if chance.doubt:
+            raise WinnowError(f"{critic} is {chance.doubt}. To train by it even so: --no-guard")
+
     def _sample(self, model: str, critic: str | None, folder: Path, source: str) -> Run:
+        job = self._scored_by(critic, folder)
+        problems = (p for p in read_problems(source, job.data) if not self._is_held_out(p))
+        return self._run(problems, folder / "samples", job, model, self._config.n)
+
+    def _scored_by(self, critic: str | None, folder: Path) -> Job:
         job, stage = self._loop.job, folder.relative_to(self._out).as_posix()
-        job = replace(
+        return replace(
             job,
             prompt=replace(job.prompt, seed=int(digest(str(job.prompt.seed), stage)[:8], 16)),
             scoring=replace(job.scoring, critic=critic) if critic else ScoringConfig(),
         )
-        problems = (p for p in read_problems(source, job.data) if not self._is_held_out(p))
-        return self._run(problems, folder / "samples", job, model, self._config.n)
 
     def _is_held_out(self, problem: Problem) -> bool:
         return preflight.wording(problem) in self._held_out
@@ -178,18 +218,50 @@ class _Stages:
         if folder.name != "start":
             gain = bootstrap_mean(shares - _shares(Run(self._out / "start" / "test")))
             result["gain"] = gain and asdict(gain)
-        return result
+        return result | (self._validate(model, folder, job) if self._validation else {})
 
-    def _run(self, problems: Iterator[Problem], out: Path, job: Job, model: str, n: int) -> Run:
+    def _validate(self, model: str, folder: Path, job: Job) -> Result:
+        """A stage is held to the start as well as to its base, so small losses cannot add up."""
+        run = self._run(self._validation, folder / "validation", job, model, self._config.test_n)
+        shares = _shares(run)
+        result: Result = {"validated_on": int(np.count_nonzero(~np.isnan(shares)))}
+        if folder.name == "start":
+            return result
+        gains = [
+            bootstrap_mean(shares - _shares(Run(self._out / earlier / "validation")))
+            for earlier in (self._base, "start")
+        ]
+        loses = any(gain and gain.high < 0 for gain in gains)
+        if set_aside := loses and not self._config.no_guard:
+            log.warning("%s loses on the validation problems, and is not built upon", model)
+        return result | {"validation_gain": gains[0] and asdict(gains[0]), "set_aside": set_aside}
+
+    def _run(self, problems: Iterable[Problem], out: Path, job: Job, model: str, n: int) -> Run:
         job = replace(
             job,
             engine=replace(job.engine, model=model),
             stopping=StoppingConfig(n=n),
             work=replace(job.work, retry_failed=True),
         )
-        if failures := self._runner(problems, out, job).failures:
+        if failures := self._runner(iter(problems), out, job).failures:
             log.warning("%s has failures, which are left out: %s", out, failures)
         return Run(out)
+
+
+def _check_trained_critic(critic: Path, auroc: dict[str, float] | None) -> None:
+    if auroc and auroc["low"] <= 0.5:
+        raise WinnowError(
+            f"the critic in {critic} is no better than chance: its AUROC on held-out problems is "
+            f"{auroc['value']:.2f} ({auroc['low']:.2f} to {auroc['high']:.2f}). Delete that folder "
+            "and change --critic-lr or --critic-epochs, or go on with --no-guard"
+        )
+
+
+def _against_chance(run: Run) -> AgainstChance:
+    chance = AgainstChance()
+    for _, outcomes in by_problem(counted(run)):
+        chance.add(outcomes)
+    return chance
 
 
 def _shares(run: Run) -> Floats:

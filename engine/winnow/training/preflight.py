@@ -20,7 +20,7 @@ from winnow.training.train import check_trainable
 log = logging.getLogger(__name__)
 
 # They act only on stages still to come, and are the way out of one that found nothing to keep.
-_MAY_CHANGE = ("rounds", "n", "min_score", "min_gap")
+_MAY_CHANGE = ("rounds", "n", "min_score", "min_gap", "no_guard")
 _OF_STAGE = {
     "critic": ("critic_lr", "critic_epochs"),
     "rft": ("rft_lr", "rft_epochs"),
@@ -44,7 +44,7 @@ def has_test_split(data: Path) -> bool:
 
 
 def check(loop: Loop) -> tuple[dict[str, Any], set[str]]:
-    """All that decides the loop's results, and the `wording` of each held-out problem."""
+    """All that decides the loop's results, and the `wording` of each test problem."""
     job, config = loop.job, loop.config
     if job.engine.model is None:
         raise InputError("no model: name one with --model")
@@ -55,8 +55,8 @@ def check(loop: Loop) -> tuple[dict[str, Any], set[str]]:
     held_out = _check_problems(loop)
     check_trainable(checkpoint.locate(job.engine.model))
     sources = {"problems": loop.problems, "test": loop.test}
-    if config.critic_problems:
-        sources["critic_problems"] = config.critic_problems
+    optional = {"critic_problems": config.critic_problems, "validation": config.validation}
+    sources |= {name: source for name, source in optional.items() if source}
     settings = {
         "model": checkpoint.identity(job.engine.model),
         "checker": checker_name(job.checking),
@@ -100,7 +100,7 @@ def _check_problems(loop: Loop) -> set[str]:
 
 def _scoring(loop: Loop) -> dict[str, Any]:
     job, scoring, forms = loop.job, loop.job.scoring, loop.critic
-    if loop.config.select != "critic":
+    if not loop.config.by_critic:
         if scoring != ScoringConfig():
             raise InputError(f"--select {loop.config.select} takes no critic, nor a critic's flags")
         return {}

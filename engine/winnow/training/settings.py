@@ -21,4 +21,4 @@ class Loop:
 
     @property
     def trains_critic(self) -> bool:
-        return self.config.select == "critic" and self.job.scoring.critic is None
+        return self.config.by_critic and self.job.scoring.critic is None

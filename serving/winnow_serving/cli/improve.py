@@ -75,7 +75,16 @@ def _print(stages: Mapping[str, Mapping[str, Any]]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    headers = "stage", "examples", "correct", "held-out accuracy", "gain on the start"
+    headers: tuple[str, ...] = (
+        "stage",
+        "examples",
+        "correct",
+        "held-out accuracy",
+        "gain on the start",
+    )
+    validated = "validated_on" in stages["start"]
+    if validated:
+        headers += ("validation: its own gain",)
     table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name, stage in stages.items():
         count, correct = stage.get("trained_on"), stage.get("chosen_correct")
@@ -83,9 +92,17 @@ def _print(stages: Mapping[str, Mapping[str, Any]]) -> None:
         if auroc := stage.get("quality", {}).get("auroc"):
             figure = f"AUROC {_interval(auroc, '.2f')}"
         trained = "" if count is None else f"{count:,}", "" if correct is None else f"{correct:.0%}"
-        table.add_row(name, *trained, figure, _interval(stage.get("gain"), "+.1%"))
-    Console(width=100, highlight=False).print(table)
-    click.echo(f"Intervals are 95%. The last model is {list(stages.values())[-1]['model']}")
+        own_gain = _interval(stage.get("validation_gain"), "+.1%")
+        own_gain += ", so not built upon" if stage.get("set_aside") else ""
+        gains = [_interval(stage.get("gain"), "+.1%"), *[own_gain] * validated]
+        table.add_row(name, *trained, figure, *gains)
+    Console(width=150 if validated else 100, highlight=False).print(table)
+    *_, last = (
+        stage
+        for name, stage in stages.items()
+        if not (name.endswith("/critic") or stage.get("set_aside"))
+    )
+    click.echo(f"Intervals are 95%. The last model is {last['model']}")
 
 
 def _interval(found: Mapping[str, float] | None, form: str) -> str:

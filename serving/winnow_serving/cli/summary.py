@@ -31,6 +31,8 @@ def _text(summary: "Summary") -> str:
     rows = [(name, f"{share:.1%}") for name, share in shares if share is not None]
     if summary.why_missing:
         rows.append(("left out", summary.why_missing))
+    if summary.scorer_doubt:
+        rows.append(("the scorer", summary.scorer_doubt))
     bar = "" if summary.min_score is None else f", with a score of {summary.min_score:g} or more"
     rows.append(("kept", f"{summary.kept:,} solutions to {summary.covered:,} problems{bar}"))
     if summary.cut_off:

@@ -8,12 +8,17 @@ from winnow.config.training import CriticConfig, ImproveConfig, LaunchConfig, Sf
 from winnow.data import read_rows, write_rows
 from winnow.errors import InputError, WinnowError
 from winnow.records import Candidate, Check, Problem, Score
+from winnow.selection.against_chance import AgainstChance
+from winnow.selection.keeping import Outcome
+from winnow.selection.summary import summarise
 from winnow.store import Run, RunWriter
 from winnow.training import improve as loop_module
 from winnow.training.choice import Chooser
 from winnow.training.improve import improve
+from winnow.training.preflight import wording
 from winnow.training.settings import Loop
 from winnow.training.train import Training, train_sft
+from winnow.training.validation import validation_problems
 
 RUBRIC = "{problem}\n={reference}\n{response}"
 SETTINGS = {"backend": "transformers", "in_process": True, "max_tokens": 8, "rubric": RUBRIC}
@@ -42,7 +47,9 @@ def loop(tiny_model, tmp_path_factory):
         str(folder / "train.jsonl"),
         str(folder / "test.jsonl"),
         Job.from_values(SETTINGS | {"model": start.out, "hide_reference": True}),
-        ImproveConfig(n=4, min_score=5.5, test_n=4, test_temperature=1, **RATES),
+        ImproveConfig(
+            select="critic-alone", n=4, min_score=5.5, test_n=4, test_temperature=1, **RATES
+        ),
         TrainConfig(batch_size=16),
         CriticConfig(critic_forms="one-pass", critic_references="hidden"),
         launch=fast,
@@ -129,6 +136,50 @@ def test_a_stage_keeps_its_data_once_training_and_its_rate_may_change_until_then
     assert list(map(len, drawn)) == [8 * 3, 8 * 5]
 
 
+def test_a_stage_that_loses_on_validation_is_not_built_upon(loop, command, tmp_path):
+    write_rows(
+        tmp_path / "held.jsonl", ({"problem": f"{i}/{i}", "answer": 1} for i in range(18, 42))
+    )
+    table = command(
+        *("improve", loop.problems, "--test", loop.test, "--out", tmp_path / "out"),
+        *("--validation", tmp_path / "held.jsonl", "--select", "checker"),
+        *("--rft-lr", 1, "--rft-epochs", 3),
+        *("--model", loop.job.engine.model, "--backend", "transformers", "--max-tokens", 8),
+        *("--test-temperature", 1, "-n", 4, "--batch-size", 8, "--in-process"),
+    )
+    stages = json.loads((tmp_path / "out/improve.json").read_text())["results"]
+    assert [stage.get("set_aside") for stage in stages.values()] == [None, True, False]
+    assert ["not built upon" in line for line in table.splitlines()[2:5]] == [False, True, False]
+    pairs = Run(tmp_path / "out/round-1/dpo/samples")
+    assert pairs.manifest.sampling["model"]["name"] == str(loop.job.engine.model)
+    assert [problem.text for problem in pairs.problems()] == [f"{i}/{i}" for i in range(10, 18)]
+
+
+def test_validation_is_a_tenth_of_the_problems_and_never_a_test_problem(loop, tmp_path):
+    write_rows(tmp_path / "many.jsonl", ({"problem": f"{i}?", "answer": i} for i in range(400)))
+    tested = {wording(Problem("", f"{i}?")) for i in range(100)}
+    held = validation_problems(replace(loop, problems=str(tmp_path / "many.jsonl")), tested)
+    assert len(held) == 30 and not tested & set(map(wording, held))
+    assert validation_problems(loop, set()) == []
+
+
+@pytest.mark.parametrize("ready", [False, True])
+def test_a_critic_at_chance_stops_the_loop_before_it_trains(loop, tiny_model, tmp_path, ready):
+    """Through a window of two tokens, a critic never sees the solution."""
+    blind = tiny_model("mistral", sliding_window=2)
+    if ready:
+        loop = replace(loop, job=replace(loop.job, scoring=replace(loop.job.scoring, critic=blind)))
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(WinnowError, match="than chance"):
+        trained = loop_module.train_critic
+        patch.setattr(
+            loop_module,
+            "train_critic",
+            lambda one, *rest: trained(replace(one, model=blind), *rest),
+        )
+        improve(replace(loop, config=replace(loop.config, critic_epochs=0.1, test_n=1)), tmp_path)
+    assert not (tmp_path / "round-1/rft/model").exists()
+
+
 def test_the_command_prints_a_row_a_stage(loop, command, tmp_path):
     table = command(
         *("improve", loop.problems, "--test", loop.test, "--out", tmp_path, "--select", "checker"),
@@ -180,7 +231,12 @@ def fooled(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("select", "hidden", "chosen", "rejected"),
-    [("critic", True, 1, 2), ("critic", False, 0, 3), ("checker", False, 0, 1)],
+    [
+        ("critic-alone", True, 1, 2),
+        ("critic-alone", False, 1, 2),
+        ("critic", False, 0, 3),
+        ("checker", False, 0, 1),
+    ],
 )
 def test_a_selector_sees_only_its_own_evidence(fooled, tmp_path, select, hidden, chosen, rejected):
     chooser = Chooser(fooled, ImproveConfig(select=select, max_pairs=7), hide_reference=hidden)
@@ -200,3 +256,46 @@ def test_the_random_control_favours_neither_right_nor_wrong(fooled, tmp_path):
     assert (kept.correct, pairs.correct, pairs.rejected_correct) == pytest.approx(
         [0.5] * 3, abs=0.1
     )
+
+
+def test_a_summary_says_when_the_scorer_is_no_better_than_chance(fooled):
+    assert summarise(fooled).scorer_doubt.endswith("best was right in 0% and a random one in 50%")
+    doubts = []
+    for problems in (1, 2, 3):
+        chance = AgainstChance()
+        for _ in range(problems):
+            chance.add(
+                Outcome(0, "stop", 1, "", verdict, score=score, check=verdict)
+                for verdict, score in (("correct", 9), ("incorrect", 2))
+            )
+        doubts.append(chance.doubt)
+    assert ["within the noise" in doubt for doubt in doubts[:2]] == [True, True]
+    assert doubts[2] is None
+
+
+def test_with_no_references_the_critic_and_the_vote_choose_together(tmp_path):
+    ballots = {
+        "agreed": [("a", 9), ("a", 8), ("a", 1), ("b", 2)],
+        "critic's favourite is outvoted": [("b", 10), ("a", 8), ("a", 8), ("c", 1)],
+        "critic overturns the vote": [("a", 2), ("a", 2), ("b", 9), ("c", 1)],
+        "tied vote": [("a", 9), ("a", 9), ("b", 1), ("b", 1)],
+        "narrow gap": [("a", 7.5), ("a", 7), ("a", 7), ("b", 6.5)],
+    }
+    with RunWriter(tmp_path / "run") as writer:
+        writer.manifest.checker = "exact"
+        critic = writer.register("scorers", "critic", {"readout": "critic"})
+        for name, cast in ballots.items():
+            writer.add_problems([Problem(name, name)])
+            for index, (answer, score) in enumerate(cast):
+                writer.add_candidates([one := Candidate(name, index, f"{answer}{index}")])
+                check = Check(None, answer, answer_key=answer)
+                writer.add_labels("check", "exact", [(one.subject, check)])
+                writer.add_labels("score", critic, [(one.subject, Score(score))])
+    chooser = Chooser(Run(tmp_path / "run"), ImproveConfig(keep=1), hide_reference=False)
+    chooser.write_solutions(tmp_path / "sft.jsonl")
+    kept = [row.values["completion"][0]["content"] for row in read_rows(tmp_path / "sft.jsonl")]
+    assert kept == ["a0", "a1", "b2", "a0", "a0"]
+    chooser.write_pairs(tmp_path / "dpo.jsonl")
+    (pair,) = (row.values for row in read_rows(tmp_path / "dpo.jsonl"))
+    texts = [pair[side][0]["content"] for side in ("chosen", "rejected")]
+    assert (pair["problem_id"], texts) == ("agreed", ["a0", "b3"])
