@@ -47,6 +47,9 @@ class LaunchConfig(Settings):
     save_steps: int = setting(
         100, "Steps between the checkpoints that training resumes from.", least=1
     )
+    mixed_precision: Literal["auto", "bf16", "no"] = setting(
+        "auto", "Compute in 16 bits. auto does so on a GPU; bf16 also suits a CPU that has it."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -98,9 +98,12 @@ def _trainer(plan: Plan) -> Any:
 
 
 def _arguments(plan: Plan) -> dict[str, Any]:
-    config, on_card = plan.train, torch.cuda.is_available()
+    config, on_gpu = plan.train, torch.cuda.is_available()
     usual_rate = (1e-6 if plan.dpo else 1e-5) * (10 if config.lora_rank else 1)
-    bf16 = on_card and torch.cuda.is_bf16_supported(including_emulation=False)
+    halves = on_gpu and plan.mixed_precision == "auto"
+    bf16 = plan.mixed_precision == "bf16" or (
+        halves and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
     renamed = hasattr(trl.SFTConfig, "activation_checkpointing")  # by transformers 5.23
     return {
         "output_dir": plan.work,
@@ -114,12 +117,12 @@ def _arguments(plan: Plan) -> dict[str, Any]:
         "gradient_accumulation_steps": plan.accumulation,
         "seed": config.seed % 2**32,
         "max_length": None,  # long examples are already left out
-        "pad_to_multiple_of": 64 if on_card else None,
-        "use_cpu": not on_card,
+        "pad_to_multiple_of": 64 if on_gpu else None,
+        "use_cpu": not on_gpu,
         "bf16": bf16,
-        "fp16": on_card and not bf16,
-        "activation_checkpointing" if renamed else "gradient_checkpointing": on_card,
-        "dataloader_pin_memory": on_card,
+        "fp16": halves and not bf16,
+        "activation_checkpointing" if renamed else "gradient_checkpointing": on_gpu,
+        "dataloader_pin_memory": on_gpu,
         "ddp_find_unused_parameters": False,
         "save_steps": plan.save_steps,
         "save_total_limit": 2,

@@ -23,6 +23,7 @@ class Plan:
     micro_batch_size: int
     accumulation: int
     save_steps: int
+    mixed_precision: str
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -97,7 +97,8 @@ def _train(
     settings = {**settings, "model": checkpoint.identity(training.model), "data": data}
     processes = launch.count_processes(training.launch)
     batch = launch.split_batch(config.batch_size, processes, training.launch)
-    plan = Plan(str(base), str(work), config, dpo, *batch, training.launch.save_steps)
+    how = training.launch.save_steps, training.launch.mixed_precision
+    plan = Plan(str(base), str(work), config, dpo, *batch, *how)
 
     with claimed(out / "training.json") as record:
         started = "losses" in record.results or last_checkpoint(work) is not None
