@@ -17,6 +17,7 @@ from winnow.selection.voting import by_votes
 Solution = tuple[Outcome, Candidate]
 
 DUPLICATE, SURPLUS, UNPAIRED = "duplicate", "beyond --keep", "with no pair"
+SPARE = "past a stopping point"
 
 
 @dataclass(slots=True)

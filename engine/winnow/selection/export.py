@@ -16,7 +16,7 @@ from winnow.data.dataset import is_folder, writing_dataset
 from winnow.data.writing import arrow_batch
 from winnow.errors import InputError
 from winnow.selection.card import data_card
-from winnow.selection.choosing import Choice, Chooser
+from winnow.selection.choosing import SPARE, Choice, Chooser
 from winnow.selection.critic import placed_rows
 from winnow.selection.examples import Row
 from winnow.selection.exported import Exported
@@ -28,7 +28,6 @@ from winnow.selection.solution_rows import Carried, SolutionRows
 
 log = logging.getLogger(__name__)
 
-_SPARE = "past a stopping point"
 _FOR_FOLDERS = {"shard_size", "license", "push_to_hub"}
 _READ_AT_ONCE = 64  # candidates of a listing
 _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 16 << 20
@@ -68,6 +67,7 @@ class Exporter:
         self, runs: Runs, config: ExportConfig, critic_data: CriticDataConfig | None = None
     ) -> None:
         self.pool = pool = Pool(runs, config.scorer)
+        pool.warn_if_unfinished()
         self._config, self._critic_data = config, critic_data or CriticDataConfig()
         if config.format != "critic" and self._critic_data != CriticDataConfig():
             raise InputError(
@@ -120,8 +120,8 @@ class Exporter:
         stood_in = any(member.stand_ins for member in self.pool.members)
         for pooled in self.pool:
             if pooled.spare:
-                result.left_out[_SPARE] += len(pooled.spare)
-            why = self.filters.of_problem(pooled) if pooled.outcomes else _SPARE
+                result.left_out[SPARE] += len(pooled.spare)
+            why = self.filters.of_problem(pooled) if pooled.outcomes else SPARE
             if why == DISPUTED:
                 disputed.append(pooled.problem.id)
             beside, before = self._carried.of_problem(pooled), result.rows
@@ -170,7 +170,7 @@ class Exporter:
         return made
 
     def _listed(self, pooled: Pooled, choice: Choice) -> Iterator[Row]:
-        why_not = choice.why_not | {one.row: _SPARE for one in pooled.spare}
+        why_not = choice.why_not | {one.row: SPARE for one in pooled.spare}
         everything = [*pooled.outcomes, *pooled.spare]
         for start in range(0, len(everything), _READ_AT_ONCE):
             some = everything[start : start + _READ_AT_ONCE]
@@ -191,7 +191,7 @@ class Exporter:
                 if number not in excluded:
                     excluded[number] = self.filters.exclusion.excludes(problem)
             names = [None if excluded[number] else name for number, name in known]
-            result.left_out[_SPARE] += int((~member.marked[1]).sum())
+            result.left_out[SPARE] += int((~member.marked[1]).sum())
             for position, row in placed_rows(run, data, names, result, scorer, config.encoding):
                 written.add(known[position][0])
                 result.rows, result.problems = result.rows + 1, len(written)

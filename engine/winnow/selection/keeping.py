@@ -124,6 +124,10 @@ def default_threshold(manifest: Manifest, scorer: str | None) -> float | None:
     asked: float | None = manifest.job.get("min_score")
     if asked is not None and scorer == manifest.job.get("scorer"):
         return asked
+    return own_threshold(manifest, scorer)
+
+
+def own_threshold(manifest: Manifest, scorer: str) -> float | None:
     if scorer in manifest.judges:
         return manifest.judges[scorer].get("threshold")
     return CRITIC_THRESHOLD if manifest.scorers[scorer].get("readout") == "critic" else None

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,9 @@ class Pool:
         self._starts = np.cumsum([0, *(len(run.view("candidates")) for run in opened)]).tolist()
         self._disputed: set[int] = set()
         self._first_ids: list[str] = []
-        for run in opened:
+
+    def warn_if_unfinished(self) -> None:
+        for run in (member.run for member in self.members):
             status = run.status()
             if status and status.state in ("running", "interrupted"):
                 log.warning("%s is not finished (%s): taking what it holds", run.path, status.state)
@@ -191,6 +194,16 @@ class Pool:
             one.spare = [outcome for outcome in one.outcomes if not counts[outcome.row]]
             one.outcomes = [outcome for outcome in one.outcomes if counts[outcome.row]]
             yield one
+
+    def at(self, position: int) -> Pooled:
+        """One problem of a pool of one run, at a cost that does not grow with the run."""
+        [member] = self.members
+        table, counts = member.marked
+        start, stop = np.searchsorted(member.run.index.slots, [position << 32, position + 1 << 32])
+        own = [one for _, outcomes in by_problem(table[start:stop]) for one in outcomes]
+        counted, spare = (list(compress(own, counts[start:stop] == so)) for so in (True, False))
+        [problem] = member.run.problems([position])
+        return Pooled(problem, member, counted, spare, member.stand_ins.get(position))
 
     def _alone(self) -> Iterator[Pooled]:
         [member] = self.members
