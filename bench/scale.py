@@ -1,148 +1,161 @@
-"""What one driver can carry: a million replayed candidates through Ray, checker and store."""
+"""How each command's time and memory grow: at one size, and at ten times that."""
 
 import argparse
-import json
-import random
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import psutil
+from harness import markdown, publish
 
-import replay
-from harness import publish
-from winnow.config.job import Job
-from winnow.jobs.run import run_job
-from winnow.records import Candidate, Failure, Key
-from winnow.stages import Request, SamplerInfo
-from winnow.store import Status
-
-N = 32
-# An H100's limit on a 1.5B model, by arithmetic: 108,000 tokens a second, 500 a sample.
-SAMPLES_A_GPU = 108_000 / 500
+VOTE_PROBLEMS, LONG_PROBLEMS, SHARDS = 4, 64, 8
+REFUSED = 2  # the exit code for bad input
 
 
-def digits(number: int) -> dict[int, int]:
-    """Each problem permutes the digits of a stored one, so that no cache has seen its answers."""
-    return str.maketrans("123456789", "".join(random.Random(number).sample("123456789", 9)))
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    peak_mb: int
 
 
-class InstantSampler:
-    info = SamplerInfo("replay", 512)
-
-    def __init__(self, _memory: float) -> None:
-        self._stored = replay.stored()
-        self._done: list[Candidate | Failure] = []
-
-    def submit(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            number = int(request.problem_id)
-            samples, table = self._stored[number % len(self._stored)].samples, digits(number)
-            for draw in request.draws:
-                text, tokens = samples[draw.index % len(samples)]
-                key = request.problem_id, draw.index
-                self._done.append(replay.as_candidate(key, text.translate(table), tokens))
-
-    def collect(self, timeout: float) -> list[Candidate | Failure]:
-        done, self._done = self._done, []
-        return done
-
-    def cancel(self, keys: Collection[Key]) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+Steps = Iterator[tuple[str, Cost]]
 
 
-def write_problems(path: Path, numbers: range) -> None:
-    stored = replay.stored()
-    with path.open("a") as file:
-        for number in numbers:
-            one, table = stored[number % len(stored)], digits(number)
-            texts = {"problem": one.problem.translate(table), "answer": one.answer.translate(table)}
-            print(json.dumps({"id": number, **texts}), file=file)
-
-
-def drive(folder: Path) -> None:
-    """The job, in a process of its own. Prints a line each time that it reports progress."""
-    me = psutil.Process()
-
-    def note(status: Status) -> None:
-        point = {"time": time.time(), "cpu": time.process_time(), "rss": me.memory_info().rss}
-        print(json.dumps(point | status.done), flush=True)
-
-    job, sampler = Job.from_values({"n": N}), replay.plan(InstantSampler)
-    run_job(folder / "problems.jsonl", folder / "run", job, note, sampler)
-
-
-def watch(*arguments: str | Path) -> tuple[float, float, int, str]:
-    """Run Python on these: its start, its seconds, its peak memory in MB, and its output."""
+def python(folder: Path, *arguments: str, code: int = 0) -> Cost:
+    """A child's peak memory starts at its parent's, so this process loads no data."""
     with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.time(), 0
-        process = psutil.Popen([sys.executable, *arguments], stdout=output)
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, arguments)
-        output.seek(0)
-        return start, time.time() - start, peak >> 20, output.read()
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode, seconds = os.waitstatus_to_exitcode(status), time.perf_counter() - start
+        if child.returncode != code:
+            output.seek(0)
+            sys.exit(f"{' '.join(arguments)} ended with {child.returncode}:\n{output.read()}")
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 // 10**6)
 
 
-def measure(folder: Path, candidates: int) -> tuple[list[dict[str, Any]], str]:
-    problems, total = candidates // N, candidates // N * N
-    write_problems(folder / "problems.jsonl", range(problems))
-    _, seconds, peak, lines = watch(__file__, "--drive", folder)
-    points = [json.loads(line) for line in lines.splitlines()]
-    cpu = 1e6 * points[-1]["cpu"] / total
-    tenths = [next(p for p in points if p["check"] >= total * k / 10) for k in (1, 5, 9)]
-    figures = {
-        "candidates": f"{points[-1]['check']:,}",
-        "candidates a second, with start-up and summary": f"{total / seconds:,.0f}",
-        "driver CPU a candidate, all threads": f"{cpu:.0f} µs",
-        "driver memory at 10%, 50% and 90%": ", ".join(f"{p['rss'] >> 20} MB" for p in tenths),
-        "driver memory at its peak, the closing summary": f"{peak} MB",
-    }
+def winnow(folder: Path, command: str, code: int = 0) -> Cost:
+    return python(folder, "-m", "winnow_serving.cli", *command.split(), code=code)
 
-    write_problems(folder / "problems.jsonl", range(problems, problems + 100))
-    start, _, peak, lines = watch(__file__, "--drive", folder)
-    first = next(p for p in map(json.loads, lines.splitlines()) if p["sample"] > total)
-    ready = json.loads(lines.splitlines()[0])
-    figures["resuming: until Ray is up and the missing work is known"] = (
-        f"{ready['time'] - start:.1f} s"
-    )
-    figures["resuming: until a worker has loaded and its first sample is stored"] = (
-        f"{first['time'] - start:.1f} s, peak {peak} MB"
-    )
-    for name, *flags in (["export", "--out", folder / "sft.jsonl"], ["report", "--json"]):
-        _, seconds, peak, _ = watch("-m", "winnow_serving.cli", name, folder / "run", *flags)
-        figures[f"`winnow {name}`"] = f"{seconds:.0f} s, peak {peak} MB"
-    note = f"""At that CPU time, a driver with a core to itself stores {1e6 / cpu:,.0f} candidates a
-        second. That would feed {1e6 / cpu / SAMPLES_A_GPU:.0f} H100s sampling a 1.5B model at the
-        GPU's arithmetic limit ({SAMPLES_A_GPU:.0f} samples of 500 tokens a second each). This is
-        an upper bound: scores add a table to write, and more workers send smaller batches."""
-    return [{"figure": name, "measured": value} for name, value in figures.items()], note
+
+def make(folder: Path, function: str, path: str, *arguments: object) -> Cost:
+    """Call a function of scale_inputs.py."""
+    setup = f"import pathlib, sys; sys.path.insert(0, {str(Path(__file__).resolve().parent)!r})"
+    call = f"scale_inputs.{function}(pathlib.Path({path!r}), *{arguments!r})"
+    return python(folder, "-c", f"{setup}; import scale_inputs; {call}")
+
+
+def votes(folder: Path, n: int) -> Steps:
+    for sureness in None, 1, 0.99:
+        rule, run = f"`--until-agree {sureness}`" if sureness else "no rule", f"run-{sureness}"
+        yield f"`run`, {rule}", make(folder, "vote_job", run, VOTE_PROBLEMS, n, sureness)
+        yield f"`export`, {rule}", winnow(folder, f"export {run} --out sft.jsonl")
+
+
+def imported(folder: Path) -> Steps:
+    yield "`check FILE`", winnow(folder, "check rows.jsonl")
+    yield "`score FILE`", winnow(folder, "score rows.jsonl --out run")
+    yield "`score FILE` again", winnow(folder, "score rows.jsonl --out run")
+
+
+def read_back(folder: Path) -> Steps:
+    yield "`export` to JSONL", winnow(folder, "export run --out sft.jsonl")
+    every = "export run --format candidates --out all.parquet"
+    yield "`export` of every candidate to Parquet", winnow(folder, every)
+    yield "`report`", winnow(folder, "report run")
+    yield "`status`", winnow(folder, "status run")
+
+
+def short_file(folder: Path, problems: int) -> Steps:
+    make(folder, "candidates_file", "rows.jsonl", problems, 1, False)
+    yield from imported(folder)
+    yield "`generate`", winnow(folder, f"generate --count {problems} --out made.jsonl")
+
+
+def short_shards(folder: Path, problems: int) -> Steps:
+    make(folder, "shards", "shards", SHARDS, problems)
+    merge = "merge --out run " + " ".join(f"shards/{shard}" for shard in range(SHARDS))
+    yield f"`merge` of {SHARDS} shards", winnow(folder, merge)
+    yield "`merge` again", winnow(folder, merge)
+    yield from read_back(folder)
+    yield "`correct --drop`", winnow(folder, "correct run --drop 0")
+
+
+def long_file(folder: Path, n: int) -> Steps:
+    make(folder, "candidates_file", "rows.jsonl", LONG_PROBLEMS, n, True)
+    yield from imported(folder)
+    yield from read_back(folder)
+    yield "`merge`", winnow(folder, "merge run --out copy")
+    table = "import winnow; winnow.Run('run').table('candidates')"
+    yield "`Run.table`, which holds all of it", python(folder, "-c", table)
+
+
+def crowded(folder: Path, characters: int) -> Steps:
+    for name, what in ("line.csv", "commas"), ("line.jsonl", "empty lists"):
+        make(folder, "crowded_line", name, characters)
+        yield f"refusing {what}", winnow(folder, f"score {name} --out run", REFUSED)
+
+
+# Each with what its size counts, and the larger of its two sizes.
+CASES: dict[str, tuple[Callable[[Path, int], Steps], str, int]] = {
+    "votes": (votes, f"{VOTE_PROBLEMS} problems x {{:,}} samples", 4096),
+    "file": (short_file, "{:,} problems x 1 short sample", 100_000),
+    "shards": (short_shards, "{:,} problems x 1 short sample", 500_000),
+    "long": (long_file, f"{LONG_PROBLEMS} problems x {{:,}} traces of 70 kB", 256),
+    "line": (crowded, "a line of {:,} characters", 63_999_900),
+}
+
+
+def measure(name: str, share: float) -> list[dict[str, object]]:
+    steps, unit, largest = CASES[name]
+    sizes = [max(1, round(largest * share / times)) for times in (10, 1)]
+    costs = []
+    for size in sizes:
+        folder = Path(tempfile.mkdtemp(prefix="winnow-scale-"))
+        try:
+            costs.append(dict(steps(folder, size)))
+        finally:
+            shutil.rmtree(folder)
+    small, large = costs
+    return [
+        {
+            unit.format(sizes[1]): command,
+            "seconds at a tenth": small[command].seconds,
+            "seconds": cost.seconds,
+            "CPU seconds": cost.cpu_seconds,
+            "CPU time grows": f"{cost.cpu_seconds / small[command].cpu_seconds:.1f}x",
+            "peak MB at a tenth": small[command].peak_mb,
+            "peak MB": cost.peak_mb,
+        }
+        for command, cost in large.items()
+    ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidates", type=int, default=1_000_000)
-    parser.add_argument("--drive", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--share", type=float, default=1.0, help="of the full sizes")
     options = parser.parse_args()
-    if options.drive:
-        sys.exit(drive(options.drive))
-    with tempfile.TemporaryDirectory() as scratch:
-        rows, note = measure(Path(scratch), options.candidates)
-    publish(
-        "scale",
-        "A million candidates through one driver",
-        f"""The real job on Ray, with its checker and store, and a sampler that at once replays real
-        MATH-500 samples, {N} a problem. Each problem has the digits of a stored one permuted, so
-        that problems, texts and answers are distinct. The resumed job has 100 problems more.""",
-        rows,
-        note=note,
-    )
+    tables = []
+    for name in options.only:
+        tables.append(measure(name, options.share))
+        print(markdown(tables[-1]), end="\n\n", flush=True)
+    if options.share == 1 and len(tables) == len(CASES):
+        publish(
+            "scale",
+            "How cost grows",
+            """Each command in a process of its own, with its start-up, at the size named and at a
+            tenth of it. Linear cost grows 10x at most. Memory is the largest process's. Short
+            samples are real MATH-500 ones, and traces are stretches of gpt-oss-120b's thinking
+            before such a sample. The votes come from a sampler that costs nothing, and are split
+            evenly between two answers, so that a rule stops late.""",
+            *tables,
+        )

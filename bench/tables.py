@@ -17,6 +17,7 @@ ORDER = [
     "kernels",
     "check",
     "adaptive",
+    "driver",
     "scale",
     "judge",
     "serve",
