@@ -1,11 +1,11 @@
 """Stopping rules. Each watches one problem's outcomes, and says how far it is from being met."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from heapq import nlargest
 from typing import Protocol
 
 import numpy as np
@@ -87,30 +87,49 @@ class UntilAgree:
         self._sureness, self._cap = sureness, cap
         self._votes: Counter[Hashable] = Counter()
         self._seen = 0
+        self._leader: Hashable = None
+        self._first = self._second = 0  # the votes of the leader and of the runner-up
+        self._needed = 0  # when last asked, which is near to what it is now
 
     def add(self, outcome: Outcome) -> None:
         self._seen += 1
-        if (answer := ballot(outcome)) is not None:
-            self._votes[answer] += 1
+        if (answer := ballot(outcome)) is None:
+            return
+        votes = self._votes[answer] = self._votes[answer] + 1
+        if answer == self._leader:
+            self._first = votes
+        elif votes > self._first:
+            self._leader, self._first, self._second = answer, votes, self._first
+        else:
+            self._second = max(self._second, votes)
 
     def needed(self) -> int:
-        first, second = nlargest(2, [*self._votes.values(), 0, 0])
-        return _votes_needed(first, second, max(0, self._cap - self._seen), self._sureness)
+        first, second, left = self._first, self._second, max(0, self._cap - self._seen)
+
+        def settles(more: int) -> bool:
+            return _chance_of_upset(first + more, second, left - more) <= 1 - self._sureness
+
+        # With so many more votes the leader cannot be caught.
+        certain = min(left, max(0, (left - first + second) // 2 + 1))
+        self._needed = certain if self._sureness == 1 else _least(settles, certain, self._needed)
+        return self._needed
 
     def hits(self) -> int:
-        return max(self._votes.values(), default=0)
+        return self._first
+
+
+def _least(holds: Callable[[int], bool], most: int, guess: int) -> int:
+    """The number from which on `holds` is true, or `most`. The search widens from `guess`."""
+    low = high = min(guess, most)
+    step = 1
+    while high < most and not holds(high):
+        low, high, step = high + 1, min(high + step, most), 2 * step
+    while low > 0 and holds(low - 1):
+        low, high, step = max(low - step, 0), low - 1, 2 * step
+    return bisect_left(range(most), True, low, high, key=holds)
 
 
 @lru_cache(maxsize=1 << 16)
-def _votes_needed(first: int, second: int, left: int, sureness: float) -> int:
-    settled = (
-        more
-        for more in range(left)
-        if _chance_of_upset(first + more, second, left - more) <= 1 - sureness
-    )
-    return next(settled, left)
-
-
 def _chance_of_upset(first: int, second: int, left: int) -> float:
     """That the runner-up draws level or wins, were all votes left to go to one of the two.
 
@@ -120,7 +139,8 @@ def _chance_of_upset(first: int, second: int, left: int) -> float:
     if least > left:
         return 0.0
     a, b, k = second + 1, first + 1, np.arange(left)
-    logs = np.cumsum([0.0, *np.log((left - k) * (a + k) / ((k + 1) * (b + left - k - 1)))])
+    ratios = (left - k) * (a + k) / ((k + 1) * (b + left - k - 1))
+    logs = np.concatenate([[0.0], np.cumsum(np.log(ratios))])
     weights = np.exp(logs - logs.max())
     return max(float(weights[least:].sum() / weights.sum()), math.ulp(0))
 
@@ -169,6 +189,7 @@ class StoppingPoint:
         self._stopping, self._rules = stopping, stopping.rules()
         self._early: dict[int, Outcome | None] = {}
         self._ungraded: list[Outcome] | None = []  # those seen, until the problem is graded
+        self._needed = 0  # so many more must be shown before the rules are worth asking again
         self.counted = 0  # every index below this is in, and counts
         self.reached = False
 
@@ -180,7 +201,10 @@ class StoppingPoint:
             self.counted += 1
             if outcome is not None and self._rules:
                 self._show(outcome)
-                self.reached = not any(rule.needed() for rule in self._rules)
+                self._needed -= 1
+                if self._needed <= 0:
+                    self._needed = max(rule.needed() for rule in self._rules)
+                    self.reached = not self._needed
 
     def _show(self, outcome: Outcome) -> None:
         """A problem with no reference may become graded. Its earlier samples then get verdicts."""
@@ -191,6 +215,7 @@ class StoppingPoint:
             self._ungraded.append(outcome)
         else:
             earlier, self._ungraded, self._rules = self._ungraded, None, self._stopping.rules()
+            self._needed = 0
             for one in earlier:
                 self._show(one)
         for rule in self._rules:

@@ -5,7 +5,7 @@ from scipy.stats import betabinom
 
 from winnow.config.job import StoppingConfig
 from winnow.selection.keeping import Bar, Outcome
-from winnow.selection.rules import Stopping, StoppingPoint, UntilAgree
+from winnow.selection.rules import Stopping, StoppingPoint, UntilAgree, _chance_of_upset
 from winnow.selection.voting import by_votes
 
 
@@ -46,6 +46,22 @@ def test_certain_agreement_is_the_full_vote(answers):
     drawn = outcomes(answers)
     early = drawn[: stop(drawn, 9, until_agree=1)]
     assert by_votes(early)[0][0].answer_key == by_votes(drawn)[0][0].answer_key
+
+
+@given(st.text("aabc-", max_size=40), st.sampled_from([0.6, 0.8, 0.95, 0.999, 1]))
+def test_the_votes_needed_are_the_fewest_that_would_do(answers, sureness):
+    """Against trying every number in turn. A dash is a sample with no answer."""
+    rule, drawn, met = UntilAgree(sureness, 40), outcomes(answers), []
+    for seen, outcome in enumerate(drawn, 1):
+        outcome.answer_key = outcome.answer_key.strip("-") or None
+        rule.add(outcome)
+        _, second, first = sorted(answers[:seen].count(letter) for letter in "abc")
+        left = 40 - seen
+        upsets = [_chance_of_upset(first + more, second, left - more) for more in range(left)]
+        fewest = next((more for more, p in enumerate(upsets) if p <= 1 - sureness), left)
+        assert (rule.needed(), rule.hits()) == (fewest, first)
+        met += [seen] * (fewest == 0)
+    assert stop(drawn, 40, until_agree=sureness) == min(met, default=None)
 
 
 @pytest.mark.parametrize(("first", "second"), [(3, 0), (4, 0), (6, 2), (9, 5), (14, 9), (15, 14)])
