@@ -1,6 +1,7 @@
 """How each command's time and memory grow: at one size, and at ten times that."""
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -144,6 +145,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--share", type=float, default=1.0, help="of the full sizes")
     options = parser.parse_args()
+    for root in "engine", "serving":  # as an installed package is
+        compileall.compile_dir(Path(__file__).resolve().parents[1] / root, quiet=1)
     tables = []
     for name in options.only:
         tables.append(measure(name, options.share))

@@ -14,6 +14,7 @@ from winnow.records import Check, Failure, Group
 Results = list[list[Check | Failure]]
 
 _BATCH = 512  # responses
+_BATCH_CHARACTERS = 2 << 20
 _LOCAL_BATCHES = 4  # a file this short is done before workers would have started
 _DAY = 86_400.0  # each check has a deadline of its own, so a batch needs none
 
@@ -57,13 +58,14 @@ def check_stream(
 
 def _batched(groups: Iterable[Group], size: int) -> Iterator[list[Group]]:
     batch: list[Group] = []
-    count = 0
+    count = characters = 0
     for group in groups:
         batch.append(group)
         count += len(group.responses) or 1
-        if count >= size:
+        characters += len(group.problem.text) + sum(map(len, group.responses))
+        if count >= size or characters >= _BATCH_CHARACTERS:
             yield batch
-            batch, count = [], 0
+            batch, count, characters = [], 0, 0
     if batch:
         yield batch
 

@@ -17,7 +17,7 @@ from winnow.data.notices import Tally
 from winnow.data.own_columns import OwnColumns
 from winnow.data.problems import content_id, to_problem
 from winnow.data.responses import REASONING, TURNS, ResponseColumns, Unshared
-from winnow.data.row import MAX_ROW_CHARACTERS, BadRow, Row
+from winnow.data.row import BadRow, Row
 from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.data.stream import RowStream
@@ -33,7 +33,8 @@ _IDS = ("problem_id", *columns.ID)
 _MODELS = ("model", "model_name", "model_id", "generator")
 _TOKENS = ("completion_tokens", "num_tokens", "tokens")
 _LOOK_AHEAD = 1000  # candidates read to tell a column of scores from one of flags
-_MOST_ROWS_JOINED = 4096
+_LOOK_AHEAD_CHARACTERS = 32 << 20
+_MOST_ROWS_JOINED, _MOST_CHARACTERS_JOINED = 4096, 4 << 20
 _FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(["length", "max_tokens", "model_length", "content_filter"], "length"),
     **dict.fromkeys(["abort", "aborted", "error", "insufficient_system_resource"], "length"),
@@ -78,11 +79,12 @@ def read_candidates(
     data, config = data or DataConfig(), config or CandidatesConfig()
     with RowStream(scan_rows(source, data.encoding), data.skip_bad_rows) as stream:
         rows = _split_rows(stream, data, config)
-        head, sample = [], list[Row]()
+        head, sample, characters = [], list[Row](), 0
         for row in rows:
             head.append(row)
             sample += row.parts
-            if len(sample) >= _LOOK_AHEAD:
+            characters += sum(map(_characters, row.parts))
+            if len(sample) >= _LOOK_AHEAD or characters >= _LOOK_AHEAD_CHARACTERS:
                 break
         if not sample:
             raise InputError(f"{source}: no candidates")
@@ -90,10 +92,16 @@ def read_candidates(
         log.info("%s: taking %s, %s, %s", source, head[0].problem, head[0].responses, scores)
         importer = _Importer(scores, data, config, own or OwnColumns())
         parts = importer.read(chain(iter(head), rows), stream)
-        del head, sample  # they may be a thousand long traces
+        del head, sample
         for _, adjacent in groupby(parts, lambda part: part.problem.id):
             size = attrgetter("characters")
-            yield from map(_joined, batched(adjacent, size, MAX_ROW_CHARACTERS, _MOST_ROWS_JOINED))
+            batches = batched(adjacent, size, _MOST_CHARACTERS_JOINED, _MOST_ROWS_JOINED)
+            yield from map(_joined, batches)
+
+
+def _characters(part: Row) -> int:
+    texts = [value for value in part.values.values() if isinstance(value, str)]
+    return sum(map(len, chain(texts, *(turn.texts for turn in part.values.get(TURNS) or ()))))
 
 
 def _split_rows(

@@ -7,6 +7,7 @@ import json
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -75,6 +76,12 @@ def structured(value: Any) -> Any:
         return value
     # NumPy prints lists without commas, and Python would join their items into one.
     return literal if repr(literal) == value else value
+
+
+def holds_too_many_values(cells: Iterable[Any]) -> bool:
+    """Whether the cells that `structured` would parse are over a row's limit together."""
+    texts = [cell for cell in cells if isinstance(cell, str) and _OPENS_STRUCTURE.match(cell)]
+    return bool(texts) and has_too_many_values(*texts)
 
 
 def as_json(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
+from winnow.data.scratch import naming
 from winnow.data.writing import Rows, arrow_batches
 from winnow.errors import InputError, WinnowError
 
@@ -90,7 +91,7 @@ def writing_dataset(path: Path) -> Iterator[Dataset]:
     is_new, dataset = not path.exists(), Dataset(path)
     path.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(path / _LOCK, blocking=False):
+        with naming(path), FileLock(path / _LOCK, blocking=False):
             try:
                 shutil.rmtree(dataset.draft, ignore_errors=True)  # a killed export's
                 (dataset.draft / DATA).mkdir(parents=True)

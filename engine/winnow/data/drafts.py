@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-_DRAFT = re.compile(r"\..+\.(?:jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst|md|tex)\.\d+\.part", re.I)
+_SUFFIXES = "jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst|md|tex|html|png|svg|pdf"
+_DRAFT = re.compile(rf"\..+\.(?:{_SUFFIXES})\.\d+\.part", re.I)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from winnow.data import columns
 from winnow.data.cells import as_text, structured
 from winnow.data.columns import Column, cell, find, label
 from winnow.data.messages import read_conversation, read_messages, read_transcript
-from winnow.data.row import Row
+from winnow.data.row import MAX_ROW_VALUES, Row
 from winnow.records import Turn
 from winnow.tools.transcript import count_calls
 
@@ -97,6 +97,8 @@ class ResponseColumns:
             return [_part(row, row.values, written)]  # an answer such as [1, 2]
         if len(value) > _MOST_CANDIDATES:
             raise row.error(f"a row may hold {_MOST_CANDIDATES:,} candidates at most")
+        if len(value) * len(row.values) > MAX_ROW_VALUES:  # each candidate gets every column
+            raise row.error(f"a row's candidates x columns may be {MAX_ROW_VALUES:,} at most")
         lists = {key: structured(item) for key, item in row.values.items()}
         shares = {
             key: item

@@ -58,12 +58,13 @@ def too_wide(where: str) -> InputError:
     return InputError(f"{where}: a row may have {MAX_COLUMNS:,} columns at most")
 
 
-def has_too_many_values(text: str) -> bool:
-    """Whether this JSON is over the limit, found without parsing it."""
+def has_too_many_values(*texts: str) -> bool:
+    """Whether these pieces of JSON are over the limit, found without parsing them."""
+    size = sum(map(len, texts))
     for marks, most in ("[{", MAX_ROW_CONTAINERS), (",", MAX_ROW_VALUES):
-        if len(text) > most and sum(map(text.count, marks)) > most:
-            unescaped = text.replace("\\\\", "").replace('\\"', "")
-            if count_unquoted(unescaped, marks, most) > most:
+        if size > most and sum(text.count(mark) for text in texts for mark in marks) > most:
+            unescaped = (text.replace("\\\\", "").replace('\\"', "") for text in texts)
+            if sum(count_unquoted(text, marks, most) for text in unescaped) > most:
                 return True
     return False
 

@@ -4,12 +4,14 @@ import logging
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
-from winnow.data.cells import is_missing
+from winnow.data.cells import holds_too_many_values, is_missing
 from winnow.data.columns import Column, cell
-from winnow.data.row import BadRow, Row, Scanned, StrayQuote
+from winnow.data.row import BadRow, Row, Scanned, StrayQuote, too_many_values
+from winnow.data.scratch import spill
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ class RowStream:
     """`most_bad` is --skip-bad-rows. Leaving the `with` block names the rows that were skipped."""
 
     def __init__(self, rows: Iterable[Scanned], most_bad: int | None) -> None:
-        self._rows, self._most_bad = iter(rows), most_bad
+        self._rows, self._most_bad = map(_within_limits, rows), most_bad
         self._waiting = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
         self._start = self._end = 0  # of the rows in `_waiting` that are still to be yielded
         self._error: InputError | None = None  # met while looking ahead, and raised in its turn
@@ -37,7 +39,8 @@ class RowStream:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        self._waiting.close()
+        with suppress(OSError):  # closing repeats a write that failed
+            self._waiting.close()
         for skipped in () if kind else self._skipped:
             log.warning("left out %s", skipped)
 
@@ -98,13 +101,19 @@ class RowStream:
             self._error, row = error, None
         if row is not None:
             self._waiting.seek(self._end)
-            pickle.dump(row, self._waiting)
+            spill(self._waiting, [pickle.dumps(row)])
             self._end = self._waiting.tell()
         return row is not None
 
     def _load(self, at: int) -> tuple[Scanned, int]:
         self._waiting.seek(at)
         return pickle.load(self._waiting), self._waiting.tell()
+
+
+def _within_limits(row: Scanned) -> Scanned:
+    if isinstance(row, Row) and holds_too_many_values(row.values.values()):
+        return too_many_values(row.where)
+    return row
 
 
 def is_unfilled(row: Row, column: Column) -> bool:

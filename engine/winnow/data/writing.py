@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import pickle
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +20,7 @@ from winnow.data.batching import batched
 from winnow.data.cells import as_json
 from winnow.data.drafts import drafting
 from winnow.data.formulas import guarded
+from winnow.data.scratch import scratch_file, spill
 from winnow.data.xlsx import write_sheet
 from winnow.errors import InputError
 
@@ -103,10 +103,10 @@ def _json(out: IO[bytes], rows: Rows) -> None:
 @contextmanager
 def _spooled(rows: Rows) -> Iterator[_Batches]:
     """The rows in batches that can be read twice: a header needs every row's columns."""
-    with tempfile.TemporaryFile() as spool:
+    with scratch_file() as spool:
         counts = []
         for batch in batched(map(pickle.dumps, rows), len, _BATCH_BYTES, _BATCH_ROWS):
-            spool.writelines(batch)
+            spill(spool, batch)
             counts.append(len(batch))
 
         def replay() -> Iterator[list[Mapping[str, Any]]]:

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import IO, Any
 
 from winnow.data.row import MAX_COLUMNS
+from winnow.data.scratch import naming, temporary_folder
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,10 +32,11 @@ def write_sheet(out: IO[bytes], rows: Callable[[], Iterator[Mapping[str, Any]]])
             for part in range(width):
                 title = f"{name} (part {part + 1})" if part else name
                 write_text(sheet, 0, starts[name] + part, title)
-        for line, row in enumerate(rows(), 1):
-            for name, value in row.items():
-                for column, piece in enumerate(_pieces(value), starts[name]):
-                    _write(sheet, line, column, piece)
+        with naming(temporary_folder()):  # where the rows go first
+            for line, row in enumerate(rows(), 1):
+                for name, value in row.items():
+                    for column, piece in enumerate(_pieces(value), starts[name]):
+                        _write(sheet, line, column, piece)
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:

@@ -49,7 +49,7 @@ def measure(run: Run, outcomes: pa.Table) -> Confidence | None:
     decode: Decode = Chat(locate(model["name"])).decode if local else lambda _ids: ""
     found = []
     for batch in outcomes.to_batches(256):
-        candidates = run.candidates(np.asarray(batch["row"]))
+        candidates = run.iter_candidates(np.asarray(batch["row"]))
         answers = run.view("checks").take(np.asarray(batch["check_row"]), ["answer"])["answer"]
         for row, candidate, answer in zip(batch.to_pylist(), candidates, answers, strict=True):
             if candidate.logprobs and answer.as_py():

@@ -5,6 +5,7 @@ from itertools import compress
 from pathlib import Path
 
 from winnow import __version__
+from winnow.collecting import collecting_seldom
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import Imported, read_candidates, source_identity
 from winnow.data.own_columns import OwnColumns
@@ -16,10 +17,12 @@ from winnow.records import Candidate, Key, Subject, digest
 from winnow.store import Run, RunWriter, is_run
 from winnow.store.missing import Held
 from winnow.store.rows import columns_json
+from winnow.store.status import unfinished_sources
 
 _NOTE = "import"
 
 
+@collecting_seldom()
 def open_source(
     source: str | Path,
     out: str | Path | None,
@@ -46,7 +49,8 @@ def open_source(
     hashed = checksum(str(source))
     settings = repr(data or DataConfig()), repr(candidates or CandidatesConfig()), str(drop_missing)
     asked = digest(__version__, hashed or "", *settings)
-    if hashed and is_run(out) and (run := Run(out)).manifest.notes.get(_NOTE) == _state(run, asked):
+    name = Path(source).name
+    if hashed and is_run(out) and _is_imported(Run(out), name, asked):
         return Path(out)
     with spooled(rows, _size) as batches, RunWriter(out) as writer:
         if writer.manifest.sampling is not None:
@@ -54,16 +58,22 @@ def open_source(
         intake = ProblemIntake(writer)
         intake.held.match(one.problem for one in batches.values())
         importer = _Importer(writer, intake, str(source), candidates, own)
-        for batch in batches:
-            importer.add(batch)
-        writer.correct_candidates(importer.changed)
-        intake.correct()
+        with writer.bringing_in([name]):
+            for batch in batches:
+                importer.add(batch)
+            writer.correct_candidates(importer.changed)
+            intake.correct()
         if not (data and data.limit):
             intake.settle_missing(intake.missing(), str(source), drop=drop_missing)
         note_source(writer, source_identity(source))
         writer.manifest.notes[_NOTE] = _state(writer.read(), asked)
         writer.save_manifest()
     return Path(out)
+
+
+def _is_imported(run: Run, name: str, asked: str) -> bool:
+    whole = name not in unfinished_sources(run.path)
+    return whole and run.manifest.notes.get(_NOTE) == _state(run, asked)
 
 
 def _state(run: Run, asked: str) -> dict[str, object]:

@@ -116,9 +116,9 @@ class ProblemIntake:
         elif held.columns != text_hash(columns_json(problem.extra)):
             self._changed.append(replace(problem, reference=held.reference))
 
-    def correct(self) -> None:
-        """Store the changes found so far. The labels that saw what has changed lapse."""
-        writer, references = self._writer, self._new_references
+    def correct(self) -> bool:
+        """Store the changes found so far, and say if there were any. Labels lapse with them."""
+        writer, references, changed = self._writer, self._new_references, bool(self._changed)
         if references and any(writer.path.glob("batches/*/*")):
             raise InputError(
                 f"{writer.path} has a judge's batches on order, which saw the old references. "
@@ -127,7 +127,7 @@ class ProblemIntake:
         if self.held.aliases != writer.manifest.aliases:
             writer.manifest.aliases = dict(self.held.aliases)
             writer.save_manifest()
-        if self._changed:
+        if changed:
             done = writer.correct_problems(self._changed, self.columns)
             if references:
                 log.info("problems with a corrected reference: %s", _listed(references))
@@ -143,6 +143,7 @@ class ProblemIntake:
             passed = _listed(sorted(self._passed_over))
             log.info("problems left out, as they were dropped from the run: %s", passed)
         self._changed, self._new_references, self._passed_over = [], [], set()
+        return changed
 
     def missing(self, scope: tuple[str, ...] = ("",)) -> list[str]:
         """The ids, of those that start with one of `scope`, that `add` was never given."""

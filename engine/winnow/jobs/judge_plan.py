@@ -14,7 +14,7 @@ from winnow.records import Problem, Subject, digest
 from winnow.selection.outcomes import counting
 from winnow.store import Run
 
-_CHUNK = 256  # texts held at once
+_CHUNK = 256  # questions looked up at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ class Unjudged:
             part = groups[start : start + _CHUNK]
             firsts = self._outcomes.take([same[0] for same in part])
             problems = self._run.problems(np.asarray(firsts["problem"]))
-            candidates = self._run.candidates(np.asarray(firsts["row"]))
+            candidates = self._run.iter_candidates(np.asarray(firsts["row"]))
             subjects = iter(self._subjects(np.concatenate(part)))
             for same, problem, candidate in zip(part, problems, candidates, strict=True):
                 text = judged_text(problem, candidate.solution)

@@ -1,13 +1,14 @@
 """Joining runs, such as the shards of a job array."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
 from winnow.jobs.intake import ProblemIntake, note_source
 from winnow.selection.summary import Summary, summarise
@@ -17,6 +18,7 @@ from winnow.store.migration import upgrader
 from winnow.store.missing import Held
 from winnow.store.rows import problems_from
 from winnow.store.schemas import MAKER_COLUMN, with_column
+from winnow.store.status import unfinished_note, unfinished_sources
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 _ROLES = {"scorer": "critic", "judge": "judge", "verifier": "verifier"}
 
 
+@collecting_seldom()
 def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
     """Add to `out` what it lacks of each source. Where two hold one key, the first wins."""
     paths = [Path(source) for source in sources]
@@ -40,27 +43,57 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
             held.sampling, held.checker = manifests[0].sampling, manifests[0].checker
             held.job, held.notes = dict(manifests[0].job), manifests[0].notes
             held.columns = manifests[0].columns
-        writer.save_status(Status())  # so that a merge that is killed reads as interrupted
-        _drop_as_sources_do(writer, manifests)
-        intake = ProblemIntake(writer)
-        for path in paths:
-            _add(writer, intake, Run(path))
-        summary = summarise(writer.read())
+        # Before the rows are read, since a source's job may end in between.
         statuses = {path: status for path in paths if (status := Status.load(path))}
-        for path, status in statuses.items():
-            if status.state in ("running", "interrupted"):
-                log.warning(
-                    "%s is not finished (%s): merge it again when it is", path, status.state
-                )
-                summary.complete = False
-        done = sum(status.problems_done for status in statuses.values())
-        problems, failures = summary.problems, sum(summary.failures.values())
-        merged = Status("incomplete", problems, min(done, problems), failures=failures)
-        merged.done["sample"] = merged.planned = summary.candidates
-        if summary.complete:
-            merged.state = "complete"
-        writer.save_status(merged)
+        unfinished = [p for p, one in statuses.items() if one.state in ("running", "interrupted")]
+        partial = [path.resolve().name for path in unfinished]
+        writer.save_unfinished([*unfinished_sources(writer.path), *partial])
+        whole = [name for path in paths if (name := path.resolve().name) not in partial]
+        with writer.bringing_in(whole):
+            _drop_as_sources_do(writer, manifests)
+            intake, earlier = ProblemIntake(writer), _EarlierRows(writer)
+            for path in paths:
+                _add(writer, intake, earlier, Run(path))
+            summary = summarise(writer.read())
+            writer.save_status(_status(summary, statuses.values()))
+        for path in unfinished:
+            state = statuses[path].state
+            log.warning("%s is not finished (%s): merge it again when it is", path, state)
+        if not unfinished and (note := unfinished_note(writer.path)):
+            log.warning("%s is not finished: %s", writer.path, note)
+        summary.complete &= not unfinished_sources(writer.path)
     return summary
+
+
+def _status(summary: Summary, sources: Iterable[Status]) -> Status:
+    done = min(sum(status.problems_done for status in sources), summary.problems)
+    merged = Status("complete" if summary.complete else "incomplete", summary.problems, done)
+    merged.done["sample"] = merged.planned = summary.candidates
+    merged.failures = sum(summary.failures.values())
+    return merged
+
+
+class _EarlierRows:
+    """What the run holds of a source's problems.
+
+    Indexing the whole run for each source would be quadratic. Shards share no problem, so one index
+    serves until a source has a problem that has been written to since.
+    """
+
+    def __init__(self, writer: RunWriter) -> None:
+        self._writer = writer
+        self._held: Held | None = None
+        self._written: set[int] = set()  # positions
+
+    def of(self, positions: list[int], known: int, *, corrected: bool) -> Held | None:
+        """None if all are new to the run, which had `known` problems. They count as written to."""
+        overlaps = min(positions, default=known) < known
+        if corrected or not self._written.isdisjoint(positions):
+            self._held = None
+        if overlaps and self._held is None:
+            self._held, self._written = Held(self._writer.read()), set()
+        self._written.update(positions)
+        return self._held if overlaps else None
 
 
 def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> None:
@@ -92,7 +125,7 @@ def _drop_as_sources_do(writer: RunWriter, sources: Sequence[Manifest]) -> None:
     writer.save_manifest()
 
 
-def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
+def _add(writer: RunWriter, intake: ProblemIntake, earlier: _EarlierRows, run: Run) -> None:
     held, theirs = writer.manifest, run.manifest
     names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
     names |= {n: writer.register("judges", n, about) for n, about in theirs.judges.items()}
@@ -104,12 +137,9 @@ def _add(writer: RunWriter, intake: ProblemIntake, run: Run) -> None:
     writer.save_manifest()
 
     known = len(intake)
-    overlaps = [
-        (intake.add(problems_from(rows)) < known).any() for rows in _counted(run, "problems")
-    ]
-    intake.correct()
-    # Shards share no problem, and indexing the whole run again for each would be quadratic.
-    before = Held(writer.read()) if any(overlaps) else None
+    added = (intake.add(problems_from(rows)) for rows in _counted(run, "problems"))
+    positions = [position for some in added for position in some.tolist()]
+    before = earlier.of(positions, known, corrected=intake.correct())
     for rows in _counted(run, "candidates"):
         _append(writer, "candidates", rows.filter(before.candidates(rows)[0]) if before else rows)
     for table, column in MAKER_COLUMN.items():

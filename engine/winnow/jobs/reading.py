@@ -4,7 +4,6 @@ import itertools
 import logging
 import os
 import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, Generic, TypeVar
@@ -13,6 +12,7 @@ from winnow.config.job import Job
 from winnow.data import Row, read_problems
 from winnow.data.batching import batched
 from winnow.data.problems import problems_in
+from winnow.data.scratch import scratch_file, spill
 from winnow.data.shape import Shape
 from winnow.data.sources import parquet_schema
 from winnow.errors import InputError
@@ -51,10 +51,10 @@ class Spool(Generic[T]):
 @contextmanager
 def spooled(values: Iterable[T], size: Callable[[Any], int] = problem_size) -> Iterator[Spool[T]]:
     """Reads `values` to their end, into a file with no name."""
-    with tempfile.TemporaryFile() as file:
+    with scratch_file() as file:
         batches = 0
         for batch in batched(values, size, _BATCH_CHARACTERS, _BATCH_ROWS):
-            pickle.dump(batch, file)
+            spill(file, [pickle.dumps(batch)])
             batches += 1
         yield Spool(file, batches)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from winnow.answers import checker_name
+from winnow.collecting import collecting_seldom
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.errors import InputError, WinnowError
@@ -17,7 +18,7 @@ from winnow.jobs.reading import JobProblems, Source, spooled
 from winnow.jobs.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
 from winnow.jobs.samplers import SamplerPlan
 from winnow.jobs.settling import Settling
-from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
+from winnow.jobs.work import OnProgress, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.stages.base import Stage
@@ -28,7 +29,7 @@ from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
 from winnow.selection.summary import Summary
 from winnow.selection.verdicts import has_reference
-from winnow.store import RunWriter, is_run
+from winnow.store import RunWriter, Status, is_run
 from winnow.store.index import Ints
 from winnow.store.manifest import Identity, differences
 
@@ -77,6 +78,9 @@ def run_job(
         log.info("sampling on %s: %s", sampler.backend, sampler.why)
         goal = _goal(writer, job, positions, sampler, scorer, judge, settling, machines.gpu_bytes)
         afterwards = settling.afterwards(writer, machines.gpu_bytes)
+        if everything:  # the job draws whatever a merge left out
+            writer.save_status(Status())
+            writer.save_unfinished([])
         try:
             return work_and_summarise(writer, goal, job, machines, on_progress, afterwards)
         except WinnowError:

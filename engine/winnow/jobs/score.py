@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from winnow.answers import checker_name, is_outdated
+from winnow.collecting import collecting_seldom
 from winnow.config.checking import CheckConfig
 from winnow.config.data import CandidatesConfig
 from winnow.config.job import Job
@@ -14,7 +15,7 @@ from winnow.errors import InputError
 from winnow.jobs.imports import open_source
 from winnow.jobs.recipes import check_stage, plan_scorer
 from winnow.jobs.settling import Settling, verifier_of
-from winnow.jobs.work import OnProgress, collecting_seldom, work_and_summarise
+from winnow.jobs.work import OnProgress, work_and_summarise
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.score import ScoreStage

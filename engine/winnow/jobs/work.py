@@ -1,9 +1,8 @@
 """Doing what is missing from a run."""
 
-import gc
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
 
 from winnow.config.job import Job
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
@@ -74,17 +73,6 @@ def do_work(writer: RunWriter, goal: Goal, job: Job, machines: Machines, show: O
             finally:
                 meter.save_session()
     return meter
-
-
-@contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """A job's records are freed by their counts, so looking for cycles among them is waste."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 def _scheduler(job: Job, goal: Goal, backlog: Backlog, writer: RunWriter) -> Scheduler:

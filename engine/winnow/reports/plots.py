@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from winnow.data.drafts import drafting
+
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#0891b2", "#65a30d", "#dc2626")
 _INK = "#7b8494"  # reads on a light page and on a dark one
 _STYLE = {
@@ -58,8 +60,10 @@ def svg(chart: Chart) -> bytes:
 
 def save_chart(chart: Chart, path: Path | str) -> None:
     """Write the chart in the format of the suffix: .png, .svg or .pdf."""
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    _draw(chart, path, chart.title, dpi=130)
+    content = io.BytesIO()
+    _draw(chart, content, chart.title, format=Path(path).suffix[1:].lower() or None, dpi=130)
+    with drafting(Path(path)) as file:
+        file.write(content.getvalue())
 
 
 def _draw(chart: Chart, target: Any, title: str, **saving: Any) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from winnow.config.reports import ReportConfig
+from winnow.data.drafts import drafting
 from winnow.errors import InputError
 from winnow.reports.build import build_report
 from winnow.reports.excel import write_excel
@@ -26,12 +27,12 @@ def report_to(out: Sequence[Path], runs: Sequence[Path], config: ReportConfig) -
             raise InputError(f"--out {path}: the name must end in one of {', '.join(_SUFFIXES)}")
     report = build_report(runs, config)
     for path in out:
-        path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower() == ".xlsx":
             write_excel(report, path)
         else:
             content = page(report) if path.suffix.lower() == ".html" else as_text(report) + "\n"
-            path.write_text(content, encoding="utf-8", errors="replace")
+            with drafting(path) as file:
+                file.write(content.encode(errors="replace"))
         log.info("wrote %s", path)
     return report
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from winnow.data.drafts import drafting
+from winnow.data.xlsx import MOST_CHARACTERS, MOST_ROWS, write_text
 from winnow.errors import InputError
 
-_MOST_ROWS = 1_048_576
-_MOST_CHARACTERS = 32_767
 _CUT = " [cut]"
 
 
@@ -39,9 +39,8 @@ def write_workbook(path: Path | str, sheets: Iterable[Sheet]) -> None:
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         for sheet in sheets:
             _fill(book, book.add_worksheet(_sheet_name(sheet.name, taken)), sheet)
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.getvalue())
+    with drafting(Path(path)) as file:
+        file.write(content.getvalue())
 
 
 def _sheet_name(wanted: str, taken: set[str]) -> str:
@@ -62,8 +61,8 @@ def _fill(book: Any, page: Any, sheet: Sheet) -> None:
         _write(page, 0, column, name, heading)
     line = 0
     for line, row in enumerate(sheet.rows, start=1):
-        if line >= _MOST_ROWS:
-            raise InputError(f"sheet {sheet.name!r} has more than Excel's {_MOST_ROWS:,} rows")
+        if line >= MOST_ROWS:
+            raise InputError(f"sheet {sheet.name!r} has more than Excel's {MOST_ROWS:,} rows")
         for column, (name, value) in enumerate(zip(sheet.header, row, strict=True)):
             default = fraction if isinstance(value, float | np.floating) else None
             _write(page, line, column, value, styles.get(name, default))
@@ -81,10 +80,6 @@ def _write(page: Any, line: int, column: int, value: Any, style: Any) -> None:
             page.write_number(line, column, value, style)
     elif value is not None:
         text = str(value).encode(errors="replace").decode()
-        if len(text) > _MOST_CHARACTERS:
-            text = text[: _MOST_CHARACTERS - len(_CUT)] + _CUT
-        if text.startswith("<r>") and text.endswith("</r>"):
-            # xlsxwriter takes such a string for its own rich-text XML, and does not escape it.
-            page.write_rich_string(line, column, text[:1], text[1:2], text[2:])
-        else:
-            page.write_string(line, column, text, style)
+        if len(text) > MOST_CHARACTERS:
+            text = text[: MOST_CHARACTERS - len(_CUT)] + _CUT
+        write_text(page, line, column, text, style)

@@ -19,6 +19,8 @@ Solution = tuple[Outcome, Candidate]
 DUPLICATE, SURPLUS, UNPAIRED = "duplicate", "beyond --keep", "with no pair"
 SPARE = "past a stopping point"
 
+_READ_AT_ONCE = 64  # candidates, of which only the length is wanted
+
 
 @dataclass(slots=True)
 class Choice:
@@ -112,7 +114,8 @@ class Chooser:
         if prefer not in ("shortest", "longest"):
             return order
         if any(one.tokens is None for one in order):
-            lengths = {one.row: text.characters for one, text in self._solutions(order, len(order))}
+            solutions = self._solutions(order, _READ_AT_ONCE)
+            lengths = {one.row: text.characters for one, text in solutions}
         else:
             lengths = {one.row: one.tokens or 0 for one in order}
         return sorted(order, key=lambda one: lengths[one.row], reverse=prefer == "longest")

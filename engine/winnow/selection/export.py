@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from winnow.collecting import collecting_seldom
 from winnow.config.base import flag
 from winnow.config.export import NO_SCORER, PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
@@ -33,6 +34,7 @@ _READ_AT_ONCE = 64  # candidates of a listing
 _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 16 << 20
 
 
+@collecting_seldom()
 def export(
     runs: Runs, out: str | Path, config: ExportConfig, critic_data: CriticDataConfig | None = None
 ) -> Exported:

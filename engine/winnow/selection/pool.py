@@ -29,6 +29,7 @@ from winnow.store.index import Ints
 from winnow.store.manifest import differences
 from winnow.store.run import run_names
 from winnow.store.schemas import with_column
+from winnow.store.status import unfinished_note
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +117,8 @@ class Pool:
         for run in (member.run for member in self.members):
             status = run.status()
             if status and status.state in ("running", "interrupted"):
-                log.warning("%s is not finished (%s): taking what it holds", run.path, status.state)
+                why = unfinished_note(run.path) or status.state
+                log.warning("%s is not finished (%s): taking what it holds", run.path, why)
 
     def __str__(self) -> str:
         return ", ".join(str(member.run.path) for member in self.members)

@@ -26,6 +26,7 @@ Row = tuple[Any, ...]
 
 CANDIDATE_FIELDS = [field.name for field in dataclasses.fields(Candidate)]
 _EXTRA, _TURNS = CANDIDATE_FIELDS.index("extra"), CANDIDATE_FIELDS.index("turns")
+_COLUMNS_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def problem_row(problem: Problem) -> Row:
@@ -35,8 +36,8 @@ def problem_row(problem: Problem) -> Row:
 
 def problems_from(rows: pa.Table) -> Iterator[Problem]:
     for name, text, reference, history, extra in zip(*rows.to_pydict().values(), strict=True):
-        turns = tuple(Message(**turn) for turn in history)
-        yield Problem(name, text, reference, json.loads(extra), turns)
+        turns = tuple([Message(**turn) for turn in history]) if history else ()
+        yield Problem(name, text, reference, {} if extra == "{}" else json.loads(extra), turns)
 
 
 def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: int | None) -> Row:
@@ -131,4 +132,4 @@ def _encodable(value: Any) -> Any:
 
 
 def columns_json(columns: Mapping[str, Any]) -> str:
-    return json.dumps(dict(columns), ensure_ascii=False, default=str)
+    return _COLUMNS_ENCODER.encode(dict(columns)) if columns else "{}"

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from winnow.store.files import is_locked
+from winnow.store.files import is_locked, replacing
 
-_NAME = "status.json"
+_NAME, _UNFINISHED = "status.json", "unfinished.json"
 
 
 @dataclass
@@ -32,10 +33,38 @@ class Status:
 
     @classmethod
     def load(cls, folder: Path) -> "Status | None":
+        partial = bool(unfinished_sources(folder))
         try:
             status = cls(**json.loads((folder / _NAME).read_text()))
         except (OSError, ValueError, TypeError):
-            return None
-        if status.state == "running" and not is_locked(folder):
-            status.state = "interrupted"
+            if not partial:
+                return None
+            status = cls()
+        if partial or status.state == "running":
+            status.state = "running" if is_locked(folder) else "interrupted"
         return status
+
+
+def unfinished_sources(folder: Path) -> list[str]:
+    """The names of the runs and files that a merge or an import has brought in only in part.
+
+    They are kept apart from the status, which any later job replaces.
+    """
+    try:
+        return list(map(str, json.loads((folder / _UNFINISHED).read_text())))
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def save_unfinished_sources(folder: Path, names: Iterable[str]) -> None:
+    if listed := list(dict.fromkeys(names)):
+        with replacing(folder / _UNFINISHED) as draft:
+            draft.write_text(json.dumps(listed) + "\n")
+    else:
+        (folder / _UNFINISHED).unlink(missing_ok=True)
+
+
+def unfinished_note(folder: Path) -> str | None:
+    if not (names := unfinished_sources(folder)):
+        return None
+    return f"it may lack part of {', '.join(names)}, until that merge or import is repeated"

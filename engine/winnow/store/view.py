@@ -155,14 +155,18 @@ class TableView:
         return _tuples(self.take(rows, names))
 
     def _converted(self, group: int, columns: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
-        """A group's rows in Python's types, once separate takes have cost as much as that does."""
+        """A group's rows in Python's types, once separate takes have cost as much as that does.
+
+        A reader that has needed this of one group is taken to need it of the next.
+        """
         key = group, columns
         with self._lock:
             if key in self._python:
                 return self._python[key]
             self._takes[key] += 1
             size = self._row_bytes[group] * (self._starts[group + 1] - self._starts[group])
-            if self._takes[key] * _BYTES_PER_TAKE < size:
+            follows = (group - 1, columns) in self._python
+            if not follows and self._takes[key] * _BYTES_PER_TAKE < size:
                 return None
             del self._takes[key]
             if len(self._python) == _CONVERTED_GROUPS:

@@ -27,7 +27,7 @@ from winnow.store.manifest import FORMAT, Identity, Manifest, differences, is_ru
 from winnow.store.migration import migrate
 from winnow.store.run import Run
 from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
-from winnow.store.status import Status
+from winnow.store.status import Status, save_unfinished_sources, unfinished_sources
 
 Label = Check | Score | Judgment | Failure
 LabelStage = Literal["check", "score", "judge"]
@@ -49,6 +49,7 @@ class RunWriter:
         self.path = Path(path)
         _check_place(self.path)
         self._journal = Journal(self.path)
+        self._appended = 0  # batches
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = files.lock(self.path)
@@ -100,6 +101,26 @@ class RunWriter:
     def save_status(self, status: Status) -> None:
         with self._writing():
             status.save(self.path)
+
+    @contextmanager
+    def bringing_in(self, sources: Sequence[str]) -> Iterator[None]:
+        """The run reads as unfinished until this block, or a later one for the same sources, ends.
+
+        Input that is refused before any row is written leaves the run as it was.
+        """
+        before, appended = unfinished_sources(self.path), self._appended
+        self.save_unfinished([*before, *sources])
+        try:
+            yield
+        except InputError:
+            if self._appended == appended:
+                self.save_unfinished(before)
+            raise
+        self.save_unfinished([name for name in before if name not in sources])
+
+    def save_unfinished(self, sources: Sequence[str]) -> None:
+        with self._writing():
+            save_unfinished_sources(self.path, sources)
 
     def register(
         self, kind: Literal["scorers", "judges", "verifiers"], name: str, identity: Identity
@@ -245,6 +266,7 @@ class RunWriter:
 
     def append(self, table: str, batch: pa.RecordBatch) -> None:
         self._mark_dirty()
+        self._appended += 1
         with self._writing():
             self._journal.append(table, batch)
 

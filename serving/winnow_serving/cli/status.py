@@ -17,6 +17,7 @@ def command(run: str, as_json: bool) -> None:
     """Show how far RUN is, also while a job writes it. Exits with 3 unless it is complete."""
     from winnow.store import Run
     from winnow.store.schemas import SCHEMAS
+    from winnow.store.status import unfinished_note
 
     opened = Run(run)
     status = opened.status()
@@ -29,7 +30,9 @@ def command(run: str, as_json: bool) -> None:
         click.echo(json.dumps({"state": state, "job": job, "rows": rows, "failures": failures}))
     else:
         click.echo(f"{run}: {state}")
-        if status:
+        if note := unfinished_note(opened.path):
+            click.echo(f"  unfinished  {note}")
+        if status and status.planned + status.problems:
             click.echo(f"  latest job  {describe(status)}, in {status.seconds:,.0f} s")
         click.echo("  rows        " + ", ".join(f"{n:,} {name}" for name, n in rows.items()))
         for what, count in failures.most_common():

@@ -174,6 +174,10 @@ CROWDED = {
     "lines.csv": ("problem,answer\n" + f'"\n"{COMMAS[:9000]}' * 600, "line 2: .*16,384 columns"),
     "lists.jsonl": (f'{{"problem": "a", "x": [{LISTS}[]]}}', "line 1: .*5,000,000 values"),
     "lists.json": (f'[{{"problem": "a", "x": [{LISTS}[]]}}]', "line 1: .*5,000,000 values"),
+    "cells.csv": (
+        "problem,a,b\np" + f',"[{LISTS[:1_800_000]}[]]"' * 2,
+        "line 2: .*5,000,000 values",
+    ),
     "zeros.jsonl": (f'{{"x": [{"0," * 5_000_001}0]}}', "line 1: .*5,000,000 values"),
     "keys.jsonl": (json.dumps(dict.fromkeys(range(20_000))), "line 1: .*16,384 columns"),
 }

@@ -1,14 +1,17 @@
 """Importing and merging again adds only what is missing."""
 
+import re
+
 import pytest
 
+import winnow
 from run_files import assert_reads_without_winnow, tables, watch_for_kills
 from winnow.config.data import CandidatesConfig
 from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.jobs import imports
 from winnow.jobs.merge import merge
-from winnow.store import Run, RunWriter
+from winnow.store import Run, RunWriter, Status
 
 
 def rows(numbers):
@@ -49,15 +52,52 @@ def test_merging_shards_and_runs_that_overlap_holds_each_row_once(tmp_path):
     assert not (tmp_path / "merged" / "retired").exists()
 
 
-def test_a_killed_merge_is_interrupted_and_goes_on(tmp_path):
-    parts, out = [imported(tmp_path, "a", [2]), imported(tmp_path, "b", [3])], tmp_path / "merged"
-    merge(parts[:1], out)
+@pytest.mark.parametrize("command", ["merge", "import"])
+def test_a_killed_merge_or_import_is_interrupted_until_it_is_repeated(tmp_path, caplog, command):
+    def bring(sources, run):
+        if command == "merge":
+            return merge([tmp_path / name for name in sources], run)
+        return imports.open_source(tmp_path / f"{sources[-1]}.jsonl", run)
+
+    for name, number in ("a", 2), ("b", 3):
+        winnow.score(imported(tmp_path, name, [number]), in_process=True)
+    merge([tmp_path / "a"], out := tmp_path / "out")
+    before = tables(out)
     with watch_for_kills(out) as killed:
-        merge(parts, out)
-    half = next(run for run in killed if len(Run(run).index.problem_ids) == 2)
+        bring("ab", out)
+    halves = [run for run in killed if tables(run) not in (before, tables(out))]
+    assert halves and {Run(run).status().state for run in halves} == {"interrupted"}
+    winnow.score(half := halves[0], in_process=True)  # another job must not hide it
+    bring("a", half)
+    winnow.export(half, tmp_path / "sft.jsonl")
     assert Run(half).status().state == "interrupted"
-    merge(parts, half)
-    assert tables(half) == tables(out)
+    assert re.search(r"not finished \(it may lack part of b.*\): taking", caplog.text)
+    bring("ab", half)
+    assert Run(half).status().state == "complete"
+    assert all(tables(half)[name] == tables(out)[name] for name in ("candidates", "scores"))
+
+
+def test_a_merge_of_an_unfinished_run_is_unfinished(tmp_path):
+    part, out = imported(tmp_path, "a", [2]), tmp_path / "merged"
+    for state in "interrupted", "complete":
+        Status(state).save(part)
+        assert merge([part], out).complete == (state == "complete")
+        assert Run(out).status().state == state
+
+
+def test_a_file_that_is_refused_leaves_the_run_finished(tmp_path):
+    merge([imported(tmp_path, "a", [2])], out := tmp_path / "out")
+    write_rows(other := tmp_path / "b.jsonl", [{"problem": "p2", "responses": ["x", "y"]}])
+    with pytest.raises(InputError, match="holds another text"):
+        imports.open_source(other, out)
+    assert Run(out).status().state == "complete"
+
+
+def test_a_row_of_too_many_candidates_for_its_columns_is_refused(tmp_path):
+    row = {"problem": "p", "responses": [""] * 10_000} | {f"c{n}": 0 for n in range(600)}
+    write_rows(source := tmp_path / "a.jsonl", [row])
+    with pytest.raises(InputError, match="line 1: a row's candidates x columns"):
+        imports.open_source(source, tmp_path / "run")
 
 
 def test_shards_must_have_had_the_same_judge_by_whatever_name(tmp_path):
