@@ -70,7 +70,8 @@ def test_cells_run_as_in_a_notebook(runner):
     assert [(turn.content, turn.error) for turn in run(*cells)] == [
         (output, None) for output in cells.values()
     ]
-    assert run("!pip install z3\n7").content.endswith("nothing can be installed.\n7")
+    for command in "!pip install z3", "!{sys.executable} -m pip install z3":
+        assert run(f"{command}\n7").content.endswith("nothing can be installed.\n7")
 
 
 def test_an_error_is_text_and_the_state_stays(runner):

@@ -20,7 +20,7 @@ from .protocol import DONE, OUT_OF_MEMORY, RAISED, READY
 _IMPORTED = ("math", "mpmath", "numpy", "scipy", "sympy")
 _CELL = "Cell "
 _FRAMES_SHOWN = 6
-_MAGIC = re.compile(r"(?m)^([ \t]*)(?:!|%%?)[A-Za-z].*")
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:!|%%?)[A-Za-z{].*")
 _NO_MAGIC = r"\1print('Shell commands and magics are not available, and nothing can be installed.')"
 
 
