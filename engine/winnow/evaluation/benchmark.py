@@ -58,7 +58,7 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
     """Reads and checks everything, and loads no model."""
     if job.engine.model is None:
         raise InputError("name the model to evaluate with --model, or earlier runs with --compare")
-    out = out or _default_folder(job.engine.model, _setup(name, config))
+    out = out or _default_folder(job.engine.model, _setup(name, config), job.tools.tools)
     source = only_test_split(config.data) if config.data else default_source(name)
     return plan_on(name, {source: read_benchmark(source, job.data)}, config, job, out)
 
@@ -96,10 +96,11 @@ def _setup(name: str, config: EvalConfig) -> dict[str, Any]:
     return {"benchmark": name, "style": config.style, "shots": config.shots, "hint": config.hint}
 
 
-def _default_folder(model: str, setup: dict[str, Any]) -> Path:
+def _default_folder(model: str, setup: dict[str, Any], tools: str | None) -> Path:
     parts = [setup["benchmark"], re.sub(r"[^\w.]+", "-", Path(model).name)]
     parts += ["answer"] * (setup["style"] == "answer")
     parts += [f"{key}{setup[key]:g}" for key in ("shots", "hint") if setup[key]]
+    parts += [tools] if tools else []
     return Path("runs") / "-".join(parts)
 
 

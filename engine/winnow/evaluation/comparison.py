@@ -107,7 +107,8 @@ def _difference(shares: Shares, baseline: Shares) -> Interval | None:
 def _unlike(results: Mapping[str, Result], shares: Mapping[str, Shares]) -> Iterator[str]:
     yield from display.unlike_settings(results)
     if len({result.setup for result in results.values()}) > 1:
-        yield "The models were prompted in different ways."
+        each = "; ".join(f"{name}: {result.setup}" for name, result in results.items())
+        yield f"The models were prompted in different ways ({each})."
     first, *others = shares.values()
     if any(one.keys() != first.keys() for one in others):
         yield "The models were not tested on the same problems. A difference is over those shared."

@@ -75,6 +75,8 @@ def _markdown(evaluation: Evaluation) -> Iterator[str]:
         yield from (markdown_table(table.header, rows), "", markdown_text(table.caption), "")
     for warning in evaluation.warnings:
         yield from (f"**Warning.** {markdown_text(warning)}", "")
+    for note in evaluation.notes:
+        yield from (f"Note: {markdown_text(note)}", "")
 
 
 def _flat(cell: Cell) -> str:
@@ -88,6 +90,7 @@ def _latex(evaluation: Evaluation) -> Iterator[str]:
         return rf"${one.text}$ {{\scriptsize $({one.interval})$}}"
 
     yield r"% Needs \usepackage{booktabs}."
+    yield from (f"% Note: {latex_text(note)}" for note in evaluation.notes)
     for table in tables(evaluation):
         yield from (r"\begin{table}[t]", r"\centering", r"\small")
         yield rf"\caption{{{latex_text(' '.join([table.caption, *evaluation.warnings]))}}}"

@@ -93,7 +93,7 @@ def result_and_shares(
         run=str(path),
         model=model.get("name", "unknown"),
         parameters=note.get("parameters") or model.get("parameters"),
-        setup=_setup(note.get("style"), note.get("shots"), note.get("hint")),
+        setup=_setup(note.get("style"), note.get("shots"), note.get("hint"), sampling.get("tools")),
         problems=whole.problems,
         accuracy=whole.accuracy,
         by_subject={name: share(subjects[name]) for name in sorted(subjects)},
@@ -123,10 +123,12 @@ def _of_benchmark(run: Run, benchmark: str, rows: pa.Table) -> pa.Table:
     return rows.filter(pc.starts_with(rows["problem_id"], f"{benchmark}/"))
 
 
-def _setup(style: str | None, shots: int | None, hint: float | None) -> str:
+def _setup(style: str | None, shots: int | None, hint: float | None, tools: str | None) -> str:
     parts = [{"steps": "step by step", "answer": "answer only", None: "its own prompt"}[style]]
     if shots:
         parts.append(f"{shots}-shot")
     if hint:
         parts.append(f"{hint:.0%} hint")
+    if tools:
+        parts.append(f"with {tools.title()}")
     return ", ".join(parts)

@@ -72,6 +72,8 @@ def test_each_model_loads_once_and_nothing_is_drawn_twice(tmp_path, events):
     )
     assert (strong.accuracy.value, strong.difference.value) == pytest.approx((0.75, 0.45))
     assert not done.warnings and "AIME 2025 has 30" in done.notes[0]
+    for name in "table.md", "table.tex":
+        assert "covers 5 problems; AIME 2025 has 30" in (tmp_path / "paper" / name).read_text()
     assert result_of(tmp_path / "paper/weak", "aime25").problems == 5
     assert table(tmp_path, model=(), baseline="strong").rows[0].difference.value == pytest.approx(
         -0.45
