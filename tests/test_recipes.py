@@ -209,3 +209,20 @@ def test_judging_and_reporting_from_python(server):
     assert len(pq.read_table(Path(winnow.export(run).out) / "data")) == 1
     with pytest.raises(winnow.WinnowError, match="'prefers'; did you mean 'prefer'"):
         winnow.export(run, prefers="shortest")
+
+
+def test_a_data_frame_or_an_arrow_table_is_its_rows(server):
+    rows = [{"problem": "What is 6 x 7?", "answer": 42, "tags": ["a"]}, {"problem": "Why?"}]
+    table, settings = pa.Table.from_pylist(rows), {"model": LARGE, "base_url": server.url}
+    for given in table, table.to_pandas():
+        run = winnow.run(given, **settings)
+        found = winnow.candidates(run, carry="tags").read_pandas()
+        assert list(found.problem) == ["What is 6 x 7?", "Why?"] and list(found.tags[0]) == ["a"]
+        assert list(found.verdict.fillna("none")) == ["correct", "none"]
+    assert winnow.correct(run, labels=found.assign(correct=[False, None])).changed == 1
+    again = winnow.score(found[["problem", "reference", "text"]])
+    assert winnow.candidates(again).read_all()["verdict"].to_pylist() == ["correct", None]
+    with pytest.raises(winnow.WinnowError, match="a list of rows, not one dict"):
+        winnow.run(rows[0], **settings)
+    with pytest.raises(winnow.WinnowError, match="a Run or its folder, not NoneType"):
+        winnow.export(None)

@@ -28,6 +28,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.reports import ReportConfig
 from winnow.config.sampling import EngineConfig
 from winnow.config.training import CriticDataConfig
+from winnow.errors import InputError
 from winnow.store import Run, is_run
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE = 256
+
 Place = str | os.PathLike[str]
 Runs = Run | Place | Sequence[Run | Place]
 Candidates = Run | Place | Iterable[Mapping[str, Any]]
@@ -50,7 +53,7 @@ def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run
     from winnow.jobs.run import run_job
 
     job = Job.from_values(settings, read_files=True)
-    return _finished(run_job(problems, _or_temporary(out), job))
+    return _finished(run_job(_rows(problems), _or_temporary(out), job))
 
 
 def score(source: Candidates, *, out: Place | None = None, **settings: Any) -> Run:
@@ -84,7 +87,7 @@ def correct(
     _refuse_others(settings, [CorrectConfig])
     if isinstance(labels, str | os.PathLike):
         return correct_run(_path(run), CorrectConfig.pick(settings | {"labels": labels}))
-    return correct_run(_path(run), CorrectConfig.pick(settings), labels)
+    return correct_run(_path(run), CorrectConfig.pick(settings), _rows(labels))
 
 
 def export(runs: Runs, out: Place | None = None, **settings: Any) -> "Exported":
@@ -150,13 +153,32 @@ def _or_temporary(out: Place | None) -> str:
     return folder
 
 
+def _rows(given: Any) -> Any:
+    """A data frame or an Arrow table, as its rows. Iterating over one would give its columns."""
+    if isinstance(given, Mapping):
+        raise InputError(f"give a list of rows, not one {type(given).__name__}")
+    if isinstance(given, pa.Table):
+        return (row for batch in given.to_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
+    if hasattr(given, "iloc") and hasattr(given, "columns"):
+        rows = given.astype(object).where(given.notna(), None).to_dict("records")
+        return (
+            {name: v.tolist() if hasattr(v, "tolist") else v for name, v in row.items()}
+            for row in rows
+        )
+    return given
+
+
 def _path(run: Run | Place) -> Path:
     """A `Run` is opened afresh, since it reads as it stood when it was first used."""
+    if not isinstance(run, Run | str | os.PathLike):
+        raise InputError(f"a run is a Run or its folder, not {type(run).__name__}")
     return run.path if isinstance(run, Run) else Path(run)
 
 
 def _paths(runs: Runs) -> list[Path]:
-    return list(map(_path, [runs] if isinstance(runs, Run | str | os.PathLike) else runs))
+    if isinstance(runs, str) or not isinstance(runs, Iterable):
+        return [_path(runs)]
+    return list(map(_path, runs))
 
 
 def _opened(source: Candidates, out: Place | None) -> tuple[str, Path | None]:
@@ -166,7 +188,7 @@ def _opened(source: Candidates, out: Place | None) -> tuple[str, Path | None]:
     if isinstance(source, Run | str | os.PathLike):
         name = os.fspath(source.path if isinstance(source, Run) else source)
     else:
-        write_rows(name := f"{_or_temporary(None)}/rows.jsonl", source)
+        write_rows(name := f"{_or_temporary(None)}/rows.jsonl", _rows(source))
     return name, None if out is None and is_run(name) else Path(_or_temporary(out))
 
 

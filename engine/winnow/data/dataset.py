@@ -28,6 +28,11 @@ def is_folder(out: str | Path) -> bool:
     return path.is_dir() or not path.suffix or os.fspath(out).endswith("/")
 
 
+def is_export(folder: str | Path) -> bool:
+    card = Path(folder) / CARD
+    return card.is_file() and f"\n- {_TAG}\n" in card.read_text("utf-8", errors="replace")
+
+
 class Dataset:
     """Its files wait in a hidden folder until all are whole."""
 
@@ -54,7 +59,7 @@ class Dataset:
         import pyarrow.parquet as pq
 
         paths: list[Path] = []
-        rest = filter(len, batches)
+        rest = (piece for batch in batches for piece in _pieces(batch, size))
         batch = next(rest, None)
         while batch or not paths:
             paths.append(self.draft / DATA / f"{split}-{len(paths):05}")
@@ -81,6 +86,12 @@ class Dataset:
         }
         card = f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{text}"
         (self.draft / CARD).write_text(card, encoding="utf-8", errors="replace")
+
+
+def _pieces(batch: "pa.RecordBatch", size: int) -> Iterator["pa.RecordBatch"]:
+    """A shard ends only between batches, so none may be larger than a shard."""
+    step = max(1, len(batch) * size // max(batch.nbytes, 1))
+    return (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
 @contextmanager
@@ -118,7 +129,5 @@ def _put_in_place(dataset: Dataset) -> None:
 def _check_place(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; a data set needs a folder, or a name such as x.jsonl")
-    card = path / CARD
-    ours = card.is_file() and f"\n- {_TAG}\n" in card.read_text("utf-8", errors="replace")
-    if not ours and any(path.glob("[!.]*")):
+    if not is_export(path) and any(path.glob("[!.]*")):
         raise InputError(f"{path} holds other files than an export's: name a new or empty folder")

@@ -19,6 +19,7 @@ import orjson
 from winnow.data.batching import batched
 from winnow.data.cells import as_json
 from winnow.data.drafts import drafting
+from winnow.data.formats.arrow import holds_objects
 from winnow.data.formulas import guarded
 from winnow.data.scratch import scratch_file, spill
 from winnow.data.xlsx import write_sheet
@@ -208,6 +209,9 @@ def arrow_batch(
 def _array(values: list[Any], field: "pa.Field") -> "pa.Array":
     import pyarrow as pa
 
+    if holds_objects(field.type):
+        texts = [list(map(_dumped, cell)) if isinstance(cell, list) else cell for cell in values]
+        return pa.array(texts, pa.list_(pa.string())).cast(field.type)
     # A run holds these as text.
     if pa.types.is_timestamp(field.type):
         return pa.array(values).cast(pa.timestamp("ns", field.type.tz)).cast(field.type)

@@ -1,5 +1,6 @@
 """The user's own corrections to a run: verdicts, and problems to drop."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from winnow.records import Check, Subject, Verdict
 from winnow.selection.labels import CandidateFinder, read_truth
 from winnow.store import Manifest, Run, RunWriter
 from winnow.store.corrections import positions_of
+
+log = logging.getLogger(__name__)
 
 _REASON = "the user's label"
 
@@ -39,7 +42,7 @@ def correct_run(
     if labels is None:
         rows = read_rows(config.labels, config.encoding) if config.labels else iter(())
     else:
-        rows = (Row(dict(one), f"label {number}") for number, one in enumerate(labels, 1))
+        rows = (_row(one, f"label {number}") for number, one in enumerate(labels, 1))
     with RunWriter(path) as writer:
         run, dropped = writer.read(), set(writer.manifest.dropped)
         overrides, changed = _overrides(run, rows)
@@ -55,6 +58,12 @@ def correct_run(
     return Corrected(str(path), len(overrides), changed, len(drop), len(restored))
 
 
+def _row(label: object, where: str) -> Row:
+    if not isinstance(label, Mapping):
+        raise InputError(f"{where} must be a dict of columns, not {type(label).__name__}")
+    return Row(dict(label), where)
+
+
 def _to_drop(config: CorrectConfig) -> Iterator[str]:
     yield from config.drop
     for row in read_rows(config.drop_from, config.encoding) if config.drop_from else ():
@@ -67,14 +76,21 @@ def _to_drop(config: CorrectConfig) -> Iterator[str]:
 def _overrides(run: Run, rows: Iterable[Row]) -> tuple[list[tuple[Subject, Check]], int]:
     """The user's checks, and how many of them change a verdict."""
     finder, verdicts, unlabelled = CandidateFinder(run), dict[int, Verdict](), None
+    passed_over = None
     for row in rows:
         if (right := _label(row)) is None:
             unlabelled = unlabelled or row
-        elif (place := finder.find(row)) is not None:
+        elif (place := finder.find(row)) is None:
+            passed_over = passed_over or row
+        else:
             verdict: Verdict = "correct" if right else "incorrect"
             if verdicts.setdefault(place, verdict) != verdict:
                 raise row.error("this candidate has the opposite label in an earlier row")
-    if unlabelled and not verdicts:
+    if passed_over and not verdicts:
+        log.warning(
+            "no label is for %s: each names another run under `run`, or a dropped problem", run.path
+        )
+    elif unlabelled and not verdicts:
         raise unlabelled.error(f"no row has true or false under correct; {listing(unlabelled)}")
     if not verdicts:
         return [], 0

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from winnow import __version__
 from winnow.config.base import flag
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig
@@ -32,6 +34,7 @@ _DECIDERS = {
     "user": "the publisher, who overrode the checker",
 }
 _NOT_FILTERS = {"format", "encoding", "shard_size", "license", "push_to_hub", "public", "carry"}
+_ALWAYS_SHOWN = ("temperature", "max_tokens")
 _NOT_SHOWN = {"model", "extra_body"}  # a request's further fields may be private
 
 
@@ -74,6 +77,7 @@ def _settings(member: Member) -> dict[str, Any]:
     model = {"model": _bare(manifest.model or "unknown")}
     model |= {"fingerprint": manifest.sampling.get("model", {}).get("fingerprint")}
     given = {name: value for name, value in manifest.sampling.items() if name not in _NOT_SHOWN}
+    given |= {name: "default" for name in _ALWAYS_SHOWN if given.get(name) is None}
     rule = {name: v for name, v in manifest.job.items() if name == "n" or "until" in name}
     values = model | rule | {"token_budget": manifest.job.get("token_budget")} | given
     return {n: v for n, v in values.items() if v is not False and v not in (None, [], {})}
@@ -92,8 +96,8 @@ def _sources(pool: Pool) -> Iterator[str]:
 
 def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
     if config.format in ("sft", "dpo", "best", "candidates"):
-        bar = "" if done.min_score is None else f", and has a score of {done.min_score:g} or more"
-        yield f"A kept solution is whole, is correct where its problem is graded{bar}."
+        bar = "" if done.min_score is None else f" Its score is {done.min_score:g} or more."
+        yield f"A kept solution is whole, and is correct where its problem is graded.{bar}"
     changed = {n: value for n, value in config.changed().items() if n not in _NOT_FILTERS}
     if config.exclude:
         tests = [_bare(one.partition("=")[0]) for one in config.exclude]
@@ -105,7 +109,7 @@ def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
     matches = list(map(asdict, done.matches))
     matches += [match for member in pool.members for match in member.run.manifest.excluded]
     if found := list(dict.fromkeys(tuple(match.values()) for match in matches)):
-        yield f"These {len(found):,} problems were left out, as they overlap a test set:"
+        yield f"Problems left out, as they overlap a test set: {len(found):,}."
         yield markdown_table(["problem", "test set", "its problem", "overlap"], found)
     elif config.exclude:
         yield "No problem overlaps those test sets."
@@ -137,6 +141,9 @@ def _labels(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
     ]
     if rows:
         yield markdown_table(["verdicts by", "name", "count"], rows)
+    deciders = (member.marked[0]["decided_by"] for member in pool.members)
+    if overridden := sum(len(one.filter(pc.equal(one, "user"))) for one in deciders):
+        yield f"Verdicts that the publisher gave, on candidates kept or left out: {overridden:,}."
     yield "The references are those of the sources. Only final answers were checked against them."
     if config.format == "critic":
         yield f"The grades are from {markdown_text(', '.join(map(_bare, done.graded_by)))}."

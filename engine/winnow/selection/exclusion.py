@@ -1,14 +1,21 @@
 """Leaving out problems that overlap a test set, in a job and in an export alike."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from textwrap import shorten
 
 from winnow.config.data import DataConfig
+from winnow.config.evaluation import BENCHMARKS
 from winnow.config.export import ExcludeConfig
-from winnow.data.benchmarks import locate_tests, read_tests
+from winnow.data.benchmarks import TestSource, locate_tests, read_tests
+from winnow.data.dataset import is_export
 from winnow.records import Problem
 from winnow.selection.similarity import TestSet
+from winnow.store import is_run
+
+log = logging.getLogger(__name__)
 
 OVERLAPS = "of problems that overlap a test set"  # why their candidates are left out
 
@@ -33,7 +40,7 @@ class Exclusion:
         self._starts: list[str] = []  # of the first matches' texts
         # A test problem that needs a picture can leak all the same.
         whole = DataConfig(encoding=encoding, image_column="none")
-        sets = map(locate_tests, config.exclude)
+        sets = map(_located, config.exclude)
         tests = [(one.name, test) for one in sets for test in read_tests(one.source, whole)]
         self._names = [(name, test.id) for name, test in tests]
         self._tests = TestSet(test.text for _, test in tests)
@@ -56,3 +63,11 @@ class Exclusion:
             yield f"{one.problem_id} is {one.overlap:.0%} {one.test_set} {one.test_id}: {start!r}"
         if len(self.matches) > _LISTED:
             yield f"and {len(self.matches) - _LISTED:,} more, {rest}"
+
+
+def _located(given: str) -> TestSource:
+    """A folder of problems goes before a benchmark of its name. A run or an export does not."""
+    if given in BENCHMARKS and Path(given).is_dir() and not (is_run(given) or is_export(given)):
+        log.info("--exclude %s is read as the folder of that name, not as the benchmark", given)
+        return TestSource(given, given)
+    return locate_tests(given)

@@ -95,7 +95,9 @@ class Exporter:
         """Those that a Parquet file should give the columns of these names."""
         if self._config.format == "candidates":
             return self._listing.schema
-        return self._problems.types() if self._config.format in ("verl", "prompts") else None
+        if self._config.format in ("verl", "prompts"):
+            return self._problems.types()
+        return self._solutions.types() if self._config.format in ("sft", "dpo", "best") else None
 
     def rows(self) -> Iterator[Row]:
         format, result = self._config.format, self.result

@@ -10,7 +10,7 @@ from winnow.errors import InputError
 from winnow.selection import examples
 from winnow.selection.choosing import Solution
 from winnow.selection.examples import Row
-from winnow.selection.pool import Pool, Pooled
+from winnow.selection.pool import Member, Pool, Pooled
 from winnow.selection.problem_rows import TRL_COLUMNS, with_columns
 
 _OF_EVERY_PROBLEM = {"problem", "reference", "pass_rate"}
@@ -91,6 +91,13 @@ class SolutionRows:
         self._marked = any(member.deciders - {"rules"} for member in pool.members)
         self._named = pool.several or (_names_models(pool) and not carried.has_problems_model)
 
+    def types(self) -> pa.Schema | None:
+        """Turns with calls are JSON. As structs, each turn would gain a null `tool_calls`, at which
+        the chat templates of gpt-oss and Llama fail."""
+        if not any(map(_has_calls, self._pool.members)):
+            return None
+        return pa.schema(dict.fromkeys(["messages", "chosen", "rejected"], pa.list_(pa.json_())))
+
     def sft(self, pooled: Pooled, kept: list[Solution]) -> Iterator[Row]:
         for solution in kept:
             member = self._pool.member_of(solution[0])
@@ -137,6 +144,14 @@ class SolutionRows:
             row[lead + "run"] = self._pool.member_of(outcome).name
         carried = self._carried.of_candidate(pooled, solution, lead)
         return with_columns(row, carried) if carried else row
+
+
+def _has_calls(member: Member) -> bool:
+    """Of a run on raw prompts, the calls are exported as text."""
+    if (sampling := member.run.manifest.sampling) is not None:
+        return bool(sampling.get("tools")) and not member.prompt.raw_prompt
+    batches = member.run.view("candidates").batches(["turns"])
+    return any(len(rows[0].flatten()) for rows in batches)
 
 
 def _names_models(pool: Pool) -> bool:

@@ -216,3 +216,23 @@ def test_a_test_sets_problems_are_never_sampled(tmp_path, monkeypatch, caplog):
     assert job(out, rows, exclude="math500", exclude_threshold=1) == 3
     with pytest.raises(InputError, match="did you mean math500"):
         job(out, rows, exclude="MATH-500")
+
+
+def test_a_folder_of_problems_goes_before_the_benchmark_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WINNOW_BENCHMARKS", "copies")
+    rows = [row(name, "1", id=name) for name in "ab"]
+    write_rows("copies/gsm8k.jsonl", rows[:1])
+    write_rows("copies/math.jsonl", rows[:1])
+    write_rows("gsm8k/test.jsonl", rows[1:])
+    for name, excluded in ("gsm8k", "b"), ("math", "a"), ("math", "a"):
+        out = tmp_path / name.replace("gsm8k", "run")  # the last job finds a run named math
+        job(out, rows, exclude=name)
+        assert [match["problem_id"] for match in Run(out).manifest.excluded] == [excluded]
+
+
+def test_labels_that_are_all_for_another_run_are_warned_of(tmp_path, caplog):
+    job(tmp_path, [row("a", "0", id="a")])
+    labels = [{"run": "other", "problem_id": "a", "index": 0, "correct": c} for c in (False, None)]
+    assert correct_run(tmp_path, CorrectConfig(), labels).labels == 0
+    assert "each names another run" in caplog.text

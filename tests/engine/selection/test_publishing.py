@@ -11,7 +11,6 @@ from markdown_it import MarkdownIt
 
 import scripted
 import winnow
-from winnow.data import writing
 
 
 @pytest.fixture(scope="module")
@@ -33,15 +32,12 @@ def files(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-def test_datasets_loads_the_shards_and_a_later_export_replaces_them(
-    run, load, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(writing, "_BATCH_ROWS", 8)
+def test_datasets_loads_the_shards_and_a_later_export_replaces_them(run, load, tmp_path):
     out, odd = tmp_path / "data", "<b>|z"
-    done = winnow.export(run, out, shard_size=1e-6, license="mit", reject=odd)
+    done = winnow.export(run, out, shard_size=0.0005, license="mit", reject=odd)
     winnow.export(run, plain := tmp_path / "plain.jsonl")
     assert load(out)["train"].to_list() == list(map(json.loads, plain.read_text().splitlines()))
-    assert len(list(out.glob("data/train-*.parquet"))) == -(-done.rows // 8) > 1
+    assert 1 < len(list(out.glob("data/train-*.parquet"))) < done.rows
     _, header, text = (out / "README.md").read_text().split("---\n", 2)
     page = MarkdownIt().enable("table").render(text)
     assert (
@@ -50,6 +46,8 @@ def test_datasets_loads_the_shards_and_a_later_export_replaces_them(
     assert (
         "| the publisher, who overrode the checker |  | 1 |" in text and "| in all | 80 |" in text
     )
+
+    assert "on candidates kept or left out: 1." in text
 
     (out / "LICENSE").write_text("mine")
     before = files(out)

@@ -182,6 +182,23 @@ def test_an_export_is_imported_as_it_was_and_trl_takes_a_step_on_it(done, tiny_m
     assert train_dpo(training, [str(dpo)], DpoConfig()).examples == 1
 
 
+@pytest.mark.parametrize("format", ["sft", "dpo"])
+def test_parquet_gives_the_same_turns_as_json_lines(done, tmp_path, monkeypatch, format):
+    """No turn gains a null `tool_calls`, at which some chat templates fail."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    winnow.export(done[0], lines := tmp_path / "rows.jsonl", format=format)
+    winnow.export(done[0], folder := tmp_path / "rows", format=format)
+    rows = [row.values for row in read_rows(lines)]
+    loaded = datasets.load_dataset(str(folder), split="train", cache_dir=tmp_path / "cache")
+    assert list(loaded) == [row.values for row in read_rows(folder / "data")] == rows != []
+    if format == "sft":
+        imported = winnow.score(folder, checker=lambda *_: True, in_process=True)
+        winnow.export(imported, again := tmp_path / "again.parquet")
+        assert [row.values["messages"] for row in read_rows(again)] == [r["messages"] for r in rows]
+
+
 def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.status() != "zombie"
@@ -376,7 +393,8 @@ def test_eval_runs_fenced_blocks_on_a_raw_prompt(service, tmp_path):
         ]
         flags += ["--tools", "python", "--sandbox-url", service.url, "--out", str(tmp_path / "run")]
         result = CliRunner().invoke(command, ["eval", "gsm8k", *flags], catch_exceptions=False)
-    assert json.loads(result.stdout)["runs"][0]["accuracy"]["value"] == 1
+    [measured] = json.loads(result.stdout)["runs"]
+    assert (measured["accuracy"]["value"], measured["setup"]) == (1, "step by step, with Python")
     export(tmp_path / "run", sft := tmp_path / "sft.jsonl", ExportConfig(format="sft"))
     [imported] = read_candidates(str(sft), config=CandidatesConfig(fenced_calls=True))
     assert (

@@ -1,5 +1,6 @@
 """Parquet and Arrow files."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -54,9 +55,26 @@ def batch_rows(batches: Iterable[Any], name: str) -> Iterator[Row]:
                 yield Row(dict(zip(names, cells, strict=True)), f"{name}, row {number}")
 
 
+def holds_objects(kind: Any) -> bool:
+    """Whether it is a list of JSON texts, as `datasets` stores turns whose keys differ."""
+    import pyarrow as pa
+
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return is_list and isinstance(kind.value_type, pa.JsonType)
+
+
+def _parsed(text: str | None) -> Any:
+    try:
+        return text and json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _values(column: Any) -> Any:
     import pyarrow as pa
 
+    if holds_objects(column.type):
+        return [cell and list(map(_parsed, cell)) for cell in column.to_pylist()]
     if pa.types.is_float32(column.type):
         column = column.cast(pa.string()).cast(pa.float64())  # 0.1, not 0.10000000149
     elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
