@@ -13,6 +13,7 @@ import yaml
 
 import tables
 from winnow_serving.cli.main import cli as root_command
+from winnow_serving.cli.topics import TOPICS, SettingOption
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,6 +77,27 @@ def test_links_lead_to_files(path):
 
 def test_the_performance_page_shows_the_published_results():
     assert tables.PAGE.read_text() == tables.page(), "run python bench/tables.py"
+
+
+def _commands(group):
+    for command in (group.get_command(None, name) for name in group.list_commands(None)):
+        yield from _commands(command) if isinstance(command, click.Group) else [command]
+
+
+def test_a_long_help_is_in_topics_and_shows_each_flag_once():
+    entries, placed = set(), {entry for listed in TOPICS.values() for entry in listed}
+    for command in _commands(root_command):
+        page = "Options:" + command.get_help(click.Context(command)).partition("\nOptions:")[2]
+        listed = re.findall(r"^  (--?[\w-]+)", page, re.MULTILINE)
+        assert len(listed) == len(set(listed))
+        assert len(listed) == 1 + sum(isinstance(one, click.Option) for one in command.params)
+        sections = re.split(r"^[A-Z].*:$", page, flags=re.MULTILINE)[1:]
+        assert max(section.count("\n  -") for section in sections) <= 24, command.name
+        if len(sections) > 1:
+            own = [one for one in command.params if not isinstance(one, SettingOption)]
+            assert {one.entry for one in command.params if one not in own} <= placed
+        entries |= {getattr(one, "entry", one.opts[0]) for one in command.params}
+    assert placed <= entries
 
 
 def test_the_shell_completes_commands_and_flags(cli):

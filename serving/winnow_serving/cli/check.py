@@ -21,6 +21,7 @@ from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.data import Row
@@ -38,7 +39,7 @@ _VERDICTS = ("correct", "incorrect", "no_answer", "undecided")
 _ADDED = ("extracted_answer", "verdict", "reason")
 
 
-@click.command()
+@click.command(cls=TopicCommand)
 @click.argument("file")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
 @flags(CheckFileConfig, "source", skip=("id_column", "system_column", "image_column", "limit"))

@@ -12,13 +12,14 @@ from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 _PACKAGES = ("winnow", "torch", "transformers", "triton", "vllm", "flash-attn", "ray", "pyarrow")
 _UNUSED = ("critique", "critique_tokens", "cascade_margin", "cascade_top", "batch_tokens")
 _NOT_OF_THE_SELF_TEST = tuple(EngineConfig().stored().keys() - {"model", "kv_cache_dtype"})
 
 
-@click.command("doctor")
+@click.command("doctor", cls=TopicCommand)
 @flags(EngineConfig, "engine", skip=_NOT_OF_THE_SELF_TEST)
 @flags(ScoringConfig, "scoring", skip=_UNUSED)
 @flags(Precision, "precision")

@@ -17,6 +17,7 @@ from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.reports.statistics import Interval
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from winnow.training.first_error import FirstError
 
 
-@click.command("critic")
+@click.command("critic", cls=TopicCommand)
 @click.argument("source")
 @flags(ScoringConfig, defaults={"hide_reference": True})
 @click.option(

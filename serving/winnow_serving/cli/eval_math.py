@@ -13,6 +13,7 @@ from winnow.config.job import Job
 from winnow.errors import InputError
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
 from winnow_serving.cli.run import job_flags_but, run_with_progress
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.evaluation.quoted import Quoted
@@ -26,6 +27,7 @@ _PATH = click.Path(path_type=Path)
 def command_for(name: str) -> click.Command:
     @click.command(
         name,
+        cls=TopicCommand,
         help=f"""Accuracy on {BENCHMARKS[name].title}, with intervals. Resumes.
 
         One sample a problem is drawn greedily, unless --temperature or -n says otherwise. A

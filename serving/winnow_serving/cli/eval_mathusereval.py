@@ -14,6 +14,7 @@ from winnow.config.sampling import Decoding, EngineConfig
 from winnow.config.tools import ToolConfig
 from winnow_serving.cli.judge import config_option, estimate_text, summary_text
 from winnow_serving.cli.options import INCOMPLETE, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.evaluation.mathusereval import Result
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _PRINTED = ("overall", "elementary", "advanced", "interdisciplinary")
 
 
-@click.command("mathusereval")
+@click.command("mathusereval", cls=TopicCommand)
 @flags(MathUserEvalConfig, "config")
 @flags(EngineConfig, "engine")
 @click.option("--temperature", type=float, help="Of the model that answers. [default: 0]")

@@ -13,11 +13,12 @@ from winnow.config.job import Job
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.run import job_flags_but
+from winnow_serving.cli.topics import TopicCommand
 
 log = logging.getLogger("winnow.evaluation")
 
 
-@click.command("table")
+@click.command("table", cls=TopicCommand)
 @click.option(
     "--out",
     required=True,

@@ -7,9 +7,10 @@ import click
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 
-@click.command()
+@click.command(cls=TopicCommand)
 @click.argument("runs", nargs=-1, required=True)
 @click.option(
     "--out",

@@ -16,13 +16,14 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, LaunchConfig, TrainConfig
 from winnow_serving.cli.options import config_option, flags, json_option
 from winnow_serving.cli.run import run_with_progress
+from winnow_serving.cli.topics import TopicCommand
 
 # Each stage has its own rate and epochs, and the job's seed and template serve training too.
 _SET_ELSEWHERE = {"learning_rate", "epochs", "max_steps", "seed", "chat_template_kwargs"}
 _NO_TOOLS = {"tool_format"}
 
 
-@click.command("improve")
+@click.command("improve", cls=TopicCommand)
 @click.argument("problems")
 @click.option("--test", required=True, help="Held-out problems, to evaluate each stage on.")
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The loop's folder.")

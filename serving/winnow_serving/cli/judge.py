@@ -16,6 +16,7 @@ from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import EngineConfig
 from winnow_serving.cli.options import INCOMPLETE, Command, apply_config, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.jobs.judge import Estimate, JudgeSummary
@@ -43,7 +44,7 @@ def config_option(renamed: Mapping[str, str | None]) -> Callable[[Command], Comm
     )
 
 
-@click.command("judge")
+@click.command("judge", cls=TopicCommand)
 @click.argument("source")
 @click.option(
     "--out", type=click.Path(path_type=Path), help="The run folder for a file's candidates."

@@ -10,6 +10,7 @@ import click
 
 from winnow.config.base import Declared, Settings, declared, flag
 from winnow.config.files import read_settings_file, read_text, refuse_unknown
+from winnow_serving.cli.topics import SettingOption, entry_for
 
 Command = Callable[..., Any]
 
@@ -42,13 +43,16 @@ def flags(
         decorated: Command = grouped if name else command
         for one in reversed(chosen):
             default = (defaults or {}).get(one.name, one.default)
-            decorated = _option(one, default, (aliases or {}).get(one.name))(decorated)
+            alias = (aliases or {}).get(one.name)
+            decorated = _option(one, default, alias, entry_for(cls, one.name))(decorated)
         return decorated
 
     return decorate
 
 
-def _option(one: Declared, default: Any, alias: str | None) -> Callable[[Command], Command]:
+def _option(
+    one: Declared, default: Any, alias: str | None, entry: str
+) -> Callable[[Command], Command]:
     names = [flag(one.name), *one.spec.aliases, *([alias] if alias else [])]
     keywords: dict[str, Any] = {"help": one.spec.help, "default": default}
     if one.kind is bool:
@@ -65,7 +69,7 @@ def _option(one: Declared, default: Any, alias: str | None) -> Callable[[Command
     if one.spec.from_file:
         keywords["callback"] = _read_file
     keywords["is_eager"] = one.name == "encoding"  # `_read_file` needs it
-    return click.option(*names, one.name, **keywords)
+    return click.option(*names, one.name, cls=SettingOption, entry=entry, **keywords)
 
 
 def _read_file(ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:

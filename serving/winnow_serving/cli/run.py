@@ -10,6 +10,7 @@ from winnow.config.job import Job
 from winnow_serving.cli.options import Command, config_option, flags, json_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.jobs.reading import Source
@@ -37,7 +38,7 @@ def run_with_progress(problems: "Source", out: str | Path, job: Job) -> "Summary
         return run_job(problems, out, job, show)
 
 
-@click.command()
+@click.command(cls=TopicCommand)
 @click.argument("problems")
 @click.option("--out", required=True, help="The run folder: new, or one to go on with.")
 @job_flags

@@ -14,9 +14,10 @@ from winnow.config.verifying import MajorityConfig, VerifierConfig
 from winnow_serving.cli.options import config_option, flags, json_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish
+from winnow_serving.cli.topics import TopicCommand
 
 
-@click.command()
+@click.command(cls=TopicCommand)
 @click.argument("source")
 @click.option("--out", help="The run folder for a file's candidates. [default: SOURCE, a run]")
 @flags(ScoringConfig, aliases={"critic_max_len": "--max-model-len"})

@@ -12,9 +12,10 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.config.verifying import VerifierConfig
 from winnow_serving.cli.options import config_option, flags
+from winnow_serving.cli.topics import TopicCommand
 
 
-@click.command("serve")
+@click.command("serve", cls=TopicCommand)
 @flags(ScoringConfig, "scoring", skip=("critique", "cascade_margin", "cascade_top"))
 @flags(ServeConfig, "config")
 @flags(EngineConfig, "engine")

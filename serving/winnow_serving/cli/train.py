@@ -15,6 +15,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
 from winnow.errors import InputError
 from winnow_serving.cli.options import Command, config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.training.train import Trained, Training
@@ -62,7 +63,7 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
     return decorate
 
 
-@command.command()
+@command.command(cls=TopicCommand)
 @_training("chat_template_kwargs")
 @flags(CriticConfig, "critic")
 @flags(ScoringConfig, skip={one.name for one in declared(ScoringConfig)} - {"rubric"})
@@ -80,7 +81,7 @@ def critic(
     return train_critic(training, data, critic, rubric, files.encoding)
 
 
-@command.command()
+@command.command(cls=TopicCommand)
 @_training()
 @flags(SftConfig, "sft")
 @click.option(
@@ -108,7 +109,7 @@ def sft(
     return train_sft(training, sources, sft, columns)
 
 
-@command.command()
+@command.command(cls=TopicCommand)
 @_training()
 @flags(DpoConfig, "dpo")
 @flags(FileConfig, "files")

@@ -11,9 +11,10 @@ from winnow.config.job import Job, PromptConfig
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.topics import TopicCommand
 
 
-@click.command("tune")
+@click.command("tune", cls=TopicCommand)
 @click.argument("source", required=False)
 @flags(EngineConfig, "engine")
 @flags(Decoding, "decoding", skip=("reasoning_effort", "extra_body"))
