@@ -17,8 +17,8 @@ from winnow_serving.http.service import Service
 
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _BODIES_HELD = 16  # all open requests together may hold this many of the largest body
-_STALL_SECONDS = 60
 _LINGER_SECONDS = 5  # for the rest of a refused request's body
+_STOPPING_SECONDS = 2.0  # of silence in a body, once the server is stopping
 
 
 class _Exchange:
@@ -30,6 +30,7 @@ class _Exchange:
         self.complete = False
         self.body_bytes = 0
         self.body_read = False
+        self.stalled = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -43,12 +44,14 @@ class _Exchange:
         """Reply at once, but end only after the body. A client that is still writing when the
         connection closes sees a broken pipe, and never the reply."""
         reply = error.response()
+        if self.stalled:
+            reply.headers["Connection"] = "close"
         start = {"status": reply.status_code, "headers": reply.raw_headers}
         await self.send({"type": "http.response.start", **start})
         await self.send({"type": "http.response.body", "body": reply.body, "more_body": True})
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, asyncio.CancelledError):  # the end of a drain cancels
             async with asyncio.timeout(_LINGER_SECONDS):
-                while not self.body_read:
+                while not (self.body_read or self.stalled):
                     self.body_read = not (await receive()).get("more_body")
         await self.send({"type": "http.response.body"})
 
@@ -59,6 +62,17 @@ class Gate:
         self._key = service.config.api_key
         self._largest = int(service.config.max_body_mb * 2**20)
         self._held = 0
+        self._patience = service.config.client_timeout
+        self._waits: set[asyncio.Timeout] = set()  # for the next part of each body
+        self._stopping = False
+
+    def stop(self) -> None:
+        """From now on, a body that has stalled does not hold up the server's end."""
+        self._stopping, self._patience = True, min(self._patience, _STOPPING_SECONDS)
+        deadline = asyncio.get_running_loop().time() + self._patience
+        for wait in self._waits:
+            if not wait.expired():
+                wait.reschedule(deadline)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, headers = time.perf_counter(), Headers(scope=scope)
@@ -78,8 +92,7 @@ class Gate:
             await exchange.refuse(error, receive)
         except asyncio.CancelledError:  # only the end of a drain cancels a request
             if exchange.status is None:
-                refusal = unavailable("the server is stopping", "stopping")
-                await refusal.response()(scope, receive, exchange.send)
+                await _stopping().response()(scope, receive, exchange.send)
         finally:
             self._held -= exchange.body_bytes
             metrics = self._service.metrics
@@ -92,11 +105,7 @@ class Gate:
         self._check_size(int(headers.get("content-length", 0)))
         chunks = []
         while True:
-            try:
-                async with asyncio.timeout(_STALL_SECONDS):
-                    message = await receive()
-            except TimeoutError:
-                raise ApiError(408, "the request's body stopped coming") from None
+            message = await self._next(receive, exchange)
             if message["type"] == "http.disconnect":
                 return None
             chunks.append(chunk := message.get("body", b""))
@@ -108,6 +117,18 @@ class Gate:
                 raise unavailable("the open requests fill the server's buffer", "overloaded")
             if exchange.body_read:
                 return b"".join(chunks)
+
+    async def _next(self, receive: Receive, exchange: _Exchange) -> Message:
+        self._waits.add(wait := asyncio.timeout(self._patience))
+        try:
+            async with wait:
+                return await receive()
+        except TimeoutError:
+            exchange.stalled = True
+            late = ApiError(408, "the request's body stopped coming (--client-timeout)")
+            raise _stopping() if self._stopping else late from None
+        finally:
+            self._waits.remove(wait)
 
     def _check_size(self, size: int) -> None:
         if size > self._largest:
@@ -130,6 +151,10 @@ class Gate:
         finally:
             work.cancel()
             gone.cancel()
+
+
+def _stopping() -> ApiError:
+    return unavailable("the server is stopping", "stopping")
 
 
 def _check_key(key: str, authorization: str, method: str) -> None:

@@ -13,6 +13,8 @@ import uvloop
 from winnow.config.serving import ServeConfig
 from winnow.errors import InputError
 from winnow_serving.http.app import make_app
+from winnow_serving.http.connection import with_header_timeout
+from winnow_serving.http.gate import Gate
 from winnow_serving.http.service import Service
 from winnow_serving.web.guard import is_loopback
 
@@ -41,14 +43,25 @@ def address(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, gate: Gate) -> None:
+        super().__init__(config)
+        self._gate = gate
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._gate.stop()
+        await super().shutdown(sockets)
+
+
 def serve(service: Service, listener: socket.socket) -> None:
     """Answer until SIGTERM or Ctrl-C, then let open requests end."""
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gate = make_app(service)
     config = uvicorn.Config(
-        make_app(service),
-        http="httptools",
+        gate,
+        http=with_header_timeout(service.config.client_timeout),
         ws="none",
         lifespan="off",
         log_level="warning",
@@ -58,7 +71,7 @@ def serve(service: Service, listener: socket.socket) -> None:
         timeout_keep_alive=75,  # longer than clients keep theirs, or they reuse one as it closes
         timeout_graceful_shutdown=service.config.drain_timeout,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config, gate)
     # uvicorn raises the signal again after its drain, which must not cut our clean-up short.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
