@@ -14,7 +14,7 @@ install = $(PIP) -c constraints.txt -e '.$(if $(1),[$(1)])'
 endif
 comma := ,
 
-.PHONY: demo test test-vllm rehearse lint install
+.PHONY: demo test test-vllm rehearse lint install trainers
 
 demo: .venv/installed
 	$(BIN)/winnow run examples/problems.jsonl --config examples/demo.toml --out runs/demo
@@ -31,6 +31,9 @@ test: lint
 test-vllm: .venv-vllm/made
 	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind .venv-vllm/bin/python -m pytest \
 		-m 'vllm and not gpu' --numprocesses 2 --dist loadfile $(TESTS)
+
+# verl and OpenRLHF, without their dependencies. The tests against their code skip without this.
+trainers: .venv-trainers/made
 
 # The steps of bench/gpu.py, at toy sizes on a CPU.
 rehearse: .venv/installed-dev
@@ -63,4 +66,9 @@ endif
 
 .venv-vllm/made: .venv/installed-dev .ci/vllm_env.py
 	$(BIN)/python .ci/vllm_env.py .venv-vllm
+	touch $@
+
+.venv-trainers/made: .venv/made .ci/trainers.txt
+	rm -rf .venv-trainers
+	$(PIP) --no-deps --no-compile --target .venv-trainers --requirement .ci/trainers.txt
 	touch $@

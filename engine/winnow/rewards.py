@@ -1,28 +1,37 @@
 """Reward functions for verl and TRL: 1 for a correct response, 0 for a wrong or missing answer.
 
 A check that timed out or had no reference is neither: `on_failure` says what it becomes. Thinking
-that never ends holds no answer.
+that never ends holds no answer. `compute_remote_score` has `winnow serve` do the scoring.
 """
 
 import itertools
+import json
 import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
 
 from winnow.answers import is_failure, verify
+from winnow.answers.verdicts import reference_text
 from winnow.errors import InputError, WinnowError
-from winnow.thinking import answer, opened_by, split
+from winnow.reward_client import Refused, post
+from winnow.thinking import THINK, answer, opened_by, split
 
-__all__ = ["accuracy_reward", "compute_score", "counts", "make_accuracy_reward"]
+__all__ = [
+    "accuracy_reward", "compute_remote_score", "compute_score", "counts", "make_accuracy_reward",
+]  # fmt: skip
 
 _log = logging.getLogger("winnow.rewards")  # verl may load this file under another name
 
 _OnFailure = float | Literal["raise"] | None
 _OPTIONS = ("strict", "timeout", "tolerance", "units", "percent", "ordered_lists")
-_REFERENCE_COLUMNS = ("reference", "ground_truth", "final_answer", "answer", "solution")
+_REFERENCE_COLUMNS = (
+    *("reference", "ground_truth", "final_answer", "answer", "solution"),
+    "reward_model.ground_truth",
+)
 _PROMPT_KEYS = ("problem", "question", "prompt", "raw_prompt")
 _THINKING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _counts = Counter(dict.fromkeys(("correct", "incorrect", "no_answer", "undecided"), 0))
@@ -55,8 +64,7 @@ def compute_score(
     if on_failure is None:
         raise InputError('verl needs a number: on_failure must be one, or "raise"')
     options = {name: keywords[name] for name in _OPTIONS if name in keywords}
-    about = extra_info if isinstance(extra_info, Mapping) else {}
-    prompts = [about[key] for key in _PROMPT_KEYS if _problem(about.get(key))]
+    prompts = _prompts(extra_info)
     response = _answer(solution_str, prompts, starts_in_thinking)
     problem = _problem(prompts[0]) if prompts else None
     reward, verdict = _reward(ground_truth, response, problem, _checked(on_failure), options)
@@ -65,6 +73,53 @@ def compute_score(
         return reward
     undecided = float(verdict == "undecided")
     return {"score": reward, "acc": float(verdict == "correct"), "undecided": undecided}
+
+
+def compute_remote_score(
+    data_source: Any,
+    solution_str: str,
+    ground_truth: Any,
+    extra_info: Any = None,
+    *,
+    url: str | None = None,
+    api_key: str | None = None,
+    use_activation: bool = False,
+    on_failure: float | Literal["raise"] | None = None,
+    details: bool = False,
+    starts_in_thinking: bool | None = None,
+    timeout: float = 600.0,
+    **keywords: Any,
+) -> float | dict[str, float]:
+    """verl's reward function for the `winnow serve` at `url`: its critic's score, or its checker's.
+
+    `use_activation` takes the score to between 0 and 1. A response that cannot be scored gets
+    `on_failure`, or else the server's `--on-failure`. A server that gives no reply within
+    `timeout` seconds is an error, never a reward. `details` returns "score" and "failed".
+    """
+    if not url:
+        raise InputError("give the address of winnow serve as url, in verl's reward_kwargs")
+    if unused := [name for name in _OPTIONS if name in keywords]:
+        raise InputError(f"{unused[0]} is for the checker: give it to winnow serve, as a flag")
+    on_failure, prompts = _checked(on_failure), _prompts(extra_info)
+    prompt = prompts[0] if prompts else None
+    if turns := _turns(prompt):
+        prompt = [{"role": turn.get("role"), "content": _content(turn)} for turn in turns]
+    if solution_str and not _answer(solution_str, prompts, starts_in_thinking):
+        solution_str = THINK.open + solution_str  # so that the server sees that it never ends
+    body = {"prompt": prompt, "response": solution_str, "label": reference_text(ground_truth)}
+    route = f"/reward?details=true&use_activation={json.dumps(bool(use_activation))}"
+    try:
+        reply = post(url, route, body, api_key, timeout)
+    except Refused as error:
+        if error.param != "prompt" or prompt:
+            raise
+        keys = ", ".join(_PROMPT_KEYS)
+        raise InputError(f"a critic needs the problem: put it in extra_info, as {keys}") from None
+    reward = float(reply["reward"])
+    if failure := reply.get("error"):
+        chosen = reward if on_failure is None else on_failure
+        reward = _failed("scored", failure["message"], chosen) or 0.0
+    return {"score": reward, "failed": float(bool(failure))} if details else reward
 
 
 def make_accuracy_reward(
@@ -76,6 +131,7 @@ def make_accuracy_reward(
 ) -> Callable[..., list[float | None]]:
     """A TRL reward function with these settings. `options` are those of `verify`.
 
+    A dot in `reference_column` reaches into an object, as in "reward_model.ground_truth".
     `starts_in_thinking` says that the chat template opens the thinking. A prompt that is text
     shows that by itself, and a list of messages does not.
     """
@@ -107,19 +163,19 @@ class _AccuracyReward:
         completion_ids: Any = None,
         **columns: Any,
     ) -> list[float | None]:
-        column = next((name for name in self._columns if name in columns), None)
-        if column is None:
+        for column in self._columns:
+            if (references := _column(columns, column)) is not None:
+                break
+        else:
             raise InputError(
                 f"the data set needs a column of references: {', '.join(self._columns)}"
             )
-        if len(columns[column]) != len(completions):
+        if len(references) != len(completions):
             raise InputError(f"{len(completions)} completions need as many values in {column!r}")
         if prompts is None or len(prompts) != len(completions):
             prompts = [None] * len(completions)
         results = []
-        for reference, prompt, completion in zip(
-            columns[column], prompts, completions, strict=True
-        ):
+        for reference, prompt, completion in zip(references, prompts, completions, strict=True):
             reply, parsed = _reply(completion)
             if not parsed:
                 reply = _answer(reply, [prompt], self._starts_in_thinking)
@@ -133,6 +189,31 @@ class _AccuracyReward:
 
 
 accuracy_reward = _AccuracyReward(None, None, {})
+
+
+def _column(columns: Mapping[str, Any], name: str) -> Sequence[Any] | None:
+    """The values of a column, or of a key in it. A key that no row has is no column."""
+    if name in columns:
+        values: Sequence[Any] = columns[name]
+        return values
+    outer, dot, key = name.rpartition(".")
+    cells = _column(columns, outer) if dot else None
+    rows = [] if cells is None else list(map(_as_object, cells))
+    return [row.get(key) for row in rows] if any(key in row for row in rows) else None
+
+
+def _as_object(cell: Any) -> Mapping[str, Any]:
+    """A CSV file holds an object as JSON text."""
+    if isinstance(cell, str):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    return cell if isinstance(cell, Mapping) else {}
+
+
+def _prompts(extra_info: Any) -> list[Any]:
+    """verl passes a reward function no prompt but what the data set has put here."""
+    about = extra_info if isinstance(extra_info, Mapping) else {}
+    return [about[key] for key in _PROMPT_KEYS if _problem(about.get(key))]
 
 
 def _reply(completion: str | Sequence[Mapping[str, Any]]) -> tuple[str, bool]:
@@ -213,8 +294,12 @@ def _reward(
     if reference is not None and not is_failure(check):
         return float(check.correct), verdict
     why = check.reason if reference is not None else "no reference"
+    return _failed("checked", why, on_failure), verdict
+
+
+def _failed(work: str, why: str | None, on_failure: _OnFailure) -> float | None:
     if isinstance(on_failure, str):
-        raise WinnowError(f"a response could not be checked: {why}")
+        raise WinnowError(f"a response could not be {work}: {why}")
     if str(failures := next(_failures)).rstrip("0") == "1":  # the 1st, 10th, 100th...
-        _log.warning("%d failed checks so far (%s), rewarded %s", failures, why, on_failure)
-    return on_failure, verdict
+        _log.warning("%d failures so far (%s), rewarded %s", failures, why, on_failure)
+    return on_failure

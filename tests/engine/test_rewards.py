@@ -106,6 +106,26 @@ def test_a_trl_function_with_settings_survives_pickling():
     assert reward(completions=[RIGHT, "It is 0.5.", TOO_LARGE], gold=[0.5] * 3) == [1, 0, 0.25]
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"a": [{"b": {"c": "0.5"}}, {"b": {"c": "2"}}, None]},
+        {"a": ['{"b": {"c": 0.5}}', '{"b": {"c": 2}}', "{"]},
+        {"a.b": [{"c": "0.5"}, {"c": "2"}, {}]},
+        {"a.b.c": ["0.5", "2", None], "a": [{"b": {"c": "7"}}] * 3},
+    ],
+)
+def test_a_dot_reaches_into_a_column(columns):
+    reward = rewards.make_accuracy_reward(reference_column="a.b.c")
+    assert reward(completions=[RIGHT] * 3, **columns) == [1, 0, None]
+    with pytest.raises(WinnowError, match=r"a\.b\.d"):
+        rewards.make_accuracy_reward(reference_column="a.b.d")(completions=[RIGHT] * 3, **columns)
+
+
+def test_trl_finds_the_reference_of_a_verl_file():
+    assert rewards.accuracy_reward([], [RIGHT], reward_model=[{"ground_truth": "0.5"}]) == [1]
+
+
 @pytest.mark.parametrize("settings", [{"stricct": True}, {"units": "x"}, {"on_failure": "zero"}])
 def test_bad_settings_are_refused_before_training(settings):
     with pytest.raises(WinnowError):

@@ -126,6 +126,20 @@ def test_a_critique_is_written_on_request(server):
     assert item["critique_grade"] is None  # a random model gives none, and none is made up
 
 
+def test_a_streamed_score_comes_first_and_its_critiques_add_up(server):
+    body = {"problem": PROBLEM, "responses": ["42", "7 " * 5000, "41"], "critique": True}
+    plain = ok(server, "/v1/score", **body)["data"]
+    *lines, done = ok(server, "/v1/score", **body, stream=True).split("\n\n")[:-1]
+    first, *pieces = (json.loads(line.removeprefix("data: ")) for line in lines)
+    assert done == "data: [DONE]"
+    assert [item["score"] for item in first["data"]] == pytest.approx([i["score"] for i in plain])
+    assert not any("critique" in item for item in first["data"])
+    for item in plain:
+        own = [piece for piece in pieces if piece["index"] == item["index"]]
+        assert "".join(piece["critique"] or "" for piece in own) == (item["critique"] or "")
+        assert ("error" in own[-1], "critique_grade" in own[-1]) == ("error" in item, True)
+
+
 def test_rerank_has_vllms_shape(server, scorer):
     body = {"query": PROBLEM, "documents": RESPONSES[:5], "top_n": 2}
     results = ok(server, "/v1/rerank", **body)["results"]
@@ -142,7 +156,7 @@ def test_openrlhf_gets_rewards_that_a_response_cannot_forge(server, scorer, crit
     reply = ok(server, "/get_reward", query=queries, prompts=[prompt] * 3, labels=["42"] * 3)
     assert reply["rewards"][:2] == offline(scorer, responses[:2], "42")
     assert (reply["rewards"][2], reply["extra_logs"]) == (-7, {"failed": [0, 0, 1]})
-    assert reply["scores"] == reply["rewards"]
+    assert [1 + 9 * score for score in reply["scores"]] == pytest.approx([*reply["rewards"][:2], 1])
 
 
 def test_models_are_listed(client, critic, model):
@@ -280,6 +294,8 @@ def test_what_cannot_be_honoured_is_refused(client, change, status, param, code)
         ("/v1/score", {"problem": "p" * 2**24, "responses": []}, 413, "--max-body-mb"),
         ("/classify", {"input": "no template"}, 400, "chat template"),
         ("/get_reward", {"query": ["a"], "labels": [1, 2]}, 400, "equally long"),
+        ("/reward", {"response": "4", "label": 4}, 400, "needs the problem"),
+        ("/v1/score", {"problem": "p", "responses": ["7 " * 5000], "stream": True}, 400, "tokens"),
         ("/nowhere", {}, 404, "/nowhere"),
     ],
     ids=lambda value: str(value)[:20],

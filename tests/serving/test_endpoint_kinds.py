@@ -12,6 +12,7 @@ import transformers
 import winnow
 from api_server import ApiServer, prompt_of
 from endpoint import serving
+from winnow.rewards import compute_remote_score
 
 SLOW_CHECKER = """
 import os, time
@@ -41,6 +42,14 @@ def test_the_checker_alone():
             queries = [opens + "\\boxed{4}", opens + "hm</think>\\boxed{4}"]
             body = {"query": queries, "prompts": [opens] * 2, "labels": [4, 4]}
             assert server.call("/get_reward", body)[1]["rewards"] == [0, 1]
+
+        lone = {"query": queries[:1], "prompts": [prompt]}  # as OpenRLHF sends each sample
+        assert server.call("/get_reward", lone | {"labels": [""]})[0] == 400
+        assert server.call("/get_reward", lone | {"labels": [None]})[1]["rewards"] == [0]
+        for response, label, paid in [("1, 2", [2, 1], 1), ("0", 0, 1), ("3", "4", 0)]:
+            body = {"prompt": prompt, "response": f"\\boxed{{{response}}}</s>", "label": label}
+            assert server.call("/reward", body)[1] == paid
+        assert compute_remote_score("math", "\\boxed{4}", 4, url=server.url) == 1
 
         assert server.call("/v1/score", {"problem": "p", "responses": ["1"]})[0] == 400
         assert server.call("/classify", {"input": "x"})[0] == 400

@@ -1,5 +1,8 @@
 """The endpoint's page in a real browser, against the real command with a key and a tiny model."""
 
+import re
+import time
+
 import pytest
 
 from browsing import HOSTILE, chromium, tab
@@ -8,6 +11,7 @@ from endpoint import serving
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 
 KEY = "open-sesame"
+CRITIQUE_TOKENS = 1500  # a random critic writes on and on, which leaves time to cancel
 PROBLEM = r"What is $\frac{1}{2} + \frac{1}{4}$?"
 
 
@@ -20,7 +24,7 @@ def browser():
 @pytest.fixture(scope="module")
 def server(browser, tiny_model):
     models = "--critic", tiny_model(), "--model", tiny_model()
-    with serving(*models, "--critique-tokens=12", key=KEY) as server:
+    with serving(*models, f"--critique-tokens={CRITIQUE_TOKENS}", key=KEY) as server:
         yield server
 
 
@@ -35,7 +39,8 @@ def page(browser, server):
 def test_a_problem_gets_ranked_solutions(page):
     page.get_by_label("Samples").fill("3")
     page.get_by_label("Most tokens").fill("16")
-    page.get_by_role("button", name="Solve and rank").click()
+    expect(page.get_by_role("button", name="Solve and rank")).to_be_enabled()
+    page.get_by_label("Most tokens").press("Enter")  # with nothing pasted, it solves
     expect(page.locator("article h3")).to_have_text(["Rank 1", "Rank 2", "Rank 3"])
     expect(page.locator(".statement mfrac")).to_have_count(2)
     scores = [float(text) for text in page.locator(".opinion b").all_inner_texts()]
@@ -51,12 +56,44 @@ def test_a_pasted_solution_is_criticised_and_stays_text(page, server):
     page.get_by_role("button", name="Criticise").click()
     card = page.locator("article")
     expect(card.locator(".badge.correct")).to_be_visible()
-    expect(card).to_contain_text("written critique")
+    expect(page.locator("#critique-state")).to_have_text(re.compile("cut off|no grade"))
     expect(card).to_contain_text(HOSTILE[:60])
     assert card.locator("script, img, [href]").count() == 0
     body = {"problem": PROBLEM, "responses": [solution], "reference": "3/4"}
-    score = server.call("/v1/score", body)[1]["data"][0]["score"]
-    assert float(card.locator(".opinion b").first.inner_text()) == pytest.approx(score, abs=0.01)
+    [item] = server.call("/v1/score", body)[1]["data"]
+    assert float(page.locator("#grade b").inner_text()) == pytest.approx(item["score"], abs=0.01)
+    expect(page.locator("#critique-text")).not_to_be_empty()
+
+
+def test_enter_grades_a_pasted_solution_at_once_and_its_critique_can_be_cancelled(page, server):
+    drawn = 'winnow_requests_total{route="/v1/chat/completions"'
+    written = "winnow_generated_tokens_total"
+    before = server.metric(drawn), server.metric(written)
+    page.get_by_label("Solution to criticise").fill(r"<think>Or 1?</think>So $\boxed{0.75}$.")
+    page.get_by_label("Reference answer").fill("3/4")
+    expect(page.get_by_role("button", name="Criticise")).to_be_enabled()
+    page.get_by_label("Reference answer").press("Enter")
+    expect(page.locator("#grade")).to_contain_text("grade, from 1 to 10")
+    expect(page.locator("#critique-text")).not_to_be_empty()
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#critique-state")).to_have_text("cancelled")
+    expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
+    expect(page.get_by_role("alert")).to_be_hidden()
+    expect(page.locator("#grade b")).to_be_visible()
+    expect(page.locator("article .badge.correct")).to_be_visible()
+    expect(page.locator("article .solution")).not_to_contain_text("Or 1?")
+    deadline = time.monotonic() + 90
+    while server.metric(written) == before[1]:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert server.metric(written) < before[1] + CRITIQUE_TOKENS
+    assert (server.metric(drawn), server.metric("winnow_queued")) == (before[0], 0)
+
+    # A refusal leaves the grade where it is.
+    page.get_by_label("Solution to criticise").fill("1 + 2 " * 20_000)
+    page.get_by_label("Reference answer").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("tokens")
+    expect(page.locator("#grade b")).to_be_visible()
 
 
 def test_a_refusal_is_shown(page):

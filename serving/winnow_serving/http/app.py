@@ -5,7 +5,6 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
-from starlette.types import ASGIApp
 
 from winnow import __version__
 from winnow_serving.http.docs import docs_page
@@ -19,14 +18,14 @@ from winnow_serving.web.guard import HostCheck
 from winnow_serving.web.playground import add_playground
 
 
-def make_app(service: Service) -> ASGIApp:
+def make_app(service: Service) -> Gate:
     app = FastAPI(title="winnow", version=__version__, docs_url=None, redoc_url=None)
     for kind in (ApiError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
     add_score_routes(app, service)
     add_trainer_routes(app, service)
     add_openai_routes(app, service)
-    add_playground(app)
+    add_playground(app, service.scale if service.plan else None)
 
     @app.get("/health")
     async def health() -> Response:

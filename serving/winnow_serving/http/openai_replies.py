@@ -2,17 +2,18 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Send
 
 from winnow.records import Candidate, Failure
-from winnow_serving.http.errors import ApiError, dumps, from_failure, reply
+from winnow_serving.http.errors import ApiError, from_failure, reply
+from winnow_serving.http.events import DONE, EVENT_HEADERS, Events, begin, event, write
 from winnow_serving.http.generating import Generation
 from winnow_serving.http.openai_requests import ChatRequest, CompletionRequest
 from winnow_serving.http.score_routes import usage
@@ -40,7 +41,7 @@ class Replier:
 
     async def sampled(self, opened: AbstractContextManager[Generation]) -> Response:
         if self._body.stream:
-            return _Events(lambda send: self._follow(opened, send))
+            return Events(lambda send: self._follow(opened, send))
         with opened as generation:
             samples = whole_samples(await generation.finished())
         return self.chosen(
@@ -53,7 +54,7 @@ class Replier:
             choices = [self._choice(index, one, _NOTHING) | extra for index, (one, extra) in made]
             return reply(self._envelope(choices) | {"usage": chosen.usage})
         events = [self._events(index, one, None, extra) for index, (one, extra) in made]
-        return Response(b"".join(events) + self._closing(chosen.usage), 200, _EVENT_HEADERS)
+        return Response(b"".join(events) + self._closing(chosen.usage), 200, EVENT_HEADERS)
 
     async def _follow(self, opened: AbstractContextManager[Generation], send: Send) -> None:
         """Nothing is sent before the first token, so a prompt too long still gets its 400."""
@@ -66,16 +67,15 @@ class Replier:
                 except ApiError as error:
                     if not sent:
                         raise
-                    closing = _event(error.body)
+                    closing = event(error.body)
                     break
                 if not sent:
-                    headers = [(k.encode(), v.encode()) for k, v in _EVENT_HEADERS.items()]
-                    await send({"type": "http.response.start", "status": 200, "headers": headers})
+                    await begin(send)
                 events = b"".join(self._events(i, one, sent.get(i), {}) for i, one in grown.items())
                 sent |= grown
-                await send({"type": "http.response.body", "body": events, "more_body": True})
+                await write(send, events)
         closing = closing or self._closing(self._usage(sent))
-        await send({"type": "http.response.body", "body": closing})
+        await write(send, closing, last=True)
 
     def _events(self, index: int, now: Output, before: Output | None, extra: Json) -> bytes:
         choices = []
@@ -86,10 +86,10 @@ class Replier:
         if now.finished or now != before:
             choices.append(choice)
         counts: Json = {"usage": None} if self._counts else {}
-        return b"".join(_event(self._envelope([one]) | counts) for one in choices)
+        return b"".join(event(self._envelope([one]) | counts) for one in choices)
 
     def _closing(self, counted: dict[str, int]) -> bytes:
-        return _event(self._envelope([]) | {"usage": counted}) * self._counts + b"data: [DONE]\n\n"
+        return event(self._envelope([]) | {"usage": counted}) * self._counts + DONE
 
     def _envelope(self, choices: list[Json]) -> Json:
         kind = "chat.completion" + ".chunk" * self._body.stream if self._chat else "text_completion"
@@ -143,21 +143,3 @@ def whole_samples(results: Sequence[Output | Failure]) -> list[Output]:
         if isinstance(one, Failure):
             raise from_failure(one)
     return [one for one in results if isinstance(one, Output)]
-
-
-_EVENT_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache"}
-
-
-def _event(value: Json) -> bytes:
-    return b"data: " + dumps(value) + b"\n\n"
-
-
-class _Events(Response):
-    """A reply that writes itself. Unlike a generator's, its clean-up runs when it is cancelled."""
-
-    def __init__(self, write: Callable[[Send], Any]) -> None:
-        super().__init__()
-        self._write = write
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._write(send)

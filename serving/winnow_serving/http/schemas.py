@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from winnow.answers.verdicts import reference_text
 from winnow.records import Message
 
 
@@ -48,6 +49,8 @@ def _joined(content: Any) -> Any:
 
 
 Reference = Annotated[str, BeforeValidator(_number_as_text, str | float)]
+# A trainer passes on whatever its data set holds, so this takes all that `winnow.verify` does.
+Label = Annotated[str | None, BeforeValidator(reference_text, Any)]
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_listed, str | list[str])]
 
 

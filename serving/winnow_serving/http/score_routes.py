@@ -1,17 +1,21 @@
 """Our own routes: /v1/score and /v1/verify."""
 
-import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
+from starlette.types import Send
 
 from winnow.config.sampling import Decoding
 from winnow.records import Check, Decider, Failure, Problem, Score, Verdict
 from winnow.scoring.rubric import read_grade
 from winnow.stages import Draw
 from winnow_serving.http.errors import ApiError, from_failure, reply
+from winnow_serving.http.events import DONE, Events, begin, event, write
+from winnow_serving.http.generating import Generation
 from winnow_serving.http.schemas import Body, Reference, Texts
 from winnow_serving.http.service import Service
 from winnow_serving.http.workers import CritiqueRequest, Output
@@ -22,6 +26,7 @@ class ScoreRequest(Body):
     responses: Texts
     reference: Reference | None = Field(None, description="Needed where there is no critic.")
     critique: bool = Field(False, description="Also have the critic write an analysis of each.")
+    stream: bool = Field(False, description="Send the scores at once, then critiques as they grow.")
     model: str | None = Field(None, description="Unused: a server has one critic.")
 
 
@@ -77,23 +82,16 @@ def add_score_routes(app: FastAPI, service: Service) -> None:
         if body.critique and not service.critic:
             raise ApiError(400, "this server has no critic that writes", param="critique")
         problem = Problem("", body.problem, body.reference)
+        if body.stream:
+            return Events(partial(_stream, service, problem, body))
         with service.admit(len(body.responses)):
             scoring = service.score([(problem, response) for response in body.responses])
             if body.critique:
-                writing = _critiques(service, problem, body.responses)
-                scores, critiques = await asyncio.gather(scoring, writing)
+                with _critiques(service, problem, body) as writing:
+                    scores, critiques = await scoring, await writing.finished()
             else:
                 scores, critiques = await scoring, []
-        too_long = [one for one in scores if isinstance(one, Failure) and one.kind == "too_long"]
-        if too_long and len(too_long) == len(scores):
-            raise from_failure(too_long[0])
-        data = [{"index": index} | score_fields(one) for index, one in enumerate(scores)]
-        for item, critique in zip(data, critiques, strict=False):
-            item |= _critique_fields(critique)
-        values = {at: one.value for at, one in enumerate(scores) if isinstance(one, Score)}
-        best = max(values, key=values.__getitem__, default=None)
-        written = sum(one.candidate.tokens or 0 for one in critiques if isinstance(one, Output))
-        return reply({"data": data, "best": best, "usage": usage(tokens_read(scores), written)})
+        return reply(_score_reply(scores, critiques))
 
     @app.post("/v1/verify", response_model=VerifyReply)
     async def verify(body: VerifyRequest) -> Response:
@@ -137,16 +135,56 @@ def _check_fields(check: Check | Failure) -> dict[str, Any]:
     }
 
 
-async def _critiques(
-    service: Service, problem: Problem, responses: Sequence[str]
-) -> list[Output | Failure]:
+def _score_reply(
+    scores: Sequence[Score | Failure], critiques: Sequence[Output | Failure] = ()
+) -> dict[str, Any]:
+    too_long = [one for one in scores if isinstance(one, Failure) and one.kind == "too_long"]
+    if too_long and len(too_long) == len(scores):
+        raise from_failure(too_long[0])
+    data = [{"index": index} | score_fields(one) for index, one in enumerate(scores)]
+    for item, critique in zip(data, critiques, strict=False):
+        item |= _critique_fields(critique)
+    values = {at: one.value for at, one in enumerate(scores) if isinstance(one, Score)}
+    best = max(values, key=values.__getitem__, default=None)
+    written = sum(one.candidate.tokens or 0 for one in critiques if isinstance(one, Output))
+    return {"data": data, "best": best, "usage": usage(tokens_read(scores), written)}
+
+
+async def _stream(service: Service, problem: Problem, body: ScoreRequest, send: Send) -> None:
+    """The critiques start only once the scores are sent, so that they cannot delay them."""
+    with service.admit(len(body.responses)):
+        scores = await service.score([(problem, response) for response in body.responses])
+        first = event(_score_reply(scores))
+        await begin(send)
+        await write(send, first)
+        if body.critique:
+            sent = [0] * len(scores)  # characters of each critique
+            with _critiques(service, problem, body) as writing:
+                async for news in writing.updates():
+                    for index, one in news.items():
+                        fields = _critique_news(one, sent[index])
+                        sent[index] += len(fields["critique"] or "")
+                        await write(send, event({"index": index} | fields))
+    await write(send, DONE, last=True)
+
+
+def _critiques(
+    service: Service, problem: Problem, body: ScoreRequest
+) -> AbstractContextManager[Generation]:
     assert service.critic
-    requests = [
-        CritiqueRequest("", "", [Draw(0, 0)], Decoding(), problem=problem, response=response)
-        for response in map(service.shown, responses)
-    ]
-    with service.critic.open(requests) as generation:
-        return await generation.finished()
+    request = partial(CritiqueRequest, "", "", [Draw(0, 0)], Decoding(), stream=body.stream)
+    shown = map(service.shown, body.responses)
+    return service.critic.open([request(problem=problem, response=one) for one in shown])
+
+
+def _critique_news(written: Output | Failure, sent: int) -> dict[str, Any]:
+    """The text after the first `sent` characters; and at the end, the grade."""
+    if isinstance(written, Failure):
+        return _critique_fields(written)
+    piece = {"critique": written.candidate.text.strip()[sent:]}
+    if not written.finished:
+        return piece
+    return _critique_fields(written) | piece | {"finish_reason": written.candidate.finish_reason}
 
 
 def _critique_fields(written: Output | Failure) -> dict[str, Any]:

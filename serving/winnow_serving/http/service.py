@@ -19,6 +19,7 @@ from winnow_serving.http.generating import Generation, Generator
 from winnow_serving.http.labelling import Labeller, Pair
 from winnow_serving.http.layout import Layout
 from winnow_serving.http.metrics import Metrics
+from winnow_serving.http.scales import scale_of
 from winnow_serving.http.verifying import Verifier
 
 log = logging.getLogger("winnow.serve")
@@ -29,6 +30,7 @@ class Service:
         self, config: ServeConfig, scoring: ScoringConfig, layout: Layout, host: Host
     ) -> None:
         self.config, self.scoring, self.plan = config, scoring, layout.plan
+        self.scale = scale_of(layout.plan)
         # A critic or the user's checker can score without a reference.
         self.needs_reference = not layout.plan and not layout.own_checker
         self.metrics = metrics = Metrics()

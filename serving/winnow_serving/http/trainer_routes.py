@@ -3,24 +3,22 @@
 These must hold a number for every item, so a failure becomes `--on-failure`, and is counted.
 """
 
-import math
+import itertools
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Response
 from pydantic import AliasChoices, Field
 
-from winnow.model.checkpoint import read_config
 from winnow.records import Failure, Problem, Score
-from winnow.scoring.plan import Plan
 from winnow_serving.http.errors import ApiError, reply
 from winnow_serving.http.labelling import Pair
-from winnow_serving.http.schemas import Body, Reference, Texts, Turns, as_messages, only
+from winnow_serving.http.schemas import Body, Label, Texts, Turns, as_messages, only
 from winnow_serving.http.score_routes import error_fields, tokens_read, usage
-from winnow_serving.http.service import Service
-from winnow_serving.http.turns import as_pair, read_turns, split_query
+from winnow_serving.http.service import Service, log
+from winnow_serving.http.turns import as_pair, continued, read_turns, split_query
 
 _UNREADABLE = Failure(
     "refused", "expected a user's turn and then an assistant's, in a known chat template"
@@ -54,25 +52,18 @@ class RerankRequest(_Pooling):
 class RewardRequest(Body):
     query: Texts
     prompts: list[str | None] | None = None
-    labels: list[Reference | None] | None = None
+    labels: list[Label] | None = None
 
 
-def _scale(plan: Plan | None) -> tuple[float, Callable[[float], float]]:
-    """The bottom of the scores' scale, and what takes a score to between 0 and 1."""
-    if plan and plan.readout == "critic":
-        return 1.0, lambda grade: (grade - 1) / 9
-    if plan and plan.readout == "logprob":
-        return -1e6, lambda logprob: math.exp(min(logprob, 0))
-    if plan and plan.readout == "outcome" and plan.head != "lm":
-        labels = read_config(plan.folder).get("id2label") or "-+"
-        if plan.head in ("v_head", "two-layer") or len(labels) == 1:
-            return -100.0, lambda logit: (1 + math.tanh(logit / 2)) / 2
-    return 0.0, float
+class SampleRequest(Body):
+    prompt: str | Turns | None = Field(None, description="Only the checker can do without it.")
+    response: str
+    label: Label = Field(None, description="The reference.")
 
 
 def add_trainer_routes(app: FastAPI, service: Service) -> None:
-    bottom, activation = _scale(service.plan)
-    stand_in = service.config.on_failure
+    bottom, activation = service.scale.bottom, service.scale.activation
+    stand_in, stand_ins = service.config.on_failure, itertools.count(1)
 
     async def score(pairs: Sequence[Pair | None]) -> list[Score | Failure]:
         if pairs and not any(pairs):  # the client's set-up is wrong: stand-ins would hide that
@@ -85,6 +76,8 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         if isinstance(score, Score):
             return activation(score.value) if activate else score.value
         service.metrics.stand_ins.labels(route).inc()
+        if str(count := next(stand_ins)).rstrip("0") == "1":  # the 1st, 10th, 100th...
+            log.warning("%d rewards so far stand in for a failure (%s)", count, score.message)
         return stand_in if stand_in is not None else 0.0 if activate else bottom
 
     def envelope(kind: str, scores: Sequence[Score | Failure]) -> dict[str, Any]:
@@ -130,19 +123,35 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/get_reward")
     async def get_reward(body: RewardRequest) -> Response:
-        """As OpenRLHF's reward server. The labels are the references."""
+        """As OpenRLHF's reward server. `scores`, which its filter reads, run from 0 to 1."""
         nothing = [None] * len(body.query)
         prompts, labels = body.prompts or nothing, body.labels or nothing
         if not len(body.query) == len(prompts) == len(labels):
             raise ApiError(400, "query, prompts and labels must be equally long")
-        if body.query and service.needs_reference and not any(labels):
+        # OpenRLHF sends "" when no column of labels is named. A null fails only its sample: each
+        # comes in a call of its own, and a refusal would end the training.
+        if body.query and service.needs_reference and set(body.labels or [""]) == {""}:
             raise ApiError(400, "with no critic, rewards need labels", param="labels")
         service.check_count(len(body.query))
         references = [label or None for label in labels]
         scores = await score(list(map(split_query, body.query, prompts, references)))
         rewards = [number("/get_reward", one) for one in scores]
         failed = [float(isinstance(one, Failure)) for one in scores]
-        return reply({"rewards": rewards, "scores": rewards, "extra_logs": {"failed": failed}})
+        unit = [activation(one.value) if isinstance(one, Score) else 0.0 for one in scores]
+        return reply({"rewards": rewards, "scores": unit, "extra_logs": {"failed": failed}})
+
+    @app.post("/reward")
+    async def reward(
+        body: SampleRequest, use_activation: bool = False, details: bool = False
+    ) -> Response:
+        """For slime's `remote_rm`: the reply is one number. With `?details=true` it is an object,
+        with the `reward`, and the `error` if that is a stand-in."""
+        if service.plan and not body.prompt:
+            raise ApiError(400, "a critic needs the problem", param="prompt")
+        prompt = as_messages(body.prompt) if isinstance(body.prompt, list) else body.prompt or ""
+        [one] = await score([continued(prompt, body.response, body.label or None)])
+        paid = number("/reward", one, use_activation)
+        return reply({"reward": paid} | _error(one) if details else paid)
 
 
 def _error(score: Score | Failure) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Critic:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CritiqueRequest(Request):
-    """Only its name and draw are set. The worker makes the rest, as that needs the tokenizer."""
+    """Only its name, draw and `stream` count. The worker has the tokenizer, and makes the rest."""
 
     problem: Problem
     response: str
@@ -70,7 +70,9 @@ class WriterWorker(SamplerWorker[Output]):
         if not isinstance(request, CritiqueRequest):
             return request
         made = self._critiques.request(request.problem_id, request.problem, request.response)
-        return made if isinstance(made, Failure) else replace(made[0], draws=request.draws)
+        if isinstance(made, Failure):
+            return made
+        return replace(made[0], draws=request.draws, stream=request.stream)
 
     def _output(self, candidate: Candidate, finished: bool) -> Output:
         spelled = candidate.token_ids if candidate.logprobs is not None else None

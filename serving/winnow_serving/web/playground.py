@@ -5,10 +5,13 @@ from typing import Annotated
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field, FiniteFloat
 
+from winnow.thinking import split
+from winnow_serving.http.scales import Scale
 from winnow_serving.web.cards import ENDINGS, Card, Opinion
-from winnow_serving.web.rendering import render, static
+from winnow_serving.web.rendering import html, render, static
+from winnow_serving.web.typeset import typeset
 
-_Text = Annotated[str, Field(max_length=200_000)]
+_Text = Annotated[str, Field(max_length=1_000_000)]  # a trace of 100,000 tokens fits
 
 
 class _Error(BaseModel):
@@ -24,8 +27,6 @@ class _Solution(BaseModel):
     score: FiniteFloat | None = None
     distribution: list[FiniteFloat] | None = Field(None, max_length=10)
     steps: list[FiniteFloat] | None = None
-    critique: _Text | None = None
-    critique_grade: FiniteFloat | None = None
     verdict: str | None = None
     answer: _Text | None = None
     reason: _Text | None = None
@@ -34,11 +35,16 @@ class _Solution(BaseModel):
 
 class _Results(BaseModel):
     problem: _Text
-    scorer: str
-    solutions: list[_Solution] = Field(max_length=64)
+    pasted: bool = False  # the user's own solution, and not samples
+    solutions: list[_Solution] = Field(min_length=1, max_length=64)
 
 
-def add_playground(app: FastAPI) -> None:
+class _Critique(BaseModel):
+    text: _Text
+
+
+def add_playground(app: FastAPI, scale: Scale | None) -> None:
+    """`scale` is that of the critic, if there is one."""
     app.add_route("/playground/{name}", static, include_in_schema=False)
 
     @app.get("/", include_in_schema=False)
@@ -47,28 +53,38 @@ def add_playground(app: FastAPI) -> None:
 
     @app.post("/playground", include_in_schema=False)
     def results(body: _Results) -> Response:
-        ranked = len(body.solutions) > 1
+        ranked, checked = len(body.solutions) > 1, any(one.verdict for one in body.solutions)
+        # With no critic and a reference, the score only repeats the verdict.
+        scorer = f"{scale.name}, {scale.range}" if scale else "" if checked else "share of the vote"
         cards = [
-            _card(f"Rank {rank}" if ranked else "Solution", solution, body.scorer)
+            _card(f"Rank {rank}" if ranked else "Solution", solution, scorer, body.pasted)
             for rank, solution in enumerate(body.solutions, start=1)
         ]
-        return render("results.html", problem=body.problem, cards=cards)
+        graded = body.solutions[0] if body.pasted and scale else None
+        return render("results.html", problem=body.problem, cards=cards, graded=graded, scale=scale)
+
+    @app.post("/playground/critique", include_in_schema=False)
+    def critique(body: _Critique) -> Response:
+        return html(typeset(body.text))
 
 
-def _card(title: str, one: _Solution, scorer: str) -> Card:
+def _card(title: str, one: _Solution, scorer: str, pasted: bool) -> Card:
+    text, reasoning = one.content or "", one.reasoning_content
+    facts = [ENDINGS[one.finish_reason]] if one.finish_reason in ENDINGS else []
+    if pasted:
+        text, reasoning, unfinished = split(text)
+        facts += ["the thinking never ends"] if unfinished else []
     opinions = []
-    if one.score is not None:
+    if scorer and one.score is not None:
         opinions.append(Opinion(scorer, one.score, distribution=one.distribution, steps=one.steps))
-    if one.critique:
-        opinions.append(Opinion("written critique", one.critique_grade, one.critique))
     return Card(
         title,
-        one.content or "",
-        one.reasoning_content,
+        text,
+        reasoning,
         one.verdict,
         one.answer,
         one.reason,
-        facts=[ENDINGS[one.finish_reason]] if one.finish_reason in ENDINGS else [],
+        facts=facts,
         opinions=opinions,
         failures=[error.message for error in one.errors],
     )

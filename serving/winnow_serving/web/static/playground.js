@@ -1,11 +1,13 @@
 // Calls the public routes. If the server has a key, the browser asked for it, and sends it.
 const form = document.forms[0];
-const { problem, solution, reference, samples, tokens, solve, criticise } = form.elements;
-const [state, fault, results] = ["state", "fault", "results"].map((id) => document.getElementById(id));
+const { problem, solution, reference, samples, tokens, solve, criticise, cancel } = form.elements;
+const byId = (id) => document.getElementById(id);
+const [state, fault, results] = ["state", "fault", "results"].map(byId);
 const loaded = {};
+let running; // the AbortController of the work in hand
 
-async function call(path, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" } };
+async function call(path, body, signal) {
+  const post = { method: "POST", headers: { "Content-Type": "application/json" }, signal };
   const address = new URL(path, location.origin + location.pathname);
   const reply = await fetch(address, body && { ...post, body: JSON.stringify(body) });
   if (reply.ok) return reply;
@@ -13,49 +15,104 @@ async function call(path, body) {
   throw new Error(refusal?.error?.message ?? `the server answered ${reply.status}`);
 }
 
-const json = async (path, body) => (await call(path, body)).json();
+const json = async (...request) => (await call(...request)).json();
+// The server escapes all text in this markup.
+const markup = async (...request) => (await call(...request)).text();
 
-async function draw(given) {
-  const { choices } = await json("v1/chat/completions", {
+async function* events(reply) {
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let unread = ""; ; ) {
+    const { value, done } = await reader.read();
+    if (done) throw new Error("The server broke off its reply.");
+    const parts = (unread + value).split("\n\n");
+    unread = parts.pop();
+    for (const data of parts.map((part) => part.slice("data: ".length))) {
+      if (data === "[DONE]") return;
+      yield JSON.parse(data);
+    }
+  }
+}
+
+async function checks(given, responses, signal) {
+  return given.reference ? (await json("v1/verify", { ...given, responses }, signal)).data : [];
+}
+
+async function show(given, found, checked, pasted, signal) {
+  const solutions = found.map((one, place) => ({
+    ...one,
+    ...checked[place],
+    errors: [one.error, checked[place]?.error].filter(Boolean),
+  }));
+  results.innerHTML = await markup("playground", { problem: given.problem, pasted, solutions }, signal);
+  results.ariaBusy = false;
+}
+
+async function draw(given, signal) {
+  state.textContent = "Drawing solutions…";
+  const request = {
     model: "winnow-best-of-n",
     messages: [{ role: "user", content: given.problem }],
     n: samples.valueAsNumber,
     best_of: samples.valueAsNumber,
     max_tokens: tokens.valueAsNumber || undefined,
     reference: given.reference,
-  });
-  return choices.map((choice) => ({ ...choice, ...choice.message }));
+  };
+  const { choices } = await json("v1/chat/completions", request, signal);
+  const found = choices.map((choice) => ({ ...choice, ...choice.message }));
+  const checked = await checks(given, found.map((one) => one.content ?? ""), signal);
+  await show(given, found, checked, false, signal);
 }
 
-async function grade(given) {
+async function grade(given, signal) {
   const content = solution.value;
   if (!content.trim()) throw new Error("Paste the solution to criticise.");
   if (!loaded.scorer && !given.reference) throw new Error("With no critic, give a reference answer.");
-  if (!loaded.scorer) return [{ content }];
-  const { data } = await json("v1/score", { ...given, responses: [content], critique: loaded.writer });
-  return [{ ...data[0], content }];
+  state.textContent = "Grading…";
+  const request = { ...given, responses: [content], critique: loaded.writer, stream: true };
+  const [checked, reply] = await Promise.all([
+    checks(given, [content], signal),
+    loaded.scorer && call("v1/score", request, signal),
+  ]);
+  const news = reply && events(reply);
+  const scored = news && (await news.next()).value.data[0];
+  await show(given, [{ ...scored, content }], checked, true, signal);
+  byId("grade")?.scrollIntoView({ block: "nearest" });
+  if (loaded.writer) await follow(news, signal);
 }
 
-async function answer(produce) {
-  const given = { problem: problem.value, reference: reference.value.trim() || undefined };
-  const found = await produce(given);
-  const responses = found.map((one) => one.content ?? "");
-  const checks = given.reference
-    ? (await json("v1/verify", { ...given, responses })).data
-    : [];
-  const solutions = found.map((one, place) => ({
-    ...one,
-    ...checks[place],
-    errors: [one.error, checks[place]?.error].filter(Boolean),
-  }));
-  const scorer = loaded.scorer ? "score" : "share of the vote";
-  // The server escapes all text in this markup.
-  results.innerHTML = await (await call("playground", { problem: given.problem, scorer, solutions })).text();
+// The critique is plain text while it grows, and is typeset once it stops.
+async function follow(news, signal) {
+  const [box, note, text] = ["critique", "critique-state", "critique-text"].map(byId);
+  state.textContent = "Writing the critique…";
+  note.textContent = "being written…";
+  box.hidden = false;
+  try {
+    for await (const piece of news) {
+      const following = text.scrollTop + text.clientHeight >= text.scrollHeight - 4;
+      text.append(piece.critique ?? "");
+      if (following) text.scrollTop = text.scrollHeight;
+      if (piece.error || piece.finish_reason) note.textContent = ending(piece);
+    }
+  } catch (error) {
+    note.textContent = signal.aborted ? "cancelled" : "broken off";
+    throw error;
+  } finally {
+    // If the server is gone, the plain text stays.
+    markup("playground/critique", { text: text.textContent }).then((made) => (text.innerHTML = made), () => {});
+  }
+}
+
+function ending({ error, finish_reason, critique_grade }) {
+  if (error) return `failed: ${error.message}`;
+  if (finish_reason !== "stop") return "cut off at --critique-tokens";
+  return critique_grade === null ? "ends with no grade" : `ends with ${critique_grade} out of 10`;
 }
 
 function ready() {
   solve.disabled = !loaded.sampler;
   criticise.disabled = false;
+  cancel.hidden = true;
+  results.ariaBusy = false;
   state.textContent = [
     loaded.sampler ? "" : "Start the server with --model to have solutions drawn.",
     loaded.scorer ? "" : "Start it with --critic to have them graded.",
@@ -75,18 +132,35 @@ async function connect() {
   }
 }
 
+// New work takes the place of the work in hand. The last results stay until there are new ones.
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  solve.disabled = criticise.disabled = fault.hidden = true;
-  state.textContent = "Working…";
-  results.replaceChildren();
+  running?.abort();
+  const work = (running = new AbortController());
+  const given = { problem: problem.value, reference: reference.value.trim() || undefined };
+  fault.hidden = true;
+  cancel.hidden = false;
+  results.ariaBusy = true;
   try {
-    await answer(event.submitter === solve ? draw : grade);
+    await (event.submitter === solve ? draw : grade)(given, work.signal);
   } catch (error) {
-    fault.textContent = error.message;
-    fault.hidden = false;
+    if (!work.signal.aborted) {
+      fault.textContent = error.message;
+      fault.hidden = false;
+      work.abort(); // whatever else it had asked for
+    }
   }
-  ready();
+  if (running === work) ready();
 });
+
+// By itself, Enter would press the first button, whatever has been pasted.
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") running?.abort();
+  if (event.key !== "Enter" || event.isComposing || !event.target.matches("input")) return;
+  event.preventDefault();
+  (solution.value.trim() || !loaded.sampler ? criticise : solve).click();
+});
+
+cancel.addEventListener("click", () => running.abort());
 
 connect();
