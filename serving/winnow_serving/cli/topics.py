@@ -10,6 +10,7 @@ from winnow.config.base import Settings
 # In the order shown. An entry is a settings class, for the flags that it declares itself; or
 # Class.setting, for one that belongs elsewhere; or a flag that a command declares by hand.
 TOPICS = {
+    "Endpoint": ("ServeConfig",),
     "Input": (
         *("CandidatesConfig", "CheckFileConfig", "DataConfig", "FileConfig", "ExcludeConfig"),
         "JobConfig.drop_missing",
@@ -31,7 +32,6 @@ TOPICS = {
         "ServeConfig.score_reasoning",
     ),
     "Judge": ("JudgeConfig", "JobJudge", "JudgeOverrides"),
-    "Endpoint": ("ServeConfig",),
     "What is kept": ("ChoiceConfig", "ExportConfig.min_gap"),
     "Output": ("_Format", "ChoiceConfig.thinking", "ChoiceConfig.carry", "ExportConfig"),
     "Critic's examples": ("CriticConfig", "CriticDataConfig"),
