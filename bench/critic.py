@@ -19,7 +19,7 @@ TEST, TRAIN = 150, 200  # problems
 # The default rubric would nearly double each example, and a trained critic needs no instructions.
 RUBRIC = "Problem: {problem}\n\nSolution: {response}\n\nReference: {reference}"
 TRAINING = "--critic-forms one-pass --critic-references shown --lr 1e-4 --batch-size 8"
-SPEED = "--micro-batch-size 2 --mixed-precision bf16 --save-steps 25"
+SPEED = "--mixed-precision bf16"
 
 
 def labelled():

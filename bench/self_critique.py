@@ -3,6 +3,8 @@
 import itertools
 import shutil
 import statistics
+import tomllib
+from importlib.resources import files
 from pathlib import Path
 
 import harness
@@ -23,6 +25,7 @@ from self_critique_model import (
 from winnow.config.job import Job
 from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, TrainConfig
 from winnow.evaluation.styles import template
+from winnow.scoring.rubric import ANALYSIS_CUE
 from winnow.training.folder import Record
 from winnow.training.improve import improve
 from winnow.training.settings import Loop
@@ -31,11 +34,14 @@ PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
 ARMS = ("random", "checker", "critic")
 STAGES = {"start": "start", "RFT": "round-1/rft", "RFT + DPO": "round-1/dpo"}
 RUBRIC = "{problem}=\n{reference}\n{response}"
+# The fixed parts of a written critique, each a token.
+SENTENCES = tomllib.loads(files("winnow.training").joinpath("analyses.toml").read_text("utf-8"))
+PHRASES = [ANALYSIS_CUE, ".", *(" " + one.removesuffix("{}.") for one in SENTENCES.values())]
 
 
 def start_model(folder: Path, seed: int, rows) -> Path:
     """Trained a leg at a time, until 45% of its samples are right."""
-    model, probe = blank_model(folder / "blank", seed), take(rows, 400, folder / "probe.jsonl")
+    model, probe = blank_model(folder / "blank", seed, PHRASES), take(rows, 400, folder / "probe.jsonl")
     for leg in range(50):
         steps, rate = (20, 3e-4) if leg else (120, 1e-3)
         data = take(rows, steps * BATCH, folder / f"leg-{leg}.jsonl")

@@ -11,7 +11,7 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -71,13 +71,14 @@ def take(rows: Iterator[dict], count: int, path: Path) -> str:
     return str(path)
 
 
-def blank_model(folder: Path, seed: int) -> Path:
-    vocabulary = {word: index for index, word in enumerate(_SPECIAL + _WORDS)}
+def blank_model(folder: Path, seed: int, phrases: Sequence[str] = ()) -> Path:
+    words = [*_WORDS, *phrases]
+    vocabulary = {word: index for index, word in enumerate(_SPECIAL + words)}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unknown>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
     tokenizer.decoder = decoders.Fuse()
     tokenizer.add_special_tokens(_SPECIAL)
-    tokenizer.add_tokens([word for word in _WORDS if len(word) > 1])
+    tokenizer.add_tokens([word for word in words if len(word) > 1])
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, eos_token="<end>", pad_token="<pad>", chat_template=_CHAT
     ).save_pretrained(folder)

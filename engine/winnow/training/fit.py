@@ -1,5 +1,6 @@
 """One training process: TRL's trainers on tokenised examples. accelerate runs this module."""
 
+import inspect
 import json
 import logging
 import math
@@ -17,12 +18,13 @@ import trl
 from accelerate import PartialState
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
+from torch.nn.functional import cross_entropy
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from winnow.errors import WinnowError
 from winnow.model.tokenizer import load_tokenizer
 from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, Plan, last_checkpoint
-from winnow.training.tokens import GIVEN
+from winnow.training.tokens import GIVEN, IGNORED
 
 log = logging.getLogger("winnow.training")
 
@@ -63,7 +65,7 @@ def _trainer(plan: Plan) -> Any:
     # Small updates vanish in 16-bit weights, so only frozen ones are held in them.
     dtype = torch.bfloat16 if rank and arguments["bf16"] else torch.float32
     if plan.dpo is None:
-        make = trl.SFTTrainer
+        make = _SftTrainer
         config = trl.SFTConfig(**arguments, dataset_kwargs={"skip_prepare_dataset": True})
     else:
         make = _DpoTrainer
@@ -132,6 +134,22 @@ def _arguments(plan: Plan) -> dict[str, Any]:
         "disable_tqdm": True,
         "report_to": "none",
     }
+
+
+class _SftTrainer(trl.SFTTrainer):  # type: ignore[misc]
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """On a CPU, TRL computes the prompt's logits too: most of a small critic's training."""
+        alone = self.args.use_cpu and self.args.world_size == 1 and num_items_in_batch is not None
+        if not alone or "logits_to_keep" not in inspect.signature(self.model.forward).parameters:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        targets = inputs["labels"][:, 1:]
+        places = (targets != IGNORED).any(0).nonzero()[:, 0]
+        given = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        logits = model(**given, logits_to_keep=places, use_cache=False).logits.float()
+        loss = cross_entropy(logits.flatten(0, 1), targets[:, places].flatten(), reduction="sum")
+        return loss / num_items_in_batch
 
 
 class _DpoTrainer(trl.DPOTrainer):  # type: ignore[misc]

@@ -20,7 +20,7 @@ from winnow.store.files import replacing
 from winnow.tools.syntax import Fenced, Syntax, escaped_json, syntax_of
 from winnow.training.replies import Reply, meeting, pieces_of
 
-_IGNORED = -100  # the label of a token that takes no loss
+IGNORED = -100  # the label of a token that takes no loss
 _IDS = pa.list_(pa.int32())
 _PAIR = "prompt_ids", "chosen_ids", "rejected_ids"
 GIVEN = "chosen_given", "rejected_given"  # the places in each reply that take no loss
@@ -78,9 +78,9 @@ class Encoder:
                 start = min(_shared(prompt, whole[:-1]) for whole in wholes)
                 given = [self._given(asked, pieces) for pieces in replies]
                 if len(wholes) == 1:
-                    labels = [_IGNORED] * start + wholes[0][start:]
+                    labels = [IGNORED] * start + wholes[0][start:]
                     for place in given[0]:
-                        labels[place] = _IGNORED
+                        labels[place] = IGNORED
                     yield wholes[0], labels
                 else:
                     places = ([place - start for place in some] for some in given)
