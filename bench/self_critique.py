@@ -11,7 +11,6 @@ import harness
 from self_critique_model import (
     BATCH,
     LAUNCH,
-    SAMPLING,
     accuracy,
     blank_model,
     by_seed,
@@ -31,7 +30,11 @@ from winnow.training.improve import improve
 from winnow.training.settings import Loop
 
 PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
-ARMS = ("random", "checker", "critic")
+SAMPLING = {"backend": "native", "in_process": True, "max_tokens": 20, "max_num_seqs": 512}
+SHOWN, WRITTEN = "critic with reference", "written critic with reference"
+ARMS = ("random", "checker", SHOWN, WRITTEN, "critic", "critic and vote")
+# The arms that use another's critic.
+BORROWS = {WRITTEN: SHOWN, "critic and vote": "critic"}
 STAGES = {"start": "start", "RFT": "round-1/rft", "RFT + DPO": "round-1/dpo"}
 RUBRIC = "{problem}=\n{reference}\n{response}"
 # The fixed parts of a written critique, each a token.
@@ -41,12 +44,15 @@ PHRASES = [ANALYSIS_CUE, ".", *(" " + one.removesuffix("{}.") for one in SENTENC
 
 def start_model(folder: Path, seed: int, rows) -> Path:
     """Trained a leg at a time, until 45% of its samples are right."""
-    model, probe = blank_model(folder / "blank", seed, PHRASES), take(rows, 400, folder / "probe.jsonl")
+    model, probe = (
+        blank_model(folder / "blank", seed, PHRASES),
+        take(rows, 400, folder / "probe.jsonl"),
+    )
     for leg in range(50):
         steps, rate = (20, 3e-4) if leg else (120, 1e-3)
         data = take(rows, steps * BATCH, folder / f"leg-{leg}.jsonl")
         model = sft(model, data, folder / f"leg-{leg}", learning_rate=rate, seed=seed)
-        if accuracy(model, probe, folder / f"probe-{leg}", temperature=1) >= 0.45:
+        if accuracy(model, probe, folder / f"probe-{leg}", temperature=1, **SAMPLING) >= 0.45:
             return model
     raise SystemExit(f"seed {seed} did not learn the task")
 
@@ -60,38 +66,49 @@ def trial(folder: Path, seed: int) -> dict:
     result = {}
     for arm in ARMS:
         settings = SAMPLING | {"model": model, "prompt": template("steps"), "seed": seed}
-        choice = {"select": arm, "n": N, "keep": 1, "max_kept": KEPT, "max_pairs": PAIRS}
-        choice["no_guard"] = True  # each stage is reported as it was trained
-        if arm == "critic":
+        # With no guard, each stage is reported as it was trained.
+        choice = {"n": N, "keep": 1, "max_kept": KEPT, "max_pairs": PAIRS, "no_guard": True}
+        choice |= {"rft_lr": 1e-4, "dpo_lr": 3e-5, "test_n": 2, "test_temperature": 1}
+        critic = CriticConfig()
+        if arm in ("random", "checker"):
+            choice["select"] = arm
+        elif arm in (SHOWN, WRITTEN):
+            settings |= {"rubric": RUBRIC}
+            choice |= {"select": "critic-alone", "critic_lr": 5e-4, "critic_epochs": 2}
+            critic = CriticConfig(critic_references="shown", swap_references=True)
+        else:
             settings |= {"rubric": RUBRIC, "hide_reference": True}
-            choice |= {"select": "critic-alone", "critic_problems": labelled, "min_score": 5.5}
-        rates = {"critic_lr": 5e-4, "critic_epochs": 3, "rft_lr": 1e-4, "dpo_lr": 3e-5}
-        loop = Loop(
-            problems,
-            test,
-            Job.from_values(settings),
-            ImproveConfig(**choice, **rates, test_n=2, test_temperature=1),
-            TrainConfig(batch_size=BATCH),
-            CriticConfig(critic_forms="one-pass", critic_references="hidden"),
-            DpoConfig(),
-            LAUNCH,
-        )
+            choice |= {"select": "critic-alone" if arm == "critic" else "critic", "min_score": 5.5}
+            choice |= {"critic_lr": 5e-4, "critic_epochs": 3}
+            critic = CriticConfig(critic_forms="one-pass", critic_references="hidden")
+        if arm == WRITTEN:
+            settings |= {"critique": "written", "critique_tokens": 48}
+        if arm in BORROWS:
+            settings["critic"] = result[BORROWS[arm]]["round-1/critic"]["model"]
+        elif "critic" in arm:
+            choice["critic_problems"] = labelled
+        job, config = Job.from_values(settings), ImproveConfig(**choice)
+        train = TrainConfig(batch_size=BATCH)
+        loop = Loop(problems, test, job, config, train, critic, DpoConfig(), LAUNCH)
         if arm != ARMS[0] and not (folder / arm).exists():
-            share_first_samples(folder / ARMS[0], folder / arm)
+            share_first_samples(folder, arm)
         result[arm] = stages = improve(loop, folder / arm)
         counts = [stages[stage]["trained_on"] for stage in ("round-1/rft", "round-1/dpo")]
         assert counts == [KEPT, PAIRS], f"the {arm} arm kept {counts}, so the arms are not equal"
         for name in STAGES.values():
             greedy = folder / "greedy" / (name if name == "start" else f"{arm}/{name}")
-            stages[name]["greedy"] = accuracy(stages[name]["model"], test, greedy)
+            stages[name]["greedy"] = accuracy(stages[name]["model"], test, greedy, **SAMPLING)
     return result
 
 
-def share_first_samples(first: Path, arm: Path) -> None:
+def share_first_samples(folder: Path, arm: str) -> None:
     """Every arm would draw the same ones. A run samples only what its folder lacks."""
-    for run in ("start/test", "round-1/rft/samples"):
-        shutil.copytree(first / run, arm / run)
-    Record(arm / "improve.json", {}, {}).save()
+    runs = {"start/test": ARMS[0], "round-1/rft/samples": ARMS[0]}
+    if arm == "critic":
+        runs["round-1/critic/samples"] = SHOWN
+    for run, owner in runs.items():
+        shutil.copytree(folder / owner / run, folder / arm / run)
+    Record(folder / arm / "improve.json", {}, {}).save()
 
 
 def main() -> None:

@@ -81,6 +81,14 @@ class CriticConfig(Settings):
     critic_references: Literal["both", "shown", "hidden"] = setting(
         "both", "Whether the critic learns to grade with the reference, or without."
     )
+    swap_references: bool = setting(
+        False, "Also show right solutions with another problem's reference, graded as wrong."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.swap_references and self.critic_references == "hidden":
+            raise InputError("--swap-references needs a critic that is shown references")
 
 
 @dataclass(frozen=True, kw_only=True)

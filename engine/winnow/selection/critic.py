@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 LEAST_RIGHT_GRADE = 6  # the rubric's grades from here up mean a right result
 # A verdict says nothing of the method, so it gets the milder grade of the rubric's outer bands.
-_RIGHT_GRADE, _WRONG_GRADE = 9, 2
+_RIGHT_GRADE, WRONG_GRADE = 9, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def read_label(row: Row) -> Label:
     if grade is None:
         if correct is None:
             raise row.error("a label needs a grade from 1 to 10, or correct as true or false")
-        return Label(_RIGHT_GRADE if correct else _WRONG_GRADE, critique)
+        return Label(_RIGHT_GRADE if correct else WRONG_GRADE, critique)
     if grade.removesuffix(".0") not in map(str, range(1, 11)):
         raise row.error(f"grade must be a whole number from 1 to 10, not {row.values['grade']!r}")
     label = Label(int(float(grade)), critique)
@@ -183,7 +183,7 @@ def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
     if grader is None:
         if right is None:
             return "with no verdict"
-        return Label(_RIGHT_GRADE if right else _WRONG_GRADE)
+        return Label(_RIGHT_GRADE if right else WRONG_GRADE)
     if facts["score"] is None:
         return "with no grade"
     if not 1 <= round(facts["score"], 3) <= 10:

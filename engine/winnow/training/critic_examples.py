@@ -1,17 +1,19 @@
 """Graded solutions as a critic's examples, with the very prompt that the scorer will send."""
 
+import random
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
+from winnow.answers import verify
 from winnow.config.training import CriticConfig
 from winnow.data import Row, read_rows
 from winnow.data.cells import as_text
 from winnow.scoring.rubric import ANALYSIS_CUE, critic_messages, one_pass_reply, written_reply
-from winnow.selection.critic import Label, read_label
+from winnow.selection.critic import WRONG_GRADE, Label, read_label
 from winnow.training.tokens import Example
 
 _CITES_REFERENCE = re.compile(r"reference|参考答案|标准答案", re.IGNORECASE)
@@ -47,18 +49,39 @@ class Graded:
 def critic_examples(
     sources: Sequence[str], config: CriticConfig, rubric: str | None, encoding: str | None = None
 ) -> Iterator[Example]:
+    met: list[str] = []  # the references so far
+    draw = random.Random(0)
     for row in (row for source in sources for row in read_rows(source, encoding)):
         graded = Graded.of(row)
         if graded.held_out:
             continue
         views = {"both": (graded.reference, None), "shown": (graded.reference,), "hidden": (None,)}
-        for reference in dict.fromkeys(views[config.critic_references]):
-            prompt = critic_messages(graded.problem, graded.response, reference, rubric)
+        cases = [
+            (graded, reference) for reference in dict.fromkeys(views[config.critic_references])
+        ]
+        if config.swap_references and graded.reference:
+            met.append(graded.reference)
+            cases += _swapped(graded, draw.choice(met))
+        for case, reference in cases:
+            prompt = critic_messages(case.problem, case.response, reference, rubric)
             if config.critic_forms != "written":
-                yield Example(prompt, (one_pass_reply(graded.label.grade),), row.where)
+                yield Example(prompt, (one_pass_reply(case.label.grade),), row.where)
             if config.critic_forms != "one-pass":
-                analysis = _analysis(graded, shown=reference is not None)
-                yield Example(prompt, (written_reply(analysis, graded.label.grade),), row.where)
+                analysis = _analysis(case, shown=reference is not None)
+                yield Example(prompt, (written_reply(analysis, case.label.grade),), row.where)
+
+
+def _swapped(graded: Graded, other: str) -> list[tuple[Graded, str | None]]:
+    """A right solution under a reference that it misses, and again under its own, for balance.
+
+    Only the reference tells the two apart, so the critic cannot go by how a solution looks.
+    """
+    if not graded.label.correct or other == graded.reference:
+        return []
+    if verify(other, graded.response, problem=graded.problem).verdict != "incorrect":
+        return []
+    missed = replace(graded, reference=other, label=Label(WRONG_GRADE))
+    return [(missed, other), (graded, graded.reference)]
 
 
 def _analysis(graded: Graded, *, shown: bool) -> str:

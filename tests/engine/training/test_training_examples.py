@@ -1,3 +1,4 @@
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -184,6 +185,29 @@ def test_a_critic_learns_both_forms_with_and_without_the_reference(file):
     assert "reference" in replies[1] and "reference" not in replies[3]
     narrow = CriticConfig(critic_forms="one-pass", critic_references="hidden")
     assert list(critic_examples([source], narrow, None)) == examples[2:3]
+
+
+def test_a_right_solution_is_wrong_under_a_swapped_reference_unless_that_is_equal(file):
+    references = ["1/2", "0.5", "3", "4"] * 10
+    rows = [
+        {"problem": f"p{i}", "reference": one, "response": rf"\boxed{{{one}}}", "grade": 9}
+        | {"critique": "All is well."}
+        for i, one in enumerate(references)
+    ]
+    wrong = {"problem": "q", "reference": "7", "response": r"\boxed{3}", "grade": 2}
+    source = file(rows[0] | {"reference": "99", "split": "test"}, *rows, wrong)
+    config = CriticConfig(critic_forms="written", critic_references="shown", swap_references=True)
+    examples = list(critic_examples([source], config, "{problem}\n{reference}\n{response}"))
+    swapped = 0
+    for example in examples[:-1]:
+        _, reference, response = example.prompt[0].content.split("\n")
+        same = Fraction(reference) == Fraction(response[7:-1])
+        assert reference in references and read_grade(example.replies[0]) == (9 if same else 2)
+        assert ("All is well" in example.replies[0]) == same
+        swapped += not same
+    assert swapped > 10 and len(examples) == len(rows) + 1 + 2 * swapped
+    with pytest.raises(InputError, match="shown references"):
+        CriticConfig(critic_references="hidden", swap_references=True)
 
 
 def test_a_judges_words_are_used_unless_they_cite_a_hidden_reference(file):
