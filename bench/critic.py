@@ -15,17 +15,19 @@ from winnow.data import write_rows
 
 SOURCE = "candidates/gsm8k_gpt3_4_systems.jsonl.gz"
 SYSTEMS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
-TEST, TRAIN = 150, 200  # problems
+TEST = 150  # problems
 # The default rubric would nearly double each example, and a trained critic needs no instructions.
 RUBRIC = "Problem: {problem}\n\nSolution: {response}\n\nReference: {reference}"
-TRAINING = "--critic-forms one-pass --critic-references shown --lr 1e-4 --batch-size 8"
-SPEED = "--mixed-precision bf16"
+TRAINING = (
+    "--critic-forms one-pass --critic-references shown --swap-references --max-length 160 "
+    "--lr 3e-4 --batch-size 8 --micro-batch-size 8 --max-steps 100 --mixed-precision bf16"
+)
 
 
 def labelled():
     problems = harness.read_rows(SOURCE)
     random.Random(0).shuffle(problems)
-    for place, row in enumerate(problems[: TEST + TRAIN]):
+    for place, row in enumerate(problems):
         for system in SYSTEMS:
             yield {
                 "problem": row["question"],
@@ -62,18 +64,18 @@ def main() -> None:
     data, model, took = work / "labelled.jsonl", work / "model", work / "seconds.txt"
     write_rows(data, labelled())
     if not took.exists():
-        flags = "--model", harness.SMOLLM, "--out", model, *TRAINING.split(), *SPEED.split()
+        flags = "--model", harness.SMOLLM, "--out", model, *TRAINING.split()
         took.write_text(str(harness.timed(lambda: winnow("train", "critic", data, *flags))[0]))
     rows = [measure("trained", model, data), measure("untrained", harness.SMOLLM, data)]
     harness.publish(
         "critic",
         "A trained critic on real text",
-        f"""SmolLM2-135M-Instruct has one epoch of `winnow train critic {TRAINING}` in bf16, on four
-        solutions to each of {TRAIN} GSM8K problems. That took {float(took.read_text()) / 60:.0f}
-        minutes. OpenAI's 6B and 175B models wrote the solutions, and the labels are OpenAI's. The
-        rubric holds only the problem, the solution and the reference's final answer.
-        `winnow eval critic` then grades the solutions to {TEST} other problems, with the reference.
-        The interval is 95%, over problems.""",
+        f"""SmolLM2-135M-Instruct has {float(took.read_text()) / 60:.0f} minutes of
+        `winnow train critic {TRAINING}`, on solutions to GSM8K problems by OpenAI's 6B and 175B
+        models, with OpenAI's labels. The rubric holds only the problem, the solution and the
+        reference's final answer. `winnow eval critic` then grades all four solutions, of any
+        length, to {TEST} other problems, with the reference. The interval is 95%, over
+        problems.""",
         rows[::-1],
         note="""The labels go by the final answer, so this critic has learnt to compare results. It
         was not measured without the reference.""",
