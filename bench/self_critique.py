@@ -30,6 +30,7 @@ from winnow.training.improve import improve
 from winnow.training.settings import Loop
 
 PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
+SEEDS = (11, 12, 13, 14, 15)  # the settings were fixed on others
 SAMPLING = {"backend": "native", "in_process": True, "max_tokens": 20, "max_num_seqs": 512}
 SHOWN, WRITTEN = "critic with reference", "written critic with reference"
 ARMS = ("random", "checker", SHOWN, WRITTEN, "critic", "critic and vote")
@@ -68,7 +69,7 @@ def trial(folder: Path, seed: int) -> dict:
         settings = SAMPLING | {"model": model, "prompt": template("steps"), "seed": seed}
         # With no guard, each stage is reported as it was trained.
         choice = {"n": N, "keep": 1, "max_kept": KEPT, "max_pairs": PAIRS, "no_guard": True}
-        choice |= {"rft_lr": 1e-4, "dpo_lr": 3e-5, "test_n": 2, "test_temperature": 1}
+        choice |= {"rft_lr": 1e-4, "dpo_lr": 1e-5, "test_n": 2, "test_temperature": 1}
         critic = CriticConfig()
         if arm in ("random", "checker"):
             choice["select"] = arm
@@ -89,7 +90,7 @@ def trial(folder: Path, seed: int) -> dict:
             choice["critic_problems"] = labelled
         job, config = Job.from_values(settings), ImproveConfig(**choice)
         train = TrainConfig(batch_size=BATCH)
-        loop = Loop(problems, test, job, config, train, critic, DpoConfig(), LAUNCH)
+        loop = Loop(problems, test, job, config, train, critic, DpoConfig(sft_weight=10), LAUNCH)
         if arm != ARMS[0] and not (folder / arm).exists():
             share_first_samples(folder, arm)
         result[arm] = stages = improve(loop, folder / arm)
@@ -112,7 +113,7 @@ def share_first_samples(folder: Path, arm: str) -> None:
 
 
 def main() -> None:
-    seeds = each_seed("self_critique", trial)
+    seeds = each_seed("self_critique", trial, SEEDS)
 
     def figures(arm: str, stage: str, decoding: str) -> list[float]:
         found = [seed[arm][STAGES[stage]] for seed in seeds]
@@ -155,35 +156,40 @@ def main() -> None:
     ]
     critics = [
         {
+            "critic": arm,
             "critic's AUROC": quality["auroc"]["value"],
             "within a problem": quality["auroc_within"]["value"],
             f"vote of {N}": quality["choice"]["vote"],
             f"best of {N}": quality["choice"]["best_of_n"],
             "the seed's CPU seconds": round(seed["cpu_seconds"]),
         }
+        for arm in BORROWS.values()
         for seed in seeds
-        for quality in [seed["critic"]["round-1/critic"]["quality"]]
+        for quality in [seed[arm]["round-1/critic"]["quality"]]
     ]
     harness.publish(
         "self_critique",
         "The self-critique loop on a small model",
         f"""A Llama of 0.76 million parameters learns from scratch to put ten digits in order,
-        until 45% of its samples are right. One round of `winnow improve` follows, in three arms
-        that each train on {KEPT} solutions and then {PAIRS} pairs, from {N} samples of {PROBLEMS:,}
-        problems. The critic is the model itself, trained in the one-pass form on the verdicts of
-        {CRITIC_PROBLEMS:,} other problems; it and its arm never see the loop's references. Accuracy
-        is on {TEST} held-out problems: two samples each at temperature 1, and greedy. ± is
-        Student's 95% interval over {len(seeds)} seeds, and the gains are paired by seed.""",
+        until 45% of its samples are right. One round of `winnow improve --no-guard` follows, in
+        arms that each train on {KEPT} solutions and then {PAIRS} pairs, from {N} samples of
+        {PROBLEMS:,} problems. A critic is the model itself, trained on the verdicts of
+        {CRITIC_PROBLEMS:,} other problems, and no checker helps it to choose. The one with the
+        reference learns both forms, with `--swap-references`, and grades in one pass or in writing.
+        The other never sees a reference, and chooses alone or with the vote. DPO has
+        `--dpo-lr 1e-5 --sft-weight 10`. Accuracy is on {TEST} held-out problems: two samples each
+        at temperature 1, and greedy. ± is Student's 95% interval over {len(seeds)} seeds, and the
+        gains are paired by seed.""",
         accuracies,
         gains,
         choices,
         critics,
-        note="""The task and the settings come from pilot runs, which may have shared a seed with
-        these. The task was picked in the critic's favour: in a pilot on sums of five digits, where
-        mistakes are off by one, it stayed close to chance. The script makes its own problems, which
-        are shorter than those of `winnow generate`. A pair needs two different solutions, so a
-        random one comes from the harder problems. The last table has a row for each seed. None of
-        this says how a larger model would do on real maths.""",
+        note="""The task and the settings were fixed in pilots on other seeds. The task was picked
+        in the favour of a critic with no reference: on sums of five digits, where mistakes are off
+        by one, it stayed close to chance. The script makes its own problems, which are shorter than
+        those of `winnow generate`. A pair needs two different solutions, so a random one comes from
+        the harder problems. The last table has a row for each critic and seed. None of this says
+        how a larger model would do on real maths.""",
     )
 
 

@@ -113,10 +113,12 @@ def accuracy(model: Path | str, problems, out: Path, style: str = "steps", **set
     return statistics.fmean(verdict == "correct" for verdict in verdicts.to_pylist())
 
 
-def each_seed(name: str, trial: Callable[[Path, int], dict]) -> list[dict]:
+def each_seed(
+    name: str, trial: Callable[[Path, int], dict], seeds: Sequence[int] = (1, 2, 3)
+) -> list[dict]:
     """Run `trial` for the seeds on the command line. A seed that has ended is not run again."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
     parser.add_argument("--work", type=Path, default=Path("runs") / name)
     arguments, results = parser.parse_args(), []
     for seed in arguments.seeds:
