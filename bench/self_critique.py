@@ -32,10 +32,10 @@ from winnow.training.settings import Loop
 PROBLEMS, CRITIC_PROBLEMS, TEST, N, KEPT, PAIRS = 1600, 2400, 600, 4, 960, 480
 SEEDS = (11, 12, 13, 14, 15)  # the settings were fixed on others
 SAMPLING = {"backend": "native", "in_process": True, "max_tokens": 20, "max_num_seqs": 512}
-SHOWN, WRITTEN = "critic with reference", "written critic with reference"
-ARMS = ("random", "checker", SHOWN, WRITTEN, "critic", "critic and vote")
+SHOWN, WRITTEN, VOTE = "critic with reference", "written critic with reference", "critic and vote"
+ARMS = ("random", "checker", SHOWN, WRITTEN, "critic", VOTE)
 # The arms that use another's critic.
-BORROWS = {WRITTEN: SHOWN, "critic and vote": "critic"}
+BORROWS = {WRITTEN: SHOWN, VOTE: "critic"}
 STAGES = {"start": "start", "RFT": "round-1/rft", "RFT + DPO": "round-1/dpo"}
 RUBRIC = "{problem}=\n{reference}\n{response}"
 # The fixed parts of a written critique, each a token.
@@ -95,7 +95,8 @@ def trial(folder: Path, seed: int) -> dict:
             share_first_samples(folder, arm)
         result[arm] = stages = improve(loop, folder / arm)
         counts = [stages[stage]["trained_on"] for stage in ("round-1/rft", "round-1/dpo")]
-        assert counts == [KEPT, PAIRS], f"the {arm} arm kept {counts}, so the arms are not equal"
+        equal = counts == [KEPT, PAIRS] or (arm == VOTE and counts[0] == KEPT)
+        assert equal, f"the {arm} arm kept {counts}, so the arms are not equal"
         for name in STAGES.values():
             greedy = folder / "greedy" / (name if name == "start" else f"{arm}/{name}")
             stages[name]["greedy"] = accuracy(stages[name]["model"], test, greedy, **SAMPLING)
@@ -154,6 +155,7 @@ def main() -> None:
         }
         for arm in ARMS
     ]
+    agreed = [seed[VOTE]["round-1/dpo"]["trained_on"] for seed in seeds]
     critics = [
         {
             "critic": arm,
@@ -184,12 +186,13 @@ def main() -> None:
         gains,
         choices,
         critics,
-        note="""The task and the settings were fixed in pilots on other seeds. The task was picked
-        in the favour of a critic with no reference: on sums of five digits, where mistakes are off
-        by one, it stayed close to chance. The script makes its own problems, which are shorter than
-        those of `winnow generate`. A pair needs two different solutions, so a random one comes from
-        the harder problems. The last table has a row for each critic and seed. None of this says
-        how a larger model would do on real maths.""",
+        note=f"""The critic and the vote agree on only {min(agreed)} to {max(agreed)} pairs, so
+        that arm has fewer. The task and the settings were fixed in pilots on other seeds. The task
+        was picked in the favour of a critic with no reference: on sums of five digits, where
+        mistakes are off by one, it stayed close to chance. The script makes its own problems, which
+        are shorter than those of `winnow generate`. A pair needs two different solutions, so a
+        random one comes from the harder problems. The last table has a row for each critic and
+        seed. None of this says how a larger model would do on real maths.""",
     )
 
 
