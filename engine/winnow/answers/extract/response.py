@@ -17,7 +17,8 @@ _DENIED_BEFORE = re.compile(r"(?:\bnot|n't)(?: be)?[\s$\\(]*$")
 _DENIED_AFTER = re.compile(
     r"[\s$\\)]*(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct))"
 )
-_QUALIFIED = re.compile(r"\bor\b|not|n't|或")
+_QUALIFIED = re.compile(r"\bor\b|not|n't|或|-")
+_MINUS_BEFORE = re.compile(r"(?:[$=(\[]\s*|\bis )- ?$")
 _PROSE = re.compile(r"boxed|####|nswer|答案|[.。]\s+\S|\n")
 _LONGEST_BARE = 2_000
 _MOST_SEARCHED = 300_000  # characters at the end, for an answer outside a box
@@ -102,6 +103,8 @@ def _settled(text: str, marks: list[Mark], question: Question, cut_off: bool) ->
         return later
     if last.doubt:
         return Found(last.answer, doubt=last.doubt)
+    if not last.phrase and _MINUS_BEFORE.search(text, max(0, last.start - 8), last.start):
+        return Found(f"-({last.answer})", doubt="a minus sign stands outside the box")
     found = together(text, marks)
     if found.doubt:
         return found._replace(answer=passage(text, marks[-2].start - 100, last.end + 100))
