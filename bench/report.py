@@ -17,9 +17,10 @@ PAGES = {
     "first page, reading the run": "runs/0",
     "a page of the problem list": "runs/0?page=200",
     "a filter": "runs/0?show=disagree",
-    "a search of all problems": "runs/0?q=triangle",
+    "a search of all problems": "runs/0?q=area+triangle",
     "a problem's candidates": "runs/0/{middle}",
-    "the plots": "report",
+    "the findings": "summary",
+    "the plots, after the findings": "report",
 }
 
 

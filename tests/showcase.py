@@ -99,6 +99,6 @@ def write_showcase(path):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         app = make_viewer([write_showcase(Path(folder) / "example")])
-        with serving(app) as address, tab(browser, viewport={"width": 1280, "height": 730}) as page:
+        with serving(app) as address, tab(browser, viewport={"width": 1280, "height": 790}) as page:
             page.goto(f"{address}/runs/0/0")
             page.screenshot(path=Path(__file__).parents[1] / "docs/images/viewer.png")

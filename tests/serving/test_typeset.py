@@ -51,6 +51,63 @@ def test_other_text_is_shown_as_written(text):
     assert {element.tag for element in page.iter()} <= {"p", "code"}
 
 
+def shown(text):
+    return "".join(parsed(text).itertext()).replace("\xa0", " ")
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (r"$x = 40% \times 50 = 20$", "x=40%\N{MULTIPLICATION SIGN}50=20"),
+        ("$$a = 5% + b\n= 7\\%$$", "a=5%+b=7%"),
+        (r"$\text{50\% or 60% of it}$", "50% or 60% of it"),
+        (r"\boxed{no real solution}.", "no real solution."),
+        (r"$1 2$, $\sin x$", "1 2, sinx"),
+        (r"$a \not\equiv b$", "a≢b"),
+        (r"\[\begin{array}{c|c} 1 & 2 \\[2pt] 3 & 4 \end{array}\]", "1234"),
+        (r"An $n$\emph{-gon}", "An n-gon"),
+    ],
+)
+def test_what_tex_would_drop_is_typeset(text, wanted):
+    assert shown(text) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"$\boxed{\phantom{2}}$.",
+        r"$\href{there}{x}$",
+        r"$\begin{matrix} 1 & 2 \\ \pi & \end{matrix}$",  # the converter drops the last row
+        r"$\begin{pmatrix} {c} & 1 \end{pmatrix}$",  # and takes {c} for an alignment
+        r"$\mathchoice{1}{2}{3}{4}$",
+        "It is $2*3=$<<2*3=6>>6, or $5 now and 6$ later",
+        "# of apples = 5",
+    ],
+)
+def test_what_would_lose_text_is_shown_as_written(text):
+    assert shown(text) == text
+
+
+SIGNS = [
+    *("%", "&", "#", "{", "}", "^", "_", "~", " ", "\n", "[", "]", r"\\", r"\frac", r"\sqrt"),
+    *(r"\text{", r"\left(", r"\right)", r"\over", r"\phantom", r"\hspace", r"\kern", r"\big"),
+    *(r"\begin{cases}", r"\end{cases}", r"\root", r"\not", r"\rule", r"\limits", "7", "7", "7"),
+]
+
+
+@given(st.lists(st.sampled_from(SIGNS), max_size=8).map("".join))
+def test_no_formula_loses_a_digit(latex):
+    page = parsed(rf"\({latex}\)")
+    for hidden in page.iter("mphantom"):
+        hidden.clear()
+    assert "".join(page.itertext()).count("7") == latex.count("7")
+
+
+def test_a_long_formula_can_be_broken_between_lines():
+    terms = " + ".join(f"x_{n}" for n in range(9))
+    assert len(list(parsed(f"${terms} = 1$").iter("math"))) == 10
+
+
 PARTS = [
     *("{", "}", " ", "x", '"', "&#x3c;", "<img src=x onerror=f()>", "</math>", "$", "**"),
     *(r"\text{<img src=x>}", r"\href{javascript:f()}{x}", r"\style{color:red}{x}", r"\unicode{3c}"),

@@ -9,7 +9,7 @@ from browsing import HOSTILE, chromium, serving, tab
 from report_runs import RIGHT, noisy_scores, random_pools, write_run
 from showcase import write_showcase
 from winnow.config.reports import ReportConfig
-from winnow.records import Problem
+from winnow.records import Candidate, Problem
 from winnow.reports.build import build_report
 from winnow.reports.page import page as report_page
 from winnow.store import RunWriter, Status
@@ -99,6 +99,56 @@ def test_long_lists_come_in_pages(page, address):
     expect(page.locator("article h3")).to_have_text(["#12", "#13", "#14", "#15"])
 
 
+def test_candidates_are_filtered_and_reached_by_number(page, address):
+    page.goto(f"{address}/runs/0/0")
+    titles = page.locator("article h3")
+    expect(page.locator("article header").last).to_contain_text("not kept: wrong 3.20")
+    page.get_by_role("link", name="Kept").click()
+    expect(titles).to_have_text(["#0", "#1"])
+    page.locator(".vote .incorrect").click()
+    expect(titles).to_have_text(["#2"])
+    page.goto(f"{address}/runs/1/0?order=index")
+    page.get_by_label("Candidates of large").get_by_text("13").click()
+    expect(page.locator("article:target h3")).to_have_text("#13")
+    page.get_by_label("Pages").get_by_role("link", name="1", exact=True).click()
+    expect(titles.first).to_have_text("#0")
+
+
+def test_long_thinking_is_folded_and_a_card_is_widened_or_shown_raw(page, tmp_path):
+    thinking = r"Perhaps $\frac{1}{2}$. " * 200
+    with RunWriter(tmp_path) as writer:
+        writer.add_problems([Problem("p", "Halve $x^2$.")])
+        writer.add_candidates([Candidate("p", i, "**So** $y$", reasoning=thinking) for i in (0, 1)])
+    with serving(make_viewer([tmp_path])) as address:
+        page.goto(f"{address}/runs/0/0")
+        card = page.locator("article").first
+        expect(card.locator(".thinking .text")).to_be_hidden()
+        assert page.locator("mfrac").count() == 0
+        card.get_by_text("Thinking").click()
+        expect(page.locator("mfrac")).to_have_count(200)
+        narrow = card.bounding_box()["width"]
+        card.get_by_role("button", name="Widen").click()
+        assert card.bounding_box()["width"] > 2 * narrow
+        card.get_by_role("button", name="Raw").click()
+        expect(card.locator(".solution")).to_have_text("**So** $y$")
+        expect(card.locator(".thinking .text")).to_be_visible()
+        expect(card.get_by_role("button", name="Widen")).to_have_attribute("aria-pressed", "true")
+        page.get_by_role("link", name="Raw text").click()
+        expect(page.locator(".statement")).to_have_text("Halve $x^2$.")
+        assert page.locator("math").count() == 0
+
+
+def test_the_overview_opens_with_its_finding_and_pages_fit_a_phone(page, address):
+    page.goto(address)
+    expect(page.get_by_alt_text("Gain over a plain vote").last).to_be_attached()
+    expect(page.get_by_text("rm beats a plain vote")).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in None, "/runs/0", "/runs/0/0", "/runs/0/2", "/runs/1/0":
+        if path:
+            page.goto(address + path)
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+
+
 def test_the_overview_follows_a_live_run(page, tmp_path):
     write_run(tmp_path, [[RIGHT, "a"]])
     with serving(make_viewer([tmp_path])) as address:
@@ -130,6 +180,13 @@ def test_the_report_page_stands_alone(page, runs, tmp_path):
     [
         ("/runs/2", 404),
         ("/runs/0/3", 404),
+        ("/runs/0/0/9", 404),
+        ("/compare", 200),
+        ("/compare/0/1", 200),
+        ("/compare/0/2", 404),
+        ("/compare/0/1/0", 404),
+        ("/runs/0/0?only=other", 400),
+        ("/runs/0/0?candidate=99999999999999999999&answer=x&raw=y", 200),
         ("/runs/0?show=other", 400),
         ("/runs/0?scorer=other", 400),
         ("/runs/0?page=999", 200),

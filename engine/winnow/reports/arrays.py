@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from winnow.records import Decider, Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
-from winnow.selection.outcomes import counting
-from winnow.selection.verdicts import graded_problems, measured, with_verdicts
+from winnow.selection.verdicts import measured
 from winnow.store import Run
 from winnow.store.index import or_null
 
@@ -75,10 +74,10 @@ class CandidateArrays:
         return np.bincount(problem, minlength=self.problems)
 
 
-def load_arrays(run: Run, failures: pa.Table) -> CandidateArrays:
-    """`failures` holds the key, stage and maker of the run's open failures."""
-    outcomes, slots, counts = run.outcomes(), run.index.slots, counting(run)
-    outcomes = with_verdicts(outcomes, graded_problems(run, outcomes, counts))
+def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) -> CandidateArrays:
+    """`marked` is from `selection.outcomes`. `failures` holds the key, stage and maker of the run's
+    open failures."""
+    (outcomes, counts), slots = marked, run.index.slots
     failed_slots = run.index.slots_of(failures)
 
     def failed(column: str, value: str) -> Ints:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.config.reports import ReportConfig
@@ -11,8 +14,10 @@ from winnow.reports import findings, problems, references, scorers, usage
 from winnow.reports.accuracy import Measured, largest_n, measure
 from winnow.reports.arrays import CandidateArrays, load_arrays
 from winnow.reports.bias import Scope, scope_of
-from winnow.reports.figures import Counts, Failures, Report, RunReport, Split
+from winnow.reports.figures import Comparison, Counts, Failures, Report, RunReport, Split
+from winnow.reports.statistics import Bools
 from winnow.reports.tools import tool_use
+from winnow.selection.outcomes import marked
 from winnow.store import Run
 from winnow.store.run import run_names
 
@@ -26,14 +31,20 @@ class Loaded:
     arrays: CandidateArrays
     failures: list[Failures]
 
+    @cached_property
+    def positions(self) -> problems.Positions:
+        return problems.positions(self.run)
 
-def load(name: str, run: Run) -> Loaded:
+
+def load(name: str, run: Run, outcomes: tuple[pa.Table, Bools] | None = None) -> Loaded:
+    """`outcomes` is `marked(run)`, where the caller has it already."""
     failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind", "message"])
-    return Loaded(name, run, load_arrays(run, failures), usage.failures(failures))
+    arrays = load_arrays(run, outcomes or marked(run), failures)
+    return Loaded(name, run, arrays, usage.failures(failures))
 
 
 def build_report(paths: Sequence[str | Path], config: ReportConfig) -> Report:
-    """Each run's figures, and each later run against the first."""
+    """Each run's figures, and a comparison of every two that share problems."""
     runs = [Run(path) for path in paths]
     return report_on(list(map(load, run_names(paths), runs)), config)
 
@@ -50,22 +61,23 @@ def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
             _run_report(*parts, config.by, thresholds)
             for parts in zip(runs, scopes, measured, strict=True)
         ],
-        comparisons=[
-            findings.compare(
-                (runs[0].name, other.name),
-                (measured[0], figures),
-                problems.in_common(runs[0].run, other.run),
-            )
-            for other, figures in zip(runs[1:], measured[1:], strict=True)
-        ],
+        comparisons=list(_comparisons(runs, measured)),
     )
+
+
+def _comparisons(runs: Sequence[Loaded], measured: Sequence[Measured]) -> Iterator[Comparison]:
+    """Each later run against the first, and then every other two that share problems."""
+    for a, b in combinations(range(len(runs)), 2):
+        shared = problems.in_common(runs[a].positions, runs[b].positions)
+        if a == 0 or len(shared[0]):
+            yield findings.compare((runs[a].name, runs[b].name), (measured[a], measured[b]), shared)
 
 
 def _run_report(
     loaded: Loaded, scope: Scope, measured: Measured, by: Sequence[str], given: Mapping[str, float]
 ) -> RunReport:
     run, arrays = loaded.run, loaded.arrays
-    counts = usage.counts(arrays, loaded.failures)
+    counts = usage.counts(run, arrays, loaded.failures)
     thresholds = scorers.thresholds_for(run, arrays, given)
     about = {
         name: scorers.identity(run, name) for name in arrays.scores if name not in scope.partial

@@ -86,7 +86,7 @@ class Counts:
     no_reference: int
     unchecked: int
     failed_to_draw: int
-    cut_off: int
+    cut_off: int | None  # None for imported candidates whose file does not say how they ended
     looped: int
 
 
@@ -214,6 +214,7 @@ class Comparison:
     baseline: str
     sentence: str
     differences: list[Point]
+    shared: int  # problems that both hold
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def compare(
     )
     if not differences:
         cause = "no figure at the same N" if len(rows[0]) else "no problem"
-        return Comparison(run, baseline, f"{run} and {baseline} have {cause} in common.", [])
+        sentence = f"{run} and {baseline} have {cause} in common."
+        return Comparison(run, baseline, sentence, [], len(rows[0]))
     votes = [one for one in differences if one.method == VOTE]
     firsts = [one for one in differences if (one.method, one.n) == (PASS, 1)]
     lead = (firsts or votes or differences)[0]
@@ -74,7 +75,7 @@ def compare(
         f"{run} {relation} {baseline}: over {_problems(lead.problems)} in common, "
         f"{what} {_in_points(lead)}."
     )
-    return Comparison(run, baseline, sentence, differences)
+    return Comparison(run, baseline, sentence, differences, len(rows[0]))
 
 
 def _ahead(gain: Point) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Mapping
 from importlib.resources import files
 
 import jinja2
@@ -24,7 +25,19 @@ def stylesheet() -> str:
     return (files("winnow.reports") / "templates" / "report.css").read_text(encoding="utf-8")
 
 
+def summary(report: Report, links: Mapping[tuple[str, str], str] | None = None) -> Markup:
+    """What was found. `links` leads from a baseline and a run to the problems where they differ."""
+    paired = {name for one in report.comparisons if one.shared for name in (one.run, one.baseline)}
+    # That two runs share nothing is news only of one that shares nothing with any.
+    comparisons = [one for one in report.comparisons if one.shared or one.run not in paired]
+    template = _TEMPLATES.get_template("summary.html")
+    return Markup(
+        template.render(runs=report.runs, comparisons=comparisons, tables=tables, links=links or {})
+    )
+
+
 def sections(report: Report) -> Markup:
+    """The plots and tables behind the summary."""
     template = _TEMPLATES.get_template("sections.html")
     return Markup(template.render(report=report, tables=tables, charts=charts, image=_image))
 
@@ -35,7 +48,7 @@ def page(report: Report) -> str:
         title=", ".join(run.run for run in report.runs),
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        sections=sections(report),
+        sections=summary(report) + sections(report),
     )
 
 

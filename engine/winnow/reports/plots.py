@@ -27,6 +27,8 @@ _STYLE = {
     "svg.fonttype": "none",  # the browser has fonts for any script
     "svg.hashsalt": "winnow",
 }
+_INDISTINCT = 0.01  # of a chart's height, which is about a line's width
+_LAYER_WIDTH = 2.8  # points
 _DRAWING = threading.Lock()  # matplotlib's settings are global
 
 
@@ -75,7 +77,10 @@ def _draw(chart: Chart, target: Any, title: str, **saving: Any) -> None:
         figure = Figure(figsize=(6.0, 4.0), layout="constrained")
         axes = figure.subplots()
         places = itertools.count()
-        drawn = [_line(axes, one, _colour(one, places)) for one in chart.lines]
+        drawn = [
+            _line(axes, one, _colour(one, places), covering)
+            for one, covering in zip(chart.lines, _layers_above(chart.lines), strict=True)
+        ]
         axes.set(title=title, xlabel=chart.x_label, ylabel=chart.y_label)
         _scales(axes, chart)
         if drawn:
@@ -91,12 +96,31 @@ def _colour(line: Line, places: Iterator[int]) -> str:
     return _COLOURS[(next(places) if line.colour is None else line.colour) % len(_COLOURS)]
 
 
-def _line(axes: Any, line: Line, colour: str) -> Any:
+def _layers_above(lines: Sequence[Line]) -> list[int]:
+    """For each solid line, how many later ones lie stacked on some stretch of it."""
+    heights = [y for line in lines for ys in (line.y, line.low, line.high) for y in ys or ()]
+    near = _INDISTINCT * (max(heights, default=0) - min(heights, default=0))
+    layers = [0] * len(lines)
+    for under, over in reversed(list(itertools.combinations(range(len(lines)), 2))):
+        if not (lines[under].dashed or lines[over].dashed):
+            other = dict(zip(lines[over].x, lines[over].y, strict=True))
+            points = zip(lines[under].x, lines[under].y, strict=True)
+            close = [x in other and abs(other[x] - y) <= near for x, y in points]
+            if all(close) or any(map(all, itertools.pairwise(close))):
+                layers[under] = max(layers[under], layers[over] + 1)
+    return layers
+
+
+def _line(axes: Any, line: Line, colour: str, layers_above: int) -> Any:
+    """A line under others is drawn wider, to show on both sides. Dashes go on top of all."""
     if line.low is not None and line.high is not None:
         axes.fill_between(line.x, line.low, line.high, color=colour, alpha=0.08, linewidth=0)
     marker = "o" if len(line.x) == 1 or (len(line.x) <= 24 and not line.dashed) else ""
-    style = "--" if line.dashed else "-"
-    return axes.plot(line.x, line.y, color=colour, linestyle=style, marker=marker, markersize=4)[0]
+    width = 1.5 + _LAYER_WIDTH * layers_above
+    style = {"linestyle": "--", "zorder": 3} if line.dashed else {"solid_capstyle": "round"}
+    return axes.plot(
+        line.x, line.y, color=colour, marker=marker, linewidth=width, markersize=width + 3, **style
+    )[0]
 
 
 def _scales(axes: Any, chart: Chart) -> None:

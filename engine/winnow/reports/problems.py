@@ -14,6 +14,9 @@ from winnow.store import Run
 
 _MOST_VALUES = 1000
 
+# By the hash of a problem's text, and how many with that text came before it.
+Positions = dict[tuple[str, int], int]
+
 
 def split(run: Run, column: str) -> dict[str | None, Ints]:
     """The positions of the problems with each value of a column. None: those without one."""
@@ -43,24 +46,22 @@ def _natural_order(value: str | None) -> tuple[bool, list[Any]]:
     return value is None, [float(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
-def in_common(first: Run, second: Run) -> tuple[Ints, Ints]:
+def in_common(first: Positions, second: Positions) -> tuple[Ints, Ints]:
     """The positions of the same problems in two runs.
 
     They are matched by their text: two files may number different problems alike.
     """
-    there = _positions(first)
-    pairs = [(there[key], here) for key, here in _positions(second).items() if key in there]
+    pairs = [(first[key], here) for key, here in second.items() if key in first]
     both = np.array(pairs, dtype=np.int64).reshape(-1, 2)
     return both[:, 0], both[:, 1]
 
 
-def _positions(run: Run) -> dict[tuple[str, int], int]:
-    """By the hash of a problem's text, and how many with that text came before it."""
+def positions(run: Run) -> Positions:
     batches = run.view("problems").batches(["problem"])
     hashes = [digest(*text.split()) for batch in batches for text in batch[0].to_pylist()]
     seen: dict[str, int] = defaultdict(int)
-    positions = {}
+    found = {}
     for position, row in enumerate(run.index.problem_rows):
-        positions[hashes[row], seen[hashes[row]]] = position
+        found[hashes[row], seen[hashes[row]]] = position
         seen[hashes[row]] += 1
-    return positions
+    return found

@@ -11,7 +11,7 @@ from winnow.errors import InputError
 from winnow.reports import statistics
 from winnow.reports.arrays import CandidateArrays
 from winnow.reports.figures import Agreement, ScorerQuality
-from winnow.selection.keeping import CRITIC_THRESHOLD, default_threshold
+from winnow.selection.keeping import CRITIC_THRESHOLD, default_threshold, own_threshold
 from winnow.store import Run
 
 
@@ -47,6 +47,18 @@ def thresholds_for(
         own = given.get(name, default_threshold(run.manifest, name))
         found[name] = _usual_threshold(scores.values[scores.known]) if own is None else float(own)
     return found
+
+
+def pass_mark(run: Run, arrays: CandidateArrays, name: str) -> float | None:
+    """The score from which a scorer calls a solution right, whatever the job chose to keep.
+
+    Rewards with no bounds are read as logits, unless all lie on one side of zero.
+    """
+    if (own := own_threshold(run.manifest, name)) is not None:
+        return own
+    values = arrays.scores[name].values[arrays.scores[name].known]
+    usual = _usual_threshold(values)
+    return usual if usual or values.min() < 0 <= values.max() else None
 
 
 def _usual_threshold(values: statistics.Floats) -> float:

@@ -53,6 +53,19 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     return [table] if table.rows else []
 
 
+def headline(report: RunReport) -> dict[str, Cell]:
+    """The figures that a page opens with, by label."""
+    at, labels = {(p.method, p.n): p for p in report.accuracy}, methods_of(report.accuracy)
+    return {_at(labels[m], n): _percent(at[m, n]) for m, n in _main_settings(report.accuracy)}
+
+
+def _main_settings(points: Sequence[Point]) -> list[tuple[Method, int | None]]:
+    """pass@1, and each method's last point."""
+    last = {point.method: point.n for point in points}
+    settings = [(p.method, p.n) for p in points if (p.method, p.n) == (PASS, 1)]
+    return settings + [(method, n) for method, n in last.items() if n != 1]
+
+
 def methods_of(points: Sequence[Point]) -> dict[Method, str]:
     """Each method's label. A scorer goes by its last name, where that tells it from the others."""
     methods = dict.fromkeys(point.method for point in points)
@@ -76,11 +89,7 @@ def _against_n(
 
 
 def _split(column: str, splits: list[Split], overall: list[Point]) -> Table:
-    # pass@1, and each method's last point.
-    last = {point.method: point.n for point in overall}
-    settings = [(p.method, p.n) for p in overall if (p.method, p.n) == (PASS, 1)]
-    settings += [(method, n) for method, n in last.items() if n != 1]
-    rows = []
+    settings, rows = _main_settings(overall), []
     for split in splits:
         at = {(point.method, point.n): point for point in split.accuracy}
         name = Cell("(none)" if split.value is None else split.value)
@@ -171,13 +180,20 @@ def _scorers(report: RunReport) -> Iterator[Table]:
 
 
 def _usage(report: RunReport) -> Iterator[Table]:
-    rare = ("no_reference", "unchecked", "looped")
+    rare = ["no_reference", "unchecked", "looped", "failed_to_draw"]
+    caption = ["No answer and undecided count as not correct."]
+    if not report.decided:  # then "0 correct" would be no finding
+        rare, caption = [*rare, "correct", "incorrect", "no_answer", "undecided"], []
+    if report.counts.failed_to_draw:
+        caption.append("Failed draws are left out.")
+    if report.counts.cut_off is None:
+        caption.append("The imported file does not say which were cut off.")
     counts = {k: v for k, v in asdict(report.counts).items() if v or k not in rare}
     yield Table(
         "Candidates",
         [name.replace("_", " ") for name in counts],
         [[_number(count) for count in counts.values()]],
-        "No answer and undecided count as not correct. Failed draws are left out.",
+        " ".join(caption),
         labels=0,
     )
     yield Table(

@@ -6,21 +6,35 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from winnow.config.export import NO_SCORER
 from winnow.remote.ledger import read_spend
 from winnow.reports.arrays import VERDICTS, CandidateArrays, floats
 from winnow.reports.figures import ApiSpend, Cost, Counts, Failures, Lengths, Usage
+from winnow.selection.pool import Member
 from winnow.store import Run
 
 
-def counts(arrays: CandidateArrays, failed: list[Failures]) -> Counts:
+def counts(run: Run, arrays: CandidateArrays, failed: list[Failures]) -> Counts:
     by_verdict = np.bincount(arrays.verdict, minlength=len(VERDICTS)).tolist()
     return Counts(
         problems=arrays.problems,
         candidates=len(arrays.index),
         **dict(zip(VERDICTS, by_verdict, strict=True)),
         failed_to_draw=sum(one.count for one in failed if one.stage == "sample"),
-        cut_off=int(arrays.cut_off.sum()),
+        cut_off=int(arrays.cut_off.sum()) or (0 if _knows_endings(run) else None),
         looped=int(arrays.looped.sum()),
+    )
+
+
+def _knows_endings(run: Run) -> bool:
+    """An imported candidate is stored as whole unless something shows that it is not."""
+    if run.manifest.sampling is not None:
+        return True
+    member = Member(run, "", NO_SCORER)
+    return any(
+        member.has_column(table, name)
+        for table in ("problems", "candidates")
+        for name in ("finish_reason", "finish_reasons")
     )
 
 

@@ -24,7 +24,7 @@ def command(
 ) -> None:
     """Figures for one or more runs: pass@k, votes, best-of-N, calibration and cost.
 
-    Each run after the first is also compared with the first, problem by problem.
+    Every two runs that share problems are also compared, problem by problem.
     """
     from winnow.reports.saving import as_text, report_to
     from winnow.reports.terminal import print_report

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from winnow.records import Turn
 
 ENDINGS = {"length": "cut off", "loop": "stopped in a loop", "tool_limit": "too many calls"}
+_AGREEMENT = {"correct": "agrees", "incorrect": "differs"}
 # The ways in which the step scorers divide a response. The one that gives the right count is taken.
 _SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")
 
@@ -34,7 +36,7 @@ class Opinion:
     distribution: Sequence[float] | None = None
     ratings: Mapping[str, float] = field(default_factory=dict)
     steps: Sequence[float] | None = None
-    disagrees: bool = False  # with the checker
+    disagreement: str | None = None  # with the verdict, in words
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,23 @@ class Card:
     opinions: Sequence[Opinion] = ()
     failures: Sequence[str] = ()
     turns: Sequence[Turn] = ()  # calls and results, before the text
+    # The rest is only for a run's candidates.
+    source: str | None = None  # the address of this card alone
+    score: float | None = None
+    kept: bool | None = None  # by an export
+    why_not: str | None = None
+    by_majority: bool = False  # the verdict says only whether it agrees with the other samples
+    columns: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def verdict_label(self) -> str:
+        label = (self.verdict or "").replace("_", " ")
+        return _AGREEMENT.get(label, label) if self.by_majority else label
+
+    @property
+    def thinking(self) -> int:
+        """Its characters, in all turns."""
+        return sum(len(one or "") for one in (self.reasoning, *(t.reasoning for t in self.turns)))
 
     @property
     def steps(self) -> list[Step]:

@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+from markupsafe import escape
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -18,23 +19,30 @@ _STATIC = {
     "playground.js": "text/javascript",
 }
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("winnow_serving.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters.update(
-    typeset=typeset,
-    answer=typeset_answer,
-    commas=lambda number: f"{number:,.0f}",
-    score=lambda number: f"{number:.2f}",
-)
+
+@cache
+def _templates(raw: bool) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("winnow_serving.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(raw=raw)
+    templates.filters.update(
+        typeset=escape if raw else typeset,
+        answer=escape if raw else typeset_answer,
+        commas=lambda number: f"{number:,.0f}",
+        counted=lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        score=lambda number: f"{number:.2f}",
+    )
+    return templates
 
 
-def render(template: str, status: int = 200, **values: Any) -> Response:
-    return html(_TEMPLATES.get_template(template).render(values), status)
+def render(template: str, status: int = 200, raw: bool = False, **values: Any) -> Response:
+    """With `raw`, every text is shown as it was written."""
+    return html(_templates(raw).get_template(template).render(values), status)
 
 
 def html(markup: str, status: int = 200) -> Response:

@@ -1,9 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from report_runs import RIGHT, noisy_scores, random_pools, subject, write_run
+from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.config.reports import ReportConfig
+from winnow.data.candidates import read_candidates
 from winnow.errors import InputError
 from winnow.records import Candidate, Check, Failure, Judgment, Problem
 from winnow.reports.build import build_report
@@ -115,6 +119,33 @@ def test_two_runs_are_paired_by_the_problems_text(tmp_path):
     assert lead.accuracy.high - lead.accuracy.low < 4.5 * stats.sem(gains)
     assert paired.sentence.startswith("new is better than old")
     assert "no problem in common" in apart.sentence
+
+
+def test_every_two_runs_that_share_problems_are_paired(tmp_path):
+    texts = {"a": ["x"], "b": ["y", "z"], "c": ["x"], "d": ["z", "y"]}
+    runs = [write_run(tmp_path / n, [[RIGHT]] * len(own), texts=own) for n, own in texts.items()]
+    found = build_report(runs, ReportConfig()).comparisons
+    pairs = [(one.baseline + one.run, one.shared) for one in found]
+    assert pairs == [("ab", 0), ("ac", 1), ("ad", 0), ("bd", 2)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cut_off"),
+    [
+        ({}, None),
+        ({"finish_reason": "stop"}, 0),
+        ({"finish_reasons": ["stop", "stop"]}, 0),
+        ({"finish_reasons": ["stop", "length"]}, 1),
+    ],
+)
+def test_an_import_is_not_said_to_be_whole_unless_its_file_says_so(tmp_path, columns, cut_off):
+    row = {"problem": "1 + 1?", "answer": "2", "responses": ["2", "3"], **columns}
+    (source := tmp_path / "in.jsonl").write_text(json.dumps(row))
+    with RunWriter(tmp_path / "run") as writer:
+        for one in read_candidates(str(source), DataConfig(), CandidatesConfig()):
+            writer.add_problems([one.problem])
+            writer.add_candidates(one.candidates)
+    assert report(tmp_path / "run").counts.cut_off == cut_off
 
 
 def test_an_adaptive_run_gives_the_figures_of_the_full_run_or_none(tmp_path):
