@@ -96,7 +96,7 @@ class Candidates:
         arrays, own, chosen = self._arrays, self._all, self._of_kind(kind)
         if like is not None:
             chosen = chosen & (arrays.answer[own] == arrays.answer[like]) & arrays.counted[own]
-        keys = [arrays.index[own]]
+        keys: list[Any] = [arrays.index[own]]
         if self.scorer and order != "index":
             keys.append(-arrays.scores[self.scorer].values[own])
         if order == "disagree":
