@@ -146,7 +146,7 @@ def main() -> None:
         deepseek-reasoner on AIMO3's reference problems, through `winnow run --tools python` with
         {options.tool_timeout:g} s for a call. Each output is compared with the recorded one, but
         for white space at its ends. The recording was made with IPython, a limit of 30 s, and no
-        numpy.""",
+        numpy. A time-out goes by the clock, so a busy machine adds some.""",
         table,
         note=f"Failure rows: {failures}.",
         command=f"python bench/tools_replay.py --tool-timeout {options.tool_timeout:g}",
