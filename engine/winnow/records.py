@@ -18,6 +18,12 @@ Key = tuple[str, int]  # (problem id, sample index)
 Subject = tuple[str, int, str]  # what a label is about: (problem id, sample index, text hash)
 Hashes = tuple[str, str]  # a candidate's (text hash, solution hash)
 
+# What `str.split` takes for white space. On a long trace, it is several times slower than these.
+_ASCII_SPACES = b" \t\n\r\f\v\x1c\x1d\x1e\x1f"
+_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+
 
 def digest(*parts: str) -> str:
     """A 64-bit hash as hex. It is stored in run folders, so it must never change."""
@@ -140,10 +146,10 @@ class Candidate(PickledByValue):
     def solution_hash(self) -> str:
         """Equal for candidates that differ only in white space."""
         text = "".join([*self._earlier_texts(), self.reasoning or "", self.text])
-        if text.isascii():  # a tenth of the time of split()
-            bare = text.encode().translate(None, b" \t\n\r\f\v\x1c\x1d\x1e\x1f")
-        else:
-            bare = "".join(text.split()).encode(errors="replace")
+        for space in "" if text.isascii() else _OTHER_SPACES:
+            if space in text:
+                text = text.replace(space, "")
+        bare = text.encode(errors="replace").translate(None, _ASCII_SPACES)
         return blake2b(bare, digest_size=8).hexdigest()
 
     def _earlier_texts(self) -> list[str]:

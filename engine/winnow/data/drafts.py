@@ -10,6 +10,7 @@ from typing import IO
 
 _SUFFIXES = "jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst|md|tex|html|png|svg|pdf"
 _DRAFT = re.compile(rf"\..+\.(?:{_SUFFIXES})\.\d+\.part", re.I)
+_BUFFER = 1 << 20
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def drafting(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with _locked(draft) as file:
-            with open(file.fileno(), "wb", closefd=False) as out:  # a writer may close it
+            with open(file.fileno(), "wb", _BUFFER, closefd=False) as out:  # a writer may close it
                 yield out
             os.fsync(file.fileno())
             draft.replace(path)

@@ -171,7 +171,13 @@ class TableView:
             del self._takes[key]
             if len(self._python) == _CONVERTED_GROUPS:
                 del self._python[next(iter(self._python))]
-            self._python[key] = _tuples(self._cached(group, columns))
+            # A reader that goes through the groups in order would only fill the cache.
+            in_order = follows and key not in self._cache
+            self._python[key] = _tuples(
+                self._read(*self._groups[group], columns)
+                if in_order
+                else self._cached(group, columns)
+            )
             return self._python[key]
 
     def _names(self, columns: Sequence[str] | None) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from hashlib import blake2b
 
 import pyarrow.parquet as pq
 import pytest
@@ -110,3 +111,9 @@ def test_a_table_of_long_traces_is_held_once_and_exported_in_pieces(tmp_path):
     assert 70e6 < size <= peak < 1.5 * size
     winnow.export(tmp_path / "run", tmp_path / "all.parquet", format="candidates")
     assert pq.read_metadata(tmp_path / "all.parquet").num_row_groups >= size // (17 << 20)
+
+
+def test_a_solution_hash_is_blind_to_exactly_the_white_space_of_split():
+    text = "".join(map(chr, range(sys.maxunicode + 1)))
+    bare = "".join(text.split()).encode(errors="replace")
+    assert Candidate("p", 0, text).solution_hash == blake2b(bare, digest_size=8).hexdigest()
