@@ -37,13 +37,14 @@ def test_every_command_that_reads_a_file_has_the_flag(command):
 
 def test_an_export_reads_its_labels_and_its_test_set_in_it(tmp_path):
     with RunWriter(tmp_path / "run") as writer:
-        writer.add_problems([Problem("ż", POLISH, "1")])
-        writer.add_candidates([Candidate("ż", 0, "1"), Candidate("ż", 1, "2")])
+        writer.add_problems([Problem("ż", POLISH, "1"), Problem("ó", "What is 3 - 2?", "1")])
+        writer.add_candidates([Candidate(p, i, str(i + 1)) for p in "żó" for i in (0, 1)])
     (tmp_path / "test.csv").write_bytes(f"problem\n{POLISH}".encode("cp1250"))
-    (tmp_path / "labels.csv").write_bytes("problem_id,index,grade\nż,0,9\nż,1,2".encode("cp1250"))
+    labels = "problem_id,index,grade\nż,0,9\nż,1,2\nó,0,9\nó,1,2"
+    (tmp_path / "labels.csv").write_bytes(labels.encode("cp1250"))
     export = "export", tmp_path / "run", "--out", tmp_path / "a.jsonl", "--format", "critic"
     flags = "--labels", tmp_path / "labels.csv", "--encoding", "cp1250", "--test-share", 0, "--json"
-    assert json.loads(invoke(*export, *flags))["rows"] == 2
+    assert json.loads(invoke(*export, *flags))["rows"] == 4
     assert json.loads(invoke(*export, *flags, "--exclude", tmp_path / "test.csv"))["excluded"] == 1
 
 

@@ -113,6 +113,7 @@ def placed_rows(
         raise InputError(
             f"{run.path}: a critic needs right and wrong solutions among its training problems, "
             f"and the run has {right} labelled right and {len(graded) - right} wrong in all"
+            + ", after --exclude" * (None in names)
         )
     test = [one for one in graded if one.problem in held_out]
     log.info("critic data: %d to train on, half of them right; %d held out", len(train), len(test))
