@@ -111,6 +111,13 @@ def test_the_sft_loss_is_the_mean_over_the_replies_tokens(training, chats, tiny_
     assert sft(in_halves, chats).losses == [[1, pytest.approx(-sum(each) / len(each), abs=1e-4)]]
 
 
+def test_bf16_on_a_cpu_rounds_the_loss_and_keeps_the_weights_type(training, chats):
+    exact = sft(training("exact"), chats).losses[0][1]
+    halved = replace(training("halved"), launch=LaunchConfig(mixed_precision="bf16"))
+    assert 0 < abs(sft(halved, chats).losses[0][1] - exact) < 0.05
+    assert {weight.dtype for weight in weights(halved.out).values()} == {torch.float32}
+
+
 def test_a_trained_folder_runs_and_has_learnt(training, chats, tmp_path):
     done = training("out", max_steps=70, learning_rate=1e-2)
     sft(done, chats)
