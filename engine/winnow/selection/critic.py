@@ -110,10 +110,10 @@ def placed_rows(
     train = _balanced([one for one in graded if one.problem not in held_out])
     if not train:
         right = sum(one.label.correct for one in graded)
+        where = "after --exclude" if None in names else "in all"
         raise InputError(
             f"{run.path}: a critic needs right and wrong solutions among its training problems, "
-            f"and the run has {right} labelled right and {len(graded) - right} wrong in all"
-            + ", after --exclude" * (None in names)
+            f"and the run has {right} labelled right and {len(graded) - right} wrong {where}"
         )
     test = [one for one in graded if one.problem in held_out]
     log.info("critic data: %d to train on, half of them right; %d held out", len(train), len(test))
