@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain
 
 from winnow.answers.checker import make_checker
 from winnow.answers.guarded import GuardedFunction, WorkerError, cores
@@ -15,6 +15,7 @@ Results = list[list[Check | Failure]]
 
 _BATCH = 512  # responses
 _BATCH_CHARACTERS = 2 << 20
+_AHEAD_CHARACTERS = 32 << 20  # in all batches that wait: one group may be many long traces
 _LOCAL_BATCHES = 4  # a file this short is done before workers would have started
 _DAY = 86_400.0  # each check has a deadline of its own, so a batch needs none
 
@@ -24,10 +25,13 @@ def check_stream(
 ) -> Iterator[list[Check | Failure]]:
     workers = workers or cores()
     batches = _batched(groups, 16 if config.checker else _BATCH)
-    head = list(islice(batches, _LOCAL_BATCHES + 1))
+    head: deque[list[Group]] = deque()
+    while not (is_long := _is_long(head)) and (batch := next(batches, None)):
+        head.append(batch)
+    batches = chain((head.popleft() for _ in range(len(head))), batches)
     checker = make_checker(config)
-    if workers == 1 or (len(head) <= _LOCAL_BATCHES and not config.checker):
-        for batch in chain(head, batches):
+    if workers == 1 or not (is_long or config.checker):
+        for batch in batches:
             yield from checker.check(batch)
         return
 
@@ -44,10 +48,13 @@ def check_stream(
 
     threads = ThreadPoolExecutor(workers)
     pending: deque[Future[Results]] = deque()
+    sizes: deque[int] = deque()
     try:
-        for batch in chain(head, batches):
+        for batch in batches:
             pending.append(threads.submit(check, batch))
-            if len(pending) > 2 * workers:
+            sizes.append(sum(map(_characters, batch)))
+            while len(sizes) > 2 * workers or (len(sizes) > 1 and sum(sizes) > _AHEAD_CHARACTERS):
+                sizes.popleft()
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
@@ -56,13 +63,22 @@ def check_stream(
         guarded.close()
 
 
+def _is_long(head: Sequence[Sequence[Group]]) -> bool:
+    characters = sum(_characters(group) for batch in head for group in batch)
+    return len(head) > _LOCAL_BATCHES or characters > _AHEAD_CHARACTERS
+
+
+def _characters(group: Group) -> int:
+    return len(group.problem.text) + sum(map(len, group.responses))
+
+
 def _batched(groups: Iterable[Group], size: int) -> Iterator[list[Group]]:
     batch: list[Group] = []
     count = characters = 0
     for group in groups:
         batch.append(group)
         count += len(group.responses) or 1
-        characters += len(group.problem.text) + sum(map(len, group.responses))
+        characters += _characters(group)
         if count >= size or characters >= _BATCH_CHARACTERS:
             yield batch
             batch, count, characters = [], 0, 0

@@ -1,9 +1,27 @@
 """Batches that are bounded by size as well as by count: one value may be a long trace."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def twice(values: Iterable[T]) -> tuple[Iterator[T], Iterator[T]]:
+    """As `itertools.tee`, which lets go of what both have read only in blocks of 57 values."""
+    source, unread = iter(values), (deque[T](), deque[T]())
+
+    def reader(own: deque[T]) -> Iterator[T]:
+        while True:
+            if not own:
+                try:
+                    own.append(next(source))
+                except StopIteration:
+                    return
+                unread[own is unread[0]].append(own[0])
+            yield own.popleft()
+
+    return reader(unread[0]), reader(unread[1])
 
 
 def batched(

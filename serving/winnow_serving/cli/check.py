@@ -5,7 +5,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +64,7 @@ def command(
     from winnow.answers import checker_name
     from winnow.answers.parallel import check_stream
     from winnow.data import write_rows
+    from winnow.data.batching import twice
 
     checker = checker_name(config)
     added = (*_ADDED, "decided_by") if verifying.verifier_model else _ADDED
@@ -72,10 +72,10 @@ def command(
     failures: list[Failure] = []
 
     def checked(verifier: "VerifyStream | None") -> Iterator[dict[str, Any]]:
-        ahead, behind = tee(_groups(file, source, config))
+        ahead, behind = twice(_groups(file, source, config))
         groups: Iterator[Group] = (group for _, group, _ in ahead)
         if verifier:
-            groups, again = tee(groups)
+            groups, again = twice(groups)
         results = check_stream(groups, config, source.workers)
         if verifier:
             results = verifier.settle(zip(again, results, strict=True))

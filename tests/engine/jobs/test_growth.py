@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from hashlib import blake2b
 
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import winnow
 from winnow.answers import parallel
 from winnow.config.checking import CheckConfig
 from winnow.data import candidates, read_candidates, write_rows
+from winnow.data.batching import twice
 from winnow.jobs.imports import open_source
 from winnow.jobs.merge import merge
 from winnow.records import Candidate, Group, Problem
@@ -92,6 +94,14 @@ def test_checking_a_file_reads_ahead_by_bytes():
     groups = iter([Group(Problem("p", "p", "1"), [TRACE + "\\boxed{1}"])] * 600)
     assert next(parallel.check_stream(groups, CheckConfig(), workers=1))[0].correct
     assert (600 - len(list(groups))) * len(TRACE) < 16 << 20
+
+
+def test_a_row_that_both_readers_have_had_is_let_go():
+    ahead, behind = twice({number} for number in range(4))
+    first = weakref.ref(next(ahead))
+    assert next(ahead) == {1} and next(behind) is first()
+    assert first() is None
+    assert list(behind) == [{1}, {2}, {3}] and list(ahead) == [{2}, {3}]
 
 
 TABLE = """
