@@ -11,6 +11,7 @@ DEFAULT_TEMPERATURE = 1.0
 DEFAULT_MAX_TOKENS = 2048
 # A reasoning model gets its context, up to this: the longest real traces have about 100,000 tokens.
 MOST_THINKING_TOKENS = 131_072
+HOSTED_THINKING_TOKENS = 32_768  # a reasoning model's limit, where its context is unknown
 
 PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 # Settings that not every backend has, and the value at which each changes nothing. A run stores

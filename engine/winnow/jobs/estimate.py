@@ -9,9 +9,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from winnow.config.job import Job
-from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.jobs.held import HeldProblems
-from winnow.jobs.limits import with_token_limit
+from winnow.jobs.limits import assumed_limit, with_token_limit
 from winnow.jobs.reading import JobProblems, Source, spooled
 from winnow.pipeline.cut_off import CutOff
 from winnow.records import Problem
@@ -48,7 +47,10 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
         input_tokens += missing * sum(map(guess_tokens, texts))
     if job.tools.tools:
         log.warning("an API reads a sample again after each tool call: that is not counted here")
-    output_tokens = samples * (job.decoding.max_tokens or DEFAULT_MAX_TOKENS)
+    if (limit := job.decoding.max_tokens) is None:
+        limit = assumed_limit(job)
+        log.warning("with no --max-tokens, a sample is counted at %s tokens", f"{limit:,}")
+    output_tokens = samples * limit
     output_tokens = min(output_tokens, job.stopping.token_budget or output_tokens)
     cost = job.remote.cost(input_tokens, output_tokens)
     return Estimate(samples, input_tokens, output_tokens, cost)

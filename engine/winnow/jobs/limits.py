@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from winnow.config.job import Job
-from winnow.config.sampling import DEFAULT_MAX_TOKENS
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, HOSTED_THINKING_TOKENS
 from winnow.sampling.custom import is_custom
-from winnow.sampling.defaults import default_max_tokens
+from winnow.sampling.defaults import default_max_tokens, thinks
 from winnow.store import Run, is_run
 from winnow.store.manifest import Identity
 
@@ -44,8 +44,17 @@ def with_token_limit(job: Job, out: Path) -> Job:
         if limit != DEFAULT_MAX_TOKENS:
             log.info("this model thinks, so a sample may have %s tokens", f"{limit:,}")
     else:
-        return job
+        limit = None
+    if limit is None and job.stopping.token_budget:
+        limit = assumed_limit(job)
+        log.info("--token-budget needs a limit, so a sample may have %s tokens", f"{limit:,}")
     return replace(job, decoding=replace(job.decoding, max_tokens=limit))
+
+
+def assumed_limit(job: Job) -> int:
+    """The limit to count with, where a server would otherwise apply its own."""
+    thinking = thinks(job.engine, local=False, raw_prompt=raw_prompt_of(job))
+    return HOSTED_THINKING_TOKENS if thinking else DEFAULT_MAX_TOKENS
 
 
 def with_raised_limits(run: Run, wanted: Identity) -> Identity:

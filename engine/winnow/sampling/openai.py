@@ -13,14 +13,17 @@ from typing import Any, cast
 import uvloop
 
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import DEFAULT_MAX_TOKENS, MOST_THINKING_TOKENS, EngineConfig
+from winnow.config.sampling import (
+    DEFAULT_MAX_TOKENS,
+    HOSTED_THINKING_TOKENS,
+    MOST_THINKING_TOKENS,
+    EngineConfig,
+)
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import Call, Reply, make_call
 from winnow.remote.client import ApiClient
 from winnow.stages import Draw, Request, SamplerInfo
 from winnow.thinking import Split, cleaned, format_name, format_name_for, opened_by, split
-
-_HOSTED_THINKING_TOKENS = 32_768  # a reasoning model's limit, where its context is unknown
 
 
 class OpenAISampler:
@@ -173,5 +176,5 @@ class OpenAISampler:
         if not self._thinks:
             return DEFAULT_MAX_TOKENS
         contexts = [one.dialect.context for one in self._api.servers if one.dialect.context]
-        room = min(contexts) - call.input_bound if contexts else _HOSTED_THINKING_TOKENS
+        room = min(contexts) - call.input_bound if contexts else HOSTED_THINKING_TOKENS
         return max(DEFAULT_MAX_TOKENS, min(room, MOST_THINKING_TOKENS))

@@ -90,7 +90,7 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/classify")
     async def classify(body: ClassifyRequest) -> Response:
-        """As vLLM's, for verl: the reward is `data[i].probs[-1]`."""
+        """As vLLM's: the reward is `data[i].probs[-1]`."""
         need_critic()
         if (body.input is None) == (body.messages is None):
             raise ApiError(400, "give either input or messages", param="input")

@@ -13,8 +13,10 @@ from api_server import ApiServer, error, prompt_of
 from scripted import problems, rows
 from thinking_replies import ANSWER, THOUGHT
 from winnow.config.export import ExportConfig
+from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
+from winnow.jobs.estimate import estimate
 from winnow.model.chat import Chat
 from winnow.records import Candidate, Problem
 from winnow.reports.build import build_report
@@ -36,6 +38,16 @@ def test_a_system_column_is_the_system_prompt(tmp_path, ids):
     first_turns = [arrival.body["messages"][0]["content"] for arrival in server.arrivals]
     assert first_turns == ["Be brief.", "Be kind.", "2 + 2?", "2 + 2?"]
     assert len(rows(tmp_path / "old", "problems")) == 1
+
+
+@pytest.mark.parametrize(("model", "limit"), [("m", 2048), ("Qwen/Qwen3-8B", 32768)])
+def test_a_budget_and_an_estimate_count_a_served_sample_at_one_limit(tmp_path, model, limit):
+    with ApiServer(lambda _: "4") as server:
+        job = {"model": model, "base_url": server.url, "n": 2}
+        guess = estimate(problems(1), tmp_path / "run", Job.from_values(job))
+        winnow.run(problems(1), out=tmp_path / "run", token_budget=10**5, **job)
+    assert guess.output_tokens == 2 * limit
+    assert {arrival.body["max_completion_tokens"] for arrival in server.arrivals} == {limit}
 
 
 def by_key(out, table="candidates"):
