@@ -140,5 +140,5 @@ if __name__ == "__main__":
         [row for binding in QUOTAS for row in under_quota(binding, seconds)],
         without_quota(seconds / 10),
         note="""The server starts with a second's quota in hand, so a client that bursts can pass
-        100%. No paid API has been called.""",
+        100%.""",
     )
