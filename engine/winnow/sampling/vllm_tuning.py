@@ -27,6 +27,7 @@ _OWN_FLAGS = ("model", "tensor_parallel_size", "gpu_memory_utilization", "max_mo
 
 _MOST_REPLICAS = 4
 _REPLICA_SEQUENCES = 256  # with fewer in flight, a replica's Python keeps up with the GPU
+_LONGEST_CPU_WARM_UP = 8192  # tokens
 _PROMPT_TOKENS = 256
 _LIMIT_USED = 0.25  # of --max-tokens, by a sample in flight: so in recorded short and long samples
 _BATCH_SIZES = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4)
@@ -89,6 +90,12 @@ def size_engine(
     if gpu is None:
         arguments["max_num_seqs"] = engine.max_num_seqs or 32
         arguments["kv_cache_memory_bytes"] = CPU_CACHE_BYTES
+        # The CPU build dies if it splits a seeded request's prompt over two steps. A hybrid's
+        # prefix cache needs that splitting.
+        if not _cache_size(engine, precision).state:
+            arguments["enable_chunked_prefill"] = False
+            if context_length(folder, engine.max_model_len) > _LONGEST_CPU_WARM_UP:
+                arguments["enforce_eager"] = True  # compiling would run a whole context once
         return Sizing(arguments | ({"speculative_config": drafts} if engine.draft == "on" else {}))
 
     weights = weight_bytes(folder, precision) // engine.tensor_parallel_size
