@@ -123,6 +123,20 @@ def test_an_fp8_cache_moves_the_probabilities_a_little(tiny_model):
         sampler.close()
 
 
+def test_seeded_prompts_that_overflow_one_step_are_all_sampled(tiny_model):
+    with starting_quickly():
+        sampler = start(tiny_model(**SHAPE))
+    try:
+        asked = [ask(str(digit) * 1500, temperature=1, max_tokens=2) for digit in range(8)]
+        sampler.submit([replace(one, problem_id=str(i)) for i, one in enumerate(asked)])
+        done = []
+        while len(done) < len(asked):
+            done += sampler.collect(0.05)
+    finally:
+        sampler.close()
+    assert all(one.tokens and one.prompt_tokens > 1500 for one in done)
+
+
 def check_greedy_loosely(sampler, folder):
     [ours], [theirs] = draw(sampler, ask()), draw(plain(folder), ask())
     assert ours.tokens == 16
