@@ -6,9 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The floats in a register. Compilers turn a wider vector into scalar code. */
+#if defined(__AVX512F__)
+#define LANES 16
+#define EVERY_OTHER(i) FOUR_FROM(i), FOUR_FROM(i + 8), FOUR_FROM(i + 16), FOUR_FROM(i + 24)
+#elif defined(__AVX2__)
+#define LANES 8
+#define EVERY_OTHER(i) FOUR_FROM(i), FOUR_FROM(i + 8)
+#else
+#define LANES 4
+#define EVERY_OTHER(i) FOUR_FROM(i)
+#endif
+#define FOUR_FROM(i) i, i + 2, i + 4, i + 6
+
+const int lanes = LANES;
+
 typedef int64_t index_t;
-typedef float floats16 __attribute__((vector_size(64), aligned(4), may_alias));
-typedef uint32_t bits16 __attribute__((vector_size(64), aligned(4), may_alias));
+typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef uint32_t words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 #define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(words) _Pragma(#words)
@@ -104,42 +119,47 @@ void rotate(float *q, float *k, const float *v, index_t stride, const float *cos
 }
 
 /* The sums of neighbouring lanes: a's, then b's. */
-INLINE floats16 pair_sums(floats16 a, floats16 b) {
-#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+INLINE floats pair_sums(floats a, floats b) {
 #ifdef __clang__
-#define LANES(i) __builtin_shufflevector(a, b, EVERY_OTHER(i), EVERY_OTHER(i + 16))
+#define PICK(i) __builtin_shufflevector(a, b, EVERY_OTHER(i))
 #else
-#define LANES(i) __builtin_shuffle(a, b, (bits16){EVERY_OTHER(i), EVERY_OTHER(i + 16)})
+#define PICK(i) __builtin_shuffle(a, b, (words){EVERY_OTHER(i)})
 #endif
-    return LANES(0) + LANES(1);
+    return PICK(0) + PICK(1);
 }
 
 /* From here on a head is `vectors` long, and one token's keys or values are `step` vectors from the
-   next one's. A page's scores fill one vector. */
+   next one's. */
 #define PAGE 16
 
-INLINE floats16 page_scores(const floats16 *query, const floats16 *keys, index_t step, int vectors) {
-    floats16 sums[PAGE];
+INLINE void score_page(const floats *query, const floats *keys, float *scores, index_t step,
+                       int vectors) {
+    for (int first = 0; first < PAGE; first += LANES) {
+        floats sums[LANES];
 #pragma GCC unroll 16
-    for (int t = 0; t < PAGE; t++, keys += step) {
-        sums[t] = query[0] * keys[0];
-        for (int i = 1; i < vectors; i++) sums[t] += query[i] * keys[i];
-    }
+        for (int t = 0; t < LANES; t++, keys += step) {
+            sums[t] = query[0] * keys[0];
+            for (int i = 1; i < vectors; i++) sums[t] += query[i] * keys[i];
+        }
 #pragma GCC unroll 4
-    for (int left = PAGE / 2; left; left /= 2)
+        for (int left = LANES / 2; left; left /= 2)
 #pragma GCC unroll 8
-        for (int t = 0; t < left; t++) sums[t] = pair_sums(sums[2 * t], sums[2 * t + 1]);
-    return sums[0] * (1 / sqrtf(16 * vectors));
+            for (int t = 0; t < left; t++) sums[t] = pair_sums(sums[2 * t], sums[2 * t + 1]);
+        *(floats *)(scores + first) = sums[0] * (1 / sqrtf(LANES * vectors));
+    }
 }
 
 /* Adds a page's values from `first` to `end`, as far as it holds those, by their weights. */
-INLINE void add_values(const float *weights, const floats16 *values, index_t first, index_t end,
-                       floats16 *out, index_t step, int vectors) {
-    floats16 sum[8];
-    for (int i = 0; i < vectors; i++) sum[i] = out[i];
-    for (index_t t = first > 0 ? first : 0; t < (end < PAGE ? end : PAGE); t++)
-        for (int i = 0; i < vectors; i++) sum[i] += weights[t] * values[t * step + i];
-    for (int i = 0; i < vectors; i++) out[i] = sum[i];
+INLINE void add_values(const float *weights, const floats *values, index_t first, index_t end,
+                       floats *out, index_t step, int vectors) {
+    int held = vectors < 8 ? vectors : 8; /* sums that fit in registers */
+    for (int done = 0; done < vectors; done += held, values += held, out += held) {
+        floats sum[8];
+        for (int i = 0; i < held; i++) sum[i] = out[i];
+        for (index_t t = first > 0 ? first : 0; t < (end < PAGE ? end : PAGE); t++)
+            for (int i = 0; i < held; i++) sum[i] += weights[t] * values[t * step + i];
+        for (int i = 0; i < held; i++) out[i] = sum[i];
+    }
 }
 
 INLINE void softmax(float *x, index_t size) {
@@ -152,12 +172,12 @@ INLINE void softmax(float *x, index_t size) {
 
 /* A sample's last `rows` tokens attend with the key heads from `from` to `to`. It goes a page at a
    time, so that memory is read once and in order. */
-INLINE void attend(const floats16 *q, index_t q_step, const floats16 *k, const floats16 *v,
-                   floats16 *out, const int32_t *pages, index_t length, index_t rows, index_t window,
+INLINE void attend(const floats *q, index_t q_step, const floats *k, const floats *v,
+                   floats *out, const int32_t *pages, index_t length, index_t rows, index_t window,
                    index_t heads, index_t kv_heads, index_t from, index_t to, int vectors) {
     index_t step = kv_heads * vectors, group = heads / kv_heads, used = (length + PAGE - 1) / PAGE;
-    floats16 *weights = malloc(rows * heads * used * sizeof *weights); /* [row, head, page] */
-#define WEIGHTS (weights + (row * heads + head) * used)
+    float *weights = malloc(rows * heads * used * PAGE * sizeof *weights); /* [row, head, token] */
+#define WEIGHTS (weights + (row * heads + head) * used * PAGE)
 #define QUERY (q + row * q_step + head * vectors)
 #define OUT (out + (row * heads + head) * vectors)
 #define HEAD_OF(cache) ((cache) + pages[page] * PAGE * step + kv * vectors)
@@ -169,19 +189,19 @@ INLINE void attend(const floats16 *q, index_t q_step, const floats16 *k, const f
             for (index_t head = kv * group; head < (kv + 1) * group; head++)
     index_t first_page = FIRST(0) / PAGE;
     for (index_t page = first_page; page < used; page++)
-        EACH_QUERY WEIGHTS[page] = page_scores(QUERY, HEAD_OF(k), step, vectors);
+        EACH_QUERY score_page(QUERY, HEAD_OF(k), WEIGHTS + page * PAGE, step, vectors);
     EACH_QUERY {
-        softmax((float *)WEIGHTS + FIRST(row), END(row) - FIRST(row));
+        softmax(WEIGHTS + FIRST(row), END(row) - FIRST(row));
         memset(OUT, 0, vectors * sizeof *out);
     }
     for (index_t page = first_page, at = page * PAGE; page < used; page++, at += PAGE)
-        EACH_QUERY add_values((float *)WEIGHTS + at, HEAD_OF(v), FIRST(row) - at, END(row) - at, OUT,
-                              step, vectors);
+        EACH_QUERY add_values(WEIGHTS + at, HEAD_OF(v), FIRST(row) - at, END(row) - at, OUT, step,
+                              vectors);
     free(weights);
 }
 
 /* For heads of 64 or 128. A task is a sample, or with few of those, one of its key heads. */
-void paged_attention(const float *q, index_t stride, const floats16 *k, const floats16 *v,
+void paged_attention(const float *q, index_t stride, const floats *k, const floats *v,
                      float *out, const int32_t *table, index_t table_stride, const int32_t *lengths,
                      const int32_t *starts, index_t window, index_t samples, index_t heads,
                      index_t kv_heads, index_t dim) {
@@ -191,12 +211,12 @@ void paged_attention(const float *q, index_t stride, const floats16 *k, const fl
         index_t sample = task / parts, from = task % parts * share;
         index_t row = starts[sample], rows = starts[sample + 1] - row;
         /* With a constant size, the sums stay in registers. */
-#define ATTEND(vectors)                                                                            \
-    attend((const floats16 *)(q + row * stride), stride / 16, k, v,                                \
-           (floats16 *)(out + row * heads * dim), table + sample * table_stride, lengths[sample], \
+#define ATTEND(vectors)                                                                           \
+    attend((const floats *)(q + row * stride), stride / LANES, k, v,                              \
+           (floats *)(out + row * heads * dim), table + sample * table_stride, lengths[sample],   \
            rows, window, heads, kv_heads, from, from + share, vectors)
-        if (rows && dim == 64) ATTEND(4);
-        else if (rows) ATTEND(8);
+        if (rows && dim == 64) ATTEND(64 / LANES);
+        else if (rows) ATTEND(128 / LANES);
     }
 }
 
@@ -218,31 +238,40 @@ void block_sums(const float *logits, const float *temperatures, const float *cut
     }
 }
 
-/* So many rows of x times one panel of 64 outputs. Each 32 bits of it hold two bfloat16 weights:
-   those of outputs i and i + 16. */
-INLINE void multiply(const float *x, const bits16 *panel, float *out, index_t inputs,
+/* A panel is the weights of as many outputs as leave six rows' sums in registers. Each 32 bits of
+   it hold two bfloat16 weights: those of outputs i and i + LANES. */
+#define PAIRS (LANES == 16 ? 2 : 1)
+#define PANEL (2 * PAIRS * LANES)
+
+const int panel_outputs = PANEL;
+
+/* So many rows of x times one panel. */
+INLINE void multiply(const float *x, const words *panel, float *out, index_t inputs,
                      index_t outputs, int rows) {
-    floats16 sums[6][4] = {{{0}}};
-    for (index_t i = 0; i < inputs; i++, panel += 2) {
-        __builtin_prefetch(panel + 64), __builtin_prefetch(panel + 65);
-        floats16 weights[4] = {(floats16)(panel[0] << 16), (floats16)(panel[0] & 0xFFFF0000),
-                               (floats16)(panel[1] << 16), (floats16)(panel[1] & 0xFFFF0000)};
+    floats sums[6][2 * PAIRS] = {{{0}}};
+    for (index_t i = 0; i < inputs; i++, panel += PAIRS) {
+        floats weights[2 * PAIRS];
+        for (int j = 0; j < PAIRS; j++) {
+            __builtin_prefetch(panel + 64 + j);
+            weights[2 * j] = (floats)(panel[j] << 16);
+            weights[2 * j + 1] = (floats)(panel[j] & 0xFFFF0000);
+        }
         for (int row = 0; row < rows; row++)
-            for (int j = 0; j < 4; j++) sums[row][j] += x[row * inputs + i] * weights[j];
+            for (int j = 0; j < 2 * PAIRS; j++) sums[row][j] += x[row * inputs + i] * weights[j];
     }
     for (int row = 0; row < rows; row++)
-        for (int j = 0; j < 4; j++) ((floats16 *)(out + row * outputs))[j] = sums[row][j];
+        for (int j = 0; j < 2 * PAIRS; j++) ((floats *)(out + row * outputs))[j] = sums[row][j];
 }
 
-/* x @ weight.T, from weights that bfloat16 holds exactly. Its sums need the 32 registers of
-   AVX-512. A task is a panel and 66 rows, which both stay in the L2 cache. */
-void linear(const float *x, const bits16 *panels, float *out, index_t rows, index_t inputs,
+/* x @ weight.T, from weights that bfloat16 holds exactly. A task is a panel and 66 rows, which both
+   stay in the L2 cache. */
+void linear(const float *x, const words *panels, float *out, index_t rows, index_t inputs,
             index_t outputs) {
-#pragma omp parallel for collapse(2) schedule(dynamic)
+#pragma omp parallel for collapse(2) schedule(dynamic, 64 / PANEL)
     for (index_t first = 0; first < rows; first += 66)
-        for (index_t column = 0; column < outputs; column += 64)
+        for (index_t column = 0; column < outputs; column += PANEL)
             for (index_t row = first; row < rows && row < first + 66; row += 6) {
-                const bits16 *panel = panels + column / 32 * inputs;
+                const words *panel = panels + column / (2 * LANES) * inputs;
                 float *part = out + row * outputs + column;
 #define MULTIPLY(count) multiply(x + row * inputs, panel, part, inputs, outputs, count)
                 switch (rows - row) {

@@ -37,6 +37,11 @@ def runs_c(x: Tensor) -> bool:
     return _library is not None and x.is_cpu and x.dtype == torch.float32 and kernels_allowed()
 
 
+def constant(name: str) -> int:
+    assert _library
+    return ctypes.c_int.in_dll(_library, name).value
+
+
 def call(function: str, *arguments: Tensor | int | float | None) -> None:
     """A tensor is passed as its address, an int as an int64_t, and a float as a double."""
     getattr(_library, function)(*map(_as_c, arguments))

@@ -16,12 +16,12 @@ def prepack(weight: Tensor, few_rows: bool = True) -> Tensor:
     """The weight in the layout that suits this machine. Only `linear` can read the result."""
     if not weight.is_cpu or weight.dtype != torch.float32:
         return weight
+    if cpu.runs_c(weight) and (lanes := cpu.constant("lanes")) >= 8:
+        outputs, halved = cpu.constant("panel_outputs"), weight.bfloat16()
+        if len(weight) % outputs == 0 and halved.float().equal(weight):
+            panels = halved.view(-1, outputs // (2 * lanes), 2, lanes, weight.shape[1])
+            return panels.permute(0, 4, 1, 3, 2).reshape(weight.shape).view(_PANELS)
     vectors = torch.backends.cpu.get_cpu_capability()
-    if vectors == "AVX512" and cpu.runs_c(weight) and len(weight) % 64 == 0:
-        halved = weight.bfloat16()
-        if halved.float().equal(weight):
-            panels = halved.view(-1, 2, 2, 16, weight.shape[1]).permute(0, 4, 1, 3, 2)
-            return panels.reshape(weight.shape).view(_PANELS)
     if few_rows and vectors in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available():
         # The usual product rearranges the weight on every call. This layout slows a long prefill.
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)

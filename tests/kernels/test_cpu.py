@@ -1,5 +1,7 @@
 """The C ops against their twins, at awkward sizes, on one thread and on several."""
 
+import platform
+
 import pytest
 import torch
 
@@ -13,10 +15,21 @@ from winnow_kernels.switches import twins_only
 ROWS = [1, 301]
 
 
+@pytest.fixture(scope="module", params=["-mno-avx2", "-mno-avx512f", "-march=native"])
+def built(request):
+    """With each width of vector that this CPU has."""
+    if request.param != "-march=native" and platform.machine() != "x86_64":
+        pytest.skip("needs an x86-64 CPU")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "_FLAGS", (*cpu._FLAGS, request.param))
+        patch.setattr(cpu, "_library", None)
+        if not cpu.build.__wrapped__():
+            pytest.skip("needs a C compiler with OpenMP")
+        yield
+
+
 @pytest.fixture(autouse=True)
-def built():
-    if not cpu.build():
-        pytest.skip("needs a C compiler with OpenMP")
+def seeded_on_two_threads(built):
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     torch.manual_seed(0)
@@ -91,7 +104,7 @@ def test_sampling_draws_the_twins_tokens(filtered):
 def test_a_weight_is_halved_only_where_that_changes_nothing(rows):
     x, weight, bias = torch.randn(rows, 150)[:, ::2], torch.randn(192, 75) / 8, torch.randn(192)
     stored = weight.bfloat16().float()
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    wide = cpu.constant("lanes") >= 8
     assert (prepack(stored).itemsize, prepack(weight, False).itemsize) == (2 if wide else 4, 4)
     close(linear(x, prepack(stored), bias), x @ stored.T + bias)
 
