@@ -1,5 +1,6 @@
 """Servers of the other kinds: the checker alone, and reward models."""
 
+import shutil
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -152,3 +153,20 @@ def test_bad_settings_stop_it_before_anything_loads(cli):
     assert "no such folder" in cli("serve", "--port=0", "--critic=/no/such/model", code=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "in use" in cli("serve", "--port", taken.getsockname()[1], code=2).stderr
+
+
+def test_a_model_that_thinks_may_fill_its_context(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(num_hidden_layers=1), tmp_path / "model")
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}<think>")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model.lm_head.weight.data[
+        transformers.AutoTokenizer.from_pretrained(folder).all_special_ids
+    ] = 0
+    model.save_pretrained(folder)  # greedy decoding now never ends a turn
+    with serving("--in-process", f"--model={folder}", "--max-model-len=2100") as server:
+        body = {"model": str(folder), "messages": [{"role": "user", "content": "1"}]}
+        free, limited = (
+            server.call("/v1/chat/completions", body | {"temperature": 0} | limit)[1]["usage"]
+            for limit in ({}, {"max_tokens": 5})
+        )
+    assert (free["total_tokens"], limited["completion_tokens"]) == (2100, 5)

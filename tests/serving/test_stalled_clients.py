@@ -1,10 +1,12 @@
-"""Clients that stop part of the way through a request."""
+"""Clients that stop part of the way through a request or a reply."""
 
+import json
 import select
 import socket
 import time
 from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from endpoint import serving
@@ -62,6 +64,22 @@ def test_a_connection_that_stalls_is_closed(connect):
             time.sleep(0.1)
             idle.sendall(BODY[at : at + 5])
         assert until_closed(idle).count(b"HTTP/1.1 200") == 2
+        assert "Traceback" not in server.log()
+
+
+def test_a_client_that_stops_reading_is_dropped(connect):
+    """The reply, of 12 MB, is more than the kernel's buffers hold."""
+    body = json.dumps({"reference": "4", "responses": ["\\boxed{" + "7" * 1500 + "}"] * 8000})
+    ask = HEAD + b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(body) + body.encode()
+    with serving("--in-process", "--client-timeout=2") as server:
+        whole = until_closed(connect(server, ask))
+        assert len(json.loads(whole.partition(b"\r\n\r\n")[2])["data"]) == 8000
+        stopped, deadline = connect(server, ask), time.monotonic() + 40
+        assert stopped.recv(12) == b"HTTP/1.1 200"
+        while psutil.Process(server.process.pid).net_connections()[1:]:  # one is the listener
+            assert time.monotonic() < deadline, "the server keeps the connection"
+            time.sleep(0.1)
+        assert len(until_closed(stopped)) < len(whole) - 12
         assert "Traceback" not in server.log()
 
 

@@ -29,6 +29,6 @@ class ServeConfig(HostConfig, FileConfig):
     max_responses: int = setting(8192, "Most responses or samples in one request.", least=1)
     max_queue: int = setting(32768, "Most responses and samples waiting or in work.", least=1)
     client_timeout: float = setting(
-        60.0, "Seconds for a request's headers to come, and of silence in its body.", above=0
+        60.0, "Seconds that a client may stall in its request, or in reading a reply.", above=0
     )
     drain_timeout: int = setting(60, "Seconds for open requests to end after SIGTERM.", least=1)

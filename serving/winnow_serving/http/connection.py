@@ -1,14 +1,16 @@
-"""A deadline for a request's headers. uvicorn has none: its only timer starts after a reply, and
-any byte stops it."""
+"""Deadlines for a request's headers, and for reading a reply. uvicorn has neither: its only timer
+starts after a reply, and any byte stops it."""
 
 import asyncio
+import math
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
-def with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
+def with_client_timeout(seconds: float) -> type[HttpToolsProtocol]:
     class Connection(HttpToolsProtocol):
         _header_timer: asyncio.TimerHandle | None = None
+        _reader_timer: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
@@ -24,7 +26,25 @@ def with_header_timeout(seconds: float) -> type[HttpToolsProtocol]:
 
         def connection_lost(self, exc: Exception | None) -> None:
             self._stop_timer()
+            if self._reader_timer:
+                self._reader_timer.cancel()
             super().connection_lost(exc)
+
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            self._watch_reader()
+
+        def resume_writing(self) -> None:
+            if self._reader_timer:
+                self._reader_timer.cancel()
+            super().resume_writing()
+
+        def _watch_reader(self, before: float = math.inf) -> None:
+            """Nothing is added to a full buffer, so it shrinks unless the client has stopped."""
+            if (unsent := self.transport.get_write_buffer_size()) < before:
+                self._reader_timer = self.loop.call_later(seconds, self._watch_reader, unsent)
+            else:
+                self.transport.abort()
 
         def _start_timer(self) -> None:
             """Only between requests. More bytes, such as a refused body's, buy no more time."""

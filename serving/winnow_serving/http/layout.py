@@ -22,6 +22,8 @@ from winnow.records import Check, Group, Judgment, Score
 from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend
 from winnow.sampling.choose import choose
+from winnow.sampling.custom import is_custom
+from winnow.sampling.defaults import default_max_tokens
 from winnow.scoring.plan import Plan, make_plan
 from winnow.stages import Request
 from winnow_serving.http.workers import Critic, Output, WriterWorker
@@ -38,6 +40,7 @@ class Layout:
     writers: dict[str, Sequence[Backend[Request, Output]]]
     critic_writer: str | None
     model_writer: str | None
+    model_max_tokens: int | None  # for a chat request that names no limit
     verifier: tuple[Sequence[Backend[Group, Judgment]], Referral] | None
 
 
@@ -65,9 +68,16 @@ def lay_out(
             own = EngineConfig(backend=engine.backend) if engine.model else engine
             engines[critic_writer] = replace(own, model=critic_writer)
 
+    if any(one.backend == "openai" or is_custom(name) for name, one in engines.items()):
+        raise InputError("winnow serve runs only local models")
+    max_tokens = default_max_tokens(engine) if engine.model else None
+
     def writer(name: str) -> list[Backend[Request, Output]]:
         critic = Critic(plan, scoring) if plan and name == critic_writer else None
-        return _writer_backends(engines[name], precision, gpu_bytes, critic)
+        decoding = Decoding(max_tokens=max_tokens if name == engine.model else None)
+        choice = choose(engines[name], decoding, precision, RemoteConfig(), gpu_bytes=gpu_bytes)
+        sampler = plan_choice(choice, engines[name], decoding, precision)
+        return sampler.backends(partial(WriterWorker, name, critic))
 
     # Requests come for every model at any time, so each GPU holds them all.
     memory = Memory(gpu_bytes, engine.gpu_memory_utilization, may_take_turns=False)
@@ -80,16 +90,6 @@ def lay_out(
         {name: writer(name) for name in engines},
         critic_writer,
         engine.model,
+        max_tokens,
         verifier,
     )
-
-
-def _writer_backends(
-    engine: EngineConfig, precision: Precision, gpu_bytes: int | None, critic: Critic | None
-) -> list[Backend[Request, Output]]:
-    if engine.backend != "openai":
-        choice = choose(engine, Decoding(), precision, RemoteConfig(), gpu_bytes=gpu_bytes)
-        if choice.backend != "custom":
-            plan = plan_choice(choice, engine, Decoding(), precision)
-            return plan.backends(partial(WriterWorker, str(engine.model), critic))
-    raise InputError("winnow serve runs only local models")

@@ -68,6 +68,8 @@ def add_openai_routes(app: FastAPI, service: Service) -> None:
         count = _draw_count(service, body) if role == "best" else body.n
         service.check_count(count)
         messages = as_messages(body.messages)
+        if role != "critic":
+            body.max_tokens = body.max_tokens or service.model_max_tokens
         decoding = body.decoding(body.logprobs, body.top_logprobs, "top_logprobs")
         if role != "best":
             request = Request("", messages, body.draws(count), decoding, stream=body.stream)

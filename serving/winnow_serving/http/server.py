@@ -13,7 +13,7 @@ import uvloop
 from winnow.config.serving import ServeConfig
 from winnow.errors import InputError
 from winnow_serving.http.app import make_app
-from winnow_serving.http.connection import with_header_timeout
+from winnow_serving.http.connection import with_client_timeout
 from winnow_serving.http.gate import Gate
 from winnow_serving.http.service import Service
 from winnow_serving.web.guard import is_loopback
@@ -61,7 +61,7 @@ def serve(service: Service, listener: socket.socket) -> None:
     gate = make_app(service)
     config = uvicorn.Config(
         gate,
-        http=with_header_timeout(service.config.client_timeout),
+        http=with_client_timeout(service.config.client_timeout),
         ws="none",
         lifespan="off",
         log_level="warning",

@@ -53,7 +53,7 @@ class Service:
             )
             for name, one in layout.writers.items()
         }
-        self.model_name = layout.model_writer
+        self.model_name, self.model_max_tokens = layout.model_writer, layout.model_max_tokens
         self.model, self.critic = writers.get(self.model_name), writers.get(layout.critic_writer)
         served: list[ServedPool[Any, Any, Any] | None] = [self._checker, self._scorer]
         served.insert(1, self._verifier.labeller if self._verifier else None)
