@@ -170,6 +170,12 @@ INLINE void softmax(float *x, index_t size) {
     for (index_t t = 0; t < size; t++) x[t] *= 1 / total;
 }
 
+/* Asks for the next `bytes` of a page ahead of their use. A CPU cannot guess where a page starts. */
+INLINE void prefetch(const char **next, index_t bytes) {
+    for (index_t at = 0; at < bytes; at += 64) __builtin_prefetch(*next + at, 0, 2);
+    *next += bytes;
+}
+
 /* A sample's last `rows` tokens attend with the key heads from `from` to `to`. It goes a page at a
    time, so that memory is read once and in order. */
 INLINE void attend(const floats *q, index_t q_step, const floats *k, const floats *v,
@@ -188,15 +194,27 @@ INLINE void attend(const floats *q, index_t q_step, const floats *k, const float
         for (index_t row = 0; row < rows; row++) \
             for (index_t head = kv * group; head < (kv + 1) * group; head++)
     index_t first_page = FIRST(0) / PAGE;
-    for (index_t page = first_page; page < used; page++)
-        EACH_QUERY score_page(QUERY, HEAD_OF(k), WEIGHTS + page * PAGE, step, vectors);
+    /* Each query fetches its share of the next page, unless other tasks read parts of it. */
+    index_t share = to - from < kv_heads ? 0 : PAGE * step * sizeof *k / (rows * heads);
+#define START(cache, page) (const char *)((cache) + pages[page] * PAGE * step)
+    for (index_t page = first_page; page < used; page++) {
+        const char *next = page + 1 < used ? START(k, page + 1) : START(v, first_page);
+        EACH_QUERY {
+            prefetch(&next, share);
+            score_page(QUERY, HEAD_OF(k), WEIGHTS + page * PAGE, step, vectors);
+        }
+    }
     EACH_QUERY {
         softmax(WEIGHTS + FIRST(row), END(row) - FIRST(row));
         memset(OUT, 0, vectors * sizeof *out);
     }
-    for (index_t page = first_page, at = page * PAGE; page < used; page++, at += PAGE)
-        EACH_QUERY add_values(WEIGHTS + at, HEAD_OF(v), FIRST(row) - at, END(row) - at, OUT, step,
-                              vectors);
+    for (index_t page = first_page, at = page * PAGE; page < used; page++, at += PAGE) {
+        const char *next = START(v, page + 1 < used ? page + 1 : page);
+        EACH_QUERY {
+            prefetch(&next, share);
+            add_values(WEIGHTS + at, HEAD_OF(v), FIRST(row) - at, END(row) - at, OUT, step, vectors);
+        }
+    }
     free(weights);
 }
 
