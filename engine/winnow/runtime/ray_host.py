@@ -143,7 +143,7 @@ def _environment(slot: Slot, gpus: Sequence[str]) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(slot.threads)),
         # On a CPU the models share the cores, so a waiting thread must soon yield.
-        "GOMP_SPINCOUNT": "20000",
+        "GOMP_SPINCOUNT": "3000",
     }
 
 
