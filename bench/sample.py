@@ -174,8 +174,8 @@ def llama_cpp(gguf: str, requests: list[Request]) -> dict:
     """Its own benchmark, at its best: a shared prompt, a batch that stays full, and no sampling."""
     lengths = [draw.length for request in requests for draw in request.draws]
     mean, best = round(sum(lengths) / len(lengths)), 0.0
-    command = ["llama-batched-bench", "-m", gguf, "-t", os.cpu_count(), "-pps", "-kvu", "-npp", 130]
-    command += ["-ntg", mean, "-npl", workloads.N, "-c", 256 + workloads.N * (mean + 16)]
+    command = ["llama-batched-bench", "-m", gguf, "-t", os.cpu_count(), "-pps", "-npp", 130]
+    command += ["-ntg", mean, "-npl", workloads.N, "-c", workloads.N * (130 + mean + 16)]
     for flash in ("off", "on"):
         options = [*map(str, command), "-fa", flash, "--output-format", "jsonl"]
         lines = subprocess.run(options, capture_output=True, text=True, check=True).stdout
@@ -227,8 +227,9 @@ def main() -> None:
         if ON_GPU
         else """`generate` is given each prompt's cache, computed once. It cannot refill a batch, so
         each batch lasts as long as its longest sample. llama.cpp's figure is from its own
-        `llama-batched-bench`, with FlashAttention on or off, whichever is faster: every sample has
-        the mean length, so it has no tail, and nothing is sampled.""",
+        `llama-batched-bench`, with FlashAttention on or off, whichever is faster, and a cache for
+        each sample, which beat a unified one. Every sample has the mean length, so it has no tail,
+        and nothing is sampled.""",
     )
 
 
