@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import tempfile
 import time
 from contextlib import closing
 from itertools import count
@@ -15,6 +16,7 @@ from winnow.config.tools import ToolConfig
 from winnow.errors import EngineDied, WinnowError
 from winnow.records import Failure, ToolCall
 from winnow.tools.runner import NO_OUTPUT, CallRunner, Calls
+from winnow.tools.sandbox import launch
 from winnow.tools.sandbox.base import STATE_LOST
 from winnow.tools.sandbox.inside.protocol import PROCESSES
 from winnow.tools.transcript import call_with
@@ -133,6 +135,18 @@ def test_with_no_isolation_the_same_cells_do_reach_them(tmp_path, monkeypatch):
         assert run(f"{forks}\ntime.sleep(5)").error == "processes"
     assert reached == {"listener", "file", "this file", "environment", "process"}
     assert not folder.exists() and not process.is_running()
+
+
+@pytest.mark.parametrize("place", ["/tmp", "/dev/shm"])
+def test_libraries_may_be_installed_where_a_sample_writes(isolation, monkeypatch, place):
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "installed.py").write_text("VALUE = 7")
+        paths = [*launch._import_path(), Path(folder)]
+        monkeypatch.setattr(launch, "_import_path", lambda: paths)
+        with closing(CallRunner(ToolConfig(tools="python"))) as runner:
+            code = f"import installed\nopen('{place}/a', 'w').write('x'), installed.VALUE"
+            assert Sample(runner)(code).content == "(1, 7)"
 
 
 def test_a_sample_sees_nothing_of_another(runner):

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/etc/ld.so.cache"),
 )
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+_LINKS_TO_SCRATCH = ("/tmp", "/dev/shm")
 # The fork server's, within its own user namespace. An interpreter gives them up.
 _CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_KILL")
 
@@ -51,12 +52,14 @@ def find_bubblewrap() -> str:
 def launch(control: int, errors: int, memory: int, *, isolated: bool) -> "subprocess.Popen[bytes]":
     """`control` is the server's end of its socket. It ends with the thread that calls this."""
     python = Path(sys.executable).resolve()
-    server = [str(python), "-s", "-B", "-m", _INSIDE.name, *map(str, (control, +isolated, memory))]
+    seen = _seen_inside if isolated else Path
+    server = [str(seen(python)), "-s", "-B", "-m", _INSIDE.name]
+    server += map(str, (control, +isolated, memory))
     options: dict[str, Any] = {
         "stdin": subprocess.DEVNULL,
         "stdout": errors,
         "stderr": errors,
-        "env": _environment(python),
+        "env": _environment(seen(python), map(seen, _import_path())),
         "start_new_session": True,
     }
     if not isolated:
@@ -105,15 +108,24 @@ def _walls(python: Path) -> Iterator[str]:
         yield from ("--cap-add", name)
     base = Path(sys.base_prefix).resolve()
     own = [base / "lib", base / sys.platlibdir, python, *_import_path()]
-    for path in dict.fromkeys(map(str, [*_SYSTEM, *own])):
-        yield from ("--dir", str(Path(path).parent), "--ro-bind-try", path, path)
-    for path in _DEVICES:
-        yield from ("--dir", "/dev", "--dev-bind", path, path)
+    for path in dict.fromkeys([*map(Path, _SYSTEM), *own]):
+        seen = _seen_inside(path)
+        yield from ("--dir", str(seen.parent), "--ro-bind-try", str(path), str(seen))
+    for device in _DEVICES:
+        yield from ("--dir", "/dev", "--dev-bind", device, device)
     yield from ("--dir", "/sandbox", "--ro-bind", str(_INSIDE), f"/sandbox/{_INSIDE.name}")
-    yield from ("--dir", SCRATCH, "--symlink", SCRATCH, "/dev/shm")
-    if not any(path.is_relative_to("/tmp") for path in own):
-        yield from ("--symlink", SCRATCH, "/tmp")
+    if _seen_inside(base) != base:  # Python may know libpython only by its former path
+        yield from ("--setenv", "LD_LIBRARY_PATH", str(_seen_inside(base / "lib")))
+    yield from ("--dir", SCRATCH)
+    for link in _LINKS_TO_SCRATCH:
+        yield from ("--symlink", SCRATCH, link)
     yield from ("--remount-ro", "/", "--chdir", "/sandbox")
+
+
+def _seen_inside(path: Path) -> Path:
+    """What is installed where a sample writes its own files must move out of the way."""
+    covered = any(map(path.is_relative_to, (SCRATCH, *_LINKS_TO_SCRATCH)))
+    return Path("/installed", *path.parts[1:]) if covered else path
 
 
 def _import_path() -> list[Path]:
@@ -123,10 +135,10 @@ def _import_path() -> list[Path]:
     return list(dict.fromkeys(folder.resolve() for folder in folders))
 
 
-def _environment(python: Path) -> dict[str, str]:
+def _environment(python: Path, import_path: Iterable[Path]) -> dict[str, str]:
     return {
         "PATH": f"{python.parent}:/usr/bin:/bin",
-        "PYTHONPATH": os.pathsep.join(map(str, _import_path())),
+        "PYTHONPATH": os.pathsep.join(map(str, import_path)),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "MPLBACKEND": "agg",
