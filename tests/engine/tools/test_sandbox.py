@@ -18,7 +18,7 @@ from winnow.records import Failure, ToolCall
 from winnow.tools.runner import NO_OUTPUT, CallRunner, Calls
 from winnow.tools.sandbox import launch
 from winnow.tools.sandbox.base import STATE_LOST
-from winnow.tools.sandbox.inside.protocol import PROCESSES
+from winnow.tools.sandbox.inside.protocol import DISK_BYTES, PROCESSES
 from winnow.tools.transcript import call_with
 
 SECRET = "WINNOW_TEST_SECRET"
@@ -140,7 +140,7 @@ def test_with_no_isolation_the_same_cells_do_reach_them(tmp_path, monkeypatch):
 @pytest.mark.parametrize("place", ["/tmp", "/dev/shm"])
 def test_libraries_may_be_installed_where_a_sample_writes(isolation, monkeypatch, place):
     with tempfile.TemporaryDirectory(dir=place) as folder:
-        os.chmod(folder, 0o755)
+        Path(folder).chmod(0o755)
         Path(folder, "installed.py").write_text("VALUE = 7")
         paths = [*launch._import_path(), Path(folder)]
         monkeypatch.setattr(launch, "_import_path", lambda: paths)
@@ -206,6 +206,12 @@ def test_runaway_cells_end_within_their_limits_while_others_finish(runner):
     for name, sample in samples.items():
         assert (sample("x").content == "5") == (name != "stubborn")
         sample()
+
+
+def test_output_that_found_no_room_is_not_the_next_cells(runner):
+    run = Sample(runner)
+    assert run(f"import os; os.ftruncate(1, {DISK_BYTES}); print('late')").error == "output"
+    assert run("5").content == "5"
 
 
 def test_the_limits_cannot_be_raised_or_evaded(runner):

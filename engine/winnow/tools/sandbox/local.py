@@ -29,6 +29,7 @@ from winnow.tools.sandbox.base import (
     timed_out,
 )
 from winnow.tools.sandbox.inside import protocol
+from winnow.tools.sandbox.inside.confine import memory_file
 from winnow.tools.sandbox.launch import launch, refusal
 
 _POLL_SECONDS = 0.1
@@ -62,7 +63,7 @@ class LocalSandbox:
     async def start(self) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.setblocking(False)
-        with theirs, os.fdopen(os.memfd_create("errors"), "w+b") as errors:
+        with theirs, os.fdopen(memory_file("errors"), "w+b") as errors:
             memory = self.config.sandbox_memory << 20
             self._server = launch(theirs.fileno(), errors.fileno(), memory, isolated=self._isolated)
             theirs.close()
@@ -168,7 +169,7 @@ class LocalSession:
         self._channel.setblocking(False)
         # The kernel then gives the sender's process id, as it is in our namespace.
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self._output = os.memfd_create("output")
+        self._output = memory_file("output")
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         with theirs:
             descriptors = theirs.fileno(), self._output

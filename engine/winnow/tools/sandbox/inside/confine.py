@@ -52,12 +52,19 @@ _NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
 _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
 _X32_CALLS = 0x40000000
 
+# conda's Python is built for old systems, and lacks os.pidfd_open and os.memfd_create.
+_PIDFD_OPEN, _CLOSE_ON_EXEC = 434, 1
+
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def memory_file(name: str) -> int:
+    return _call("memfd_create", name.encode(), _CLOSE_ON_EXEC)
 
 
 def fork() -> int:
     """The child is process 1 of a new namespace: when it dies, all that it started dies too."""
-    own = os.pidfd_open(os.getpid())
+    own = _call("syscall", _PIDFD_OPEN, os.getpid(), 0)
     _call("unshare", _NEW_PIDS)
     pid = None
     try:
@@ -106,7 +113,9 @@ def _filter() -> bytes:
     return b"".join(struct.pack("HBBI", *step) for step in steps)
 
 
-def _call(name: str, *arguments: object) -> None:
-    if getattr(_libc, name)(*arguments):
+def _call(name: str, *arguments: object) -> int:
+    result: int = getattr(_libc, name)(*arguments)
+    if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result

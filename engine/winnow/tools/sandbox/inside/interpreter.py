@@ -43,10 +43,23 @@ def serve(channel: socket.socket, seed: int) -> None:
     for number, line in enumerate(channel.makefile("rb"), 1):
         status = _run(json.loads(line), f"{_CELL}{number}", names, own_pid)
         with contextlib.suppress(OSError, ValueError):
-            output.flush()
+            _flush(output)
         if os.getpid() != own_pid:  # the cell forked
             os._exit(0)
         channel.sendall(status)
+
+
+def _flush(output: io.TextIOWrapper) -> None:
+    """What a full file refuses is dropped, or it would open the next cell's output."""
+    try:
+        output.flush()
+    except OSError:
+        own, void = os.dup(output.fileno()), os.open(os.devnull, os.O_WRONLY)
+        os.dup2(void, output.fileno())
+        output.flush()
+        os.dup2(own, output.fileno())
+        os.close(own)
+        os.close(void)
 
 
 def _run(code: str, name: str, names: dict[str, Any], own_pid: int) -> bytes:
