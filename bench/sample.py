@@ -225,7 +225,8 @@ def main() -> None:
         rows,
         note=""
         if ON_GPU
-        else """`generate` is given each prompt's cache, computed once. It cannot refill a batch, so
+        else """vLLM's CPU build is compiled and runs in the caller's process, which was its fastest
+        set-up. `generate` is given each prompt's cache, computed once. It cannot refill a batch, so
         each batch lasts as long as its longest sample. llama.cpp's figure is from its own
         `llama-batched-bench`, with FlashAttention on or off, whichever is faster, and a cache for
         each sample, which beat a unified one. Every sample has the mean length, so it has no tail,
