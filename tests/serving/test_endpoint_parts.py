@@ -7,6 +7,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
+from winnow.errors import InputError
 from winnow.runtime.placement import Node, plan
 from winnow_serving.http.layout import lay_out
 
@@ -29,3 +30,9 @@ def test_every_gpu_gets_each_model_within_its_memory(tiny_model, gpus, replicas)
 def test_a_model_is_loaded_no_more_often_than_needed(tiny_model):
     assert len(layout(critic=tiny_model(), model=tiny_model() + "/").writers) == 1
     assert layout(critic=tiny_model(), no_chat=True).writers == {}
+
+
+@pytest.mark.parametrize("values", [{"model": "m", "backend": "openai"}, {"model": "own.py:Model"}])
+def test_only_a_local_model_is_served(values):
+    with pytest.raises(InputError, match="only local models"):
+        layout(**values)

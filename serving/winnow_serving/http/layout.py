@@ -7,6 +7,7 @@ from functools import partial
 from winnow.answers import checker_name
 from winnow.answers.settling import Referral
 from winnow.config.checking import CheckConfig
+from winnow.config.job import Job
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
@@ -14,6 +15,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
+from winnow.jobs.limits import runs_locally
 from winnow.jobs.recipes import checker_backends, scorer_backends
 from winnow.jobs.samplers import plan_choice
 from winnow.jobs.verifier_setup import VerifierSetup
@@ -22,7 +24,6 @@ from winnow.records import Check, Group, Judgment, Score
 from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend
 from winnow.sampling.choose import choose
-from winnow.sampling.custom import is_custom
 from winnow.sampling.defaults import default_max_tokens
 from winnow.scoring.plan import Plan, make_plan
 from winnow.stages import Request
@@ -68,7 +69,7 @@ def lay_out(
             own = EngineConfig(backend=engine.backend) if engine.model else engine
             engines[critic_writer] = replace(own, model=critic_writer)
 
-    if any(one.backend == "openai" or is_custom(name) for name, one in engines.items()):
+    if not all(runs_locally(Job(engine=one)) for one in engines.values()):
         raise InputError("winnow serve runs only local models")
     max_tokens = default_max_tokens(engine) if engine.model else None
 
