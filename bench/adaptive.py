@@ -14,7 +14,7 @@ from scipy.special import betainc
 import replay
 from harness import publish
 from winnow.config.job import Job
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Key, Problem
 from winnow.reports.plots import Chart, Line, save_chart
 from winnow.selection.keeping import Bar, Outcome

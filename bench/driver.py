@@ -16,7 +16,7 @@ import psutil
 import replay
 from harness import publish
 from winnow.config.job import Job
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Failure, Key
 from winnow.stages import Request, SamplerInfo
 from winnow.store import Status

@@ -20,8 +20,8 @@ import job_peer
 import replay
 import workloads
 from winnow.config.job import Job
-from winnow.jobs.recipes import plan_sampler
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
+from winnow.plan.recipes import plan_sampler
 from winnow.records import Candidate, Failure, Key
 from winnow.runtime.gpus import gpu_bytes
 from winnow.runtime.worker import Recipe

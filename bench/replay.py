@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from harness import read_rows
-from winnow.jobs.samplers import SamplerPlan
+from winnow.plan.samplers import SamplerPlan
 from winnow.records import Candidate, Failure, Key
 from winnow.runtime.placement import Needs
 from winnow.stages import Request, Sampler, SamplerInfo

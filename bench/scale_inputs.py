@@ -14,7 +14,7 @@ from winnow.config.checking import CheckConfig
 from winnow.config.job import Job
 from winnow.data import write_rows
 from winnow.data.batching import batched
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Check, Key, Problem
 from winnow.store import RunWriter, Status
 

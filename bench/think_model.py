@@ -20,8 +20,8 @@ import replay
 import traces
 from winnow.config.job import Job
 from winnow.config.sampling import Decoding
-from winnow.jobs.run import run_job
 from winnow.pipeline import scheduler
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Key, Problem
 from winnow.sampling.native.appetite import Appetite
 from winnow.sampling.native.capacity import Capacity

@@ -6,7 +6,7 @@ import replay
 from api_server import ApiServer, count_tokens
 from harness import publish
 from winnow.config.job import Job
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Problem
 
 SAMPLES = 32

@@ -13,7 +13,7 @@ import scripted
 from pool_clients import Collector
 from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.machines import open_machines
 from winnow.runtime.placement import Memory, Needs

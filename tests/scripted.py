@@ -6,7 +6,7 @@ from pathlib import Path
 
 import replay
 from winnow.config.job import Job
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Problem
 from winnow.store import Run, is_run
 

@@ -12,8 +12,8 @@ from winnow.records import Check, Failure, Score
 
 if TYPE_CHECKING:
     from winnow.answers import verify, vote
-    from winnow.jobs.scorer import Scorer
     from winnow.library import candidates, correct, evaluate, export, judge, report, run, score
+    from winnow.plan.scorer import Scorer
     from winnow.store import Run
 
 __version__ = "0.2.0"
@@ -26,7 +26,7 @@ _COMMANDS = "candidates", "correct", "evaluate", "export", "judge", "report", "r
 _HOMES = {
     **dict.fromkeys(_COMMANDS, "winnow.library"),
     "Run": "winnow.store",
-    "Scorer": "winnow.jobs.scorer",
+    "Scorer": "winnow.plan.scorer",
     "verify": "winnow.answers",
     "vote": "winnow.answers",
 }

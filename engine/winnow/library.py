@@ -33,9 +33,9 @@ from winnow.store import Run, is_run
 
 if TYPE_CHECKING:
     from winnow.evaluation.comparison import Evaluation
-    from winnow.jobs.correct import Corrected
-    from winnow.jobs.judge import Estimate, JudgeSummary
-    from winnow.jobs.reading import Source
+    from winnow.ingest.correct import Corrected
+    from winnow.ingest.reading import Source
+    from winnow.pipeline.judge import Estimate, JudgeSummary
     from winnow.selection.exported import Exported
     from winnow.selection.summary import Summary
 
@@ -50,7 +50,7 @@ Candidates = Run | Place | Iterable[Mapping[str, Any]]
 
 def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run:
     """`winnow run`. `problems` is a file, or rows such as `{"problem": "1+1?", "answer": 2}`."""
-    from winnow.jobs.run import run_job
+    from winnow.pipeline.run import run_job
 
     job = Job.from_values(settings, read_files=True)
     return _finished(run_job(_rows(problems), _or_temporary(out), job))
@@ -58,7 +58,7 @@ def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run
 
 def score(source: Candidates, *, out: Place | None = None, **settings: Any) -> Run:
     """`winnow score`. `source` is a run, a file of candidates, or such a file's rows."""
-    from winnow.jobs.score import score_source
+    from winnow.pipeline.score import score_source
 
     _refuse_others(settings, [*SCORING_GROUPS, CandidatesConfig], NOT_FOR_SCORING)
     job = Job.from_values(_but(settings, CandidatesConfig), read_files=True)
@@ -82,7 +82,7 @@ def correct(
     run: Run | Place, *, labels: Place | Iterable[Mapping[str, Any]] | None = None, **settings: Any
 ) -> "Corrected":
     """`winnow correct`. `labels` is a file, or its rows."""
-    from winnow.jobs.correct import correct_run
+    from winnow.ingest.correct import correct_run
 
     _refuse_others(settings, [CorrectConfig])
     if isinstance(labels, str | os.PathLike):

@@ -17,8 +17,8 @@ from winnow.data import read_problems, source_identity, worked_solution
 from winnow.data.benchmarks import default_source, only_test_split, read_tests
 from winnow.errors import InputError
 from winnow.evaluation import styles
-from winnow.jobs.intake import note_source
-from winnow.jobs.limits import raw_prompt_of, runs_locally, stored_sampling
+from winnow.ingest.intake import note_source
+from winnow.plan.limits import raw_prompt_of, runs_locally, stored_sampling
 from winnow.records import Problem
 from winnow.sampling.custom import is_custom
 from winnow.sampling.defaults import SAMPLING, makers_settings, thinks

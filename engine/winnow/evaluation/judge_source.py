@@ -7,9 +7,9 @@ from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.config.judging import JudgeJob
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as mathusereval
-from winnow.jobs.imports import open_source
-from winnow.jobs.judge import Estimate, JudgeSummary, estimate, judge_run
-from winnow.jobs.judge_setup import JudgeSetup
+from winnow.ingest.imports import open_source
+from winnow.pipeline.judge import Estimate, JudgeSummary, estimate, judge_run
+from winnow.plan.judge_setup import JudgeSetup
 from winnow.store import Run, is_run
 
 

@@ -19,9 +19,9 @@ from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
 from winnow.evaluation.mathusereval_report import read_judgments, sheets
-from winnow.jobs.estimate import estimate as estimate_sampling
-from winnow.jobs.judge import Estimate, JudgeSummary, estimate, judge_run
-from winnow.jobs.judge_setup import JudgeSetup, is_served
+from winnow.pipeline.judge import Estimate, JudgeSummary, estimate, judge_run
+from winnow.plan.estimate import estimate as estimate_sampling
+from winnow.plan.judge_setup import JudgeSetup, is_served
 from winnow.records import Candidate, Problem
 from winnow.remote.ledger import Ledger, ledger_path
 from winnow.reports.workbook import write_workbook

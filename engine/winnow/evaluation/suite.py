@@ -16,8 +16,8 @@ from winnow.errors import InputError
 from winnow.evaluation.benchmark import NOTE, SEVERAL, Experiment, plan_on, read_benchmark
 from winnow.evaluation.comparison import Evaluation, compare_runs, runs_in
 from winnow.evaluation.paper import save_tables
-from winnow.jobs.run import run_job
-from winnow.jobs.work import OnProgress
+from winnow.pipeline.run import run_job
+from winnow.pipeline.work import OnProgress
 from winnow.records import Problem
 from winnow.store import Manifest, is_run
 

@@ -13,7 +13,7 @@ from winnow.config.data import CandidatesConfig
 from winnow.config.job import Job
 from winnow.data import read_rows
 from winnow.errors import InputError
-from winnow.jobs.imports import open_source
+from winnow.ingest.imports import open_source
 from winnow.records import Problem
 from winnow.reports import estimators, statistics
 from winnow.reports.statistics import Bools, Calibration, Floats, Interval, Ints

@@ -24,7 +24,7 @@ from winnow.config.training import (
 from winnow.data import read_problems, write_rows
 from winnow.errors import WinnowError
 from winnow.evaluation.results import mean_share
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Problem, digest
 from winnow.reports.statistics import Floats, bootstrap_mean
 from winnow.selection.against_chance import AgainstChance

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from winnow.config.data import DataConfig
 from winnow.config.job import Job
 from winnow.errors import WinnowError
-from winnow.jobs.score import score_run
+from winnow.pipeline.score import score_run
 from winnow.records import Candidate, Problem, digest
 from winnow.selection.outcomes import counted
 from winnow.store import Run, RunWriter

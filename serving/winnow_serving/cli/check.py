@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from winnow.data.layout import ProblemColumns
     from winnow.data.responses import ResponseColumns
     from winnow.data.stream import RowStream
-    from winnow.jobs.verify_stream import VerifyStream
+    from winnow.pipeline.verify_stream import VerifyStream
 
     _Layout = tuple[ProblemColumns, ResponseColumns]
 
@@ -114,8 +114,8 @@ def _verifier(
     if config.verifier_model is None:
         yield None
         return
-    from winnow.jobs.verifier_setup import VerifierSetup
-    from winnow.jobs.verify_stream import VerifyStream
+    from winnow.pipeline.verify_stream import VerifyStream
+    from winnow.plan.verifier_setup import VerifierSetup
     from winnow.runtime.machines import open_machines
 
     setup = VerifierSetup(config, EngineConfig(), RemoteConfig(), Precision())

@@ -18,7 +18,7 @@ def command(run: str, config: CorrectConfig, as_json: bool) -> None:
 
     To mend a reference, edit it in the source and repeat the command that made the run.
     """
-    from winnow.jobs.correct import correct_run
+    from winnow.ingest.correct import correct_run
 
     done = correct_run(run, config)
     if as_json:

@@ -19,7 +19,7 @@ from winnow_serving.cli.options import INCOMPLETE, Command, apply_config, flags,
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
-    from winnow.jobs.judge import Estimate, JudgeSummary
+    from winnow.pipeline.judge import Estimate, JudgeSummary
 
 
 def config_option(renamed: Mapping[str, str | None]) -> Callable[[Command], Command]:
@@ -81,7 +81,7 @@ def command(
     SOURCE is a run, a file of candidates, or a MathUserEval answer file.
     """
     from winnow.evaluation.judge_source import judge_source
-    from winnow.jobs.judge import Estimate
+    from winnow.pipeline.judge import Estimate
 
     job = JudgeJob.from_values(values | data.stored())
     done = judge_source(source, out, job, data, candidates)

@@ -16,6 +16,6 @@ def command(runs: tuple[str, ...], out: str, as_json: bool) -> None:
 
     The sources are only read. Merging again adds what they have gained since.
     """
-    from winnow.jobs.merge import merge
+    from winnow.ingest.merge import merge
 
     finish(merge(runs, out), as_json)

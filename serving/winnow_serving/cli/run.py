@@ -13,7 +13,7 @@ from winnow_serving.cli.summary import finish
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
-    from winnow.jobs.reading import Source
+    from winnow.ingest.reading import Source
     from winnow.selection.summary import Summary
 
 
@@ -32,7 +32,7 @@ job_flags = job_flags_but(())
 
 
 def run_with_progress(problems: "Source", out: str | Path, job: Job) -> "Summary":
-    from winnow.jobs.run import run_job
+    from winnow.pipeline.run import run_job
 
     with showing_progress() as show:
         return run_job(problems, out, job, show)
@@ -62,7 +62,7 @@ def _estimate(problems: str, out: str, job: Job, as_json: bool) -> None:
     import dataclasses
     import json
 
-    from winnow.jobs.estimate import estimate
+    from winnow.plan.estimate import estimate
 
     found = estimate(problems, out, job)
     cost = "unknown (give --input-price and --output-price)"

@@ -38,7 +38,7 @@ def command(
 
     With no --critic, a file is imported and checked, with any scores that it holds.
     """
-    from winnow.jobs.score import score_source
+    from winnow.pipeline.score import score_source
 
     job = Job.from_values(values)
     with showing_progress() as show:

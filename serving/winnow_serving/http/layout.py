@@ -15,11 +15,11 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
-from winnow.jobs.limits import runs_locally
-from winnow.jobs.recipes import checker_backends, scorer_backends
-from winnow.jobs.samplers import plan_choice
-from winnow.jobs.verifier_setup import VerifierSetup
 from winnow.model.checkpoint import locate
+from winnow.plan.limits import runs_locally
+from winnow.plan.recipes import checker_backends, scorer_backends
+from winnow.plan.samplers import plan_choice
+from winnow.plan.verifier_setup import VerifierSetup
 from winnow.records import Check, Group, Judgment, Score
 from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend

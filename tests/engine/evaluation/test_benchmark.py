@@ -14,7 +14,7 @@ from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.evaluation.benchmark import plan
 from winnow.evaluation.results import mean_share, result_of
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Check, Problem
 from winnow.store import Run, RunWriter
 

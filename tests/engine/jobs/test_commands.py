@@ -9,7 +9,7 @@ import pytest
 import scripted
 import winnow
 from scripted import MODEL, all_keys, keys
-from winnow.jobs.merge import merge
+from winnow.ingest.merge import merge
 
 ROWS = [{"question": "What is 1 + 1?", "answer": "2"}, {"question": "And 0?", "answer": 0}]
 

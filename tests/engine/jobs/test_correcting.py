@@ -12,11 +12,11 @@ from winnow.config.correcting import CorrectConfig
 from winnow.config.job import Job
 from winnow.data import write_rows
 from winnow.errors import InputError
-from winnow.jobs.correct import correct_run
-from winnow.jobs.estimate import estimate
-from winnow.jobs.imports import open_source
-from winnow.jobs.merge import merge
-from winnow.jobs.score import score_run
+from winnow.ingest.correct import correct_run
+from winnow.ingest.imports import open_source
+from winnow.ingest.merge import merge
+from winnow.pipeline.score import score_run
+from winnow.plan.estimate import estimate
 from winnow.records import Candidate
 from winnow.selection.outcomes import counted
 from winnow.store import Run

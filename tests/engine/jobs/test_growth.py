@@ -14,8 +14,8 @@ from winnow.answers import parallel
 from winnow.config.checking import CheckConfig
 from winnow.data import candidates, read_candidates, write_rows
 from winnow.data.batching import twice
-from winnow.jobs.imports import open_source
-from winnow.jobs.merge import merge
+from winnow.ingest.imports import open_source
+from winnow.ingest.merge import merge
 from winnow.records import Candidate, Group, Problem
 from winnow.selection import rules
 from winnow.store import RunWriter, view

@@ -9,8 +9,8 @@ from run_files import assert_reads_without_winnow, tables, watch_for_kills
 from winnow.config.data import CandidatesConfig
 from winnow.data import write_rows
 from winnow.errors import InputError
-from winnow.jobs import imports
-from winnow.jobs.merge import merge
+from winnow.ingest import imports
+from winnow.ingest.merge import merge
 from winnow.store import Run, RunWriter, Status
 
 

@@ -8,8 +8,8 @@ from winnow.config.judging import JudgeConfig, JudgeJob
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError, WinnowError
-from winnow.jobs.judge import estimate, judge_run
-from winnow.jobs.judge_setup import JudgeSetup
+from winnow.pipeline.judge import estimate, judge_run
+from winnow.plan.judge_setup import JudgeSetup
 from winnow.records import Candidate, Check, Problem, Score
 from winnow.remote import batches, client
 from winnow.remote.ledger import read_spend

@@ -16,8 +16,8 @@ from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
-from winnow.jobs.estimate import estimate
 from winnow.model.chat import Chat
+from winnow.plan.estimate import estimate
 from winnow.records import Candidate, Problem
 from winnow.reports.build import build_report
 from winnow.selection.export import export

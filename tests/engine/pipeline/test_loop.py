@@ -14,9 +14,9 @@ from scripted import all_keys, job, keys
 from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.errors import EngineDied, InputError, WinnowError
-from winnow.jobs.run import run_job
-from winnow.jobs.score import score_run
 from winnow.pipeline import loop
+from winnow.pipeline.run import run_job
+from winnow.pipeline.score import score_run
 from winnow.pipeline.stages.sample import sample_seed
 from winnow.records import Failure, Problem
 from winnow.runtime import placement

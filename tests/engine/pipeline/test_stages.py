@@ -17,9 +17,9 @@ from scripted import all_keys, job, keys
 from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.errors import BackendFailed, EngineDied, InputError
-from winnow.jobs import recipes
-from winnow.jobs import run as run_module
+from winnow.pipeline import run as run_module
 from winnow.pipeline.stages.base import LabelStage
+from winnow.plan import recipes
 from winnow.records import Candidate, Group, Judgment
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.placement import Needs

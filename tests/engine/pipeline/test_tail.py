@@ -8,9 +8,9 @@ import replay
 import scripted
 from scripted import job, keys
 from winnow.config.job import Job
-from winnow.jobs import recipes
-from winnow.jobs.run import run_job
 from winnow.pipeline import scheduler
+from winnow.pipeline.run import run_job
+from winnow.plan import recipes
 from winnow.records import Candidate, Score
 from winnow.runtime.adapters import BatchWorker
 from winnow.stages import SamplerInfo

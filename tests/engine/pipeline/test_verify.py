@@ -17,8 +17,8 @@ from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
 from winnow.evaluation import display
 from winnow.evaluation.results import result_of
-from winnow.jobs.merge import merge
-from winnow.jobs.score import score_run
+from winnow.ingest.merge import merge
+from winnow.pipeline.score import score_run
 from winnow.records import Candidate, Problem
 from winnow.reports.build import build_report
 from winnow.reports.tables import run_tables

@@ -16,10 +16,10 @@ from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
-from winnow.jobs.judge import judge_run
-from winnow.jobs.judge_setup import JudgeSetup
-from winnow.jobs.recipes import plan_sampler
-from winnow.jobs.run import run_job
+from winnow.pipeline.judge import judge_run
+from winnow.pipeline.run import run_job
+from winnow.plan.judge_setup import JudgeSetup
+from winnow.plan.recipes import plan_sampler
 from winnow.records import Candidate, Problem
 from winnow.runtime.machines import open_machines
 from winnow.runtime.ray_start import ray_session

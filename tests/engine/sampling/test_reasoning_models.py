@@ -18,10 +18,10 @@ from winnow import Run
 from winnow.config.job import Job
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
-from winnow.jobs.run import run_job
-from winnow.jobs.samplers import SamplerPlan
-from winnow.jobs.tools import with_tools
 from winnow.model.chat import Chat
+from winnow.pipeline.run import run_job
+from winnow.plan.samplers import SamplerPlan
+from winnow.plan.tools import with_tools
 from winnow.records import Message
 from winnow.runtime.placement import Needs
 from winnow.sampling.choose import make_sampler

@@ -16,8 +16,8 @@ import scripted
 from report_runs import random_pools, write_run
 from winnow.config.export import ExportConfig
 from winnow.config.reports import ReportConfig
-from winnow.jobs import recipes
-from winnow.jobs import run as run_module
+from winnow.pipeline import run as run_module
+from winnow.plan import recipes
 from winnow.records import Candidate, Check, Failure, Problem, Score
 from winnow.reports.build import build_report
 from winnow.runtime.adapters import BatchWorker

@@ -20,7 +20,7 @@ import winnow
 from run_files import assert_reads_without_winnow, tables, watch_for_kills
 from winnow.config.export import ExportConfig
 from winnow.data.problems import content_id
-from winnow.jobs.merge import merge
+from winnow.ingest.merge import merge
 from winnow.records import Candidate, Problem
 from winnow.remote.ledger import read_spend
 from winnow.selection.export import export

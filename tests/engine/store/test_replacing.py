@@ -9,7 +9,7 @@ import pytest
 
 from run_files import assert_reads_without_winnow, tables, watch_for_kills
 from winnow.errors import InputError
-from winnow.jobs.merge import merge
+from winnow.ingest.merge import merge
 from winnow.records import Candidate, Check, Failure, Judgment, Problem, Score
 from winnow.store import Run, RunWriter, journal
 from winnow.store.schemas import USER

@@ -26,7 +26,7 @@ from winnow.config.reports import ReportConfig
 from winnow.config.training import DpoConfig, TrainConfig
 from winnow.data import read_candidates, read_rows, write_rows
 from winnow.errors import InputError, WinnowError
-from winnow.jobs.run import run_job
+from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Turn
 from winnow.reports.build import build_report
 from winnow.reports.tables import run_tables

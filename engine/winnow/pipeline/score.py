@@ -12,13 +12,13 @@ from winnow.config.checking import CheckConfig
 from winnow.config.data import CandidatesConfig
 from winnow.config.job import Job
 from winnow.errors import InputError
-from winnow.jobs.imports import open_source
-from winnow.jobs.recipes import check_stage, plan_scorer
-from winnow.jobs.settling import Settling, verifier_of
-from winnow.jobs.work import OnProgress, work_and_summarise
+from winnow.ingest.imports import open_source
 from winnow.pipeline.backlog import Goal
+from winnow.pipeline.settling import Settling, verifier_of
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.score import ScoreStage
+from winnow.pipeline.work import OnProgress, work_and_summarise
+from winnow.plan.recipes import check_stage, plan_scorer
 from winnow.runtime.machines import open_machines
 from winnow.scoring import describe
 from winnow.selection.summary import Summary

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from winnow.config.job import Job
-from winnow.jobs.recipes import checker_backends
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.majority import MajorityStage
+from winnow.plan.recipes import checker_backends
 from winnow.selection.majority import find_stand_ins
 from winnow.selection.outcomes import counting
 from winnow.store import RunWriter
 
 if TYPE_CHECKING:
-    from winnow.jobs.verifier_setup import VerifierSetup
+    from winnow.plan.verifier_setup import VerifierSetup
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Settling:
 def verifier_of(job: Job) -> "VerifierSetup | None":
     if job.verifying.verifier_model is None:
         return None
-    from winnow.jobs.verifier_setup import VerifierSetup  # it imports the API's client: slow
+    from winnow.plan.verifier_setup import VerifierSetup  # it imports the API's client: slow
 
     verifier = VerifierSetup(job.verifying, job.engine, job.remote, job.precision)
     if verifier.served and job.remote.limited and not job.verifying.has_limit:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
-from winnow.jobs.intake import ProblemIntake, note_source
+from winnow.ingest.intake import ProblemIntake, note_source
 from winnow.selection.summary import Summary, summarise
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences

@@ -10,10 +10,10 @@ from winnow.config.job import JobConfig
 from winnow.config.judging import JudgeJob
 from winnow.config.remote import RemoteConfig
 from winnow.errors import InputError
-from winnow.jobs.samplers import plan_choice
 from winnow.judging.judge import EMPTY
 from winnow.judging.rubric import Rubric
 from winnow.pipeline.stages.judge import JudgeStage, JudgeWorker, StoredGrades
+from winnow.plan.samplers import plan_choice
 from winnow.records import Group, Judgment, Message
 from winnow.remote.calls import Call, make_call
 from winnow.remote.client import bounded

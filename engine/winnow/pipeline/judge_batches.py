@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from winnow.jobs.judge_plan import Question, Unjudged
-from winnow.jobs.judge_setup import JudgeSetup
 from winnow.judging.judge import EMPTY, to_judgment
+from winnow.pipeline.judge_plan import Question, Unjudged
 from winnow.pipeline.stages.judge import StoredGrades, as_copy
+from winnow.plan.judge_setup import JudgeSetup
 from winnow.records import Failure, Judgment, Subject
 from winnow.remote.batches import Batches
 from winnow.remote.client import ApiClient

@@ -12,18 +12,18 @@ from winnow.collecting import collecting_seldom
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.errors import InputError, WinnowError
-from winnow.jobs.intake import take_in
-from winnow.jobs.limits import with_raised_limits, with_token_limit
-from winnow.jobs.reading import JobProblems, Source, spooled
-from winnow.jobs.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
-from winnow.jobs.samplers import SamplerPlan
-from winnow.jobs.settling import Settling
-from winnow.jobs.work import OnProgress, work_and_summarise
+from winnow.ingest.intake import take_in
+from winnow.ingest.reading import JobProblems, Source, spooled
 from winnow.pipeline.backlog import Goal
 from winnow.pipeline.cut_off import CutOff
+from winnow.pipeline.settling import Settling
 from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.sample import SampleStage
 from winnow.pipeline.stages.score import ScoreStage
+from winnow.pipeline.work import OnProgress, work_and_summarise
+from winnow.plan.limits import with_raised_limits, with_token_limit
+from winnow.plan.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
+from winnow.plan.samplers import SamplerPlan
 from winnow.runtime.adapters import sample_worker
 from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
@@ -34,7 +34,7 @@ from winnow.store.index import Ints
 from winnow.store.manifest import Identity, differences
 
 if TYPE_CHECKING:
-    from winnow.jobs.judge_setup import JudgeSetup
+    from winnow.plan.judge_setup import JudgeSetup
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ def _resumes_large_file(problems: Source, out: Path) -> bool:
 def _judge_of(job: Job) -> "JudgeSetup | None":
     if job.judging.judge_model is None:
         return None
-    from winnow.jobs.judge_setup import JudgeSetup  # it imports the API's client, which is slow
+    from winnow.plan.judge_setup import JudgeSetup  # it imports the API's client, which is slow
 
     beside = job.judging.job_beside(job.engine, job.remote, job.precision)
     judge = JudgeSetup(

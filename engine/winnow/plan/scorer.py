@@ -10,7 +10,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import BackendFailed
-from winnow.jobs.samplers import SamplerPlan, plan_choice
+from winnow.plan.samplers import SamplerPlan, plan_choice
 from winnow.runtime.gpus import gpu_bytes
 from winnow.sampling.choose import choose
 from winnow.stages import Sampler

@@ -9,8 +9,8 @@ import numpy as np
 from winnow.config.job import Job
 from winnow.data import source_identity
 from winnow.errors import InputError
-from winnow.jobs.held import HeldProblem, HeldProblems
-from winnow.jobs.reading import JobProblems, Spool
+from winnow.ingest.held import HeldProblem, HeldProblems
+from winnow.ingest.reading import JobProblems, Spool
 from winnow.records import Problem
 from winnow.store import RunWriter
 from winnow.store.identity import asked_hash, plain_number, text_hash

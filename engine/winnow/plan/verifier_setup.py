@@ -9,9 +9,9 @@ from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import EngineConfig
 from winnow.config.verifying import VerifierConfig
-from winnow.jobs.judge_setup import PromptedModel
 from winnow.judging.rubric import Rubric
 from winnow.pipeline.stages.verify import VerifyStage
+from winnow.plan.judge_setup import PromptedModel
 from winnow.remote.ledger import ledger_path
 from winnow.store import Run, RunWriter
 

@@ -12,13 +12,13 @@ import uvloop
 from winnow.answers import is_outdated
 from winnow.config.job import Job
 from winnow.errors import BudgetSpent, WinnowError
-from winnow.jobs.judge_batches import BatchJudging, receipts_folder
-from winnow.jobs.judge_plan import Unjudged, chosen
-from winnow.jobs.judge_setup import JudgeSetup
-from winnow.jobs.score import score_run
-from winnow.jobs.work import do_work
 from winnow.judging.judge import EMPTY
 from winnow.pipeline.backlog import Goal
+from winnow.pipeline.judge_batches import BatchJudging, receipts_folder
+from winnow.pipeline.judge_plan import Unjudged, chosen
+from winnow.pipeline.score import score_run
+from winnow.pipeline.work import do_work
+from winnow.plan.judge_setup import JudgeSetup
 from winnow.remote.ledger import Ledger, Spend, ledger_path
 from winnow.runtime.machines import open_machines
 from winnow.store import Manifest, Run, RunWriter, Status

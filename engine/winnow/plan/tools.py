@@ -8,9 +8,9 @@ from winnow.config.job import Job
 from winnow.config.sampling import EngineConfig
 from winnow.config.tools import ToolConfig
 from winnow.errors import InputError
-from winnow.jobs.samplers import SamplerPlan
 from winnow.model.chat import Chat
 from winnow.model.checkpoint import locate
+from winnow.plan.samplers import SamplerPlan
 from winnow.runtime.worker import Recipe
 from winnow.sampling.text import Prompts
 from winnow.stages import Sampler

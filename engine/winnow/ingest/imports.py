@@ -11,8 +11,8 @@ from winnow.data import Imported, read_candidates, source_identity
 from winnow.data.own_columns import OwnColumns
 from winnow.data.sources import checksum
 from winnow.errors import InputError
-from winnow.jobs.intake import ProblemIntake, note_source
-from winnow.jobs.reading import problem_size, spooled
+from winnow.ingest.intake import ProblemIntake, note_source
+from winnow.ingest.reading import problem_size, spooled
 from winnow.records import Candidate, Key, Subject, digest
 from winnow.store import Run, RunWriter, is_run
 from winnow.store.missing import Held
@@ -36,7 +36,7 @@ def open_source(
         if drop_missing:
             raise InputError(f"--drop-missing needs a file of candidates, and {source} is a run")
         if out is not None and Path(out).resolve() != Path(source).resolve():
-            from winnow.jobs.merge import merge
+            from winnow.ingest.merge import merge
 
             merge([source], out)
             return Path(out)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from winnow.answers.settling import Dispute, Referral, dispute_over, settled
 from winnow.errors import BudgetSpent
-from winnow.jobs.verifier_setup import VerifierSetup
+from winnow.plan.verifier_setup import VerifierSetup
 from winnow.records import Check, Failure, Group, Judgment, Problem, digest
 from winnow.runtime.machines import Machines
 from winnow.runtime.placement import Memory

@@ -9,10 +9,10 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from winnow.config.job import Job
-from winnow.jobs.held import HeldProblems
-from winnow.jobs.limits import assumed_limit, with_token_limit
-from winnow.jobs.reading import JobProblems, Source, spooled
+from winnow.ingest.held import HeldProblems
+from winnow.ingest.reading import JobProblems, Source, spooled
 from winnow.pipeline.cut_off import CutOff
+from winnow.plan.limits import assumed_limit, with_token_limit
 from winnow.records import Problem
 from winnow.remote.calls import guess_tokens
 from winnow.selection.prompts import prompt_for

@@ -12,11 +12,11 @@ from winnow.config.job import Job
 from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
-from winnow.jobs.samplers import SamplerPlan, plan_choice
-from winnow.jobs.scorer import divide_memory, plan_critiques
-from winnow.jobs.tools import with_tools
 from winnow.model.checkpoint import weight_bytes
 from winnow.pipeline.stages.check import CheckStage
+from winnow.plan.samplers import SamplerPlan, plan_choice
+from winnow.plan.scorer import divide_memory, plan_critiques
+from winnow.plan.tools import with_tools
 from winnow.records import Check, Group, Score
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.placement import Memory, Needs

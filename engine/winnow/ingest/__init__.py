@@ -1,0 +1,1 @@
+"""Bringing problems and candidates into a run: intake, import, merge and correct."""
