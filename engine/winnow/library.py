@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from winnow.ingest.correct import Corrected
     from winnow.ingest.reading import Source
     from winnow.pipeline.judge import Estimate, JudgeSummary
+    from winnow.reports.summary import Summary
     from winnow.selection.exported import Exported
-    from winnow.selection.summary import Summary
 
 log = logging.getLogger(__name__)
 

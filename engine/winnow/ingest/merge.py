@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
 from winnow.ingest.intake import ProblemIntake, note_source
-from winnow.selection.summary import Summary, summarise
+from winnow.reports.summary import Summary, summarise
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences
 from winnow.store.migration import upgrader

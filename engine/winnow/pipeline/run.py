@@ -24,10 +24,10 @@ from winnow.pipeline.work import OnProgress, work_and_summarise
 from winnow.plan.limits import with_raised_limits, with_token_limit
 from winnow.plan.recipes import ScorerPlan, check_stage, plan_sampler, plan_scorer
 from winnow.plan.samplers import SamplerPlan
+from winnow.reports.summary import Summary
 from winnow.runtime.adapters import sample_worker
 from winnow.runtime.machines import open_machines
 from winnow.selection.outcomes import stopping_of
-from winnow.selection.summary import Summary
 from winnow.selection.verdicts import has_reference
 from winnow.store import RunWriter, Status, is_run
 from winnow.store.index import Ints

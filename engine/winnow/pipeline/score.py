@@ -19,9 +19,9 @@ from winnow.pipeline.stages.base import Stage
 from winnow.pipeline.stages.score import ScoreStage
 from winnow.pipeline.work import OnProgress, work_and_summarise
 from winnow.plan.recipes import check_stage, plan_scorer
+from winnow.reports.summary import Summary
 from winnow.runtime.machines import open_machines
 from winnow.scoring import describe
-from winnow.selection.summary import Summary
 from winnow.store import Manifest, RunWriter
 
 log = logging.getLogger(__name__)

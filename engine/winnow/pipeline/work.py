@@ -11,10 +11,10 @@ from winnow.pipeline.calls import SandboxPlan
 from winnow.pipeline.loop import JobLoop
 from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import BudgetScheduler, Scheduler
+from winnow.reports.summary import Summary, summarise
 from winnow.runtime.machines import Machines
 from winnow.runtime.placement import Memory
 from winnow.runtime.supervisor import Supervisor
-from winnow.selection.summary import Summary, summarise
 from winnow.store import RunWriter, Status
 
 OnProgress = Callable[[Status], None]

@@ -27,10 +27,10 @@ from winnow.evaluation.results import mean_share
 from winnow.pipeline.run import run_job
 from winnow.records import Problem, digest
 from winnow.reports.statistics import Floats, bootstrap_mean
+from winnow.reports.summary import Summary
 from winnow.selection.against_chance import AgainstChance
 from winnow.selection.critic import critic_rows
 from winnow.selection.outcomes import by_problem, counted
-from winnow.selection.summary import Summary
 from winnow.selection.verdicts import measured
 from winnow.store import Run
 from winnow.store.files import replacing

@@ -14,7 +14,7 @@ from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.ingest.reading import Source
-    from winnow.selection.summary import Summary
+    from winnow.reports.summary import Summary
 
 
 def job_flags_but(skip: Collection[str]) -> Callable[[Command], Command]:

@@ -9,7 +9,7 @@ import click
 from winnow_serving.cli.options import INCOMPLETE
 
 if TYPE_CHECKING:
-    from winnow.selection.summary import Summary
+    from winnow.reports.summary import Summary
 
 
 def finish(summary: "Summary", as_json: bool) -> None:

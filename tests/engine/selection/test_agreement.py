@@ -20,12 +20,12 @@ from winnow.pipeline import run as run_module
 from winnow.plan import recipes
 from winnow.records import Candidate, Check, Failure, Problem, Score
 from winnow.reports.build import build_report
+from winnow.reports.summary import summarise
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.placement import Needs
 from winnow.runtime.worker import Backend
 from winnow.selection.export import export
 from winnow.selection.outcomes import counted
-from winnow.selection.summary import summarise
 from winnow.store import Run
 
 N, KEEP, PROBLEMS = 6, 2, 12

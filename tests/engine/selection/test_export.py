@@ -6,9 +6,9 @@ from winnow.config.export import ExportConfig
 from winnow.config.job import PromptConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Check, Problem, Score
+from winnow.reports.summary import summarise
 from winnow.selection import similarity
 from winnow.selection.export import export
-from winnow.selection.summary import summarise
 from winnow.store import Run, RunWriter
 
 # (text, finish reason, verdict, score)

@@ -8,9 +8,9 @@ from winnow.config.training import CriticConfig, ImproveConfig, LaunchConfig, Sf
 from winnow.data import read_rows, write_rows
 from winnow.errors import InputError, WinnowError
 from winnow.records import Candidate, Check, Problem, Score
+from winnow.reports.summary import summarise
 from winnow.selection.against_chance import AgainstChance
 from winnow.selection.keeping import Outcome
-from winnow.selection.summary import summarise
 from winnow.store import Run, RunWriter
 from winnow.training import improve as loop_module
 from winnow.training.choice import Chooser

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from statistics import fmean
 
+import numpy as np
+
+from winnow.reports.accuracy import PASS, VOTE, largest_n, measure
+from winnow.reports.arrays import load_arrays
+from winnow.reports.bias import Scope, scope_of
+from winnow.reports.figures import Method
 from winnow.selection.against_chance import AgainstChance
 from winnow.selection.keeping import Bar, default_keep, default_threshold
 from winnow.selection.majority import goes_by_majority
-from winnow.selection.outcomes import by_problem, counted, stopping_of
-from winnow.selection.voting import share_correct, top_scored, vote_accuracy
+from winnow.selection.outcomes import by_problem, marked
 from winnow.store import Run
 
 # Failures that would only come again. Any other leaves a run incomplete.
@@ -20,7 +24,7 @@ class Summary:
     run: str
     problems: int
     candidates: int
-    n: int = 0  # the most candidates of a problem
+    n: int = 0  # the N of the shares below: the most candidates that half of the problems have
     # Shares of the graded problems. None where there is nothing unbiased to give.
     pass_at_1: float | None = None
     vote: float | None = None
@@ -46,13 +50,10 @@ def summarise(run: Run) -> Summary:
     bar, keep = Bar(default_threshold(run.manifest, scorer)), default_keep(run.manifest)
     summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
     summary.min_score = bar.min_score
-    shares: list[tuple[float, ...]] = []
-    bests: list[float] = []
     deciders: Counter[str] = Counter()
-    table, chance = counted(run), AgainstChance()
-    for _, outcomes in by_problem(table):
+    (table, counts), chance = marked(run), AgainstChance()
+    for _, outcomes in by_problem(table if counts.all() else table.filter(counts)):
         kept = min(keep, len(bar.best(outcomes)))
-        summary.n = max(summary.n, len(outcomes))
         summary.kept += kept
         summary.covered += kept > 0
         summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
@@ -61,40 +62,17 @@ def summarise(run: Run) -> Summary:
             deciders.update(str(outcome.decided_by) for outcome in measured)
             if goes_by_majority(measured):
                 summary.by_majority += 1
-                continue
-            right = share_correct(measured)
-            shares.append((share_correct(measured[:1]), right, vote_accuracy(measured), right > 0))
-            if top := top_scored(measured):
-                bests.append(share_correct(top))
+            else:
                 chance.add(measured)
-
     summary.decided_by = dict(deciders)
     summary.scorer_doubt = chance.doubt
-    if not shares:
-        summary.why_missing = "no candidate has a reference to be checked against"
-    else:
-        first, mean, voted, any_right = map(fmean, zip(*shares, strict=True))
-        vote = voted if table["answer_key"].null_count < len(table) else None
-        best = fmean(bests) if bests else None
-        if stopping_of(run.manifest).config.adaptive:
-            summary.pass_at_1 = first
-            summary.why_missing = "stopping biases the rest; pass@1 is of each first sample"
-        elif job.get("search") == "beam":
-            summary.vote, summary.best_of_n = vote, best
-            summary.why_missing = "beams are not independent samples, so there is no pass@k"
-        else:
-            summary.pass_at_1, summary.vote, summary.pass_at_n = mean, vote, any_right
-            if job.get("score_only") == "correct":
-                summary.why_missing = "best-of-N needs the scores of wrong candidates too"
-            else:
-                summary.best_of_n = best
 
-    failures = run.table(
-        "failures", ["problem_id", "stage", "maker", "kind", "message"]
-    ).to_pylist()
+    failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind", "message"])
+    _add_accuracy(summary, scope_of(run, load_arrays(run, (table, counts), failures)), scorer)
+
     critic = next(reversed(run.manifest.scorers), None)
     makers = "", run.manifest.checker, scorer, critic, job.get("judge"), job.get("verifier")
-    current = [failure for failure in failures if failure["maker"] in makers]
+    current = [failure for failure in failures.to_pylist() if failure["maker"] in makers]
     summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
     if current:
         summary.first_failure = f"problem {current[0]['problem_id']}: {current[0]['message']}"
@@ -102,3 +80,30 @@ def summarise(run: Run) -> Summary:
         current and not summary.candidates
     )
     return summary
+
+
+def _add_accuracy(summary: Summary, scope: Scope, scorer: str | None) -> None:
+    """The shares are the report's own, so that one name means one figure in both."""
+    summary.n = largest_n(scope.drawn) or int(scope.drawn.count().max(initial=0))
+    if not scope.drawn.graded.any():
+        summary.why_missing = "no candidate has a reference to be checked against"
+        return
+    beams = not scope.fair.graded.any()
+    accuracy = measure(scope, (), as_run=beams).accuracy
+
+    def share(method: Method, n: int | None) -> float | None:
+        values = accuracy.get((method, n))
+        return None if values is None or np.isnan(values).all() else float(np.nanmean(values))
+
+    best = Method("best_of_n", scorer)
+    summary.pass_at_1 = share(PASS, 1)
+    if beams:
+        summary.vote, summary.best_of_n = share(VOTE, None), share(best, None)
+        summary.why_missing = "pass@k is not shown: beams are not independent samples"
+    elif scope.adaptive:
+        summary.why_missing = "only pass@1 is shown: early stopping would bias the rest"
+    else:
+        summary.pass_at_n = share(PASS, summary.n)
+        summary.vote, summary.best_of_n = share(VOTE, summary.n), share(best, summary.n)
+        if scorer in scope.partial:
+            summary.why_missing = "best-of-N needs the scores of wrong candidates too"
