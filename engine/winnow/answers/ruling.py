@@ -11,7 +11,7 @@ from winnow.answers.compare.comparison import Comparison
 from winnow.answers.compare.wording import OTHER_WORDS, words_conflict
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.parse.values import Choice, Forms, Listed, Numeral, Scalar, Text, Value
+from winnow.answers.parse.values import Forms, Listed, Numeral, Option, Scalar, Text, Value
 from winnow.answers.reading import Reading, read_answer, read_text
 from winnow.config.checking import CheckConfig
 from winnow.records import Verdict
@@ -60,7 +60,7 @@ class Rules:
         if named and named <= options.keys():
             if len(named) > 1 and (getattr(value, "either", False) or self._question.orders):
                 return frozenset()
-            content = value.value if isinstance(value, Choice) else None
+            content = value.value if isinstance(value, Option) else None
             fits = self._fitting(reading._replace(value=content)) if content else set()
             return frozenset() if fits and not named & fits else frozenset(named)
         fits = self._fitting(reading)
@@ -88,8 +88,8 @@ class Rules:
             return self._unless_nearby(reference, answer, "different option")
         if not theirs and getattr(answer.value, "letter", None) in self._question.options:
             return Ruling("undecided", _NO_ONE_OPTION)  # the letter of one, the value of another
-        if not (isinstance(reference.value, Choice) and ours):
-            if isinstance(answer.value, Choice) and theirs:
+        if not (isinstance(reference.value, Option) and ours):
+            if isinstance(answer.value, Option) and theirs:
                 answer = self._option(answer.value.letter)
             return self._on_values(reference, answer)
         if doubts.letters(answer.value):

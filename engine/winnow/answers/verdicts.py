@@ -15,10 +15,10 @@ from winnow.answers.extract.response import extract
 from winnow.answers.parse.numberwords import CARDINALS
 from winnow.answers.parse.units import read_unit, units_agree
 from winnow.answers.parse.values import (
-    Choice,
     Clock,
     Listed,
     Named,
+    Option,
     Relation,
     Scalar,
     Text,
@@ -141,7 +141,7 @@ def _gives_up(answer: Reading, text: str, references: list[Reading], question: Q
         return False
     if question.options:
         return not any(GIVES_UP.search(option.lower()) for option in question.options.values())
-    return not any(isinstance(one.value, Text | Choice) for one in references)
+    return not any(isinstance(one.value, Text | Option) for one in references)
 
 
 def _on_passage(found: Found, references: list[Reading]) -> Check:

@@ -9,13 +9,13 @@ from winnow.model.chat import Chat
 from winnow.records import Failure
 from winnow.scoring.formats import Solution, make_format
 from winnow.scoring.pack import Input
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 
 _GAP = "\n[...]\n"
 
 
 class Encoder:
-    def __init__(self, plan: Plan, truncate: str | None) -> None:
+    def __init__(self, plan: ScorerSpec, truncate: str | None) -> None:
         # A critic grades at once. Reward models take their template as it comes.
         keywords = {"enable_thinking": False} if plan.readout == "critic" else {}
         self.chat = Chat(plan.folder, keywords)

@@ -16,11 +16,11 @@ from winnow.model.weights import resolve_dtype
 from winnow.scoring.base import Rows, upload
 from winnow.scoring.head import RewardHead
 from winnow.scoring.pack import Input, Ints
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 
 
 class TransformersModel:
-    def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
+    def __init__(self, plan: ScorerSpec, precision: Precision, device: torch.device) -> None:
         self.device = device
         dtype, self._head = resolve_dtype(precision, device), None
         own_code = "auto_map" in read_config(plan.folder)
@@ -69,7 +69,7 @@ class _Logits:
         return chosen[:, 0] - self.logits.logsumexp(1)
 
 
-def _load(plan: Plan, kind: str, dtype: torch.dtype, own_code: bool) -> Any:
+def _load(plan: ScorerSpec, kind: str, dtype: torch.dtype, own_code: bool) -> Any:
     transformers.logging.disable_progress_bar()
     try:
         model, report = getattr(transformers, kind).from_pretrained(

@@ -17,7 +17,7 @@ from winnow.errors import InputError
 from winnow.model.chat import Chat
 from winnow.records import Message, Problem
 from winnow.scoring.pack import Input, shared_length
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.rubric import GRADES, critic_messages, one_pass_reply, with_history
 from winnow.thinking import opened_by
 
@@ -37,7 +37,7 @@ class Format(Protocol):
 class CriticFormat:
     """The rubric and the cue. Where "10" is two tokens, a "1" follows, and is read as well."""
 
-    def __init__(self, chat: Chat, plan: Plan) -> None:
+    def __init__(self, chat: Chat, plan: ScorerSpec) -> None:
         self._chat, self._rubric = chat, plan.rubric
         prompt = self._prompt(Solution(Problem("", "1 + 1"), "2"))
         replies = [
@@ -73,7 +73,7 @@ class CriticFormat:
 class OutcomeFormat:
     """A conversation, read at its end."""
 
-    def __init__(self, chat: Chat, plan: Plan) -> None:
+    def __init__(self, chat: Chat, plan: ScorerSpec) -> None:
         self._chat, self._system = chat, plan.preset.system
         # transformers' classifiers are trained on the last token that is not the padding token.
         self._skipped = plan.pad_id if plan.head == "sequence" else None
@@ -95,7 +95,7 @@ class OutcomeFormat:
 class LogprobFormat:
     """A conversation, read before each token of the assistant's turn, its ending included."""
 
-    def __init__(self, chat: Chat, plan: Plan) -> None:
+    def __init__(self, chat: Chat, plan: ScorerSpec) -> None:
         self._chat = chat
         self._ending = "" if chat.has_template else chat.tokenizer.eos_token or ""
 
@@ -121,7 +121,7 @@ class LogprobFormat:
 class StepFormat:
     """The response in steps, laid out as its preset says, and read once after each."""
 
-    def __init__(self, chat: Chat, plan: Plan) -> None:
+    def __init__(self, chat: Chat, plan: ScorerSpec) -> None:
         self._chat, self._preset = chat, plan.preset
         # As an id: after a BOS in the text, SentencePiece would not put its space before a word.
         self._bos = chat.encode([chat.raw("")])[0] if plan.preset.layout == "plain" else []
@@ -171,7 +171,7 @@ class StepFormat:
 class PiecesFormat:
     """Skywork's steps: its code tokenises each line apart, and so the model was trained."""
 
-    def __init__(self, chat: Chat, plan: Plan) -> None:
+    def __init__(self, chat: Chat, plan: ScorerSpec) -> None:
         self._chat, self._split = chat, plan.preset.split
         self._marker = chat.encode([plan.preset.marker])[0][-1:]
 
@@ -191,7 +191,7 @@ class PiecesFormat:
         return inputs
 
 
-def make_format(chat: Chat, plan: Plan) -> Format:
+def make_format(chat: Chat, plan: ScorerSpec) -> Format:
     if plan.readout == "critic":
         return CriticFormat(chat, plan)
     if plan.readout == "logprob":

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from winnow.errors import InputError
 from winnow.model.weights import Weights
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow_kernels.label_head import label_logits
 
 HEAD_LAYERS = {"two-layer": ("score.0", "score.2"), "v_head": ("v_head.summary",)}
@@ -15,7 +15,7 @@ HEAD_LAYERS = {"two-layer": ("score.0", "score.2"), "v_head": ("v_head.summary",
 class RewardHead:
     """One linear layer, or two with a ReLU between them."""
 
-    def __init__(self, plan: Plan, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, plan: ScorerSpec, device: torch.device, dtype: torch.dtype) -> None:
         weights = Weights(plan.folder, device, dtype)
         *self._inner, (self._weight, self._bias) = [
             (

@@ -15,7 +15,7 @@ from winnow.scoring.encoder import Encoder
 from winnow.scoring.fallback import TransformersModel
 from winnow.scoring.one_pass import OnePass
 from winnow.scoring.packed import PackedModel
-from winnow.scoring.plan import Plan, has_vllm
+from winnow.scoring.plan import ScorerSpec, has_vllm
 from winnow.scoring.readouts import label_ids
 from winnow.scoring.sizing import footprint
 from winnow.scoring.vllm import VllmModel
@@ -27,7 +27,7 @@ _MORE_ROOM = "see --quantization fp8 and --critic-tensor-parallel-size"
 
 
 def load(
-    plan: Plan, config: ScoringConfig, precision: Precision, encoder: Encoder, memory: float
+    plan: ScorerSpec, config: ScoringConfig, precision: Precision, encoder: Encoder, memory: float
 ) -> tuple[OnePass, dict[str, Any]]:
     """The scoring loop, and what it runs on."""
     if plan.head == "lm" and plan.readout == "steps" and plan.preset.name == "none":
@@ -62,7 +62,11 @@ def load(
 
 
 def _choose(
-    plan: Plan, config: ScoringConfig, precision: Precision, device: torch.device, memory: float
+    plan: ScorerSpec,
+    config: ScoringConfig,
+    precision: Precision,
+    device: torch.device,
+    memory: float,
 ) -> tuple[str, int]:
     """The backend and its GPUs, now that the GPU itself can be asked."""
     if device.type != "cuda":
@@ -80,7 +84,9 @@ def _choose(
     return chosen.backend, chosen.gpus
 
 
-def _on_vllm(plan: Plan, precision: Precision, encoder: Encoder, gpus: int, memory: float) -> Model:
+def _on_vllm(
+    plan: ScorerSpec, precision: Precision, encoder: Encoder, gpus: int, memory: float
+) -> Model:
     model = VllmModel(plan, precision, label_ids(plan, encoder), gpus, memory)
     if model.context < plan.max_len:
         _log.warning(

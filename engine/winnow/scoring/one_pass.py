@@ -14,7 +14,7 @@ from winnow.scoring.base import Model, Pending
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.formats import Solution
 from winnow.scoring.pack import Input, shared_length
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.readouts import make_readout
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class _Running:
 
 
 class OnePass:
-    def __init__(self, plan: Plan, encoder: Encoder, model: Model, batch_tokens: int) -> None:
+    def __init__(self, plan: ScorerSpec, encoder: Encoder, model: Model, batch_tokens: int) -> None:
         self.model, self.batch_tokens, self._encoder = model, batch_tokens, encoder
         self._readout = make_readout(plan, encoder, model.device)
 

@@ -16,7 +16,7 @@ from winnow.model.backbone import Backbone
 from winnow.scoring.base import Rows, upload
 from winnow.scoring.head import RewardHead
 from winnow.scoring.pack import Input, Ints, pack
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow_kernels.label_head import label_logits
 from winnow_kernels.logprob import token_logprobs
 from winnow_kernels.switches import twins_only
@@ -32,7 +32,7 @@ _LEAST_TOKENS = 512
 
 
 class PackedModel:
-    def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
+    def __init__(self, plan: ScorerSpec, precision: Precision, device: torch.device) -> None:
         report = selftest.prove("scorer", plan.folder, precision, device)
         if report.wrong:
             _log.warning("the scorer failed its self-test, so torch code runs it: %s", report.wrong)

@@ -29,7 +29,7 @@ _NO_LIMIT = 1 << 20  # for a model whose config names no longest input
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScorerSpec:
     folder: Path
     readout: Readout
     head: Head
@@ -45,7 +45,7 @@ class Plan:
         return self.head == "lm" or self.readout in ("critic", "logprob")
 
 
-def make_plan(config: ScoringConfig, precision: Precision) -> Plan:
+def make_plan(config: ScoringConfig, precision: Precision) -> ScorerSpec:
     if config.critic is None:
         raise InputError("no critic: name one with --critic")
     if config.rubric is not None:
@@ -73,7 +73,9 @@ def make_plan(config: ScoringConfig, precision: Precision) -> Plan:
         preset = replace(preset, marker=config.step_marker, joiner=joiner)
     preset = replace(preset, combine=config.combine_steps or preset.combine)
     rubric = default_rubric() if config.rubric is None else config.rubric
-    return Plan(folder, readout, head, preset, rubric, max_len, fallback, model.get("pad_token_id"))
+    return ScorerSpec(
+        folder, readout, head, preset, rubric, max_len, fallback, model.get("pad_token_id")
+    )
 
 
 def describe(config: ScoringConfig, precision: Precision) -> dict[str, Any]:

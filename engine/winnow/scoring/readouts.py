@@ -14,7 +14,7 @@ from winnow.scoring.base import Rows, upload
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.formats import CriticFormat
 from winnow.scoring.pack import Input, Ints
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.rubric import GRADES
 from winnow_kernels.segments import reduce_segments
 
@@ -74,7 +74,7 @@ class Outcome:
 class Steps:
     """The probability that each step is right, and their combination."""
 
-    def __init__(self, labels: Tensor | None, plan: Plan) -> None:
+    def __init__(self, labels: Tensor | None, plan: ScorerSpec) -> None:
         self._labels, self._combine = labels, plan.preset.combine
 
     def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor:
@@ -102,7 +102,7 @@ class Logprob:
         return [Score(value) for value in values.tolist()]
 
 
-def make_readout(plan: Plan, encoder: Encoder, device: torch.device) -> Readout:
+def make_readout(plan: ScorerSpec, encoder: Encoder, device: torch.device) -> Readout:
     if isinstance(encoder.format, CriticFormat):
         return Critic(encoder.format, device)
     if plan.readout == "logprob":
@@ -112,7 +112,7 @@ def make_readout(plan: Plan, encoder: Encoder, device: torch.device) -> Readout:
     return Steps(labels, plan) if plan.readout == "steps" else Outcome(labels)
 
 
-def label_ids(plan: Plan, encoder: Encoder) -> list[int]:
+def label_ids(plan: ScorerSpec, encoder: Encoder) -> list[int]:
     """The tokens whose logits the read-out asks for, if any."""
     if isinstance(encoder.format, CriticFormat):
         return encoder.format.labels

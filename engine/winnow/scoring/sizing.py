@@ -15,7 +15,7 @@ from winnow.model.vllm.settings import (
     common_arguments,
     working_bytes,
 )
-from winnow.scoring.plan import Plan, has_vllm, make_plan
+from winnow.scoring.plan import ScorerSpec, has_vllm, make_plan
 
 _GPU_COUNTS = (1, 2, 4, 8)
 _BATCH_BYTES = 3 * GIB  # without a cache, at least; a large model gets a quarter of its weights
@@ -71,7 +71,7 @@ def footprint(
 
 
 def engine_arguments(
-    plan: Plan, precision: Precision, gpus: int, memory: float, gpu: GpuTraits | None
+    plan: ScorerSpec, precision: Precision, gpus: int, memory: float, gpu: GpuTraits | None
 ) -> Arguments:
     """For a scorer on vLLM that may use the share `memory` of each of its GPUs.
 
@@ -94,11 +94,11 @@ def engine_arguments(
     return arguments | {"kv_cache_memory_bytes": cache, "gpu_memory_utilization": share}
 
 
-def _batched_tokens(plan: Plan) -> int:
+def _batched_tokens(plan: ScorerSpec) -> int:
     return 2048 if plan.readout == "logprob" else 8192  # logprob needs every token's logits
 
 
-def _working_bytes(plan: Plan) -> int:
+def _working_bytes(plan: ScorerSpec) -> int:
     tokens = _batched_tokens(plan)
     positions = tokens if plan.readout == "logprob" else _SEQUENCES * plan.reads_words
     return working_bytes(text_config(plan.folder), tokens, _LOGITS_BYTES * positions)

@@ -19,7 +19,7 @@ from winnow.model.weights import Weights
 from winnow.scoring.base import Pending, Rows
 from winnow.scoring.head import HEAD_LAYERS
 from winnow.scoring.pack import Input, Ints
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.sizing import engine_arguments
 
 _BATCH_TOKENS = 32768  # two batches are queued at a time: several of vLLM's steps
@@ -35,7 +35,7 @@ class VllmModel:
     device = torch.device("cpu")  # of the results
 
     def __init__(
-        self, plan: Plan, precision: Precision, labels: list[int], gpus: int, memory: float
+        self, plan: ScorerSpec, precision: Precision, labels: list[int], gpus: int, memory: float
     ) -> None:
         gpu = local_gpu()
         self._plan, self._labels = plan, labels
@@ -148,7 +148,7 @@ def _greedy() -> dict[str, Any]:
     }
 
 
-def _head_request(one: Input, plan: Plan) -> _Request:
+def _head_request(one: Input, plan: ScorerSpec) -> _Request:
     from vllm import PoolingParams
 
     if _task(plan) == "classify":
@@ -164,13 +164,13 @@ def _head_request(one: Input, plan: Plan) -> _Request:
     return one.ids, params, lambda output: output.outputs.data[from_end].float()
 
 
-def _task(plan: Plan) -> str:
+def _task(plan: ScorerSpec) -> str:
     """One row for the input, or one for each token, which is all that Qwen's two layers give."""
     whole = plan.readout == "outcome" and plan.head in ("sequence", "v_head")
     return "classify" if whole else "token_classify"
 
 
-def _model_arguments(plan: Plan) -> Arguments:
+def _model_arguments(plan: ScorerSpec) -> Arguments:
     """How vLLM is to build the model, whatever class its config names: that may be remote code."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     from vllm.config import PoolerConfig

@@ -9,7 +9,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Message, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Solution
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.rubric import ANALYSIS_CUE, NO_THINKING, critic_messages, read_grade
 from winnow.stages import Draw, Request, Sampler
 from winnow.thinking import opened_by
@@ -20,7 +20,7 @@ _SUBMITTED_AT_ONCE = 256
 class CritiquePrompts:
     """What a critic is asked for a written critique, in a job and at the endpoint alike."""
 
-    def __init__(self, plan: Plan, config: ScoringConfig, encoder: Encoder) -> None:
+    def __init__(self, plan: ScorerSpec, config: ScoringConfig, encoder: Encoder) -> None:
         self._encoder, self._rubric = encoder, plan.rubric
         self._truncate, self._hide_reference = config.truncate, config.hide_reference
         self._decoding = Decoding(temperature=0, max_tokens=config.critique_tokens)
@@ -58,7 +58,7 @@ class CritiquePrompts:
 
 class Written:
     def __init__(
-        self, plan: Plan, config: ScoringConfig, encoder: Encoder, sampler: Sampler
+        self, plan: ScorerSpec, config: ScoringConfig, encoder: Encoder, sampler: Sampler
     ) -> None:
         self._prompts, self._sampler = CritiquePrompts(plan, config, encoder), sampler
 

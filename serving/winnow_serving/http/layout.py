@@ -25,14 +25,14 @@ from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend
 from winnow.sampling.choose import choose
 from winnow.sampling.defaults import default_max_tokens
-from winnow.scoring.plan import Plan, make_plan
+from winnow.scoring.plan import ScorerSpec, make_plan
 from winnow.stages import Request
 from winnow_serving.http.workers import Critic, Output, WriterWorker
 
 
 @dataclass(frozen=True)
 class Layout:
-    plan: Plan | None  # the critic's
+    plan: ScorerSpec | None  # the critic's
     memory: Memory
     checker: Sequence[Backend[Group, Check]]
     own_checker: bool  # the user's

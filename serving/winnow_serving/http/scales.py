@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from winnow.model.checkpoint import read_config
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Scale:
     activation: Callable[[float], float] = float  # takes a score to between 0 and 1
 
 
-def scale_of(plan: Plan | None) -> Scale:
+def scale_of(plan: ScorerSpec | None) -> Scale:
     """With no plan, the checker scores."""
     if plan and plan.readout == "critic":
         return Scale("grade", "from 1 to 10", 1.0, lambda grade: (grade - 1) / 9)

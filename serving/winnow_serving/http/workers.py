@@ -13,7 +13,7 @@ from winnow.records import Candidate, Failure, Problem
 from winnow.runtime.adapters import SamplerWorker
 from winnow.runtime.worker import Call, Recipe, Results
 from winnow.sampling.text import Streaming
-from winnow.scoring.plan import Plan
+from winnow.scoring.plan import ScorerSpec
 from winnow.stages import Request, Sampler
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Critic:
-    plan: Plan
+    plan: ScorerSpec
     config: ScoringConfig
 
 

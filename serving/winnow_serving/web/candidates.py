@@ -32,7 +32,7 @@ _COLUMNS = ["index", "text", "reasoning", "tokens", "finish_reason", "turns", "m
 
 
 @dataclass(frozen=True)
-class Tally:
+class AnswerVotes:
     answer: str
     verdict: str | None  # None where its voters have different ones
     count: int
@@ -110,7 +110,7 @@ class Candidates:
         return next(iter(self.ranked("score", like=winner if winner >= 0 else None).tolist()), None)
 
     @property
-    def vote(self) -> list[Tally]:
+    def vote(self) -> list[AnswerVotes]:
         """Every answer, the commonest first."""
         arrays, places = self._arrays, self._all[self._arrays.counted[self._all]]
         ballots = (answer if answer >= 0 else None for answer in arrays.answer[places].tolist())
@@ -120,7 +120,7 @@ class Candidates:
         for answer, group in zip(answers, groups, strict=True):
             verdict, *others = set(arrays.verdict[group].tolist())
             shared = None if others else VERDICTS[verdict]
-            found.append(Tally(answer, shared, len(group), int(arrays.index[group[0]])))
+            found.append(AnswerVotes(answer, shared, len(group), int(arrays.index[group[0]])))
         return found
 
     @property

@@ -15,20 +15,20 @@ from winnow.answers.compare.names import (
 from winnow.answers.guarded import GuardedFunction, WorkerError
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
-from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.expressions import Expr, Operation
 from winnow.answers.parse.numeric import Undefined, approximate, dwarfs, same
 from winnow.answers.parse.regions import REALS, as_region
 from winnow.answers.parse.relations import restates
 from winnow.answers.parse.units import units_agree
 from winnow.answers.parse.values import (
     Bracketed,
-    Choice,
     Clock,
     Forms,
     Listed,
     Matrix,
     Named,
     Numeral,
+    Option,
     Ratio,
     Region,
     Relation,
@@ -78,12 +78,12 @@ class Comparison:
                 return False
             case Scalar(), Scalar():
                 return self._quantities(reference, answer)
-            case Choice(), Choice():
+            case Option(), Option():
                 contents = reference.value and answer.value and (reference.value, answer.value)
                 return reference.letter == answer.letter and (not contents or self.equal(*contents))
-            case (Choice(_, value), _) if value is not None:
+            case (Option(_, value), _) if value is not None:
                 return self.equal(value, answer)
-            case (_, Choice(_, value)) if value is not None:
+            case (_, Option(_, value)) if value is not None:
                 return self.equal(reference, value)
             case (Region(), _) | (_, Region()):
                 return self._regions(reference, answer)
@@ -128,7 +128,7 @@ class Comparison:
             letter, _, exponent = unit.partition(" ")
             if ex.variables(bare.expr) == {letter} and exponent in ("", "2", "3"):  # 5m is 5 m
                 factor = ex.power(letter, Fraction(exponent or 1), self._budget)
-                return self.same(Call("*", (measured.expr, factor)), bare.expr)
+                return self.same(Operation("*", (measured.expr, factor)), bare.expr)
             if reference.unit and config.units == "required":
                 return False
         return self._numbers(reference, answer)
@@ -170,7 +170,7 @@ class Comparison:
                 if clock is not None and getattr(quotient, "denominator", 1) != bottom:
                     return False
                 return self._in_proportion((top, bottom), (quotient, ex.ONE))
-            case Choice(letter), Scalar(str(name), None):
+            case Option(letter), Scalar(str(name), None):
                 return name == letter or (letter <= "E" and name == letter.lower())
             case Text(text), Scalar(str(name), None):
                 return len(name) > 1 and text == name.lower()
@@ -186,7 +186,7 @@ class Comparison:
 
     def _regions(self, reference: Value, answer: Value) -> bool:
         first, second = (
-            REALS if value == Choice("R") else as_region(_unnamed_set(value), self._budget)
+            REALS if value == Option("R") else as_region(_unnamed_set(value), self._budget)
             for value in (reference, answer)
         )
         if first is None or second is None:
@@ -247,7 +247,7 @@ class Comparison:
 
     def _two_lists(self, reference: Listed, answer: Listed) -> bool:
         first, second = reference.items, answer.items
-        if answer.either and not reference.either and isinstance(first[0], Choice):
+        if answer.either and not reference.either and isinstance(first[0], Option):
             return False
         if coordinates(first) and (answer.is_set or answer.either != reference.either):
             return False
@@ -323,11 +323,11 @@ class Comparison:
             return False
         other = {name: name + "*" for name in ex.variables(f) | ex.variables(g)}
         if not self.same(
-            Call("*", (f, ex.renamed(g, other))), Call("*", (g, ex.renamed(f, other)))
+            Operation("*", (f, ex.renamed(g, other))), Operation("*", (g, ex.renamed(f, other)))
         ):
             return False
         try:
-            return first.signs[0] in ("=", "!=") or approximate(Call("*", (f, g)))[0] > 0
+            return first.signs[0] in ("=", "!=") or approximate(Operation("*", (f, g)))[0] > 0
         except Undefined:
             return False
 
@@ -373,7 +373,7 @@ def _holds_sets(listed: Listed) -> bool:
 
 
 def _letters_run_together(listed: Listed, other: Value) -> bool:
-    letters = sorted(item.letter if isinstance(item, Choice) else "?" for item in listed.items)
+    letters = sorted(item.letter if isinstance(item, Option) else "?" for item in listed.items)
     return other == Text("".join(letters).lower())
 
 

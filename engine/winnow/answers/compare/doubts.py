@@ -20,19 +20,19 @@ from winnow.answers.compare.names import with_arguments_of
 from winnow.answers.limits import TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.atoms import CLOSED_WORDS
-from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.expressions import Expr, Operation
 from winnow.answers.parse.numeric import Undefined, approximate
 from winnow.answers.parse.units import units_agree
 from winnow.answers.parse.values import (
     BRANCH,
     Bracketed,
-    Choice,
     Clock,
     Forms,
     Listed,
     Matrix,
     Named,
     Numeral,
+    Option,
     Ratio,
     Region,
     Relation,
@@ -76,17 +76,17 @@ class Doubts:
                 return self._loosely(reference, forms[0]) or self._loosely(reference, forms[-1])
             case Scalar(), Scalar():
                 return self._scalars(reference, answer)
-            case (Choice(), Choice()) | (YesNo(), YesNo()):
+            case (Option(), Option()) | (YesNo(), YesNo()):
                 return OTHER_FORM if _lead(reference) == _lead(answer) else None
-            case Choice(_, value), _ if value is not None:
+            case Option(_, value), _ if value is not None:
                 return self.about(value, answer)
-            case _, Choice(_, value) if value is not None:
+            case _, Option(_, value) if value is not None:
                 return self.about(reference, value)
             case _ if (ours := letters(reference)) and (theirs := letters(answer)):
                 return OTHER_ORDER if ours == theirs else None
             case (Text(), _) | (_, Text()):
                 return _words(reference, answer)
-            case (Choice(), _) | (_, Choice()):
+            case (Option(), _) | (_, Option()):
                 return NO_OPTIONS
             case (Listed(), _) | (_, Listed()):
                 return self._lists(_unnamed(reference, Listed), _unnamed(answer, Listed))
@@ -94,9 +94,9 @@ class Doubts:
                 return self._relations(as_relation(reference), as_relation(answer))
             case Named(), Named():
                 return self._named(reference, answer)
-            case (Named(expr=Call() as left), Scalar(other)) | (
+            case (Named(expr=Operation() as left), Scalar(other)) | (
                 Scalar(other),
-                Named(expr=Call() as left),
+                Named(expr=Operation() as left),
             ) if ex.variables(left) & ex.variables(other) and not _functions(left):
                 return OTHER_FORM  # r sin t = 2, solved for r
             case (Ratio((top, bottom), None), Scalar()) if answer.digits:
@@ -138,7 +138,7 @@ class Doubts:
             return None
         if ours or theirs:  # letters after the right number may be a unit
             factor, number = (reference.expr, second) if ours else (answer.expr, first)
-            scaled = isinstance(factor, Call) and factor.op == "*" and factor.args[0] == number
+            scaled = isinstance(factor, Operation) and factor.op == "*" and factor.args[0] == number
             counts = any(map(_COUNTING_SYMBOL.fullmatch, ours or theirs))
             return OTHER_VARIABLES if scaled or counts or isinstance(factor, str) else None
         if reference.unit and answer.unit and not units_agree(reference.unit, answer.unit):
@@ -182,7 +182,7 @@ class Doubts:
         if names != ex.variables(second) or _functions(first) != _functions(second):
             return OTHER_VARIABLES
         if names & {"C", "c"} and len(names) > 1:  # two antiderivatives may differ by a constant
-            gap = Call("+", (first, Call("*", (ex.MINUS_ONE, second))))
+            gap = Operation("+", (first, Operation("*", (ex.MINUS_ONE, second))))
             elsewhere = ex.renamed(gap, {name: name + "*" for name in names})
             if self._comparison.same(gap, elsewhere) or "abs" in ex.operators(first, second):
                 return OTHER_FORM
@@ -200,7 +200,7 @@ class Doubts:
         """Polynomial relations differ unless one is a multiple of the other; others may not."""
         if first is None or second is None:
             return OTHER_FORM
-        ours, theirs = (Call("+", one.sides) for one in (first, second))
+        ours, theirs = (Operation("+", one.sides) for one in (first, second))
         if ex.variables(ours) != ex.variables(theirs):
             return OTHER_VARIABLES
         if not (_is_polynomial(ours) and _is_polynomial(theirs)):
@@ -290,7 +290,7 @@ def _words(reference: Value, answer: Value) -> str | None:
 
 
 def _lead(value: Value) -> object:
-    return value.letter if isinstance(value, Choice) else getattr(value, "yes", None)
+    return value.letter if isinstance(value, Option) else getattr(value, "yes", None)
 
 
 def letters(value: Value | None) -> set[str]:
@@ -300,7 +300,7 @@ def letters(value: Value | None) -> set[str]:
         return letters if letters <= set("ABCDE") and len(letters) == len(value.text) else set()
     if value is None:
         return set()
-    picked = [item.letter for item in _items(value) if isinstance(item, Choice)]
+    picked = [item.letter for item in _items(value) if isinstance(item, Option)]
     return set(picked) if len(picked) == len(_items(value)) else set()
 
 
@@ -384,7 +384,7 @@ def _converts(first: Fraction, second: Fraction, units: tuple[str | None, str | 
 
 
 def _quotient(top: Expr, bottom: Expr) -> Expr:
-    return Call("*", (top, Call("^", (bottom, ex.MINUS_ONE))))
+    return Operation("*", (top, Operation("^", (bottom, ex.MINUS_ONE))))
 
 
 def _functions(expr: Expr) -> set[str]:
@@ -393,13 +393,13 @@ def _functions(expr: Expr) -> set[str]:
 
 def _alternates(expr: Expr) -> bool:
     return any(
-        isinstance(node, Call) and node.op == "^" and node.args[0] == -1 and ex.variables(node)
+        isinstance(node, Operation) and node.op == "^" and node.args[0] == -1 and ex.variables(node)
         for node in ex.walk(expr)
     )
 
 
 def _is_polynomial(expr: Expr) -> bool:
-    if not isinstance(expr, Call) or not ex.variables(expr):
+    if not isinstance(expr, Operation) or not ex.variables(expr):
         return True
     if expr.op == "^":
         base, power = expr.args

@@ -6,7 +6,7 @@ from fractions import Fraction
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse import values as v
-from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Call, Expr
+from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Expr, Operation
 from winnow.answers.parse.numeric import Undefined, approximate
 from winnow.answers.parse.relations import restates
 from winnow.records import digest
@@ -36,7 +36,7 @@ class _Keys:
                 return text
             case v.YesNo(yes):
                 return "yes" if yes else "no"
-            case v.Choice(letter):
+            case v.Option(letter):
                 return letter
             case v.Named(_, inner) | v.Forms((inner, *_)):
                 return self.of(inner)
@@ -45,7 +45,7 @@ class _Keys:
             case v.Clock(seconds) | v.Ratio(_, int(seconds)):
                 return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
             case v.Ratio((*terms, last)):
-                return ":".join(self._expr(Call("*", (x, _inverse(last)))) for x in terms)
+                return ":".join(self._expr(Operation("*", (x, _inverse(last)))) for x in terms)
             case v.Bracketed(items, brackets):
                 return self._bracketed(items, brackets)
             case v.Listed(items):
@@ -84,10 +84,10 @@ class _Keys:
         if len(sides) > 2:
             return "".join(signs) + ",".join(map(self._expr, sides))
         # The ratio of its values at two points does not change when an equation is scaled.
-        gap = Call("+", (sides[0], Call("*", (ex.MINUS_ONE, sides[1]))))
+        gap = Operation("+", (sides[0], Operation("*", (ex.MINUS_ONE, sides[1]))))
         other = ex.renamed(gap, {name: name + "*" for name in ex.variables(gap)})
-        scale = Call("abs", (other,)) if "<" in signs[0] else other
-        return signs[0] + self._expr(Call("*", (gap, _inverse(scale))))
+        scale = Operation("abs", (other,)) if "<" in signs[0] else other
+        return signs[0] + self._expr(Operation("*", (gap, _inverse(scale))))
 
     def _expr(self, expr: Expr) -> str:
         if isinstance(expr, Fraction):
@@ -106,7 +106,7 @@ class _Keys:
 
 
 def _inverse(expr: Expr) -> Expr:
-    return Call("^", (expr, ex.MINUS_ONE))
+    return Operation("^", (expr, ex.MINUS_ONE))
 
 
 def _decimal(number: Fraction) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from winnow.answers.parse import expressions as ex
-from winnow.answers.parse.expressions import Call
+from winnow.answers.parse.expressions import Operation
 from winnow.answers.parse.values import Listed, Named, Scalar, Value
 
 _ARGUMENTS = ("x", "y", "z", "t", "n", "m", "k")  # of a function, even a constant one
@@ -47,7 +47,9 @@ def same_name(first: Named, second: Named) -> bool:
 def with_arguments_of(reference: Named, answer: Named) -> Scalar | None:
     """The answer's formula with the reference's arguments: f(t) = 4t for f(x) = 4x."""
     ours, theirs, value = reference.expr, answer.expr, answer.value
-    if not (isinstance(ours, Call) and isinstance(theirs, Call) and isinstance(value, Scalar)):
+    if not (
+        isinstance(ours, Operation) and isinstance(theirs, Operation) and isinstance(value, Scalar)
+    ):
         return None
     names = {
         old: new

@@ -19,11 +19,11 @@ from winnow.answers.parse.units import (
     unit_named,
 )
 from winnow.answers.parse.values import (
-    Choice,
     Clock,
     Interval,
     Listed,
     Numeral,
+    Option,
     Ratio,
     Region,
     Scalar,
@@ -107,7 +107,7 @@ def read_special(tokens: Tokens) -> Value | None:
     for pattern, plain in _RESPELLED if _MAY_BE_RESPELLED.search(text) else ():
         text = pattern.sub(plain, text)
     if match := _CHOICE.fullmatch(text):
-        return Choice((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None
+        return Option((match[1] or match[2] or match[3]).upper()) if text != "(i)" else None
     if (match := _CLOCK.fullmatch(text)) and match[4] and 1 <= int(match[1]) <= 12:
         hours = int(match[1]) % 12 + (12 if match[4] in "pP" else 0)
         return Clock(hours * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0))

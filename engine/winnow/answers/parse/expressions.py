@@ -10,16 +10,16 @@ from winnow.answers.limits import Budget
 _MOST_BITS = 70_000  # a larger number stays a formula
 
 
-class Call(NamedTuple):
+class Operation(NamedTuple):
     op: str  # "+", "*", "^", "!", a function's name, or a constant's
     args: tuple["Expr", ...] = ()
 
 
-Expr: TypeAlias = Fraction | str | Call  # a str is a variable
+Expr: TypeAlias = Fraction | str | Operation  # a str is a variable
 
 ZERO, ONE, MINUS_ONE, HALF = Fraction(0), Fraction(1), Fraction(-1), Fraction(1, 2)
-PI, E, IMAGINARY, INFINITY = Call("pi"), Call("e"), Call("i"), Call("infty")
-MINUS_INFINITY = Call("*", (MINUS_ONE, INFINITY))
+PI, E, IMAGINARY, INFINITY = Operation("pi"), Operation("e"), Operation("i"), Operation("infty")
+MINUS_INFINITY = Operation("*", (MINUS_ONE, INFINITY))
 
 
 def bits(number: Fraction) -> int:
@@ -38,7 +38,7 @@ def _gather(op: str, neutral: Fraction, args: Iterable[Expr], budget: Budget) ->
     number = neutral
     rest: list[Expr] = []
     for arg in args:
-        for part in arg.args if isinstance(arg, Call) and arg.op == op else (arg,):
+        for part in arg.args if isinstance(arg, Operation) and arg.op == op else (arg,):
             if not isinstance(part, Fraction):
                 rest.append(part)
             elif number is neutral:
@@ -52,7 +52,7 @@ def _gather(op: str, neutral: Fraction, args: Iterable[Expr], budget: Budget) ->
     rest.sort(key=hash)  # any order will do that is the same throughout one process
     if number != neutral:
         rest.insert(0, number)
-    return rest[0] if len(rest) == 1 else Call(op, tuple(rest))
+    return rest[0] if len(rest) == 1 else Operation(op, tuple(rest))
 
 
 def power(base: Expr, exponent: Expr, budget: Budget) -> Expr:
@@ -65,10 +65,10 @@ def power(base: Expr, exponent: Expr, budget: Budget) -> Expr:
             budget.spend(bits(root))
             for degree in range(bits(root), 1, -1):  # so that 4^n and 2^(2n) are one tree
                 if least := _root(root, degree):
-                    return Call("^", (least, Fraction(exponent.numerator * degree)))
+                    return Operation("^", (least, Fraction(exponent.numerator * degree)))
     if base == 1 and "infty" not in operators(exponent):
         return ONE
-    return base if exponent == 1 else Call("^", (base, exponent))
+    return base if exponent == 1 else Operation("^", (base, exponent))
 
 
 def _root(number: Fraction, degree: int) -> Fraction | None:
@@ -95,7 +95,7 @@ def call(op: str, args: tuple[Expr, ...], budget: Budget) -> Expr:
             if op == "binom":
                 return Fraction(math.comb(n, int(last)))
             return Fraction(math.factorial(n) if op == "!" else math.prod(range(n, 0, -2)))
-    return Call(op, args)
+    return Operation(op, args)
 
 
 def _pay(size: int, budget: Budget) -> None:
@@ -106,7 +106,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
     stack = [expr]
     while stack:
         yield (node := stack.pop())
-        if isinstance(node, Call):
+        if isinstance(node, Operation):
             stack += node.args
 
 
@@ -115,10 +115,10 @@ def variables(expr: Expr) -> set[str]:
 
 
 def operators(*exprs: Expr) -> set[str]:
-    return {node.op for expr in exprs for node in walk(expr) if isinstance(node, Call)}
+    return {node.op for expr in exprs for node in walk(expr) if isinstance(node, Operation)}
 
 
 def renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
-    if isinstance(expr, Call):
-        return Call(expr.op, tuple(renamed(arg, names) for arg in expr.args))
+    if isinstance(expr, Operation):
+        return Operation(expr.op, tuple(renamed(arg, names) for arg in expr.args))
     return names.get(expr, expr) if isinstance(expr, str) else expr

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from winnow.answers.limits import Budget, TooLarge, Unreadable
 from winnow.answers.parse import expressions as ex
-from winnow.answers.parse.expressions import HALF, MINUS_ONE, Call, Expr
+from winnow.answers.parse.expressions import HALF, MINUS_ONE, Expr, Operation
 from winnow.answers.parse.tokens import (
     FUNCTIONS,
     GREEK,
@@ -22,7 +22,7 @@ _CONSTANTS = {"pi": ex.PI, "infty": ex.INFINITY, "e": ex.E, "i": ex.IMAGINARY}
 _BRACKETS = {"()": "", "{}": "", "[]": "", "lfloorrfloor": "floor", "lceilrceil": "ceil"}
 _DECORATIONS = {"overline", "vec", "hat", "overrightarrow", "angle", "triangle", "mathbb"}
 _STARTS = {"frac", "sqrt", "binom", "pi", "infty", *FUNCTIONS, *GREEK, *_DECORATIONS}
-_DEGREE = Call("*", (Fraction(1, 180), ex.PI))
+_DEGREE = Operation("*", (Fraction(1, 180), ex.PI))
 _DECIMAL = re.compile(r"(\d*)\.?(\d*)(.*)", re.DOTALL)
 _CYCLE = re.compile(r"(\d*?)(?:(\d)\2\2+|(\d{2,12}?)\3+)")
 
@@ -224,7 +224,9 @@ class _Parser:
         if name == "sqrt":
             degree = self._inverse(self._atom()) if self._peek().text == "[]" else HALF
             if self._take("-"):
-                return Call("^", (ex.multiply((MINUS_ONE, self._argument()), self._budget), degree))
+                return Operation(
+                    "^", (ex.multiply((MINUS_ONE, self._argument()), self._budget), degree)
+                )
             return ex.power(self._argument(), degree, self._budget)
         if name == "|":
             return self._bars()
@@ -272,7 +274,7 @@ class _Parser:
         args = tuple(read_formula(part, self._budget) for part in parts)
         if name == "C" and len(args) == 2:
             return ex.call("binom", args, self._budget)
-        return Call(f"apply {name}", args)
+        return Operation(f"apply {name}", args)
 
     def _bars(self) -> Expr:
         outer, self._in_bars = self._in_bars, True
@@ -302,8 +304,8 @@ class _Parser:
         self._in_angle = outer
         argument = ex.multiply(factors, self._budget)
         if base is not None:
-            below = self._inverse(Call("ln", (base,)))
-            value = ex.multiply((Call("ln", (argument,)), below), self._budget)
+            below = self._inverse(Operation("ln", (base,)))
+            value = ex.multiply((Operation("ln", (argument,)), below), self._budget)
         elif name == "exp":
             value = ex.power(ex.E, argument, self._budget)
         elif name == "cbrt":

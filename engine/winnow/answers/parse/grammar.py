@@ -26,11 +26,11 @@ from winnow.answers.parse.tokens import Token, Tokens, spelled, split
 from winnow.answers.parse.values import (
     BRANCH,
     Bracketed,
-    Choice,
     Forms,
     Listed,
     Matrix,
     Named,
+    Option,
     Region,
     Scalar,
     Text,
@@ -152,7 +152,7 @@ class _Reader:
             return None
         return Listed(tuple(map(self._listed, parts)), ordered=True)
 
-    def _choice(self, tokens: Tokens) -> Choice | None:
+    def _choice(self, tokens: Tokens) -> Option | None:
         """A letter and its option's content: (B) 28."""
         if len(tokens) == 2 and tokens[0].kind == "number" and tokens[1].spaced:
             tokens = tokens[::-1]  # 28 (B)
@@ -165,7 +165,7 @@ class _Reader:
                 continue
             others = re.search(r"\([A-J]\)|\b(or|and) [A-J]\b|\b[A-Z] [).:]", spelled(rest))
             if not others and spelled(rest) not in tuple("ABCDE"):
-                return Choice(match[1] or match[2], self.value(rest))
+                return Option(match[1] or match[2], self.value(rest))
         return None
 
     def _listed(self, tokens: Tokens, is_set: bool = False) -> Value:
@@ -371,7 +371,7 @@ class _Reader:
         return regions.intersection([region, rest], self._budget)
 
     def _region(self, value: Value) -> Region:
-        region = regions.REALS if value == Choice("R") else regions.as_region(value, self._budget)
+        region = regions.REALS if value == Option("R") else regions.as_region(value, self._budget)
         if region is None:
             raise Unreadable
         if len(region.intervals) > 100:

@@ -15,7 +15,7 @@ import mpmath
 
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
-from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.expressions import Expr, Operation
 
 _LEAST_BITS, _MOST_BITS = 320, 8192
 # (scale, sign) of the points at which variables are tried; a sign of 0 varies with the variable.
@@ -75,7 +75,7 @@ class _Evaluation:
             self._highest, self._lowest = max(self._highest, size), min(self._lowest, size)
         return result
 
-    def _apply(self, expr: Call, args: list[Number]) -> Number:
+    def _apply(self, expr: Operation, args: list[Number]) -> Number:
         mp, op = self.mp, expr.op
         if op == "+":
             return self._denoised(mp.fsum(args), args, cancels=True)
@@ -190,7 +190,7 @@ def _same(first: Expr, second: Expr, tolerance: float, budget: Budget, base: int
 
 
 def _piecewise(*exprs: Expr) -> bool:
-    calls = [node for expr in exprs for node in ex.walk(expr) if isinstance(node, Call)]
+    calls = [node for expr in exprs for node in ex.walk(expr) if isinstance(node, Operation)]
     return any(
         (node.op.startswith("a") or node.op in ("floor", "ceil", "ln", "log"))
         or (node.op == "^" and getattr(node.args[1], "denominator", 1) != 1)
@@ -244,7 +244,9 @@ def dwarfs(first: Expr, second: Expr) -> bool:
     ):
         return False
     # Every part is at least 1, so nothing cancels. Only a power of 1 could bring it down.
-    if any(isinstance(n, Call) and n.op == "^" and _near_one(n.args[0]) for n in ex.walk(first)):
+    if any(
+        isinstance(n, Operation) and n.op == "^" and _near_one(n.args[0]) for n in ex.walk(first)
+    ):
         return False
     try:
         approximate(second)
@@ -258,6 +260,6 @@ def _near_one(base: Expr) -> bool:
 
 
 def _astronomical(node: Expr) -> bool:
-    if not isinstance(node, Call) or node.op not in ("^", "!"):
+    if not isinstance(node, Operation) or node.op not in ("^", "!"):
         return False
     return isinstance(last := node.args[-1], Fraction) and last > 5000

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.parse import expressions as ex
-from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Call, Expr
+from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Expr, Operation
 from winnow.answers.parse.numeric import Undefined, approximate, same
 from winnow.answers.parse.values import Bracketed, Interval, Listed, Named, Region, Scalar, Value
 
@@ -47,7 +47,7 @@ def solved(sides: Sequence[Expr], signs: Sequence[str], budget: Budget) -> Regio
     if len(free) != 1 or len(sides) > 3 or (len(sides) == 3 and free != [1]) or "=" in signs:
         return None
     at, variable = free[0], sides[free[0]]
-    if isinstance(variable, Call) and not variable.op.startswith("apply "):
+    if isinstance(variable, Operation) and not variable.op.startswith("apply "):
         return None
     if "!=" in signs:
         point = Region((Interval(sides[1 - at], sides[1 - at], True, True),), variable)

@@ -10,7 +10,7 @@ from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse import regions
 from winnow.answers.parse.atoms import read_quantity
-from winnow.answers.parse.expressions import Call, Expr
+from winnow.answers.parse.expressions import Expr, Operation
 from winnow.answers.parse.formula import read_formula
 from winnow.answers.parse.numeric import Undefined, approximate, same
 from winnow.answers.parse.tokens import TRIGONOMETRIC, Tokens, spelled, split
@@ -130,7 +130,7 @@ def _is_name(expr: Expr) -> bool:
     """x, f(2), a + b and sin θ name what was asked for. 3x - y = 4 is an equation."""
     if isinstance(expr, str) or expr in (ex.E, ex.IMAGINARY):
         return True
-    if not isinstance(expr, Call):
+    if not isinstance(expr, Operation):
         return False
     if expr.op not in ("+", "*", "^"):
         asked = expr.op in TRIGONOMETRIC or "x" not in ex.variables(expr)

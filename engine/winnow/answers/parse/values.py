@@ -47,7 +47,7 @@ class YesNo:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Option:
     letter: str
     value: "Value | None" = None  # the option's content, as in "(B) 28"
 
@@ -116,7 +116,7 @@ class Forms:
 
 
 Value: TypeAlias = (
-    Scalar | Numeral | Clock | Ratio | Text | Choice | Bracketed | Listed | Region | Matrix
+    Scalar | Numeral | Clock | Ratio | Text | Option | Bracketed | Listed | Region | Matrix
 ) | (Relation | Named | Forms | YesNo)
 
 
