@@ -110,7 +110,7 @@ class ImproveConfig(Settings):
         "where references are missing or hidden; critic-alone with neither; random is the control.",
     )
     validation: str | None = setting(
-        None, "Problems to judge each stage by. [default: a tenth of PROBLEMS, from 20 to 500]"
+        None, "Problems to judge each stage by. [default: a tenth of PROBLEMS, or more of few]"
     )
     no_guard: bool = setting(
         False, "Go on with a critic no better than chance, and build on a stage that loses."

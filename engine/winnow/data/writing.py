@@ -16,9 +16,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import orjson
 
+from winnow.atomic import replacing
 from winnow.data.batching import batched
 from winnow.data.cells import as_json
-from winnow.data.drafts import drafting
 from winnow.data.formats.arrow import holds_objects
 from winnow.data.formulas import guarded
 from winnow.data.scratch import scratch_file, spill
@@ -62,7 +62,7 @@ def write_rows(path: str | os.PathLike[str], rows: Rows, types: "pa.Schema | Non
             count += 1
             yield row
 
-    with drafting(path) as file, _compressed(file, name) as out:
+    with replacing(path) as file, _compressed(file, name) as out:
         (partial(_parquet, types=types) if writer is _parquet else writer)(out, counted())
     return count
 

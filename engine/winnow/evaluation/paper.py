@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from winnow.atomic import replace_text
 from winnow.data import write_rows
-from winnow.data.drafts import drafting
 from winnow.data.markup import latex_text, markdown_table, markdown_text
 from winnow.evaluation.comparison import Entry, Evaluation, ModelRow
 from winnow.evaluation.display import SETTINGS, settings_of
@@ -64,8 +64,7 @@ def _settings(row: ModelRow, benchmarks: Sequence[str]) -> Iterator[str]:
 def save_tables(evaluation: Evaluation) -> None:
     markdown, latex, csv = (Path(evaluation.out) / name for name in FILES)
     for path, lines in (markdown, _markdown(evaluation)), (latex, _latex(evaluation)):
-        with drafting(path) as file:
-            file.write("\n".join(lines).encode(errors="replace"))
+        replace_text(path, "\n".join(lines))
     write_rows(csv, (_csv_row(row, evaluation) for row in evaluation.rows))
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from openai.types import Batch
 
+from winnow.atomic import replace_text
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import Call, Reply, read_reply
@@ -247,13 +247,7 @@ class Batches:
         return self._folder / f"{receipt.hold}.json"
 
     def _save(self, receipt: Receipt) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        draft = self._path(receipt).with_suffix(".tmp")
-        with draft.open("w") as file:
-            json.dump(asdict(receipt), file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path(receipt))
+        replace_text(self._path(receipt), json.dumps(asdict(receipt)))
 
 
 class _Rejected(WinnowError):

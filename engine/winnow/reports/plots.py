@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from winnow.data.drafts import drafting
+from winnow.atomic import replacing
 
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#0891b2", "#65a30d", "#dc2626")
 _INK = "#7b8494"  # reads on a light page and on a dark one
@@ -64,7 +64,7 @@ def save_chart(chart: Chart, path: Path | str) -> None:
     """Write the chart in the format of the suffix: .png, .svg or .pdf."""
     content = io.BytesIO()
     _draw(chart, content, chart.title, format=Path(path).suffix[1:].lower() or None, dpi=130)
-    with drafting(Path(path)) as file:
+    with replacing(Path(path)) as file:
         file.write(content.getvalue())
 
 

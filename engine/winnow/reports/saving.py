@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from winnow.atomic import replace_text
 from winnow.config.reports import ReportConfig
-from winnow.data.drafts import drafting
 from winnow.errors import InputError
 from winnow.reports.build import build_report
 from winnow.reports.excel import write_excel
@@ -31,8 +31,7 @@ def report_to(out: Sequence[Path], runs: Sequence[Path], config: ReportConfig) -
             write_excel(report, path)
         else:
             content = page(report) if path.suffix.lower() == ".html" else as_text(report) + "\n"
-            with drafting(path) as file:
-                file.write(content.encode(errors="replace"))
+            replace_text(path, content)
         log.info("wrote %s", path)
     return report
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from winnow.data.drafts import drafting
+from winnow.atomic import replacing
 from winnow.data.xlsx import MOST_CHARACTERS, MOST_ROWS, write_text
 from winnow.errors import InputError
 
@@ -39,7 +39,7 @@ def write_workbook(path: Path | str, sheets: Iterable[Sheet]) -> None:
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         for sheet in sheets:
             _fill(book, book.add_worksheet(_sheet_name(sheet.name, taken)), sheet)
-    with drafting(Path(path)) as file:
+    with replacing(Path(path)) as file:
         file.write(content.getvalue())
 
 

@@ -23,7 +23,7 @@ _READ_AT_ONCE = 64  # candidates, of which only the length is wanted
 
 
 @dataclass(slots=True)
-class Choice:
+class Selected:
     kept: list[Solution]
     why_not: dict[int, str]  # for each of the problem's other candidates, by its row
 
@@ -44,7 +44,7 @@ class Chooser:
         self._thinks = config.thinking != "none"
         self._reads_text = filters.reads_text or config.dedupe != "text" or not self._thinks
 
-    def choose(self, pooled: Pooled) -> Choice:
+    def choose(self, pooled: Pooled) -> Selected:
         outcomes = pooled.outcomes
         why_not: dict[int, str] = {}
         votes = self._by_vote and outcomes[0].verdict is None
@@ -60,13 +60,13 @@ class Chooser:
             order = self._in_order(good) if len(good) > 1 else good
         room = self._room(outcomes) if self._config.favour_hard else self.keep
         if self._config.prefer != "diverse" or room == 1:
-            return Choice(self._take(pooled, order, room, why_not), why_not)
+            return Selected(self._take(pooled, order, room, why_not), why_not)
         passed = self._take(pooled, order, len(order), why_not)
         chosen = most_unlike_first([self._text(pooled, one) for _, one in passed], room)
         why_not |= {one.row: SURPLUS for at, (one, _) in enumerate(passed) if at not in chosen}
-        return Choice([passed[at] for at in chosen], why_not)
+        return Selected([passed[at] for at in chosen], why_not)
 
-    def pairs(self, pooled: Pooled, choice: Choice) -> list[tuple[Solution, Solution]]:
+    def pairs(self, pooled: Pooled, choice: Selected) -> list[tuple[Solution, Solution]]:
         """The first choice with the worst, the second with the second worst, and so on.
 
         `choice` is brought into line: it then keeps both halves of each pair, and no other.

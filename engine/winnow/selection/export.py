@@ -17,7 +17,7 @@ from winnow.data.dataset import is_folder, writing_dataset
 from winnow.data.writing import arrow_batch
 from winnow.errors import InputError
 from winnow.selection.card import data_card
-from winnow.selection.choosing import SPARE, Choice, Chooser
+from winnow.selection.choosing import SPARE, Chooser, Selected
 from winnow.selection.critic import placed_rows
 from winnow.selection.examples import Row
 from winnow.selection.exported import Exported
@@ -155,7 +155,7 @@ class Exporter:
     def _of_solutions(self, pooled: Pooled, why: str | None) -> Iterator[Row]:
         format, rows, result = self._config.format, self._solutions, self.result
         if why:
-            choice = Choice([], {one.row: why for one in pooled.outcomes})
+            choice = Selected([], {one.row: why for one in pooled.outcomes})
         else:
             choice = self._chooser.choose(pooled)
         if format == "dpo":
@@ -173,7 +173,7 @@ class Exporter:
                 result.decided_by[solution[0].decided_by] += 1
         return made
 
-    def _listed(self, pooled: Pooled, choice: Choice) -> Iterator[Row]:
+    def _listed(self, pooled: Pooled, choice: Selected) -> Iterator[Row]:
         why_not = choice.why_not | {one.row: SPARE for one in pooled.spare}
         everything = [*pooled.outcomes, *pooled.spare]
         for start in range(0, len(everything), _READ_AT_ONCE):

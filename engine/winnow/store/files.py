@@ -1,4 +1,4 @@
-"""Replacing a file whole, and the lock that keeps a run to one writer."""
+"""The lock that keeps a run to one writer."""
 
 import errno
 import fcntl
@@ -6,35 +6,12 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a hidden name to write to. A reader sees the old file or the new, never a part."""
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        yield draft
-        _sync(draft)
-        draft.replace(path)
-        _sync(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def lock(folder: Path) -> IO[str]:

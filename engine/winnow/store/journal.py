@@ -58,8 +58,6 @@ class Journal:
         self._close_segments()
         self._await_sealing()
         for table in SCHEMAS:
-            for draft in self._folder.glob(f"{table}/.*.tmp"):
-                draft.unlink()
             for path in sorted(self._folder.glob(f"{table}/[!.]*.arrow")):
                 if path.with_suffix(".parquet").exists():
                     segments.discard(path)

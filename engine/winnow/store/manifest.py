@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from winnow import __version__
+from winnow.atomic import replace_text
 from winnow.errors import InputError
-from winnow.store.files import replacing
 
 FORMAT = 2
 NAME = "manifest.json"
@@ -59,8 +59,7 @@ class Manifest:
         return about.get("readout") == "critic" and not about.get("hide_reference")
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / NAME) as draft:
-            draft.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
+        replace_text(folder / NAME, json.dumps(dataclasses.asdict(self), indent=1) + "\n")
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":

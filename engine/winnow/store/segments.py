@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from winnow.store.files import replacing
+from winnow.atomic import replacing
 from winnow.store.schemas import SCHEMAS
 
 _ENTRY = struct.Struct("<QI")

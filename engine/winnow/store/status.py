@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from winnow.store.files import is_locked, replacing
+from winnow.atomic import replace_text
+from winnow.store.files import is_locked
 
 _NAME, _UNFINISHED = "status.json", "unfinished.json"
 
@@ -27,9 +28,8 @@ class Status:
     seconds: float = 0.0
 
     def save(self, folder: Path) -> None:
-        draft = folder / f".{_NAME}.tmp"  # not synced: it is written every second, and is a hint
-        draft.write_text(json.dumps(dataclasses.asdict(self)) + "\n")
-        draft.replace(folder / _NAME)
+        # It is written every second, and is only a hint.
+        replace_text(folder / _NAME, json.dumps(dataclasses.asdict(self)) + "\n", durable=False)
 
     @classmethod
     def load(cls, folder: Path) -> "Status | None":
@@ -58,8 +58,7 @@ def unfinished_sources(folder: Path) -> list[str]:
 
 def save_unfinished_sources(folder: Path, names: Iterable[str]) -> None:
     if listed := list(dict.fromkeys(names)):
-        with replacing(folder / _UNFINISHED) as draft:
-            draft.write_text(json.dumps(listed) + "\n")
+        replace_text(folder / _UNFINISHED, json.dumps(listed) + "\n")
     else:
         (folder / _UNFINISHED).unlink(missing_ok=True)
 

@@ -29,7 +29,7 @@ _THRESHOLDS = {"critic": LEAST_RIGHT_GRADE - 0.5, "steps": 0.5}
 
 
 @dataclass(frozen=True)
-class Choice:
+class SolvedShares:
     """The share of problems solved by each way to choose among their candidates."""
 
     problems: int  # with two candidates or more
@@ -53,7 +53,7 @@ class Quality:
     # Among one problem's candidates, so that knowing which problems are hard earns nothing.
     auroc_within: Interval | None
     calibration: Calibration
-    choice: Choice | None
+    choice: SolvedShares | None
 
 
 def measure_critic(
@@ -138,7 +138,7 @@ def _beliefs(run: Run, outcomes: pa.Table) -> Floats:
     return np.asarray(np.array(grades.to_pylist())[:, LEAST_RIGHT_GRADE - 1 :].sum(1).clip(0, 1))
 
 
-def _choice(outcomes: pa.Table, truth: Bools) -> Choice | None:
+def _choice(outcomes: pa.Table, truth: Bools) -> SolvedShares | None:
     drawn = np.array([len(rows) for rows in _by_problem(outcomes["problem"].to_numpy())])
     if not (several := drawn > 1).any():
         return None
@@ -151,4 +151,4 @@ def _choice(outcomes: pa.Table, truth: Bools) -> Choice | None:
     means = (float(np.mean(one)) for one in (drawn[several], share, vote, best, share > 0))
     n, random, voted, chosen, oracle = means
     gain = statistics.bootstrap_mean(best - vote)
-    return Choice(int(several.sum()), n, random, voted, chosen, oracle, gain)
+    return SolvedShares(int(several.sum()), n, random, voted, chosen, oracle, gain)

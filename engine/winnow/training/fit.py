@@ -23,7 +23,7 @@ from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from winnow.errors import WinnowError
 from winnow.model.tokenizer import load_tokenizer
-from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, Plan, last_checkpoint
+from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, FitJob, last_checkpoint
 from winnow.training.tokens import GIVEN, IGNORED
 
 log = logging.getLogger("winnow.training")
@@ -31,7 +31,7 @@ log = logging.getLogger("winnow.training")
 _NOTICE_SECONDS = 15
 
 
-def fit(plan: Plan) -> None:
+def fit(plan: FitJob) -> None:
     # TRL reports each trainer to the Hub. The environment variable is read only on import.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     transformers.utils.logging.disable_progress_bar()
@@ -60,7 +60,7 @@ def fit(plan: Plan) -> None:
         (work / LOSSES).write_text(json.dumps([[one["step"], one["loss"]] for one in logged]))
 
 
-def _trainer(plan: Plan) -> Any:
+def _trainer(plan: FitJob) -> Any:
     rank, arguments = plan.train.lora_rank, _arguments(plan)
     # Small updates vanish in 16-bit weights, so only frozen ones are held in them.
     dtype = torch.bfloat16 if rank and arguments["bf16"] else torch.float32
@@ -99,7 +99,7 @@ def _trainer(plan: Plan) -> Any:
     )
 
 
-def _arguments(plan: Plan) -> dict[str, Any]:
+def _arguments(plan: FitJob) -> dict[str, Any]:
     config, on_gpu = plan.train, torch.cuda.is_available()
     usual_rate = (1e-6 if plan.dpo else 1e-5) * (10 if config.lora_rank else 1)
     halves = on_gpu and plan.mixed_precision == "auto"
@@ -203,7 +203,7 @@ def _main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    plan = Plan.from_json(Path(sys.argv[1]).read_text())
+    plan = FitJob.from_json(Path(sys.argv[1]).read_text())
     try:
         fit(plan)
     except WinnowError as error:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from winnow.atomic import replace_text
 from winnow.errors import InputError
-from winnow.store.files import lock, replacing
+from winnow.store.files import lock
 from winnow.store.manifest import differences
 
 _FORMAT = 1
@@ -35,8 +36,7 @@ class Record:
 
     def save(self) -> None:
         values = {"format": _FORMAT, "settings": self.settings, "results": self.results}
-        with replacing(self.path) as draft:
-            draft.write_text(json.dumps(values, indent=1) + "\n")
+        replace_text(self.path, json.dumps(values, indent=1) + "\n")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from winnow.atomic import replace_text
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.training import (
@@ -33,7 +34,6 @@ from winnow.selection.critic import critic_rows
 from winnow.selection.outcomes import by_problem, counted
 from winnow.selection.verdicts import measured
 from winnow.store import Run
-from winnow.store.files import replacing
 from winnow.training import preflight
 from winnow.training.choice import Chooser, Chosen
 from winnow.training.critic_quality import measure_critic
@@ -161,8 +161,7 @@ class _Stages:
             )
         shares = {"chosen_correct": chosen.correct, "rejected_correct": chosen.rejected_correct}
         facts = {"trained_on": chosen.count, **shares}
-        with replacing(saved) as draft:
-            draft.write_text(json.dumps(facts) + "\n")
+        replace_text(saved, json.dumps(facts) + "\n")
         return facts
 
     def _check_ready_critic(self, run: Run, model: str, critic: str, folder: Path) -> None:

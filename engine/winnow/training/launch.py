@@ -11,7 +11,7 @@ from pathlib import Path
 from winnow.config.files import read_settings_file
 from winnow.config.training import LaunchConfig
 from winnow.errors import InputError, WinnowError
-from winnow.training.plan import FAULT, Plan
+from winnow.training.plan import FAULT, FitJob
 
 _MICRO_BATCH_SIZE = 4
 _WORKER = "winnow.training.fit"
@@ -48,7 +48,7 @@ def split_batch(batch_size: int, processes: int, config: LaunchConfig) -> tuple[
     return micro, share // micro
 
 
-def launch(plan: Plan, config: LaunchConfig, *, in_process: bool) -> None:
+def launch(plan: FitJob, config: LaunchConfig, *, in_process: bool) -> None:
     """Train to the end. Another process gives all its GPU memory back when it ends."""
     processes = count_processes(config)
     alone = processes == 1 and not config.accelerate_config

@@ -15,7 +15,7 @@ WHOLE = "whole"  # marks a checkpoint that every process has finished writing
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitJob:
     model: str  # a local folder
     work: str
     train: TrainConfig

@@ -10,13 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from winnow.atomic import replacing
 from winnow.config.sampling import EngineConfig
 from winnow.config.tools import ToolFormat
 from winnow.config.training import TrainConfig
 from winnow.errors import InputError
 from winnow.records import Message
 from winnow.sampling.text import Prompts
-from winnow.store.files import replacing
 from winnow.tools.syntax import Fenced, Syntax, escaped_json, syntax_of
 from winnow.training.replies import Reply, meeting, pieces_of
 
@@ -51,7 +51,7 @@ class Encoder:
         """Write TRL's tokenised columns as an Arrow stream, and return the number of rows."""
         schema = pa.schema([(name, _IDS) for name in _COLUMNS[replies]])
         rows, count = self.rows(examples), 0
-        with replacing(path) as draft, pa.ipc.new_stream(str(draft), schema) as stream:
+        with replacing(path) as file, pa.ipc.new_stream(file, schema) as stream:
             while batch := list(islice(rows, 1024)):
                 columns = [pa.array(column, _IDS) for column in zip(*batch, strict=True)]
                 stream.write_batch(pa.record_batch(columns, schema=schema))

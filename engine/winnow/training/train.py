@@ -19,7 +19,7 @@ from winnow.training import launch
 from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.folder import claimed
-from winnow.training.plan import EXAMPLES, LOSSES, TRAINED, Plan, last_checkpoint
+from winnow.training.plan import EXAMPLES, LOSSES, TRAINED, FitJob, last_checkpoint
 from winnow.training.tokens import Encoder, Example
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ def _train(
     processes = launch.count_processes(training.launch)
     batch = launch.split_batch(config.batch_size, processes, training.launch)
     how = training.launch.save_steps, training.launch.mixed_precision
-    plan = Plan(str(base), str(work), config, dpo, *batch, *how)
+    plan = FitJob(str(base), str(work), config, dpo, *batch, *how)
 
     with claimed(out / "training.json") as record:
         started = "losses" in record.results or last_checkpoint(work) is not None
@@ -140,7 +140,7 @@ def check_trainable(base: Path) -> None:
         raise InputError(f"{base} is a {classes[0]}, not a language model that writes text")
 
 
-def _tokenise(examples: Iterable[Example], plan: Plan) -> dict[str, Any]:
+def _tokenise(examples: Iterable[Example], plan: FitJob) -> dict[str, Any]:
     encoder = Encoder(Path(plan.model), plan.train)
     count = encoder.write(examples, Path(plan.work) / EXAMPLES, replies=2 if plan.dpo else 1)
     long = f"longer than {encoder.limit} tokens (--max-length, or the model's context)"

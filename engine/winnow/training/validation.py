@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import math
 from dataclasses import replace
 
 from winnow.data import read_problems
@@ -12,7 +13,8 @@ from winnow.training.settings import Loop
 
 log = logging.getLogger(__name__)
 
-_SHARE, _FEWEST, _MOST = 0.1, 20, 500
+_SHARE, _ENOUGH, _MOST = 0.1, 20, 500
+_LARGEST_SHARE = 0.25  # of a small file, so that most of it is still trained on
 
 
 def validation_problems(loop: Loop, tested: set[str]) -> list[Problem]:
@@ -34,13 +36,18 @@ def validation_problems(loop: Loop, tested: set[str]) -> list[Problem]:
         if all(wording(one) in left for one in read_problems(loop.problems, data)):
             raise InputError(f"{loop.problems}: every problem is also in {named} or {loop.test}")
         return list(found.values())
-    for source in filter(None, (loop.problems, loop.config.critic_problems)):
-        found = usable(source, data.limit)
-        if (count := min(int(_SHARE * len(found)), _MOST)) >= _FEWEST:
-            log.info("%s: %d problems are held out to validate each stage", source, count)
-            return [found[name] for name in heapq.nsmallest(count, found)]  # a wording is a hash
-    log.warning(
-        "too few problems have references to hold some out, so a stage that makes the model worse "
-        "will be built upon: name others with --validation"
-    )
-    return []
+    sources = filter(None, (loop.problems, loop.config.critic_problems))
+    referenced = {source: usable(source, data.limit) for source in sources}
+    # The first source of which a tenth is enough, or else the largest.
+    source = max(referenced, key=lambda one: min(len(referenced[one]), _ENOUGH / _SHARE))
+    found = referenced[source]
+    if len(found) < 2:
+        log.warning(
+            "no problem with a reference can be held out, so a stage that makes the model worse "
+            "will be built upon: name some with --validation"
+        )
+        return []
+    least = min(_ENOUGH, math.ceil(_LARGEST_SHARE * len(found)))
+    count = min(max(int(_SHARE * len(found)), least), _MOST)
+    log.info("%s: %d problems are held out to validate each stage", source, count)
+    return [found[name] for name in heapq.nsmallest(count, found)]  # a wording is a hash

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from winnow.answers.voting import tally
 from winnow.reports.arrays import CORRECT, DECIDERS, VERDICTS
 from winnow.reports.statistics import Bools, Ints
 from winnow.store.rows import turn_from
@@ -106,15 +105,14 @@ class Candidates:
 
     def speaker(self) -> int | None:
         """The candidate to show of them all: the best with the commonest answer."""
-        winner = int(self._snapshot.winners[self.entry.position])
-        return next(iter(self.ranked("score", like=winner if winner >= 0 else None).tolist()), None)
+        groups = self._snapshot.voters(self.entry.position)
+        winner = int(groups[0][0]) if groups else None
+        return next(iter(self.ranked("score", like=winner).tolist()), None)
 
     @property
     def vote(self) -> list[AnswerVotes]:
         """Every answer, the commonest first."""
-        arrays, places = self._arrays, self._all[self._arrays.counted[self._all]]
-        ballots = (answer if answer >= 0 else None for answer in arrays.answer[places].tolist())
-        groups = [places[voters] for _, voters in tally(ballots)]
+        arrays, groups = self._arrays, self._snapshot.voters(self.entry.position)
         answers = self._snapshot.answers(np.array([group[0] for group in groups], np.int64))
         found = []
         for answer, group in zip(answers, groups, strict=True):

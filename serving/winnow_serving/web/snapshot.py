@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from winnow.answers.voting import tally
 from winnow.config.export import NO_SCORER, ExportConfig
 from winnow.records import Problem
 from winnow.reports.arrays import (
@@ -139,18 +140,17 @@ class Snapshot:
         pooled = pool.at(position)
         return chooser.choose(pooled).why_not | {one.row: SPARE for one in pooled.spare}
 
+    def voters(self, position: int) -> list[Ints]:
+        """The places of a problem's candidates with each answer, the commonest answer first."""
+        places = self.places(position)
+        places = places[self.arrays.counted[places] & (self.arrays.answer[places] >= 0)]
+        return [places[some] for _, some in tally(self.arrays.answer[places].tolist())]
+
     @cached_property
     def winners(self) -> Ints:
         """For each problem, the place of the first candidate with its commonest answer, or -1."""
-        arrays = self.arrays
-        voters = np.flatnonzero((arrays.answer >= 0) & arrays.counted)
-        ballots = arrays.problem[voters] << 32 | arrays.answer[voters]
-        ballots, firsts, votes = np.unique(ballots, return_index=True, return_counts=True)
-        order = np.lexsort((firsts, -votes, ballots >> 32))  # a tie goes to the earliest
-        positions, leaders = np.unique(ballots[order] >> 32, return_index=True)
-        found = np.full(arrays.problems, -1)
-        found[positions] = voters[firsts[order[leaders]]]
-        return found
+        votes = map(self.voters, range(self.arrays.problems))
+        return np.array([groups[0][0] if groups else -1 for groups in votes], np.int64)
 
     def answer_keys(self, places: Ints) -> pa.ChunkedArray:
         """Equal for equal answers, also between runs. Null where the place is -1."""

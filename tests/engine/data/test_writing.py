@@ -84,7 +84,7 @@ def test_the_next_write_removes_a_killed_ones_draft_and_no_other(tmp_path):
 
     (tmp_path / ".film.mp4.1.part").touch()
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "killed.jsonl"])
-    assert killed.returncode == -signal.SIGKILL and list(tmp_path.glob(".killed*.part"))
+    assert killed.returncode == -signal.SIGKILL and list(tmp_path.glob(".killed*-part"))
     write_rows(tmp_path / "outer.jsonl", rows())
     assert {p.name for p in tmp_path.iterdir()} == {".film.mp4.1.part", "inner.csv", "outer.jsonl"}
 

@@ -1,9 +1,9 @@
-import pytest
+import os
 
-from winnow.store import files
+import pytest
 
 
 @pytest.fixture(autouse=True)
 def no_syncing(monkeypatch):
     """Syncing guards against power cuts, which no test stages, and takes most of their time."""
-    monkeypatch.setattr(files, "_sync", lambda path: None)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)

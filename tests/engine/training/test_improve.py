@@ -57,7 +57,9 @@ def loop(tiny_model, tmp_path_factory):
 
 
 def test_every_stage_runs_resumes_and_the_model_gains(loop, tmp_path, monkeypatch):
-    trained = []
+    held = tmp_path / ".held.jsonl"
+    write_rows(held, ({"problem": f"{i}/{i}", "answer": 1} for i in range(58, 62)))
+    loop, trained = replace(loop, config=replace(loop.config, validation=str(held))), []
 
     def watch(name):
         train = getattr(loop_module, name)
@@ -133,7 +135,7 @@ def test_a_stage_keeps_its_data_once_training_and_its_rate_may_change_until_then
         run(n=5, rft_lr=1e-3)
     assert run(n=5)["round-1/rft"]["chosen_correct"] == 1
     drawn = [Run(tmp_path / "round-1" / stage / "samples").outcomes() for stage in ("rft", "dpo")]
-    assert list(map(len, drawn)) == [8 * 3, 8 * 5]
+    assert list(map(len, drawn)) == [6 * 3, 6 * 5]
 
 
 def test_a_stage_that_loses_on_validation_is_not_built_upon(loop, command, tmp_path):
@@ -160,7 +162,13 @@ def test_validation_is_a_tenth_of_the_problems_and_never_a_test_problem(loop, tm
     tested = {wording(Problem("", f"{i}?")) for i in range(100)}
     held = validation_problems(replace(loop, problems=str(tmp_path / "many.jsonl")), tested)
     assert len(held) == 30 and not tested & set(map(wording, held))
-    assert validation_problems(loop, set()) == []
+
+
+@pytest.mark.parametrize(("problems", "held"), [(2, 1), (33, 9), (80, 20), (199, 20), (210, 21)])
+def test_few_problems_are_validated_too(loop, tmp_path, problems, held):
+    write_rows(tmp_path / "few.jsonl", ({"problem": f"{i}?", "answer": i} for i in range(problems)))
+    few = replace(loop, problems=str(tmp_path / "few.jsonl"))
+    assert len(validation_problems(few, set())) == held
 
 
 @pytest.mark.parametrize("ready", [False, True])
@@ -189,6 +197,8 @@ def test_the_command_prints_a_row_a_stage(loop, command, tmp_path):
     rows = [line.split() for line in table.splitlines()]
     assert [row[0] for row in rows[2:5]] == ["start", "round-1/rft", "round-1/dpo"]
     assert rows[3][2] == "100%"
+    stages = json.loads((tmp_path / "improve.json").read_text())["results"].values()
+    assert [stage["validated_on"] for stage in stages] == [1, 1, 1]  # the guard is on
     assert rows[-1][-1] == str(tmp_path / "round-1/dpo/model")
 
 

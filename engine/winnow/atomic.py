@@ -1,36 +1,54 @@
-"""Writing an output file under a hidden name, so that it appears whole or not at all."""
+"""Writing a file under a hidden name, so that it appears whole or not at all."""
 
 import fcntl
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-_SUFFIXES = "jsonl?|ndjson|[ct]sv|parquet|xlsx|gz|zst|md|tex|html|png|svg|pdf"
-_DRAFT = re.compile(rf"\..+\.(?:{_SUFFIXES})\.\d+\.part", re.I)
+_DRAFT_SUFFIX = ".winnow-part"
 _BUFFER = 1 << 20
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[IO[bytes]]:
-    """Also removes the drafts that killed commands left in the same folder."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """Yields a file that takes the place of `path` when the block ends without an error.
+
+    A `durable` file also survives a power cut. The drafts that killed commands left in the same
+    folder are removed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path.parent)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    draft = path.with_name(f".{path.name}.{os.getpid()}{_DRAFT_SUFFIX}")
     try:
         with _locked(draft) as file:
             with open(file.fileno(), "wb", _BUFFER, closefd=False) as out:  # a writer may close it
                 yield out
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
             draft.replace(path)
+        if durable:
+            _sync_folder(path.parent)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
             error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _locked(draft: Path) -> IO[bytes]:
@@ -45,8 +63,7 @@ def _locked(draft: Path) -> IO[bytes]:
 
 def _remove_abandoned(folder: Path) -> None:
     """A draft is locked for as long as the process that writes it lives."""
-    for draft in folder.glob(".*.part"):
-        if _DRAFT.fullmatch(draft.name):
-            with suppress(OSError), draft.open("rb+") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                draft.unlink()
+    for draft in folder.glob(f".*{_DRAFT_SUFFIX}"):
+        with suppress(OSError), draft.open("rb+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()
