@@ -63,11 +63,11 @@ def steps(rehearse: bool) -> list[Step]:
         job("1.5B", "the script", 240),  # its first part is `sample` on stock vLLM
         job("1.5B", "fixed N", 90),
         job("1.5B", "--until-correct 4", 80),
-        think("drafts", 90, draft="auto", cache="auto"),
-        think("stock vLLM", 110, cache="auto"),
-        think("drafts, FP8 cache", 100, draft="auto", cache="fp8"),
+        think("drafts", 90, cache="auto"),
+        think("stock vLLM", 90, cache="auto"),
+        think("drafts, FP8 cache", 100, cache="fp8"),
         *scoring("critic", "1.5B"),
-        think("vLLM, FP8 cache", 120, cache="fp8"),
+        think("vLLM, FP8 cache", 100, cache="fp8"),
         sample("sample", "1.5B", "tuned vLLM", 150),
         sample("sample", "7B", "native", 170),
         job("7B", "the script", 330),
@@ -77,7 +77,6 @@ def steps(rehearse: bool) -> list[Step]:
         sample("sample", "7B", "tuned vLLM", 250),
         sample("long", "7B", "native", 200),
         sample("long", "7B", "tuned vLLM", 280),
-        think("no drafts", 90, draft="off", cache="auto"),
         *(
             s
             for r in ("outcome", "steps", "logprob")

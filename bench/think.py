@@ -17,6 +17,7 @@ import workloads
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.sampling.native import NativeSampler
+from winnow.sampling.native.draft_policy import DraftPolicy
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
 from winnow.stages import Draw, Request
@@ -28,7 +29,7 @@ FILLED = 0.85  # of the cache at the start; the samples grow into the rest
 @dataclass(frozen=True)
 class Size:
     shape: str = "8B"
-    seconds: float = 30.0
+    seconds: float = 10.0  # for each setting
     scale: float = 1.0  # of the recorded lengths
     ahead: int = 4000  # recorded tokens that each sample still has to draw
     most_cached: int = 1 << 40
@@ -94,9 +95,9 @@ class _Sampler(NativeSampler):
     _runner_class = _Replaying
 
 
-def started_native(size: Size, draft: str, cache: str) -> tuple[_Sampler, list[InFlight]]:
+def started_native(size: Size, cache: str) -> tuple[_Sampler, list[InFlight]]:
     folder = workloads.checkpoint(size.shape)
-    engine = EngineConfig(model=str(folder), backend="native", draft=draft, kv_cache_dtype=cache)
+    engine = EngineConfig(model=str(folder), backend="native", kv_cache_dtype=cache)
     sampler = _Sampler(engine, Precision())
     runner, scheduler = sampler._decoder._runner, sampler._decoder.scheduler
     samples = in_flight(scheduler.pages.count * PAGE, size)
@@ -115,22 +116,42 @@ def started_native(size: Size, draft: str, cache: str) -> tuple[_Sampler, list[I
     return sampler, samples
 
 
-def native(draft: str, cache: str, toy: bool = False) -> dict:
+def native(cache: str, toy: bool = False) -> dict:
+    """`--draft auto`, `on` and `off` in turn, on one engine and from the same contexts."""
     began, size = time.perf_counter(), TOY if toy else Size()
-    sampler, samples = started_native(size, draft, cache)
+    sampler, samples = started_native(size, cache)
+    start_up = time.perf_counter() - began
+    figures = _steady_state(sampler, size, "auto")
+    result = _result(samples, figures.pop("tokens/s"), start_up) | figures
+    for draft in ("on", "off"):
+        result[f"tokens/s, --draft {draft}"] = _steady_state(sampler, size, draft)["tokens/s"]
+    return result | {"preemptions": sampler._decoder.scheduler.preemptions}
+
+
+def _steady_state(sampler: _Sampler, size: Size, draft: str) -> dict:
     decoder = sampler._decoder
     runner, state = decoder._runner, decoder.scheduler.slots.state
     decoder.poll()
+    decoder._policy = DraftPolicy(draft, runner.costs)
     runner.reads = runner.rows = 0
-    before, start = int(state["drawn"].sum()), time.perf_counter()
+    before, start = state.copy(), time.perf_counter()
     ended = sampler.collect(size.seconds)
     decoder.poll()
-    seconds, tokens = time.perf_counter() - start, int(state["drawn"].sum()) - before
+    seconds, drawn = time.perf_counter() - start, state["drawn"] - before["drawn"]
     assert not ended, "a sample used up its recorded tokens"
-    return _result(samples, tokens / seconds, start - began) | {
+    # The next setting starts from the same lengths. Its text is new, or the n-grams would know it.
+    with torch.inference_mode():
+        for slot, sample in decoder.scheduler.slots.samples.items():
+            at = sampler._replies[sample].draw.index * size.ahead
+            own = runner.script[at : at + size.ahead]
+            own.copy_(own.roll(-int(drawn[slot])))
+    state["drawn"] -= drawn
+    state["position"] -= drawn
+    tokens = int(drawn.sum())
+    return {
+        "tokens/s": tokens / seconds,
         "tokens a read": tokens / runner.reads,
         "rows a token": runner.rows / tokens if runner.costs.plain else None,
-        "preemptions": decoder.scheduler.preemptions,
     }
 
 
@@ -152,7 +173,7 @@ def stock_vllm(cache: str, toy: bool = False) -> dict:
             "ignore_eos": True,
             "output_kind": RequestOutputKind.DELTA,
         }
-        params = SamplingParams(temperature=TEMPERATURE, top_p=TOP_P, seed=index, **options)
+        params = SamplingParams(temperature=TEMPERATURE, top_p=TOP_P, **options)
         ids = [token % vocabulary for token in one.so_far]
         engine.add_request(str(index), {"prompt_token_ids": ids}, params)
     decoding = set()

@@ -23,10 +23,10 @@ from winnow.config.sampling import Decoding
 from winnow.pipeline import scheduler
 from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Key, Problem
-from winnow.sampling.native.appetite import Appetite
+from winnow.sampling.native.admission import AdmissionLimit
 from winnow.sampling.native.capacity import Capacity
 from winnow.sampling.native.decoder import Decoder
-from winnow.sampling.native.draft_policy import CHANCES, DEPTH, Plan, StepCosts
+from winnow.sampling.native.draft_policy import CHANCES, DEPTH, StepCosts, StepPlan
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.scheduler import Prefill
 from winnow.sampling.native.slots import Sample
@@ -73,7 +73,7 @@ class Gpu:
             pairs = sum(length**2 / 2 for length in work.lengths)
             self.clock += step_seconds(len(work.ids)) + pairs * PAIR_FLOPS / MATRIX_RATE
 
-    def start(self, states: np.ndarray, _table: np.ndarray, steps: int, plan: Plan) -> None:
+    def start(self, states: np.ndarray, _table: np.ndarray, steps: int, plan: StepPlan) -> None:
         gain = np.interp(plan.rows / len(states), *self._curve) - 1 if plan.least_chance else 0
         drawn = steps + self._random.binomial(steps * DEPTH, gain / DEPTH, len(states))
         states["fresh"] = np.minimum(drawn, states["end"] - states["position"])
@@ -102,14 +102,14 @@ class Simulated:
         capacity = Capacity(sizes[-1], tokens // PAGE, 8, 16384, sizes)
         self.gpu, self._problems = Gpu(capacity, token_bytes), problems
         self.decoder = Decoder(self.gpu, capacity, draft)
-        self._appetite = Appetite(capacity, self.gpu.costs, LONGEST)
+        self._admission = AdmissionLimit(capacity, self.gpu.costs, LONGEST)
         self._keys: dict[Sample, Key] = {}
         self._done: list[Candidate] = []
         self.tokens, self.last_admission = 0, 0.0
 
     @property
     def info(self) -> SamplerInfo:
-        return SamplerInfo("simulated", self._appetite.slots, {}, self._appetite.cheap_slots)
+        return SamplerInfo("simulated", self._admission.slots, {}, self._admission.cheap_slots)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -128,10 +128,10 @@ class Simulated:
             decoder.launch()
             decoder.poll()
         for sample in decoder.ended:
-            self._appetite.ended(sample)
+            self._admission.ended(sample)
             self._finish(sample, "stop")
         decoder.ended.clear()
-        self._appetite.update(decoder.scheduler.slots)
+        self._admission.update(decoder.scheduler.slots)
         done, self._done = self._done, []
         return done
 

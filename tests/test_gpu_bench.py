@@ -42,7 +42,6 @@ def test_every_step_that_has_a_target_meets_its_peer_in_the_report():
     assert names - in_ratios == {
         "tests",
         "kernels",
-        "think 8B: no drafts",
         "think 8B: vLLM, FP8 cache",
     }
     assert [row["ratio"] for row in rows if "for free" in row["against"]] == ["0.50x"]

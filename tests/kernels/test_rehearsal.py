@@ -25,7 +25,7 @@ from winnow.model.backbone import Backbone
 from winnow.model.weights import Weights
 from winnow.records import Problem
 from winnow.sampling.native.capacity import Capacity
-from winnow.sampling.native.draft_policy import Plan
+from winnow.sampling.native.draft_policy import StepPlan
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill
 from winnow.sampling.native.slots import STATE
@@ -173,5 +173,5 @@ def test_the_native_sampler(tiny_model, calls, quantization):
         assert {"_cutoffs_kernel", "_sample_kernel", "_pick_kernel", "_propose_kernel"} <= {*calls}
         runner.prefill(work)
         before = len(calls)
-        runner.start(state, np.ones((3, 2), np.int32), 8, Plan(16, 0.1))
+        runner.start(state, np.ones((3, 2), np.int32), 8, StepPlan(16, 0.1))
     assert calls[before:] == ["replay"] * 8

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 
 from winnow.sampling.native.capacity import Capacity
-from winnow.sampling.native.draft_policy import DEPTH, DraftPolicy, Plan
+from winnow.sampling.native.draft_policy import DEPTH, DraftPolicy, StepPlan
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill, Scheduler
@@ -26,7 +26,7 @@ class Decoder:
         self.unfit: list[tuple[Sample, str]] = []  # too long for the memory, and why
         self._runner, self._steps = runner, capacity.steps
         self._policy = DraftPolicy(draft, runner.costs)
-        self._in_flight: tuple[Index, Plan] | None = None
+        self._in_flight: tuple[Index, StepPlan] | None = None
 
     @property
     def busy(self) -> bool:

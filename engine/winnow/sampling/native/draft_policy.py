@@ -16,12 +16,12 @@ _MIDDLES = (CHANCES + np.append(1, CHANCES[:-1])) / 2
 _FIRST_GUESS = 0.2  # tokens in each bin, until some have been seen
 _NEWS = 0.1  # the weight of one poll's counts
 _LEAST_GAIN = 1.1  # where even sure drafts would gain less, none is proposed
-_PROBE_EVERY = 16  # polls without drafts, after which their chances are looked at again
+_PROBE_EVERY = 16  # polls without drafts, after which their chances are measured again
 # On a CPU, reading the weights and calling the ops cost as much as computing so many rows.
 _CPU_FIXED_ROWS = 14
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     rows: int  # that the batch is padded to; where batches are not padded, the samples
     least_chance: float | None = None  # of a drafted token; None for no drafts
 
@@ -55,10 +55,12 @@ class DraftPolicy:
         sure = (DEPTH + 1) * cpu_cost(samples) / cpu_cost((DEPTH + 1) * samples)
         return self._mode == "on" or bool(sure >= _LEAST_GAIN)
 
-    def plain(self, samples: int) -> Plan:
-        return Plan(min((size for size in self._costs.plain if size >= samples), default=samples))
+    def plain(self, samples: int) -> StepPlan:
+        return StepPlan(
+            min((size for size in self._costs.plain if size >= samples), default=samples)
+        )
 
-    def plan(self, samples: int, cached_tokens: int) -> Plan:
+    def plan(self, samples: int, cached_tokens: int) -> StepPlan:
         if not self.may_draft(samples):
             return self.plain(samples)
         # The rows of a step and the tokens that it gives, as the least chance goes down the bins.
@@ -68,19 +70,19 @@ class DraftPolicy:
         if self._mode == "on":
             wanted = rows[np.count_nonzero(CHANCES >= FIXED_CHANCE)]
             fitting = [size for size in sizes if size >= wanted] or sizes[-1:] or [samples]
-            return Plan(fitting[0], FIXED_CHANCE)
+            return StepPlan(fitting[0], FIXED_CHANCE)
 
         plain = self.plain(samples)
         if sizes:
             cache = cached_tokens * self._costs.cached_token
             seconds = np.array([self._costs.drafting[size] for size in sizes]) + cache
             rates = np.interp(sizes, rows, tokens) / seconds
-            best = Plan(sizes[int(rates.argmax())], float(CHANCES[-1]))
+            best = StepPlan(sizes[int(rates.argmax())], float(CHANCES[-1]))
             plain_rate = samples / (self._costs.plain[plain.rows] + cache)
         else:
             rates = tokens[1:] / cpu_cost(rows[1:])
             # A row pays if it gives tokens faster than the step does on average.
-            best = Plan(samples, float(rates.max()))
+            best = StepPlan(samples, float(rates.max()))
             plain_rate = samples / float(cpu_cost(samples))
         if rates.max() > plain_rate or self._polls_without >= _PROBE_EVERY:
             return best

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from winnow.model.backbone import Backbone
 from winnow.sampling.native.capacity import Capacity, cache_dtype
-from winnow.sampling.native.draft_policy import DEPTH, Plan, StepCosts, cpu_cost
+from winnow.sampling.native.draft_policy import DEPTH, StepCosts, StepPlan, cpu_cost
 from winnow.sampling.native.drafter import Drafter, scopes_of
 from winnow.sampling.native.graphs import Graphs, gpu_seconds
 from winnow.sampling.native.pages import PAGE, SCRATCH, Ints, pages_for
@@ -102,7 +102,7 @@ class Runner:
                 self.drafter.read(text, start, sample.seed, sample.prompt_number)
 
     @torch.inference_mode()
-    def start(self, states: States, table: Ints, steps: int, plan: Plan) -> None:
+    def start(self, states: States, table: Ints, steps: int, plan: StepPlan) -> None:
         """Set these samples going for some steps. On a GPU, it returns while they run."""
         self._load(states, table)
         drafting = plan.least_chance is not None

@@ -18,7 +18,7 @@ from winnow.model.shape import Shape
 from winnow.model.weights import default_device
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.native import unsupported
-from winnow.sampling.native.appetite import Appetite
+from winnow.sampling.native.admission import AdmissionLimit
 from winnow.sampling.native.capacity import Capacity, fit
 from winnow.sampling.native.decoder import Decoder
 from winnow.sampling.native.pages import Ints
@@ -93,11 +93,11 @@ class NativeSampler:
             "paths": paths,
         }
         longest = min(resolve(decoding or Decoding()).max_tokens, prompts.context)
-        self._appetite = Appetite(room, runner.costs, longest)
+        self._admission = AdmissionLimit(room, runner.costs, longest)
 
     @property
     def info(self) -> SamplerInfo:
-        return SamplerInfo("native", self._appetite.slots, self._used, self._appetite.cheap_slots)
+        return SamplerInfo("native", self._admission.slots, self._used, self._admission.cheap_slots)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -124,7 +124,7 @@ class NativeSampler:
             if not self._replies or time.monotonic() >= deadline:
                 break
         self._suggest_fp8()
-        self._appetite.update(decoder.scheduler.slots)
+        self._admission.update(decoder.scheduler.slots)
         # The last steps are still running: the GPU does not wait for our caller either.
         results, self._results = self._results, []
         return results
@@ -180,7 +180,7 @@ class NativeSampler:
             if _extend(reply, slots.tokens[slot, :drawn], slots.logprobs[slot, :drawn]):
                 slots.state["alive"][slot] = False
         for sample in decoder.ended:
-            self._appetite.ended(sample)
+            self._admission.ended(sample)
             reply = self._replies[sample]
             if _extend(reply, sample.tokens, sample.logprobs) or np.isnan(sample.logprobs).any():
                 self._results.append(self._result(sample))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from winnow.config.sampling import Decoding
-from winnow.sampling.native.appetite import Appetite
+from winnow.sampling.native.admission import AdmissionLimit
 from winnow.sampling.native.capacity import Capacity
 from winnow.sampling.native.draft_policy import StepCosts
 from winnow.sampling.native.pages import PAGE, SCRATCH
@@ -181,10 +181,10 @@ def test_a_job_is_asked_for_as_many_samples_as_the_cache_holds():
     """Qwen3-8B on an H100, with a limit of 40,000 tokens."""
     capacity = Capacity(700, 23_000, 8, 16384, (8, 64, 256, 700))
     costs = StepCosts({8: 6e-3, 64: 6e-3, 256: 7e-3, 700: 17e-3}, {}, 5.5e-8)
-    appetite = Appetite(capacity, costs, 40_000)
-    assert (appetite.slots, appetite.cheap_slots) == (36, 24)
+    admission = AdmissionLimit(capacity, costs, 40_000)
+    assert (admission.slots, admission.cheap_slots) == (36, 24)
     short = make_sample(0, 2, 0, 2000)
     short.tokens = np.zeros(2000, np.int32)
-    appetite.ended(short)
-    appetite.update(Slots(1))
-    assert (appetite.slots, appetite.cheap_slots) == (306, 169)
+    admission.ended(short)
+    admission.update(Slots(1))
+    assert (admission.slots, admission.cheap_slots) == (306, 169)

@@ -1,6 +1,6 @@
-"""How many samples to ask a job for. Of long ones, the cache holds far fewer than there are slots.
+"""How many samples to ask a job for. The cache holds far fewer long samples than there are slots.
 
-Those that a sampler takes and cannot run are lost to the job's other GPUs, and to its scheduler.
+A sample that waits in one sampler cannot run on the job's other GPUs.
 """
 
 from bisect import bisect_right
@@ -10,12 +10,15 @@ from winnow.sampling.native.draft_policy import StepCosts, cpu_cost
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.slots import Sample, Slots
 
-_LIMIT_HELD = 0.25  # of --max-tokens, by a sample in flight: so in recorded short and long samples
-_LENGTH_HELD = 0.6  # of the mean length; above a half, since long samples stay longer
-_CHEAP = 3  # times the step of one sample: until then, most of a step goes to the weights
+# A running sample holds about 25% of --max-tokens (measured on recorded runs).
+_LIMIT_HELD = 0.25
+# It holds more than half of the mean length, since long samples stay in flight for longer.
+_LENGTH_HELD = 0.6
+# More samples are cheap until a step takes this many times as long as the step of one sample.
+_CHEAP = 3
 
 
-class Appetite:
+class AdmissionLimit:
     def __init__(self, capacity: Capacity, costs: StepCosts, longest: int) -> None:
         self._capacity, self._costs = capacity, costs
         self._guess = max(1.0, _LIMIT_HELD * longest)
