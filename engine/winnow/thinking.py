@@ -7,166 +7,27 @@ inside a trainer, so this module imports only the standard library.
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
+from winnow import families
+from winnow.families import THINK as THINK
+from winnow.families import Format as Format
+from winnow.families import family_of, pattern
 
-@dataclass(frozen=True, eq=False)
-class Format:
-    """How a family marks its thinking: it writes `open`, thinks, writes `close`, and answers."""
-
-    name: str
-    open: str
-    close: str
-    cues: tuple[str, ...]  # each marker holds one of these, so that most texts need no search
-    opens: str = ""  # a pattern, where `open` has other spellings
-    closes: str = ""
-    frame: str = ""  # a pattern for what belongs to neither the thinking nor the answer
-    prose: bool = False  # the markers are ordinary words, so one alone proves nothing
-
-    @cached_property
-    def markers(self) -> re.Pattern[str]:
-        """Matches either marker. The group "close" is set for one that ends the thinking."""
-        opens, closes = self.opens or re.escape(self.open), self.closes or re.escape(self.close)
-        return re.compile(f"(?:{closes})(?P<close>)|(?:{opens})")
-
-    def unframed(self, text: str) -> str:
-        return re.sub(self.frame, "", text) if self.frame else text
-
-
-def _tag(name: str, tag: str) -> Format:
-    return Format(name, f"<{tag}>", f"</{tag}>", (f"{tag}>",))
-
-
-def _pair(name: str, open: str, close: str, frame: str = "") -> Format:
-    return Format(name, open, close, (open, close), frame=frame)
-
-
-# DeepSeek, Qwen, GLM, Kimi K2, MiniMax M2, Nemotron, Olmo, Step and most others. Hunyuan adds a
-# suffix to the tag, and ERNIE wraps its answer.
-THINK = Format(
-    "think",
-    "<think>",
-    "</think>",
-    ("<think", "</think"),
-    opens=r"<think(?::[\w-]{1,40})?>",
-    closes=r"</think(?::[\w-]{1,40})?>",
-    frame=r"\A\s*<response>|</response>\s*\Z",
-)
-# As a trainer or a server gives it, after decoding without special tokens.
-_DECODED_GPT_OSS = Format(
-    "gpt-oss, decoded",
-    "analysis",
-    "assistantfinal",
-    ("analysis", "assistantfinal"),
-    opens=r"\A\s*analysis(?:(?=[^\sa-z,.:;])|(?=(?s:.*)assistantfinal))",
-)
-_CHANNEL_END = r"[^<\n]{0,80}(?:<\|constrain\|>[^<\n]{0,40})?"
-FORMATS = (
-    THINK,
-    Format(
-        "gpt-oss",
-        "<|channel|>analysis<|message|>",
-        "<|end|><|start|>assistant<|channel|>final<|message|>",
-        ("<|channel|>",),
-        opens=rf"<\|channel\|>{_CHANNEL_END}(?:<\|message\|>|\Z)",
-        closes=rf"<\|channel\|>final{_CHANNEL_END}<\|message\|>",
-        frame=rf"<\|start\|>[^<\n]{{0,80}}|<\|channel\|>{_CHANNEL_END}"
-        r"|<\|(?:end|message|return|call)\|>",
-    ),
-    _DECODED_GPT_OSS,
-    _pair("mistral", "[THINK]", "[/THINK]"),
-    Format(
-        "gemma",
-        "<|channel>thought\n",
-        "<channel|>",
-        ("<|channel>", "<channel|>"),
-        opens=r"<\|channel>(?:thought\b)?",
-    ),
-    _tag("seed", "seed:think"),
-    _pair("kimi", "◁think▷", "◁/think▷"),
-    _pair(
-        "kimi-k3",
-        "<|open|>think<|sep|>",
-        "<|close|>think<|sep|>",
-        r"<\|(?:open|close)\|>(?:(?:response|message)<\|sep\|>|\w*\Z)",
-    ),
-    _tag("minimax-m3", "mm:think"),
-    _tag("k2-horizon", "ifm|think"),
-    _tag("k2-horizon, fast", "ifm|think_fast"),
-    _tag("k2-horizon, faster", "ifm|think_faster"),
-    _tag("exaone", "thought"),
-    _pair(
-        "cohere",
-        "<|START_THINKING|>",
-        "<|END_THINKING|>",
-        r"<\|(?:START|END)_(?:RESPONSE|TEXT)\|>",
-    ),
-    _pair("plamo", "<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
-    Format(
-        "muse",
-        " to=self<|message|>",
-        "<|eom|><|start|>assistant to=user<|message|>",
-        ("to=self<|message|>", "to=user<|message|>"),
-        opens=r"to=self<\|message\|>",
-        closes=r"to=user<\|message\|>",
-        frame=r"<\|start\|>[^<\n]{0,80}|(?:to=user)?<\|message\|>|<\|eo[mt]\|>",
-    ),
-    Format(
-        "inkling",
-        "<|content_thinking|>",
-        "<|end_message|><|message_model|><|content_text|>",
-        ("<|content_thinking|>", "<|content_text|>"),
-        closes=r"<\|content_text\|>",
-        frame=r"<\|(?:end_message|message_model|content_text|content_model_end_sampling)\|>",
-    ),
-    Format(
-        "granite",
-        "Here is my thought process:",
-        "Here is my response:",
-        ("my thought process:",),
-        opens=r"\A\s*Here(?: is|'s) my thought process:",
-        closes=r"Here(?: is|'s) my response:",
-        prose=True,
-    ),
-)
-_BY_NAME = {one.name: one for one in FORMATS}
-_INLINE = ("kimi", "exaone", "granite")  # as `<think>`: their templates take it inside the content
+FORMATS = tuple(families.FORMATS.values())
 THINK_FIELD = "think, as a field"  # `<think>`, for a template that would write the tags again
-_BY_MODEL = (
-    (r"gpt-oss", "gpt-oss"),
-    (r"magistral|mi(ni)?stral", "mistral"),
-    (r"gemma", "gemma"),
-    (r"seed-oss", "seed"),
-    (r"kimi-k3", "kimi-k3"),
-    (r"minimax-m3", "minimax-m3"),
-    (r"command-a", "cohere"),
-    (r"\bmuse", "muse"),
-    (r"inkling", "inkling"),
-    (r"qwen3\.[89]|deepseek-v4|laguna", THINK_FIELD),
-)
 # Tags that a prompt asks for. They hold no answer, but stay in the text: it was asked for so.
 _PROMPTED_TAGS = "think|thinking|thought|reasoning|scratchpad|analysis"
 _PROMPTED = Format(
     "prompted",
     "<thinking>",
     "</thinking>",
-    ("<",),
+    cues=("<",),
     opens=rf"<(?i:(?:{_PROMPTED_TAGS}) ?|\|begin_of_thought\|)>",
     closes=rf"<(?i:/(?:{_PROMPTED_TAGS}) ?|\|end_of_thought\|)>",
 )
 
-# Not every <|word|>: that is also an absolute value between two inequalities.
-_TEMPLATE_TOKEN = re.compile(
-    r"<[|｜](?:[A-Za-z]{2,}(?:[_▁][A-Za-z]+)+|(?i:endoftext|end|eo[mst]|pad|return|user|assistant))"
-    r"[|｜]>|<(?:bos|eos|pad|(?:start|end)_of_turn|turn\||seed:[be]os)>|\[e~\[|</s>(?=\s*(?:<|\Z))"
-)
-_REPLY_HEADER = re.compile(
-    r"\s*(?:<s>|<\|(?:im_start\|>|start\|>|start_header_id\|>)assistant(?:<\|end_header_id\|>)?"
-    r"|(?:<start_of_turn>|<\|turn>)model|<[|｜](?i:assistant)[|｜]>)\s*"
-)
-_TURN_START = re.compile(r"(?i:assistant|model|chatbot_token|\[/INST\])\W{0,12}\Z")
 _PARTIAL_TAG = re.compile(r"<[^\s<>]{0,48}\Z")
 
 
@@ -217,7 +78,7 @@ def opened_by(prompt: str, prefix: str = "") -> Format | None:
         format, marker = last
         before, after = prompt[max(0, marker.start() - 40) : marker.start()], prompt[marker.end() :]
         # Anywhere else the prompt only speaks of the marker.
-        begins_reply = _TURN_START.search(before) and not _TEMPLATE_TOKEN.search(after)
+        begins_reply = pattern("before_reply").search(before) and not pattern("token").search(after)
         if not _closes(marker) and (begins_reply or not after.strip()):
             opened = format
     if not split(prefix, opened or False).unfinished:
@@ -232,12 +93,12 @@ def cleaned(
 
     `reasoning` is the thinking, where that software has set it apart.
     """
-    header = _REPLY_HEADER.match(text)
+    header = pattern("reply_header").match(text)
     known = opened if reasoning is None else False
     text, inline, unfinished = split(text[header.end() if header else 0 :], known, cut_off=cut_off)
     if inline is not None and inline != reasoning:
         reasoning = "\n\n".join(filter(None, [reasoning, inline]))
-    bare = [part and _TEMPLATE_TOKEN.sub("", part) for part in (text, reasoning)]
+    bare = [part and pattern("token").sub("", part) for part in (text, reasoning)]
     had_tokens = bare != [text, reasoning]
     if had_tokens:
         text = (bare[0] or "").rstrip()
@@ -249,39 +110,39 @@ def format_name(
     reply: str, opened: Format | bool | None = None, *, cut_off: bool = False
 ) -> str | None:
     """What a candidate records of the format of this reply. None for `<think>`, and for none."""
-    header = _REPLY_HEADER.match(reply)
+    header = pattern("reply_header").match(reply)
     format, _ = _beginning(reply[header.end() if header else 0 :], opened, cut_off)
     if format is None or format.name == THINK.name:
         return None
-    return format.name.removesuffix(", decoded")
+    return format.decoded_from or format.name
 
 
 def format_name_for(model: str) -> str | None:
     """The same from a model's name, for a server that has set the thinking apart itself."""
-    return next((name for pattern, name in _BY_MODEL if re.search(pattern, model.lower())), None)
+    family = family_of(model)
+    if family is None or family.thinking is None:
+        return None
+    if family.thinking_in_field:
+        return THINK_FIELD
+    return None if family.thinking.name == THINK.name else family.thinking.name
 
 
 def format_named(name: str | None) -> Format:
-    return _BY_NAME.get(name or "", THINK)
+    return families.FORMATS.get(name or "", THINK)
 
 
 def joined(text: str, reasoning: str | None, name: str | None = None) -> str:
     """The thinking and the answer, as the family writes them."""
-    if reasoning is None:
-        return text
-    format = format_named(name)
-    if format is THINK:
-        return f"<think>\n{reasoning}\n</think>\n\n{text}"
-    return f"{format.open}{reasoning}{format.close}{text}"
+    return format_named(name).write(text, reasoning)
 
 
 def as_message(text: str, reasoning: str | None, name: str | None = None) -> dict[str, str]:
     """The assistant's turn, in the shape that the family's chat template renders."""
-    if reasoning is None or name is None or name in _INLINE:
+    format = families.FORMATS.get(name or THINK.name)
+    if reasoning is None or (format and format.inline):
         return {"role": "assistant", "content": joined(text, reasoning, name)}
     turn = {"role": "assistant", "content": text, "reasoning_content": reasoning}
-    # Its template reads "thinking", which only the latest transformers fills in by itself.
-    return turn | {"thinking": reasoning} if name == "gpt-oss" else turn
+    return turn | {format.field: reasoning} if format and format.field else turn
 
 
 def settled(reply: str, opened: Format | bool) -> str:
@@ -305,7 +166,7 @@ def without_partial(text: str, endings: Iterable[str]) -> str:
 
 def formats_in(template: str, tokens: Collection[str] = ()) -> list[Format]:
     """The formats that a chat template names, and then those that a tokenizer has `tokens` for."""
-    marked = [one for one in FORMATS if one is not _DECODED_GPT_OSS]
+    marked = [one for one in FORMATS if not one.decoded_from]
     found = dict.fromkeys([*_cued(template, marked), *_cued("\n".join(tokens), marked)])
     return [_as_spelled(one, tokens) if one is THINK else one for one in found]
 

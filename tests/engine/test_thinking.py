@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -184,6 +185,6 @@ def test_no_words_are_lost(pieces, opened):
 
 
 def test_the_reader_needs_only_the_standard_library():
-    code = "import runpy, sys; runpy.run_path(sys.argv[1])"
-    path = sys.modules["winnow.thinking"].__file__
-    subprocess.run([sys.executable, "-I", "-S", "-c", code, path], check=True)
+    code = "import sys; sys.path.append(sys.argv[1]); import winnow.thinking"
+    root = Path(sys.modules["winnow"].__file__).parents[1]
+    subprocess.run([sys.executable, "-I", "-S", "-c", code, root], check=True)

@@ -7,6 +7,7 @@ reads marked text as ordinary characters, so that a problem or a response cannot
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from winnow.errors import InputError
+from winnow.families import family_of
 from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
 from winnow.thinking import THINK, THINK_FIELD, Format, as_message, formats_in
@@ -37,8 +39,13 @@ class Chat:
         self._fast.no_padding()
         self._controls = self._control_tokens()
         added = {t.content: index for index, t in self._fast.get_added_tokens_decoder().items()}
-        formats = formats_in(str(self.tokenizer.chat_template or ""), added)
+        template = str(self.tokenizer.chat_template or "")
+        self.family = family_of(_model_name(Path(folder)), template)
+        formats = formats_in(template, added)
         self.thinking: Format | None = formats[0] if formats else None  # how the model marks it
+        own = self.family and self.family.thinking
+        if self.thinking and own and own.name == self.thinking.name:
+            self.thinking = replace(self.thinking, spacing=own.spacing)
         markers = "".join(one.open + one.close for one in formats)
         self._hidden = {i for i, token in self._controls.items() if token.content not in markers}
         spellings = sorted((t.content for t in self._controls.values()), key=len, reverse=True)
@@ -208,3 +215,10 @@ class Chat:
         encoding = copy.encode("".join(pieces) + text[done:], add_special_tokens=False)
         ids = [true_ids.get(token, token) for token in encoding.ids]
         return ids, [origins[end] for _, end in encoding.offsets]
+
+
+def _model_name(folder: Path) -> str:
+    """Hugging Face's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT."""
+    if folder.parent.name == "snapshots":
+        return folder.parent.parent.name.rpartition("--")[2]
+    return folder.name

@@ -119,11 +119,25 @@ class Prompts:
         for config in (text_config(folder), generation_config(folder)):
             listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
-        if self.chat.thinking and self.chat.thinking.name == "gpt-oss":  # early copies omit it
-            ends.append(self.chat.tokenizer.backend_tokenizer.token_to_id("<|call|>"))
+        if self.chat.family:
+            ends += map(
+                self.chat.tokenizer.backend_tokenizer.token_to_id, self.chat.family.end_tokens
+            )
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
         marks = self.chat.thinking or THINK
-        self.open_thinking, self.close_thinking = self.chat.encode([marks.open, marks.close])  # ids
+        self.open_thinking = self.chat.encode([marks.open])[0]
+
+    def closing(self, drawn: Sequence[int]) -> list[int]:
+        """The tokens that close the thinking after these, with the family's own white space.
+
+        After a bare marker in the middle of a line, a model may open a new turn and not answer.
+        """
+        marks, encode = self.chat.thinking or THINK, self.chat.encode_continuation
+        _, before, after = marks.spacing
+        close = encode(marks.close)
+        begun = max(n for n in range(len(close)) if drawn[len(drawn) - n :] == close[:n])
+        spaced = begun or self.chat.decode(drawn[-1:]).endswith(before)
+        return encode("" if spaced else before) + close[begun:] + encode(after)
 
     def prepare(self, request: Request) -> "Prompt | list[Failure]":
         """The request's prompt, or a failure for each of its draws."""
@@ -207,10 +221,10 @@ class Reply:
         if limit is None or len(self.ids) < limit or self.finish_reason:
             return []
         if self._closing is None:
-            close, drawn = self.prompt.maker.close_thinking, self.ids[:limit]
-            begun = max(n for n in range(len(close)) if drawn[len(drawn) - n :] == close[:n])
             thinking = split(self._text(0, limit), self.prompt.thinking or False, cut_off=True)
-            self._closing = close[begun:] if thinking.unfinished else []
+            self._closing = (
+                self.prompt.maker.closing(self.ids[:limit]) if thinking.unfinished else []
+            )
         return self._closing[len(self.ids) - limit :]
 
     def extend(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> bool:

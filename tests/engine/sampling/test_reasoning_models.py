@@ -150,7 +150,7 @@ def test_a_budget_closes_the_thinking_in_the_models_own_format(learnt, tmp_path,
     sampler = make_sampler("transformers", engine, Precision())
     done, chat = draw(sampler, family, thinking_token_budget=4, logprobs=True), Chat(engine.model)
     opener = LEARNT[family].partition(THOUGHT)[0]
-    assert chat.decode(done.token_ids).startswith(f"{opener}Mayb{chat.thinking.close}")
+    assert chat.decode(done.token_ids).startswith(f"{opener}Mayb{chat.thinking.closing}")
 
 
 def test_a_budget_needs_a_model_that_marks_its_thinking(tiny_model):

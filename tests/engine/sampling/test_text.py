@@ -50,9 +50,10 @@ def test_a_cut_off_sample_keeps_its_tokens(prompts):
 @pytest.mark.parametrize(
     ("prompt", "written", "closed"),
     [
-        ("Q<think>", "1234567890123456", "12345678</think>"),
-        ("Q", "<think>1234567890123456", "<think>12345678</think>"),
-        ("Q<think>", "123456</think>7", "123456</think>7"),
+        ("Q<think>", "12345678901234567890123", "12345678\n</think>\n\n"),
+        ("Q<think>", "1234567\n90123456789012", "1234567\n</think>\n\n"),
+        ("Q", "<think>12345678901234567890123", "<think>12345678\n</think>\n\n"),
+        ("Q<think>", "123456</think>789", "123456</think>\n\n"),
         ("Q<think>", "</think>12345678", "</think>12345678"),
         ("Q", "1234567890123456789", "1234567890123456789"),
     ],
