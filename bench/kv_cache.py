@@ -11,26 +11,9 @@ from winnow.config.models import Precision
 from winnow.model.backbone import Backbone
 from winnow.model.chat import Chat
 from winnow.model.checkpoint import locate
+from winnow.model.fp8_cache import hidden_states
 from winnow.model.weights import default_device
 from winnow.records import Message
-from winnow_kernels.rotary import CacheWrite
-from winnow_kernels.switches import twins_only
-from winnow_kernels.tree import TreeLayout
-from winnow_kernels.tree_attention import tree_attention
-
-
-def hidden_states(model: Backbone, ids: torch.Tensor, fp8: bool) -> torch.Tensor:
-    """A pass that writes an FP8 cache attends to the rounded keys and values, as decoding does."""
-    layout, shape = TreeLayout.build([len(ids)], [-1]), model.shape
-    positions = torch.arange(len(ids), device=ids.device)
-    cache = torch.empty(2, len(ids), 1, shape.kv_heads, shape.head_dim, device=ids.device)
-
-    def attend(layer: int, *qkv: torch.Tensor) -> torch.Tensor:
-        return tree_attention(*qkv, layout, window=shape.windows[layer])
-
-    return model.forward(
-        ids, positions, attend, None, lambda _, v: CacheWrite(v, cache, positions, fp8)
-    )
 
 
 @torch.inference_mode()
@@ -70,11 +53,10 @@ def main() -> None:
     )
     short = [(one.problem, one.samples[0][0]) for one in replay.stored()[:8]]
     long = [(problem, texts[0]) for problem, texts in traces.long_texts(traces.DEEPSEEK)[:1]]
-    with twins_only():
-        rows = [
-            {"text": "8 solutions of Llama-3.1-8B"} | moved(model, chat, short, 512),
-            {"text": "the start of a trace of deepseek-reasoner"} | moved(model, chat, long, 4096),
-        ]
+    rows = [
+        {"text": "8 solutions of Llama-3.1-8B"} | moved(model, chat, short, 512),
+        {"text": "the start of a trace of deepseek-reasoner"} | moved(model, chat, long, 4096),
+    ]
     harness.publish(
         "drafts-kv-cache",
         "What an FP8 cache changes",

@@ -4,7 +4,21 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo3", "phi3")
+# What sets each of these families apart, scaled down to two layers and a few dozen tokens.
+TRAITS = {
+    "smollm3": {"no_rope_layer_interval": 2},
+    "olmo3": {
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 20,
+        "rope_scaling": {
+            "rope_type": "yarn",
+            "factor": 8.0,
+            "original_max_position_embeddings": 512,
+        },
+    },
+    "phi3": {"partial_rotary_factor": 0.75},
+}
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -56,7 +70,7 @@ def save_checkpoint(folder, family, auto_class="AutoModelForCausalLM", special=(
         "pad_token_id": tokenizer.pad_token_id,
     }
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **shape | overrides)
+    config = transformers.AutoConfig.for_model(family, **shape | TRAITS.get(family, {}) | overrides)
     model = getattr(transformers, auto_class).from_config(config)
     with torch.no_grad():
         for weight in model.parameters():

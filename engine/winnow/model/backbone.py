@@ -1,9 +1,10 @@
-"""One forward pass for Llama, Mistral, Qwen2 and Qwen3, over a flat run of tokens.
+"""One forward pass for the dense models in `architectures`, over a flat run of tokens.
 
 It has no host sync and no shape that depends on data, so a CUDA graph can hold it.
 """
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,15 +15,15 @@ from torch.nn import functional
 
 from winnow.config.models import Precision
 from winnow.errors import InputError
-from winnow.model.rotary import rotary_table
+from winnow.model.projections import Projections, WeightFormat
+from winnow.model.rotary import head_order, rotary_tables
 from winnow.model.shape import Shape
 from winnow.model.weights import Weights, resolve_dtype
 from winnow_kernels import cpu
-from winnow_kernels.fp8 import Quantized, fp8_linear, quantize, supports_fp8
-from winnow_kernels.linear import linear, prepack
+from winnow_kernels.fp8 import Quantized, supports_fp8
 from winnow_kernels.linear_swiglu import linear_swiglu
 from winnow_kernels.norm import add_rms_norm, add_rms_norm_fp8
-from winnow_kernels.rotary import CacheWrite, rotate_
+from winnow_kernels.rotary import CacheWrite, Norms, rotate_
 from winnow_kernels.swiglu import swiglu, swiglu_fp8
 
 # (layer index, q [Q, heads, D], k and v [T, kv_heads, D]) -> [Q, heads, D]. It is called after the
@@ -30,15 +31,18 @@ from winnow_kernels.swiglu import swiglu, swiglu_fp8
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 # (layer index, its values) -> where the layer's keys and values are to be cached.
 Write = Callable[[int, Tensor], CacheWrite]
-_LayOut = Callable[[Tensor], Tensor | Quantized]
 _WORTH_COMPILING = 256  # a narrower model is done before the compiler is
 
 
 def runs_in_fp8(shape: Shape, precision: Precision, device: torch.device) -> bool:
-    """An FP8 checkpoint does so unasked, on a GPU that has FP8."""
+    """Unasked, only a checkpoint whose own FP8 values and scales our product can take does.
+
+    That product has one scale a row. Rounding a block-FP8 checkpoint to it would add a second
+    error to the one that its makers tested, so such a checkpoint runs in 16 bits.
+    """
     if precision.quantization and not supports_fp8(device):
         raise InputError("--quantization fp8 needs an Ada or newer GPU that torch has FP8 for")
-    stored = shape.fp8 and device.type == "cuda" and precision.dtype != "float32"
+    stored = shape.fp8 == "rows" and device.type == "cuda" and precision.dtype != "float32"
     return bool(precision.quantization) or (stored and supports_fp8(device))
 
 
@@ -58,19 +62,22 @@ class Backbone:
         The self-test takes only the first `layers`, from a `source` of random weights.
         """
         shape = Shape.read(folder)
-        self.fp8 = fp8 = runs_in_fp8(shape, precision, device)
-        lay_out: _LayOut = quantize if fp8 else partial(prepack, few_rows=decodes)
-        windows = shape.windows[:layers]
-        self.shape = shape = replace(shape, layers=len(windows), windows=windows)
+        self.fp8 = runs_in_fp8(shape, precision, device)
+        wanted = WeightFormat(self.fp8, rounds=bool(precision.quantization), few_rows=decodes)
+        windows, rotaries = shape.windows[:layers], shape.rotaries[:layers]
+        self.shape = shape = replace(shape, layers=len(windows), windows=windows, rotaries=rotaries)
         if device.type == "cpu" and shape.hidden >= _WORTH_COMPILING:
             cpu.build()
         self.device, self.dtype = device, resolve_dtype(precision, device)
         self._open = partial(source, folder, device, self.dtype)
         weights = self._open()
         self._embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
-        self._layers = [_Layer(weights, shape, index, lay_out) for index in range(shape.layers)]
+        layer_class = _PostNormLayer if shape.norms_outputs else _PreNormLayer
+        self._layers = [
+            layer_class(weights, shape, index, wanted, cos_sin)
+            for index, cos_sin in enumerate(rotary_tables(shape, device))
+        ]
         self._norm = weights.read("norm.weight", shape.hidden)
-        self._cos_sin = rotary_table(shape).to(device)
 
     @cached_property
     def lm_head(self) -> Tensor:
@@ -93,88 +100,131 @@ class Backbone:
         x, residual = functional.embedding(ids, self._embedding), None
         for layer in self._layers:
             asking = rows if layer is self._layers[-1] else None
-            x, residual = layer.forward(
-                x, residual, self._cos_sin, positions, attention, asking, write
-            )
+            attend = partial(layer.attend, positions, attention, asking, write)
+            x, residual = layer.forward(x, residual, attend, asking)
         return add_rms_norm(x, residual, self._norm, self.shape.norm_eps)[0]
 
 
-class _Linear:
-    """Projections of one input, stacked into one matrix; in FP8, with a scale an output."""
+class _Layer(ABC):
+    """Attention and an MLP. A subclass says where the norms stand."""
 
     def __init__(
-        self, weights: Weights, outputs: Mapping[str, int], inputs: int, lay_out: _LayOut
+        self, weights: Weights, shape: Shape, index: int, wanted: WeightFormat, cos_sin: Tensor
     ) -> None:
-        stacked = torch.cat(
-            [weights.read(f"{n}.weight", size, inputs) for n, size in outputs.items()]
-        )
-        self.weight, self._dtype = lay_out(stacked), stacked.dtype
-        self.bias = None
-        if any(f"{name}.bias" in weights for name in outputs):
-            self.bias = torch.cat([weights.read(f"{n}.bias", size) for n, size in outputs.items()])
-
-    def __call__(self, x: Tensor | Quantized) -> Tensor:
-        if isinstance(self.weight, Quantized):
-            quantized = x if isinstance(x, Quantized) else quantize(x)
-            return fp8_linear(quantized, self.weight, self.bias, self._dtype)
-        assert isinstance(x, Tensor)
-        return linear(x, self.weight, self.bias)
-
-
-class _Layer:
-    def __init__(self, weights: Weights, shape: Shape, index: int, lay_out: _LayOut) -> None:
-        self._shape, self._index = shape, index
+        self._shape, self._index, self._cos_sin = shape, index, cos_sin
         attn, mlp = f"layers.{index}.self_attn", f"layers.{index}.mlp"
         q, kv = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
         qkv = {f"{attn}.q_proj": q, f"{attn}.k_proj": kv, f"{attn}.v_proj": kv}
         gate_up = {f"{mlp}.gate_proj": shape.mlp, f"{mlp}.up_proj": shape.mlp}
-        self._qkv = _Linear(weights, qkv, shape.hidden, lay_out)
-        self._out = _Linear(weights, {f"{attn}.o_proj": shape.hidden}, q, lay_out)
-        self._gate_up = _Linear(weights, gate_up, shape.hidden, lay_out)
-        self._down = _Linear(weights, {f"{mlp}.down_proj": shape.hidden}, shape.mlp, lay_out)
-        self._attention_norm = weights.read(f"layers.{index}.input_layernorm.weight", shape.hidden)
-        self._mlp_norm = weights.read(
-            f"layers.{index}.post_attention_layernorm.weight", shape.hidden
-        )
-        self._head_norms = None
-        if f"{attn}.q_norm.weight" in weights:
+        if f"{attn}.qkv_proj.weight" in weights:  # the checkpoint has stacked them already
+            qkv, gate_up = {f"{attn}.qkv_proj": q + 2 * kv}, {f"{mlp}.gate_up_proj": 2 * shape.mlp}
+        order = None
+        if (within_head := head_order(shape.rotaries[index], shape.head_dim)) is not None:
+            order = torch.arange(q + 2 * kv)
+            order[: q + kv] = order[: q + kv].view(-1, shape.head_dim)[:, within_head].flatten()
+        self._qkv = Projections(weights, qkv, shape.hidden, wanted, order)
+        self._out = Projections(weights, {f"{attn}.o_proj": shape.hidden}, q, wanted)
+        self._gate_up = Projections(weights, gate_up, shape.hidden, wanted)
+        self._down = Projections(weights, {f"{mlp}.down_proj": shape.hidden}, shape.mlp, wanted)
+        self._head_norms: Norms = None
+        self._read_norms(lambda name, size: weights.read(f"layers.{index}.{name}.weight", size))
+        if not shape.norms_outputs and f"{attn}.q_norm.weight" in weights:
             self._head_norms = (
                 weights.read(f"{attn}.q_norm.weight", shape.head_dim),
                 weights.read(f"{attn}.k_norm.weight", shape.head_dim),
             )
 
+    @abstractmethod
+    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None: ...
+
+    @abstractmethod
     def forward(
         self,
         x: Tensor,
         residual: Tensor | None,
-        cos_sin: Tensor,
+        attend: Callable[[Tensor], Tensor],
+        rows: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The MLP's output and the residual stream, which whatever comes next adds together."""
+
+    def attend(
+        self,
         positions: Tensor,
         attention: Attention,
         rows: Tensor | None,
         write: Write | None,
-    ) -> tuple[Tensor, Tensor]:
-        """The MLP's output and the residual stream. The next norm adds them."""
+        qkv: Tensor,
+    ) -> Tensor:
         shape = self._shape
-        normed, residual = self._add_norm(x, residual, self._attention_norm)
-        heads = self._qkv(normed).unflatten(1, (-1, shape.head_dim))
+        heads = qkv.unflatten(1, (-1, shape.head_dim))
         q, k, v = heads.split([shape.heads, shape.kv_heads, shape.kv_heads], dim=1)
         cached = write(self._index, v) if write else None
-        rotate_(q, k, cos_sin, positions, norms=self._head_norms, eps=shape.norm_eps, write=cached)
-        if rows is not None:  # the other tokens only had to give their keys and values
-            q, residual = q.index_select(0, rows), residual.index_select(0, rows)
-        x = self._out(attention(self._index, q, k, v).flatten(1))
-        normed, residual = self._add_norm(x, residual, self._mlp_norm)
-        return self._down(self._activations(normed)), residual
+        rotate_(
+            q, k, self._cos_sin, positions, norms=self._head_norms, eps=shape.norm_eps, write=cached
+        )
+        return self._out(attention(self._index, _only(rows, q), k, v).flatten(1))
+
+    def _mlp(self, x: Tensor | Quantized) -> Tensor:
+        gate_up = self._gate_up
+        if self._down.in_fp8:
+            return self._down(swiglu_fp8(gate_up(x)))
+        if isinstance(x, Tensor) and isinstance(gate_up.weight, Tensor) and gate_up.bias is None:
+            return self._down(linear_swiglu(x, gate_up.weight))
+        return self._down(swiglu(gate_up(x)))
+
+
+class _PreNormLayer(_Layer):
+    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None:
+        self._attention_norm = read("input_layernorm", self._shape.hidden)
+        self._mlp_norm = read("post_attention_layernorm", self._shape.hidden)
+
+    def forward(
+        self,
+        x: Tensor,
+        residual: Tensor | None,
+        attend: Callable[[Tensor], Tensor],
+        rows: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        normed, residual = self._add_norm(x, residual, self._attention_norm, self._qkv)
+        x = attend(self._qkv(normed))
+        normed, residual = self._add_norm(x, _only(rows, residual), self._mlp_norm, self._gate_up)
+        return self._mlp(normed), residual
 
     def _add_norm(
-        self, x: Tensor, residual: Tensor | None, weight: Tensor
+        self, x: Tensor, residual: Tensor | None, weight: Tensor, reader: Projections
     ) -> tuple[Tensor | Quantized, Tensor]:
-        if isinstance(self._qkv.weight, Quantized):
+        if reader.in_fp8:
             return add_rms_norm_fp8(x, residual, weight, self._shape.norm_eps)
         return add_rms_norm(x, residual, weight, self._shape.norm_eps)
 
-    def _activations(self, x: Tensor | Quantized) -> Tensor | Quantized:
-        gate_up = self._gate_up
-        if isinstance(x, Quantized) or isinstance(gate_up.weight, Quantized):
-            return swiglu_fp8(gate_up(x))
-        return linear_swiglu(x, gate_up.weight) if gate_up.bias is None else swiglu(gate_up(x))
+
+class _PostNormLayer(_Layer):
+    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None:
+        shape = self._shape
+        self._attention_norm = read("post_attention_layernorm", shape.hidden)
+        self._mlp_norm = read("post_feedforward_layernorm", shape.hidden)
+        self._q_norm = read("self_attn.q_norm", shape.heads * shape.head_dim)
+        self._k_norm = read("self_attn.k_norm", shape.kv_heads * shape.head_dim)
+
+    def forward(
+        self,
+        x: Tensor,
+        residual: Tensor | None,
+        attend: Callable[[Tensor], Tensor],
+        rows: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        x = x if residual is None else x + residual
+        qkv = self._qkv(x)
+        q, k, _ = qkv.split([len(self._q_norm), len(self._k_norm), len(self._k_norm)], dim=1)
+        q.copy_(self._normed(q, self._q_norm))
+        k.copy_(self._normed(k, self._k_norm))
+        x = _only(rows, x) + self._normed(attend(qkv), self._attention_norm)
+        return self._normed(self._mlp(x), self._mlp_norm), x
+
+    def _normed(self, x: Tensor, weight: Tensor) -> Tensor:
+        return add_rms_norm(x, None, weight, self._shape.norm_eps)[0]
+
+
+def _only(rows: Tensor | None, x: Tensor) -> Tensor:
+    """In the last layer, the other tokens only have to give their keys and values."""
+    return x if rows is None else x.index_select(0, rows)

@@ -125,6 +125,8 @@ def _state_bytes(config: Config, kind: str, width: int) -> int:
         return _hidden(config) * (_size(config, "conv_L_cache", default=3) - 1) * width
     taps = _size(config, "linear_conv_kernel_dim", "mamba_d_conv", "conv_kernel", default=4) - 1
     named = config.get("mamba_ssm_dtype") or config.get("mamba_ssm_cache_dtype")
+    if config.get("model_type", "").startswith("nemotron_h"):  # vLLM's default for this family
+        named = named or "float32"
     state_width = 4 if named == "float32" else width
     kimi = config.get("linear_attn_config") or {}
     if heads := _size(config, "linear_num_value_heads"):  # a gated delta net

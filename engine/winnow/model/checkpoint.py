@@ -89,6 +89,14 @@ def identity(name_or_path: str | Path) -> dict[str, Any]:
     }
 
 
+def fp8_block_sizes(folder: Path) -> list[list[int]]:
+    """The heights and widths of the blocks that share a scale, in a block-FP8 checkpoint."""
+    quantised = read_config(folder).get("quantization_config") or {}
+    groups = (quantised.get("config_groups") or {}).values()
+    sizes = [(group.get("weights") or {}).get("block_structure") for group in groups]
+    return [size for size in (quantised.get("weight_block_size"), *sizes) if size]
+
+
 def weight_bytes(name_or_path: str | Path, precision: Precision) -> int:
     """The memory that the weights take on a GPU."""
     folder = locate(name_or_path)

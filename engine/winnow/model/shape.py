@@ -4,36 +4,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from winnow.errors import InputError
-from winnow.model.checkpoint import read_config, tensor_names
+from winnow.model.architectures import ARCHITECTURES, Architecture, Config
+from winnow.model.checkpoint import fp8_block_sizes, read_config, tensor_names
+from winnow.model.rope_config import layer_rotary
 
-# What transformers assumes where a family's config.json is silent.
-_FAMILIES: dict[str, dict[str, Any]] = {
-    "llama": {"max_position_embeddings": 2048},
-    "mistral": {
-        "max_position_embeddings": 131072,
-        "num_key_value_heads": 8,
-        "sliding_window": 4096,
-    },
-    "qwen2": {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096},
-    "qwen3": {
-        "max_position_embeddings": 32768,
-        "num_key_value_heads": 32,
-        "sliding_window": 4096,
-        "head_dim": 128,
-    },
-}
-_ROTARY_KINDS = ("default", "linear", "llama3", "yarn")
-_ARCHITECTURES = re.compile(
-    r"(Llama|Mistral|Qwen2|Qwen3)"
-    r"(Model|For(CausalLM|(Sequence|Token)Classification|(Process)?RewardModel|PrmModel))"
-)
+_ROTARY_KINDS = ("default", "linear", "llama3", "yarn", "longrope")
+_LAYER_TYPES = {"full_attention", "sliding_attention"}
+_CLASSES = r"(Model|For(CausalLM|(Sequence|Token)Classification|(Process)?RewardModel|PrmModel))"
 _TENSORS = re.compile(
     r"(embed_tokens|norm|lm_head)\.weight|(score(\.[02])?|v_head\.summary)\.(weight|bias)"
-    r"|layers\.\d+\.((self_attn\.[qkvo]|mlp\.(gate|up|down))_proj\.(weight|bias)"
-    r"|(input_layernorm|post_attention_layernorm|self_attn\.[qk]_norm)\.weight"
+    r"|layers\.\d+\.((self_attn\.([qkvo]|qkv)|mlp\.(gate|up|gate_up|down))_proj\.(weight|bias)"
+    r"|((input|post_attention|post_feedforward)_layernorm|self_attn\.[qk]_norm)\.weight"
     r"|self_attn\.rotary_emb\.inv_freq)"
 )
 # Of these, only the weights' are read: we scale activations as they come, if at all.
@@ -52,21 +36,24 @@ class Shape:
     max_positions: int
     norm_eps: float
     windows: tuple[int | None, ...]  # for each layer, the keys that a token sees, itself included
-    rotary: Mapping[str, Any]  # transformers' rope_parameters
+    rotaries: tuple[Config | None, ...]  # for each layer, transformers' rope_parameters
     tied: bool  # the LM head is the embedding
-    fp8: bool = False  # the checkpoint's linear layers are; `Weights.read` dequantises them
+    norms_outputs: bool = False  # as in `Architecture`
+    fp8: Literal["rows", "blocks"] | None = None  # an FP8 checkpoint has a scale for each of these
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if why := unsupported(folder):
-            raise InputError(f"{folder}: {why}")
-        config = _config(folder)
         try:
-            rotary, heads = _rotary(config), config["num_attention_heads"]
+            if why := unsupported(folder):
+                raise InputError(f"{folder}: {why}")
+            config, architecture = _config(folder)
+            rotaries, heads = _rotaries(config, architecture), config["num_attention_heads"]
             positions = config["max_position_embeddings"]
-            if rotary["rope_type"] == "yarn":  # Qwen's configs leave the stretch out of the maximum
-                stretched = rotary["original_max_position_embeddings"] * rotary["factor"]
-                positions = max(positions, int(stretched))
+            for rotary in rotaries:
+                if rotary and rotary["rope_type"] == "yarn":  # Qwen's maximum is before the stretch
+                    stretched = rotary["original_max_position_embeddings"] * rotary["factor"]
+                    positions = max(positions, int(stretched))
+            window = config.get("sliding_window") or positions
             return cls(
                 hidden=config["hidden_size"],
                 mlp=config["intermediate_size"],
@@ -77,13 +64,25 @@ class Shape:
                 vocabulary=config["vocab_size"],
                 max_positions=positions,
                 norm_eps=config.get("rms_norm_eps", 1e-6),
-                windows=_windows(config),
-                rotary=rotary,
+                windows=tuple(
+                    window if slides and window < positions else None
+                    for slides in _sliding_layers(config, architecture)
+                ),
+                rotaries=rotaries,
                 tied=config.get("tie_word_embeddings", False),
-                fp8=bool(config.get("quantization_config")),
+                norms_outputs=architecture.norms_outputs,
+                fp8=_fp8_scales(folder),
             )
         except KeyError as error:
             raise InputError(f"{folder / 'config.json'}: no {error}") from None
+
+    @property
+    def short_context(self) -> int | None:
+        """LongRoPE turns every token of a sequence longer than this at other speeds."""
+        rotary = self.rotaries[0]
+        if rotary is None or rotary["rope_type"] != "longrope":
+            return None
+        return int(rotary["original_max_position_embeddings"])
 
 
 def text_config(folder: Path) -> Mapping[str, Any]:
@@ -94,23 +93,25 @@ def text_config(folder: Path) -> Mapping[str, Any]:
 
 def unsupported(folder: Path) -> str | None:
     """Why the backbone cannot run this checkpoint, or None if it can."""
-    config = _config(folder)
-    family, rotary = config.get("model_type"), _rotary(config)
-    if family not in _FAMILIES:
-        return f"the architecture {family} is not one of {', '.join(_FAMILIES)}"
-    if other := [a for a in config.get("architectures") or () if not _ARCHITECTURES.fullmatch(a)]:
-        return f"the class {other[0]} is not implemented"
+    family = read_config(folder).get("model_type")
+    if family not in ARCHITECTURES:
+        return f"the architecture {family} is not one of {', '.join(ARCHITECTURES)}"
+    config, architecture = _config(folder)
+    for name in config.get("architectures") or ():
+        if not re.fullmatch(architecture.class_prefix + _CLASSES, name):
+            return f"the class {name} is not implemented"
     if (quantised := config.get("quantization_config")) and not _is_fp8(quantised):
         return "weights that are already quantised, other than to FP8, are not implemented"
     if config.get("hidden_act", "silu") != "silu":
         return f"the activation {config['hidden_act']} is not implemented"
-    if rotary["rope_type"] not in _ROTARY_KINDS:
-        return f"{rotary['rope_type']} rotary scaling is not implemented"
-    if rotary["partial_rotary_factor"] != 1 or any(isinstance(v, dict) for v in rotary.values()):
-        return "partial or per-layer rotary embedding is not implemented"
-    kinds = {"full_attention", "sliding_attention"} if family.startswith("qwen") else set()
+    kinds = _LAYER_TYPES if architecture.has_layer_types else set()
     if other := sorted(set(config.get("layer_types") or ()) - kinds):
         return f"{family} layers of the type {other[0]} are not implemented"
+    for rotary in filter(None, _rotaries(config, architecture)):
+        if rotary["rope_type"] not in _ROTARY_KINDS:
+            return f"{rotary['rope_type']} rotary scaling is not implemented"
+        if rotary["partial_rotary_factor"] != 1 and not architecture.partial_rotary:
+            return f"a partial rotary embedding is not implemented for {family}"
     if config.get("is_causal") is False or config.get("dual_chunk_attention_config"):
         return "attention other than causal is not implemented"
     names = (n for n in tensor_names(folder) if not (quantised and _FP8_SCALES.fullmatch(n)))
@@ -135,37 +136,29 @@ def _is_fp8(quantised: Mapping[str, Any]) -> bool:
     )
 
 
-def _config(folder: Path) -> dict[str, Any]:
+def _fp8_scales(folder: Path) -> Literal["rows", "blocks"] | None:
+    if not read_config(folder).get("quantization_config"):
+        return None
+    return "blocks" if fp8_block_sizes(folder) else "rows"
+
+
+def _config(folder: Path) -> tuple[Config, Architecture]:
     config = read_config(folder)
-    return _FAMILIES.get(config.get("model_type", ""), {}) | config
+    architecture = ARCHITECTURES[config["model_type"]]
+    return {**architecture.defaults, **config}, architecture
 
 
-def _rotary(config: Mapping[str, Any]) -> dict[str, Any]:
-    """One spelling for the configs of transformers 4 and 5."""
-    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    longest = config.get("max_position_embeddings")
-    rotary = {
-        "rope_type": given.get("type", "default"),
-        "rope_theta": config.get("rope_theta", 10000.0),
-        "partial_rotary_factor": config.get("partial_rotary_factor") or 1,
-        "original_max_position_embeddings": longest,
-        **{key: value for key, value in given.items() if value is not None},
-    }
-    if original := config.get("original_max_position_embeddings"):
-        rotary["original_max_position_embeddings"] = original
-    if rotary["rope_type"] == "yarn" and longest:
-        rotary.setdefault("factor", longest / rotary["original_max_position_embeddings"])
-    return rotary
+def _sliding_layers(config: Config, architecture: Architecture) -> list[bool]:
+    layers = range(config.get("num_hidden_layers", 0))
+    if "use_sliding_window" in architecture.defaults and not config["use_sliding_window"]:
+        return [False for _ in layers]
+    if config.get("layer_types"):
+        return [kind == "sliding_attention" for kind in config["layer_types"]]
+    return [architecture.slides(config, layer) for layer in layers]
 
 
-def _windows(config: Mapping[str, Any]) -> tuple[int | None, ...]:
-    layers = range(config["num_hidden_layers"])
-    if config["model_type"] == "mistral":
-        sliding = [True for _ in layers]
-    elif config["model_type"] == "llama" or not config.get("use_sliding_window"):
-        sliding = [False for _ in layers]
-    elif config.get("layer_types"):
-        sliding = [kind == "sliding_attention" for kind in config["layer_types"]]
-    else:
-        sliding = [index >= config.get("max_window_layers", 28) for index in layers]
-    return tuple(config["sliding_window"] if slides else None for slides in sliding)
+def _rotaries(config: Config, architecture: Architecture) -> tuple[Config | None, ...]:
+    return tuple(
+        layer_rotary(config, architecture, slides) if architecture.rotates(config, layer) else None
+        for layer, slides in enumerate(_sliding_layers(config, architecture))
+    )

@@ -77,7 +77,9 @@ def choose(
         draft = None
         if tuned and tuned.backend == backend:
             replicas = engine.replicas_per_gpu or tuned.replicas_per_gpu
-            draft = tuned.draft if engine.draft == "auto" and not decoding.min_p else None
+            draft = (
+                tuned.draft if engine.draft == "auto" and vllm_tuning.can_draft(decoding) else None
+            )
         return Choice(backend, why, replicas, checkpoint.identity(model), fallback, draft)
 
     # Only native has a fallback. When vLLM fails, its cause is worth more than a slow job.
@@ -110,7 +112,7 @@ def _vllm_contenders(
         counts += [usual // 2, 1]
     if engine.draft != "auto":
         return [Contender("vllm", count, engine.draft) for count in dict.fromkeys(counts)]
-    drafting = [Contender("vllm", 1, "on")] * (1 in counts and not decoding.min_p)
+    drafting = [Contender("vllm", 1, "on")] * (1 in counts and vllm_tuning.can_draft(decoding))
     return [Contender("vllm", count, "off") for count in dict.fromkeys(counts)] + drafting
 
 
@@ -196,6 +198,9 @@ def _obstacle(
         asked = {"--quantization": precision.quantization, "--draft": engine.draft == "on"}
         asked["--kv-cache-dtype"] = engine.kv_cache_dtype != "auto"
         return next((f"it has no {name}" for name, used in asked.items() if used), None)
+    has_choice = on_gpu and engine.backend == "auto" and find_spec("vllm")
+    if has_choice and checkpoint.fp8_block_sizes(checkpoint.locate(str(engine.model))):
+        return "it would run this block-FP8 checkpoint in 16 bits, and vLLM uses its own scales"
     from winnow.sampling.native import unsupported
 
     return unsupported(engine, precision)

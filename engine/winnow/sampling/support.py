@@ -5,6 +5,7 @@ from winnow.config.sampling import PENALTIES, Decoding, EngineConfig
 from winnow.model.chat import Chat
 from winnow.model.checkpoint import locate
 from winnow.sampling.custom import keywords_taken
+from winnow.sampling.vllm_tuning import can_draft
 
 _FOR_AN_API = ("extra_body",)
 _LACKS: dict[str, tuple[str, ...]] = {
@@ -26,8 +27,8 @@ def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | 
         lacking = [name for name in lacking if name not in taken]
     if lacking:
         return f"it has no {', '.join(map(flag, lacking))}"
-    if backend == "vllm" and engine.draft == "on" and decoding.min_p:
-        return "it has no --min-p with --draft on"
+    if backend == "vllm" and engine.draft == "on" and not can_draft(decoding):
+        return "before version 0.35 it has no --min-p with --draft on"
     local = backend not in ("openai", "custom")
     budgeted = decoding.thinking_token_budget is not None
     if local and budgeted and not Chat(locate(str(engine.model))).thinking:

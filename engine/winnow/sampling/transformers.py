@@ -14,6 +14,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError
 from winnow.model.checkpoint import locate
+from winnow.model.rope_config import config_overrides
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.text import Prompt, Prompts, Reply, Resolved
 from winnow.stages import Request, SamplerInfo
@@ -227,6 +228,7 @@ def _load(folder: Path, precision: Precision) -> Any:
             dtype=torch.float32 if dtype == "auto" else getattr(torch, dtype),
             trust_remote_code=False,
             output_loading_info=True,
+            **config_overrides(folder),
         )
     except (OSError, ValueError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]

@@ -19,8 +19,6 @@ from winnow.stages import Request, SamplerInfo
 
 _log = logging.getLogger(__name__)
 
-_CHEAP_SHARE = 1 / 3  # of the slots: so many samples fit in the cache, and hardly slow each other
-
 
 @dataclass(frozen=True, slots=True)
 class _Running:
@@ -60,7 +58,9 @@ class VllmSampler:
                 "once, and change them a little"
             )
         slots = self._engine.sequences
-        self.info = SamplerInfo("vllm", slots, used, max(1, int(_CHEAP_SHARE * slots)))
+        # So many samples fit in the cache with room to spare, and hardly slow each other.
+        cheap = min(slots // 3, slots if sizing.held is None else sizing.held * 2 // 3)
+        self.info = SamplerInfo("vllm", slots, used, max(1, cheap))
         self._names = map(str, itertools.count())
         self._running: dict[str, _Running] = {}  # by our name for the request
         self._named: dict[Key, str] = {}

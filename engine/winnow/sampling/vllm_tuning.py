@@ -18,6 +18,8 @@ from winnow.model.vllm.settings import (
     Arguments,
     GpuTraits,
     common_arguments,
+    has_suffix_drafts,
+    needs_fp8_cache,
     working_bytes,
 )
 from winnow.sampling.text import context_length, resolve
@@ -29,20 +31,24 @@ _MOST_REPLICAS = 4
 _REPLICA_SEQUENCES = 256  # with fewer in flight, a replica's Python keeps up with the GPU
 _LONGEST_CPU_WARM_UP = 8192  # tokens
 _PROMPT_TOKENS = 256
-_LIMIT_USED = 0.25  # of --max-tokens, by a sample in flight: so in recorded short and long samples
+_LIMIT_USED = 0.25  # a running sample holds about 25% of --max-tokens (measured on recorded runs)
+# A reasoning model's limit says little about its samples. So the batch is sized for samples of at
+# most this many tokens, and vLLM preempts some once they outgrow the cache.
+_SIZED_FOR_TOKENS = 4096
 _BATCH_SIZES = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4)
 _OVERBOOKING = 2  # a job's samples may be shorter than we guess; if not, vLLM preempts some
 _LOGITS_BYTES = 32  # for each word and sequence: top-p holds eight float32 copies while it sorts
 _SHARED_UP_TO = 0.5  # who asks for no more of a GPU has other uses for the rest
 _LEAST_CACHE_BYTES = GIB // 4
 _CACHE_BOUND_SEQUENCES = 128  # with fewer, a step's time goes to reading memory, not arithmetic
-_DRAFT_TOKENS = {"mtp": 2, "suffix": 8, "ngram": 3}
+_PREFIX_CACHE_STATES = 2  # vLLM's prefix cache keeps a second recurrent state for each sequence
 
 
 @dataclass(frozen=True)
 class Sizing:
     arguments: Arguments
     cache_bound: bool = False  # the cache holds too few samples to keep the GPU's arithmetic busy
+    held: int | None = None  # the samples of the usual length that a GPU's cache holds
 
 
 def replicas_per_gpu(weights: int, gpu_bytes: int, sample_bytes: int = 0) -> int:
@@ -58,6 +64,10 @@ def replicas_per_gpu(weights: int, gpu_bytes: int, sample_bytes: int = 0) -> int
 def sample_bytes(engine: EngineConfig, precision: Precision, decoding: Decoding) -> int:
     """The cache and state that a sample in flight holds on each GPU, on average."""
     return _cache_size(engine, precision).sequence_bytes(_usual_length(engine, decoding))
+
+
+def can_draft(decoding: Decoding) -> bool:
+    return not decoding.min_p or has_suffix_drafts()
 
 
 def check_engine_args(engine: EngineConfig) -> None:
@@ -100,11 +110,12 @@ def size_engine(
 
     weights = weight_bytes(folder, precision) // engine.tensor_parallel_size
     room = int(memory * gpu.bytes) - weights
-    longest = engine.max_model_len or _PROMPT_TOKENS + resolve(decoding).max_tokens
+    wanted = _PROMPT_TOKENS + resolve(decoding).max_tokens
+    longest = engine.max_model_len or min(wanted, context_length(folder, None))
     usual = _usual_length(engine, decoding)
     fit = _Fit(folder, room, _cache_size(engine, precision), usual, longest, users)
-    cache_bound = fit.held(fit.batch_size()) < _CACHE_BOUND_SEQUENCES
-    if engine.draft == "on" or (engine.draft == "auto" and cache_bound and not decoding.min_p):
+    cache_bound = fit.held(fit.batch_size(), usual) < _CACHE_BOUND_SEQUENCES
+    if engine.draft == "on" or (engine.draft == "auto" and cache_bound and can_draft(decoding)):
         arguments["speculative_config"] = drafts
     if speculation := (arguments | users).get("speculative_config"):
         fit = replace(fit, rows=1 + (speculation.get("num_speculative_tokens") or 0))
@@ -125,7 +136,7 @@ def size_engine(
                 f"{weights / GIB:.1f} GiB of weights: lower --replicas-per-gpu or --max-num-seqs, "
                 "or raise --tensor-parallel-size"
             )
-    return Sizing(arguments, cache_bound)
+    return Sizing(arguments, cache_bound, fit.held(sequences, usual))
 
 
 @dataclass(frozen=True)
@@ -149,16 +160,20 @@ class _Fit:
         config = text_config(self.folder)
         return self.room - working_bytes(config, self.batched_tokens(sequences), logits)
 
-    def held(self, sequences: int) -> int:
-        """The samples that the cache holds. vLLM keeps a recurrent state for each row."""
-        each = self.size.sequence_bytes(self.usual) + (self.rows - 1) * self.size.state
+    def held(self, sequences: int, tokens: int) -> int:
+        """The samples of that length that the cache holds."""
+        each = self.size.sequence_bytes(tokens) - self.size.state + self._state_bytes()
         return self.cache_bytes(sequences) // max(each, 1)
+
+    def _state_bytes(self) -> int:
+        """A sequence's recurrent states. Each drafted token takes one more."""
+        return (_PREFIX_CACHE_STATES + self.rows - 1) * self.size.state
 
     def batch_size(self) -> int:
         def fits(sequences: int) -> bool:
             # vLLM refuses to start unless every sequence can have its state.
-            states = sequences * self.rows * self.size.state
-            held = self.held(sequences)
+            states = sequences * self._state_bytes()
+            held = self.held(sequences, min(self.usual, _SIZED_FOR_TOKENS))
             return sequences <= _OVERBOOKING * held and states <= self.cache_bytes(sequences)
 
         sizes = list(filter(fits, _BATCH_SIZES)) or [_BATCH_SIZES[-1]]
@@ -167,6 +182,8 @@ class _Fit:
 
 
 def _cache_dtype(engine: EngineConfig) -> str:
+    if needs_fp8_cache(text_config(locate(str(engine.model)))):
+        return "fp8"
     return str(user_arguments(engine).get("kv_cache_dtype", engine.kv_cache_dtype))
 
 
@@ -187,15 +204,19 @@ def _usual_length(engine: EngineConfig, decoding: Decoding) -> int:
 
 def _drafts(folder: Path, gpu: GpuTraits | None) -> Arguments:
     """The model's own prediction head if it has one; else text that came before."""
-    method = "suffix" if find_spec("arctic_inference") else "ngram"
     if _has_prediction_head(folder):
-        method = "mtp"
-    config = {"method": method, "num_speculative_tokens": _DRAFT_TOKENS[method]}
-    if method != "ngram":
-        return config
+        return {"method": "mtp", "num_speculative_tokens": 2}
+    if gpu and has_suffix_drafts():  # it verifies every drafted token, however unlikely
+        return {"method": "suffix", "num_speculative_tokens": 4}
+    if find_spec("arctic_inference"):  # it drafts only as far as its guesses are likely
+        return {"method": "suffix", "num_speculative_tokens": 8}
     # Only the GPU's version lets vLLM schedule a step while the one before runs.
-    lookup = {"prompt_lookup_min": 3, "prompt_lookup_max": 6}
-    return config | lookup | {"method": "ngram_gpu" if gpu else "ngram"}
+    return {
+        "method": "ngram_gpu" if gpu else "ngram",
+        "num_speculative_tokens": 3,
+        "prompt_lookup_min": 3,
+        "prompt_lookup_max": 6,
+    }
 
 
 def _has_prediction_head(folder: Path) -> bool:

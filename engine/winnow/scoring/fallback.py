@@ -12,6 +12,7 @@ from torch import Tensor
 from winnow.config.models import Precision
 from winnow.errors import InputError
 from winnow.model.checkpoint import read_config
+from winnow.model.rope_config import config_overrides
 from winnow.model.weights import resolve_dtype
 from winnow.scoring.base import Rows, upload
 from winnow.scoring.head import RewardHead
@@ -73,7 +74,11 @@ def _load(plan: ScorerSpec, kind: str, dtype: torch.dtype, own_code: bool) -> An
     transformers.logging.disable_progress_bar()
     try:
         model, report = getattr(transformers, kind).from_pretrained(
-            plan.folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            plan.folder,
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
+            **config_overrides(plan.folder),
         )
     except (ValueError, OSError, ImportError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]

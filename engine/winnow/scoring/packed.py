@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import psutil
@@ -13,6 +13,7 @@ from torch import Tensor
 from winnow.config.models import Precision
 from winnow.model import selftest
 from winnow.model.backbone import Backbone
+from winnow.model.rotary import long_positions
 from winnow.scoring.base import Rows, upload
 from winnow.scoring.head import RewardHead
 from winnow.scoring.pack import Input, Ints, pack
@@ -72,7 +73,14 @@ def run_packed(
     inputs: Sequence[Input],
     paths: _Paths = nullcontext,
 ) -> Rows:
-    tree, shape = pack(inputs), backbone.shape
+    shape = backbone.shape
+    if short := shape.short_context:
+        # A long input shares no keys with a short one, so its tokens are numbered apart.
+        inputs = [
+            replace(one, ids=one.ids + shape.vocabulary) if len(one.ids) > short else one
+            for one in inputs
+        ]
+    tree = pack(inputs)
     every = TreeLayout.build(tree.lengths, tree.parents)
     asking = TreeLayout.build(tree.lengths, tree.parents, tree.rows)
 
@@ -83,6 +91,9 @@ def run_packed(
     ids, positions, rows = (
         upload(x, backbone.device) for x in (tree.ids, every.positions, tree.rows)
     )
+    if short:
+        positions = long_positions(shape, positions, ids >= shape.vocabulary)
+        ids = ids % shape.vocabulary
     return _PackedRows(backbone.forward(ids, positions, attention, rows), tree.order, top, paths)
 
 

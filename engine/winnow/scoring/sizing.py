@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from winnow.config.models import Precision
 from winnow.config.scoring import ScoringConfig
 from winnow.model.cache import cache_size
-from winnow.model.checkpoint import weight_bytes
+from winnow.model.checkpoint import fp8_block_sizes, weight_bytes
 from winnow.model.shape import text_config
 from winnow.model.vllm.settings import (
     CPU_CACHE_BYTES,
@@ -46,14 +46,16 @@ def footprint(
     plan = make_plan(config, precision)
     copies, asked = _COPIES[config.critique], config.critic_tensor_parallel_size
     weights = weight_bytes(plan.folder, precision)
+    # Our own forward pass holds block-FP8 weights in 16 bits.
+    widened = 2 * weights if fp8_block_sizes(plan.folder) else weights
     backend: str = config.critic_backend
     if backend == "auto":
-        too_large = gpu_bytes is not None and weights + _LEAST_BATCH_BYTES > gpu_bytes
+        too_large = gpu_bytes is not None and widened + _LEAST_BATCH_BYTES > gpu_bytes
         spans_gpus = too_large if asked is None else asked > 1
         own = "transformers" if plan.fallback else "native"
         backend = "vllm" if has_vllm() and (plan.fallback or spans_gpus) else own
     if backend != "vllm":
-        return Footprint(backend, 1, weights * copies + max(_BATCH_BYTES, weights * copies // 4))
+        return Footprint(backend, 1, widened * copies + max(_BATCH_BYTES, widened * copies // 4))
 
     def one_copy(gpus: int, context: int) -> int:
         cache = cache_size(plan.folder, precision, tensor_parallel=gpus)

@@ -13,6 +13,7 @@ from torch import Tensor
 from winnow.config.models import Precision
 from winnow.errors import BackendFailed, EngineDied, InputError
 from winnow.model.checkpoint import read_config
+from winnow.model.rope_config import config_overrides
 from winnow.model.vllm.engine import Engine, local_gpu
 from winnow.model.vllm.settings import Arguments
 from winnow.model.weights import Weights
@@ -176,7 +177,7 @@ def _model_arguments(plan: ScorerSpec) -> Arguments:
     from vllm.config import PoolerConfig
 
     arguments: Arguments = {}
-    overrides: dict[str, Any] = {}
+    overrides = config_overrides(plan.folder)
     family = read_config(plan.folder).get("model_type")
     if plan.head == "v_head":
         extension = "winnow.model.vllm.value_head.Extension"

@@ -22,6 +22,7 @@ from torch.nn.functional import cross_entropy
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from winnow.errors import WinnowError
+from winnow.model.rope_config import config_overrides
 from winnow.model.tokenizer import load_tokenizer
 from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, FitJob, last_checkpoint
 from winnow.training.tokens import GIVEN, IGNORED
@@ -78,7 +79,9 @@ def _trainer(plan: FitJob) -> Any:
             remove_unused_columns=False,
         )
     # After the config, which tells transformers whether to shard what it loads.
-    model = transformers.AutoModelForCausalLM.from_pretrained(plan.model, dtype=dtype)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        plan.model, dtype=dtype, **config_overrides(Path(plan.model))
+    )
     # Checkpoints refuse some models' sampling defaults. The finished folder gets them back.
     model.generation_config = transformers.GenerationConfig.from_model_config(model.config)
     transformers.set_seed(config.seed)

@@ -50,7 +50,10 @@ class _RandomWeights(Weights):
         generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
         values = torch.randn(shape, generator=generator, device=self._device, dtype=torch.bfloat16)
         values *= shape[1] ** -0.5 if len(shape) == 2 else 0.1
-        return values.add_("norm" in name).to(dtype or self._dtype)
+        return values.add_("norm" in name).to(dtype or self.dtype)
+
+    def read_fp8(self, name: str, rows: int, columns: int) -> None:
+        return None
 
 
 def trials(setting: Setting) -> Iterator[Trial]:
@@ -106,7 +109,7 @@ def _errors(exact: Backbone, sequences: np.ndarray, logprobs: np.ndarray) -> Ten
 def _scorer(setting: Setting) -> Result:
     """Two problems under one rubric, with candidates that part ways at different tokens."""
     (count, length), read = setting.sized((24, 300), (4, 24)), 8
-    length = min(length, setting.shape.max_positions)
+    length = min(length, setting.shape.short_context or setting.shape.max_positions)
     sequences = np.random.default_rng(0).integers(setting.shape.vocabulary, size=(count, length))
     sequences[:, : length // 4] = sequences[0, : length // 4]
     for row in range(2, count):

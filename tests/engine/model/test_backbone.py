@@ -106,7 +106,7 @@ def test_sharded_weights(tiny_model, tmp_path):
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
         ({"hidden_act": "gelu"}, "activation gelu"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantised"),
-        ({"rope_scaling": {"type": "longrope"}}, "longrope"),
+        ({"rope_scaling": {"type": "dynamic"}}, "dynamic"),
         ({"partial_rotary_factor": 0.5}, "partial"),
         ({"layer_types": ["linear_attention"]}, "linear_attention"),
         ({"is_causal": False}, "causal"),

@@ -1,18 +1,15 @@
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from fp8_checkpoints import DOWN, save_fp8, set_quantization
 from scoring_oracle import PROBLEM, RESPONSES
 from winnow.errors import InputError
 from winnow.model.shape import Shape, unsupported
 from winnow.model.weights import Weights
 from winnow.scoring import ModelScorer
-
-DOWN = "layers.0.mlp.down_proj.weight"  # [64, 96], which blocks of 48 by 40 do not divide
 
 
 def compressed(strategy, **more):
@@ -23,31 +20,6 @@ def compressed(strategy, **more):
         "format": "float-quantized",
         "config_groups": groups,
     }
-
-
-def save_fp8(original, folder, config, block, scale_name):
-    """The checkpoint in FP8, and beside it a plain one with the very values that it stands for."""
-    stored, exact = {}, {}
-    for name, tensor in load_file(Path(original) / "model.safetensors").items():
-        stored[name] = exact[name] = tensor.clone()
-        if name.endswith("_proj.weight"):
-            tiles = [list(rows.split(block[1], 1)) for rows in tensor.split(block[0])]
-            scales = torch.tensor([[tile.abs().max() / 448 for tile in row] for row in tiles])
-            spread = torch.kron(scales, torch.ones(block))[: len(tensor), : tensor.shape[1]]
-            stored[name] = (tensor / spread).to(torch.float8_e4m3fn)
-            exact[name] = stored[name].float() * spread
-            stored[name.replace("weight", scale_name)] = scales[0, 0] if block[0] > 96 else scales
-            stored[name.replace("weight", "input_scale")] = torch.tensor(0.5)
-    for kind, tensors in {"fp8": stored, "exact": exact}.items():
-        shutil.copytree(original, folder / kind)
-        save_file(tensors, folder / kind / "model.safetensors")
-    set_quantization(folder / "fp8", config)
-    return folder / "fp8", folder / "exact"
-
-
-def set_quantization(folder, config):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"quantization_config": config}))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +37,10 @@ def test_an_fp8_checkpoint_scores_as_the_values_that_it_stands_for(
     tiny_model, tmp_path, config, block, scale_name
 ):
     fp8, exact = save_fp8(tiny_model("qwen2"), tmp_path, config, block, scale_name)
-    assert (Shape.read(fp8).fp8, Shape.read(exact).fp8) == (True, False)
+    assert (Shape.read(fp8).fp8, Shape.read(exact).fp8) == (
+        "blocks" if block[1] < 99 else "rows",
+        None,
+    )
     read = [Weights(f, torch.device("cpu"), torch.float32).read(DOWN, 64, 96) for f in (fp8, exact)]
     assert torch.equal(*read)
     ours, theirs = (ModelScorer(folder, readout="logprob") for folder in (fp8, exact))

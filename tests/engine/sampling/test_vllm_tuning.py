@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.cache import cache_size
+from winnow.model.vllm import settings
 from winnow.model.vllm.settings import GIB, GpuTraits
 from winnow.sampling import vllm_tuning
 from winnow.sampling.support import unhonoured
@@ -23,6 +25,18 @@ HYBRID_27B |= {"linear_num_key_heads": 16, "linear_num_value_heads": 48, "vocab_
 HYBRID_27B |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
 HYBRID_27B |= {"hidden_size": 5120, "intermediate_size": 17408, "gigabytes": 55.6}
 THINKING = {"max_tokens": 38_000}
+
+
+@pytest.fixture(autouse=True)
+def release(monkeypatch):
+    """Sets the release of vLLM that seems to be installed: 0.26, unless a test names another."""
+
+    def release(version):
+        installed = SimpleNamespace(version=lambda name: version)
+        monkeypatch.setattr(settings, "metadata", installed)
+
+    release("0.26.0")
+    return release
 
 
 @pytest.fixture
@@ -59,8 +73,8 @@ def test_long_samples_get_one_replica(size, tmp_path):
 def test_the_batch_follows_the_samples_lengths_and_the_caches_type(size):
     short, long = (size(QWEN3_8B, **decoding)["max_num_seqs"] for decoding in ({}, THINKING))
     halved = size(QWEN3_8B, kv_cache_dtype="fp8", **THINKING)
-    assert short >= 512 and 32 <= long <= 96
-    assert (halved["max_num_seqs"], halved["kv_cache_dtype"]) == (2 * long, "fp8")
+    assert short >= 512 and 96 <= long <= 192
+    assert halved["max_num_seqs"] >= 1.5 * long and halved["kv_cache_dtype"] == "fp8"
     assert size(QWEN3_8B, max_num_seqs=7)["max_num_seqs"] == 7
 
 
@@ -76,7 +90,7 @@ def test_the_batch_gives_way_to_the_context_that_was_asked_for(size, tmp_path):
 @pytest.mark.parametrize("draft", ["on", "off"])
 def test_every_sequence_of_a_hybrid_has_room_for_its_state(size, tmp_path, max_tokens, draft):
     arguments = size(HYBRID_27B, 0.89, max_tokens=max_tokens, draft=draft)
-    rows = 1 + arguments.get("speculative_config", {}).get("num_speculative_tokens", 0)
+    rows = 2 + arguments.get("speculative_config", {}).get("num_speculative_tokens", 0)
     states = arguments["max_num_seqs"] * rows * cache_size(tmp_path, Precision()).state
     assert arguments["kv_cache_memory_bytes"] / 8 < states < arguments["kv_cache_memory_bytes"]
 
@@ -126,3 +140,48 @@ def test_weights_are_quantised_only_once(size):
     assert size(QWEN3_8B, quantization="fp8")["quantization"] == "fp8_per_tensor"
     quantised = QWEN3_8B | {"quantization_config": {"quant_method": "fp8"}}
     assert "quantization" not in size(quantised, quantization="fp8")
+
+
+@pytest.mark.parametrize(
+    ("layers", "hidden", "mlp", "gigabytes", "gpus"),
+    [(64, 5120, 27648, 65.5, 2), (80, 8192, 28672, 141.1, 4)],
+    ids=["32B", "70B"],
+)
+def test_a_long_limit_does_not_shrink_the_batch_below_what_the_cache_holds(
+    size, tmp_path, layers, hidden, mlp, gigabytes, gpus
+):
+    config = {"num_hidden_layers": layers, "hidden_size": hidden, "intermediate_size": mlp}
+    config |= {"num_attention_heads": hidden // 128, "num_key_value_heads": 8}
+    config |= {"max_position_embeddings": 131_072, "gigabytes": gigabytes}
+    arguments = size(config, 0.89, max_tokens=131_072, tensor_parallel_size=gpus)
+    each = cache_size(tmp_path, Precision(), tensor_parallel=gpus).sequence_bytes(4096)
+    assert arguments["max_num_seqs"] >= arguments["kv_cache_memory_bytes"] // each >= 64
+
+
+def test_a_release_with_its_own_suffix_drafts_uses_them_with_min_p_too(size, release):
+    release("0.35.0+cu130")
+    assert size(QWEN3_8B, min_p=0.1, **THINKING)["speculative_config"]["method"] == "suffix"
+    assert size(QWEN3_8B, gpu=None, draft="on")["speculative_config"]["method"] == "ngram"
+    assert unhonoured("vllm", EngineConfig(draft="on"), Decoding(min_p=0.1)) is None
+
+
+def test_experts_are_placed_whole_where_a_split_would_cut_their_fp8_blocks(size):
+    experts = QWEN3_8B | {"num_experts": 128, "moe_intermediate_size": 1536}
+    blocks = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    assert size(experts | blocks, tensor_parallel_size=8)["enable_expert_parallel"]
+    assert "enable_expert_parallel" not in size(experts | blocks, tensor_parallel_size=4)
+    assert "enable_expert_parallel" not in size(experts, tensor_parallel_size=8)
+
+
+def test_deepseek_v4_gets_the_only_cache_that_it_has(size):
+    assert size(QWEN3_8B | {"model_type": "deepseek_v4"})["kv_cache_dtype"] == "fp8"
+
+
+def test_nemotron_h_has_two_float32_states_a_sequence(size, tmp_path):
+    config = QWEN3_8B | {"model_type": "nemotron_h", "hybrid_override_pattern": "M-M*" * 13}
+    config |= {"mamba_num_heads": 128, "mamba_head_dim": 80, "ssm_state_size": 128, "n_groups": 8}
+    arguments = size(config, 0.89)
+    state = 26 * (128 * 80 * 128 * 4 + (128 * 80 + 2 * 8 * 128) * 3 * 2)
+    assert cache_size(tmp_path, Precision()).state == state
+    assert arguments["mamba_cache_mode"] == "align"
+    assert 2 * state * arguments["max_num_seqs"] <= arguments["kv_cache_memory_bytes"]

@@ -29,6 +29,8 @@ def close(expected):
 @pytest.mark.parametrize("readout", AUTO_CLASSES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_readout_matches_transformers(tiny_model, family, readout, caplog):
+    if (family, readout) == ("olmo3", "steps"):
+        pytest.skip("transformers has no token classifier for OLMo 3")
     folder = model_for(tiny_model, family, readout)
     scorer = Scorer(folder, readout="logprob" if readout == "logprob" else None)
     oracle = getattr(Oracle(folder, AUTO_CLASSES[readout]), readout)

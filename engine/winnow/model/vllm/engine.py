@@ -77,7 +77,9 @@ class Engine:
     def __init__(self, ours: Arguments, users: Arguments | None = None) -> None:
         """Start on our arguments with the user's laid over them, or on smaller ones if it must."""
         set_environment()
-        users = users or {}
+        users = dict(users or {})
+        if "hf_overrides" in ours and isinstance(users.get("hf_overrides"), dict):
+            users["hf_overrides"] = ours["hf_overrides"] | users["hf_overrides"]
         first = self.arguments = ours | users
         refusals: list[str] = []
         while (refusal := self._start(users)) is not None:
@@ -190,7 +192,11 @@ class Engine:
 
 
 def _completed(arguments: Arguments) -> Arguments:
-    """With CUDA graphs for every batch of decoding steps: vLLM's own stop at 512 tokens."""
+    """For this release of vLLM, with CUDA graphs for every batch: its own stop at 512 tokens."""
+    from vllm import EngineArgs
+
+    if not hasattr(EngineArgs, "mamba_cache_mode"):  # later releases have only the mode that we set
+        arguments = {name: v for name, v in arguments.items() if name != "mamba_cache_mode"}
     if arguments.get("enforce_eager") or "compilation_config" in arguments:
         return arguments
     drafted = (arguments.get("speculative_config") or {}).get("num_speculative_tokens") or 0

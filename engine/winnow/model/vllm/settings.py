@@ -3,10 +3,16 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from winnow.config.models import Precision
+from winnow.model.cache import cache_size_of
+from winnow.model.checkpoint import fp8_block_sizes
+from winnow.model.rope_config import config_overrides
 from winnow.model.shape import text_config
 
 Arguments = dict[str, Any]
@@ -19,6 +25,7 @@ _KEPT_CACHE = 0.8  # of the cache, at each retry after running out of memory
 _SHARE_STEP = 0.05  # the same where vLLM sizes the cache, as a share of the GPU
 _FREE_MARGIN = 0.02  # of the GPU, since other processes' use wavers
 
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _ABOUT_MEMORY = re.compile(r"memory|cache blocks|ALLOC_FAILED|: -9\b", re.IGNORECASE)
 _CONTEXT_TOO_LONG = re.compile(r"auto-fit|at least one request")
 _NO_ROOM_FOR_CACHE = re.compile(rf"cache blocks|{_CONTEXT_TOO_LONG.pattern}")
@@ -51,12 +58,19 @@ def common_arguments(
     }
     if precision.quantization and not config.get("quantization_config"):
         arguments["quantization"] = "fp8_per_tensor"
-    if fp8_cache:
+    if overrides := config_overrides(folder):
+        arguments["hf_overrides"] = overrides
+    if fp8_cache or needs_fp8_cache(config):
         arguments["kv_cache_dtype"] = "fp8"
     if "vision_config" in config:  # or its encoder takes memory that is not budgeted
         arguments["language_model_only"] = True
     if tensor_parallel > 1:
         arguments["distributed_executor_backend"] = "mp"  # our worker already holds the GPUs
+        if _would_split_fp8_blocks(folder, tensor_parallel):
+            arguments["enable_expert_parallel"] = True
+    if cache_size_of(config, precision).state:
+        # For Nemotron-H, Granite 4 and Falcon-H1, vLLM 0.26 would keep a state for every block.
+        arguments["mamba_cache_mode"] = "align"
     if gpu is None:
         dtype = "float32" if precision.dtype == "auto" else precision.dtype
         return arguments | {"dtype": dtype, "enforce_eager": True}
@@ -67,6 +81,28 @@ def common_arguments(
             latent = config.get("kv_lora_rank")
             arguments["attention_backend"] = "TRITON_MLA" if latent else "TRITON_ATTN"
     return arguments
+
+
+def needs_fp8_cache(config: Mapping[str, Any]) -> bool:
+    """DeepSeek-V4's attention has its own FP8 layout, with scales. vLLM 0.26 must be told so."""
+    return str(config.get("model_type")).startswith("deepseek_v4")
+
+
+def has_suffix_drafts() -> bool:
+    """From 0.35 on, vLLM has suffix drafts built in, on the GPU, and takes min-p with drafts."""
+    try:
+        return Version(metadata.version("vllm")).release >= (0, 35)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def _would_split_fp8_blocks(folder: Path, tensor_parallel: int) -> bool:
+    """vLLM cannot cut an expert in the middle of a block of scales. It can place experts whole."""
+    config = text_config(folder)
+    if not any(config.get(name) for name in _EXPERT_COUNTS):
+        return False
+    width = config.get("moe_intermediate_size") or config.get("intermediate_size") or 0
+    return any(width // tensor_parallel % side for size in fp8_block_sizes(folder) for side in size)
 
 
 def working_bytes(config: Mapping[str, Any], batched_tokens: int, logits_bytes: int) -> int:

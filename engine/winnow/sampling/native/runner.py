@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from winnow.model.backbone import Backbone
+from winnow.model.rotary import long_positions
 from winnow.sampling.native.capacity import Capacity, cache_dtype
 from winnow.sampling.native.draft_policy import DEPTH, StepCosts, StepPlan, cpu_cost
 from winnow.sampling.native.drafter import Drafter, scopes_of
@@ -89,6 +90,9 @@ class Runner:
                 return tree_attention(q, k, v, layout, window=windows[layer])
 
             ids, positions = self._upload(np.array(work.ids)), self._upload(layout.positions[rows])
+            if any(work.is_long):
+                is_long = self._upload(np.repeat(work.is_long, work.lengths)[rows])
+                positions = long_positions(self._backbone.shape, positions, is_long)
             write = partial(self._write, self._upload(np.array(work.places)))
             self._backbone.forward(ids, positions, attend, ids.new_zeros(1), write)
         if work.copies:

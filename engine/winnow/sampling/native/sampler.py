@@ -14,6 +14,7 @@ from winnow.errors import BackendFailed, InputError
 from winnow.model import selftest
 from winnow.model.backbone import Backbone
 from winnow.model.checkpoint import locate
+from winnow.model.fp8_cache import check_fp8_cache, probe_text
 from winnow.model.shape import Shape
 from winnow.model.weights import default_device
 from winnow.records import Candidate, Failure, Key
@@ -64,6 +65,10 @@ class NativeSampler:
         try:
             backbone = Backbone(folder, precision, device, decodes=True)
             self._vocabulary = len(backbone.lm_head)  # loaded now, before the cache takes the rest
+            if fp8_cache:
+                ids = prompts.chat.encode([probe_text()])[0][: prompts.context]
+                kl = check_fp8_cache(backbone, str(engine.model), ids)
+                paths["FP8 cache"] = f"a mean KL divergence of {kl:.2g} over {len(ids)} tokens"
             room = capacity or fit(
                 backbone, prompts.context, memory, engine.max_num_seqs, fp8_cache
             )
@@ -80,6 +85,7 @@ class NativeSampler:
                 f"{engine.model} does not fit in the GPU's free memory: lower --max-num-seqs, "
                 "or use --quantization fp8, or --tensor-parallel-size on several GPUs"
             ) from None
+        self._short_context = backbone.shape.short_context
         self._decoder = Decoder(runner, room, engine.draft)
         self._replies: dict[Sample, Reply] = {}
         self._results: list[Candidate | Failure] = []
@@ -105,7 +111,7 @@ class NativeSampler:
             if not isinstance(prompt, Prompt):
                 self._results += prompt
                 continue
-            key, highest = np.array(prompt.ids, np.int32).tobytes(), max(prompt.ids)
+            key, highest = _prompt_key(prompt), max(prompt.ids)
             for reply in (Reply(prompt, draw) for draw in request.draws):
                 if max(highest, max(reply.ids, default=0)) >= self._vocabulary:
                     message = "the prompt has a token that the model lacks"
@@ -157,6 +163,14 @@ class NativeSampler:
         limit, budget = prompt.limit(draw), prompt.thinking_limit
         if budget is not None and len(reply.ids) < budget:
             limit = min(limit, budget)
+        # With LongRoPE, a sample stops at the end of the short context. It is then computed again,
+        # at the long context's speeds, and shares no pages with those that are still short.
+        short = self._short_context
+        is_long = short is not None and len(prompt.ids) + len(reply.ids) > short
+        if is_long:
+            prompt_key = _prompt_key(prompt) + b"long"
+        elif short is not None:
+            limit = min(limit, short + 1 - len(prompt.ids))
         sample = Sample(
             prompt.ids,
             prompt_key,
@@ -165,6 +179,7 @@ class NativeSampler:
             limit,
             not draw.length,
             prompt.watched,
+            is_long=is_long,
         )
         sample.name = reply.key if prompt.request.resumable else None
         sample.tokens = np.array(reply.ids, np.int32)
@@ -224,6 +239,10 @@ def _prove(
     if report.slow and engine.backend != "native":
         raise BackendFailed(f"the native sampler is slow on this GPU: {report.slow}")
     return report.paths
+
+
+def _prompt_key(prompt: Prompt) -> bytes:
+    return np.array(prompt.ids, np.int32).tobytes()
 
 
 def _extend(reply: Reply, tokens: Ints, logprobs: Floats) -> bool:

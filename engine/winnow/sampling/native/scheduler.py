@@ -31,6 +31,7 @@ class Prefill:
     places: list[int] = field(default_factory=list)  # where in the cache each token goes
     lengths: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
+    is_long: list[bool] = field(default_factory=list)  # for each segment, as for its samples
     copies: list[tuple[int, int]] = field(default_factory=list)  # (from, to)
     roots: dict[bytes, int] = field(default_factory=dict)  # the segment of each prompt in it
     # For drafts: samples whose text, from that position on, the model did not draw here.
@@ -119,6 +120,7 @@ class Scheduler:
                 prefill = Prefill()
             elif self._fits(sample, ahead):
                 self._admit(self.waiting.popleft(), ahead, prefill)
+                prefill.is_long += [sample.is_long] * (len(prefill.lengths) - len(prefill.is_long))
             elif self.slots.samples:
                 break
             else:

@@ -56,6 +56,7 @@ class Sample:
     tokens: Ints = field(default_factory=lambda: np.empty(0, np.int32))
     logprobs: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     has_run: bool = False
+    is_long: bool = False  # it is past the `short_context` of a model that has LongRoPE
     # With a name, its pages are kept when it ends, for a later sample of that name to go on from.
     name: Hashable | None = None
 
