@@ -14,8 +14,13 @@ from winnow.store.schemas import SCHEMAS
 
 
 def tables(folder):
+    """Without the times of corrections, which differ between two equal runs."""
     run = Run(folder)
-    return {name: run.table(name, schema.names).to_pylist() for name, schema in SCHEMAS.items()}
+    return {name: run.table(name, _timeless(name)).to_pylist() for name in SCHEMAS}
+
+
+def _timeless(table):
+    return [name for name in SCHEMAS[table].names if name != "corrected_at"]
 
 
 def assert_reads_without_winnow(folder):
@@ -25,6 +30,7 @@ def assert_reads_without_winnow(folder):
         by_pandas = pa.Table.from_pandas(frame, SCHEMAS[name], preserve_index=False)
         by_duckdb = duckdb.sql(f"FROM '{folder / name}/*.parquet'").to_arrow_table()
         for found in by_pandas, by_duckdb:
+            found = found.select(_timeless(name))
             assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, rows)), name
 
 

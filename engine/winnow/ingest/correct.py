@@ -53,8 +53,7 @@ def correct_run(
         writer.override_checks(overrides)
         writer.drop_problems(drop)
         restored = set(config.restore)
-        writer.manifest.dropped = [n for n in writer.manifest.dropped if n not in restored]
-        writer.save_manifest()
+        writer.restore_problems(restored)
     return Corrected(str(path), len(overrides), changed, len(drop), len(restored))
 
 

@@ -34,7 +34,7 @@ class HeldProblems:
         self._told = False
         # Not `Run.problems`, which would first index every candidate.
         for batch in run.view("problems").batches():
-            columns = batch.to_pydict().values()
+            columns = batch.drop_columns("corrected_at").to_pydict().values()
             for name, text, reference, history, extra in zip(*columns, strict=True):
                 turns = [(turn["role"], turn["content"]) for turn in history]
                 prefix = json.loads(extra).get("reply_prefix") if "reply_prefix" in extra else None

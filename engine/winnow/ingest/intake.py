@@ -119,11 +119,6 @@ class ProblemIntake:
     def correct(self) -> bool:
         """Store the changes found so far, and say if there were any. Labels lapse with them."""
         writer, references, changed = self._writer, self._new_references, bool(self._changed)
-        if references and any(writer.path.glob("batches/*/*")):
-            raise InputError(
-                f"{writer.path} has a judge's batches on order, which saw the old references. "
-                "Collect them first, by repeating that `winnow judge` command"
-            )
         if self.held.aliases != writer.manifest.aliases:
             writer.manifest.aliases = dict(self.held.aliases)
             writer.save_manifest()

@@ -1,34 +1,29 @@
 """Joining runs, such as the shards of a job array."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from heapq import nsmallest
 from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
-from winnow.ingest.intake import ProblemIntake, note_source
+from winnow.ingest.intake import note_source
 from winnow.reports.summary import Summary, summarise
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences
-from winnow.store.migration import upgrader
-from winnow.store.missing import Held
-from winnow.store.rows import problems_from
-from winnow.store.schemas import MAKER_COLUMN, with_column
 from winnow.store.status import unfinished_note, unfinished_sources
+from winnow.store.union import Differences, Union
 
 log = logging.getLogger(__name__)
 
 # The keys of a job that name a maker, as shown.
 _ROLES = {"scorer": "critic", "judge": "judge", "verifier": "verifier"}
+_NAMED = 5  # problems named in a notice
 
 
 @collecting_seldom()
 def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
-    """Add to `out` what it lacks of each source. Where two hold one key, the first wins."""
+    """Add to `out` what it lacks of each source. Of two corrections, the later stands."""
     paths = [Path(source) for source in sources]
     manifests = [Manifest.load(path) for path in paths]
     for path, manifest in zip(paths, manifests, strict=True):
@@ -51,9 +46,10 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
         whole = [name for path in paths if (name := path.resolve().name) not in partial]
         with writer.bringing_in(whole):
             _drop_as_sources_do(writer, manifests)
-            intake, earlier = ProblemIntake(writer), _EarlierRows(writer)
+            union = Union(writer)
             for path in paths:
-                _add(writer, intake, earlier, Run(path))
+                _add(writer, union, Run(path))
+            del union  # its index of the run, before the summary makes another
             summary = summarise(writer.read())
             writer.save_status(_status(summary, statuses.values()))
         for path in unfinished:
@@ -73,29 +69,6 @@ def _status(summary: Summary, sources: Iterable[Status]) -> Status:
     return merged
 
 
-class _EarlierRows:
-    """What the run holds of a source's problems.
-
-    Indexing the whole run for each source would be quadratic. Shards share no problem, so one index
-    serves until a source has a problem that has been written to since.
-    """
-
-    def __init__(self, writer: RunWriter) -> None:
-        self._writer = writer
-        self._held: Held | None = None
-        self._written: set[int] = set()  # positions
-
-    def of(self, positions: list[int], known: int, *, corrected: bool) -> Held | None:
-        """None if all are new to the run, which had `known` problems. They count as written to."""
-        overlaps = min(positions, default=known) < known
-        if corrected or not self._written.isdisjoint(positions):
-            self._held = None
-        if overlaps and self._held is None:
-            self._held, self._written = Held(self._writer.read()), set()
-        self._written.update(positions)
-        return self._held if overlaps else None
-
-
 def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> None:
     def rule(manifest: Manifest) -> dict[str, object]:
         """The job, with its models by what they are and not by their names."""
@@ -113,19 +86,23 @@ def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> N
 
 
 def _drop_as_sources_do(writer: RunWriter, sources: Sequence[Manifest]) -> None:
+    """A problem is dropped or not as the run that did either last has it."""
     held = writer.manifest
-    if dropped := [name for source in sources for name in source.dropped]:
-        stored = set(writer.read().index.problem_ids.to_pylist())
-        writer.drop_problems([name for name in dropped if name in stored])
-        held.dropped = list(dict.fromkeys([*held.dropped, *dropped]))
+    dropped, times = dict.fromkeys(held.dropped, True), dict(held.dropped_at)
     for source in sources:
+        theirs = dict.fromkeys(source.dropped_at, False) | dict.fromkeys(source.dropped, True)
+        for name, is_dropped in theirs.items():
+            if source.dropped_at.get(name, 0) > times.get(name, 0):
+                dropped[name], times[name] = is_dropped, source.dropped_at[name]
+            elif name not in times and is_dropped:  # by a release that kept no times
+                dropped[name] = True
         held.aliases |= source.aliases
         known = {match["problem_id"] for match in held.excluded}
         held.excluded += [match for match in source.excluded if match["problem_id"] not in known]
-    writer.save_manifest()
+    writer.set_dropped([name for name, is_dropped in dropped.items() if is_dropped], times)
 
 
-def _add(writer: RunWriter, intake: ProblemIntake, earlier: _EarlierRows, run: Run) -> None:
+def _add(writer: RunWriter, union: Union, run: Run) -> None:
     held, theirs = writer.manifest, run.manifest
     names = {n: writer.register("scorers", n, about) for n, about in theirs.scorers.items()}
     names |= {n: writer.register("judges", n, about) for n, about in theirs.judges.items()}
@@ -135,42 +112,33 @@ def _add(writer: RunWriter, intake: ProblemIntake, earlier: _EarlierRows, run: R
         note_source(writer, source)
     held.sessions += [session for session in theirs.sessions if session not in held.sessions]
     writer.save_manifest()
-
-    known = len(intake)
-    added = (intake.add(problems_from(rows)) for rows in _counted(run, "problems"))
-    positions = [position for some in added for position in some.tolist()]
-    before = earlier.of(positions, known, corrected=intake.correct())
-    for rows in _counted(run, "candidates"):
-        _append(writer, "candidates", rows.filter(before.candidates(rows)[0]) if before else rows)
-    for table, column in MAKER_COLUMN.items():
-        for rows in _counted(run, table):
-            rows = _renamed(rows, column, names)
-            if table == "checks":
-                rows = _renamed(rows, "verifier", names)
-            _append(writer, table, _lacking_labels(before, table, rows) if before else rows)
-    for rows in _counted(run, "failures"):
-        _append(writer, "failures", _renamed(rows, "maker", names))
+    _tell(union.add(run, names), run.path, writer.path)
 
 
-def _lacking_labels(held: Held, table: str, rows: pa.Table) -> pa.Table:
-    lacking, makers = ~held.candidates(rows)[1], rows[MAKER_COLUMN[table]]
-    for maker in makers.unique().to_pylist():
-        lacking &= np.asarray(pc.not_equal(makers, maker)) | held.labels(table, maker, rows)
-    return rows.filter(lacking)
+def _tell(found: Differences, source: Path, out: Path) -> None:
+    if found.moved:
+        log.warning(
+            "%s: %d samples differ from those that %s has at the same problem and index. Both are "
+            "kept, and these take new indices",
+            *(source, found.moved, out),
+        )
+    for what, ids in found.taken.items():
+        log.info("%s has a later correction of the %s, which is taken: %s", source, what, _ids(ids))
+    for what, ids in found.outdated.items():
+        log.info("%s has a later correction of the %s, which stays: %s", out, what, _ids(ids))
+    for what, ids in found.unordered.items():
+        log.warning(
+            "%s and %s differ in the %s, and which is later is not known, so that of %s stays: %s",
+            *(source, out, what, out, _ids(ids)),
+        )
+    if found.unchecked:
+        log.warning(
+            "%s: %d samples were checked against a value that %s does not have. "
+            "`winnow score %s` checks them again",
+            *(source, found.unchecked, out, out),
+        )
 
 
-def _counted(run: Run, table: str) -> Iterator[pa.Table]:
-    rows = np.sort(run.index.counted_rows(table))
-    return map(upgrader(run, table), run.view(table).take_batches(rows))
-
-
-def _renamed(rows: pa.Table, column: str, names: dict[str, str]) -> pa.Table:
-    makers = pa.array([names.get(name, name) for name in rows[column].to_pylist()], pa.string())
-    return with_column(rows, column, makers)
-
-
-def _append(writer: RunWriter, table: str, rows: pa.Table) -> None:
-    if dropped := writer.manifest.dropped:
-        rows = rows.filter(~pc.field("problem_id").isin(dropped))
-    for batch in rows.combine_chunks().to_batches() if rows.num_rows else ():
-        writer.append(table, batch)
+def _ids(ids: Collection[str]) -> str:
+    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
+    return f"problem {', '.join(nsmallest(_NAMED, ids))}{more}"

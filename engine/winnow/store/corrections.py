@@ -1,7 +1,10 @@
 """Correcting stored problems, and the labels that lapse with a correction."""
 
-from collections.abc import Mapping, Sequence, Set
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +20,25 @@ from winnow.store.run import Run
 from winnow.store.schemas import MAKER_COLUMN, USER, with_column
 
 OwnColumns = Mapping[Key, tuple[str | None, str | None]]  # a candidate's `model` and `extra`
+# When each of a problem's `fields_of` was last corrected, in seconds since the epoch.
+Times = dict[str, float]
+
+_COLUMN = "extra."
+
+
+def fields_of(problem: Problem) -> dict[str, Any]:
+    """All of a problem that can be corrected."""
+    columns = {_COLUMN + name: value for name, value in problem.extra.items()}
+    return {"reference": problem.reference, **columns}
+
+
+def with_fields(problem: Problem, fields: Mapping[str, Any]) -> Problem:
+    extra = {name.removeprefix(_COLUMN): v for name, v in fields.items() if name != "reference"}
+    return replace(problem, reference=fields["reference"], extra=extra)
+
+
+def times_in(problems: pa.Table) -> Iterator[Times]:
+    return (json.loads(text or "{}") for text in problems["corrected_at"].to_pylist())
 
 
 @dataclass(frozen=True)
@@ -29,10 +51,17 @@ class Corrections:
     """New references and columns for some of a run's problems.
 
     `columns` are all that their source has, if it may have fewer than before: any other stays.
+    `times` are, by problem id, those of corrections that were first made in another run.
     """
 
-    def __init__(self, run: Run, problems: Sequence[Problem], columns: Set[str] | None) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Run,
+        problems: Sequence[Problem],
+        columns: Set[str] | None,
+        times: Mapping[str, Times] | None = None,
+    ) -> None:
+        self._run, self._times, now = run, dict(times or {}), time.time()
         self._problems: dict[str, Problem] = {}  # those that differ from the stored ones
         self._new_reference = np.zeros(len(run.index.problem_ids), np.bool_)  # by position
         self._new_columns: dict[int, set[str]] = {}
@@ -52,7 +81,11 @@ class Corrections:
             if changed := {n for n in names if repr(old.extra.get(n)) != repr(new.extra.get(n))}:
                 self._new_columns[int(position)] = changed
             self._new_reference[position] = old.reference != new.reference
-            if changed or self._new_reference[position]:
+            fields = [_COLUMN + name for name in changed]
+            if self._new_reference[position]:
+                fields.append("reference")
+            if fields or old.id in self._times:
+                self._times.setdefault(old.id, dict.fromkeys(fields, now))
                 self._problems[old.id] = replace(old, reference=new.reference, extra=new.extra)
 
     def __bool__(self) -> bool:
@@ -110,19 +143,30 @@ class Corrections:
                 compaction.rewrite(view, part, self._corrected)
 
     def _corrected(self, rows: pa.Table) -> pa.Table:
-        return _table([self._problems.get(old.id, old) for old in problems_from(rows)])
+        olds = list(problems_from(rows))
+        pairs = zip(olds, times_in(rows), strict=True)
+        times = [earlier | self._times.get(old.id, {}) for old, earlier in pairs]
+        texts = pa.array([json.dumps(one) if one else None for one in times], pa.string())
+        corrected = _table([self._problems.get(old.id, old) for old in olds])
+        return with_column(corrected, "corrected_at", texts)
+
+    @property
+    def changes_references(self) -> bool:
+        return bool(self._new_reference.any())
 
 
-def rewrite_candidates(run: Run, columns: OwnColumns) -> None:
-    """The run must be compact."""
+def rewrite_candidates(run: Run, columns: OwnColumns, times: Mapping[Key, float]) -> None:
+    """The run must be compact. A correction with no time in `times` is made now."""
+    now = time.time()
+    new = {key: (*values, times.get(key, now)) for key, values in columns.items()}
 
     def keys(rows: pa.Table) -> list[Key]:
         return list(zip(rows["problem_id"].to_pylist(), rows["index"].to_pylist(), strict=True))
 
     def corrected(rows: pa.Table) -> pa.Table:
-        for place, name in enumerate(["model", "extra"]):
+        for place, name in enumerate(["model", "extra", "corrected_at"]):
             pairs = zip(keys(rows), rows[name].to_pylist(), strict=True)
-            values = [columns[key][place] if key in columns else old for key, old in pairs]
+            values = [new[key][place] if key in new else old for key, old in pairs]
             rows = with_column(rows, name, pa.array(values, rows[name].type))
         return rows
 

@@ -32,6 +32,7 @@ class Manifest:
     judges: dict[str, Identity] = field(default_factory=dict)
     verifiers: dict[str, Identity] = field(default_factory=dict)  # models that give verdicts
     dropped: list[str] = field(default_factory=list)  # the ids of problems that the user dropped
+    dropped_at: dict[str, float] = field(default_factory=dict)  # or restored, by problem id
     # A row with no id is named by a hash of its reference too. By that name, the id that a row with
     # a corrected reference keeps.
     aliases: dict[str, str] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +36,8 @@ def problem_row(problem: Problem) -> Row:
 
 
 def problems_from(rows: pa.Table) -> Iterator[Problem]:
-    for name, text, reference, history, extra in zip(*rows.to_pydict().values(), strict=True):
+    columns = rows.drop_columns("corrected_at").to_pydict().values()
+    for name, text, reference, history, extra in zip(*columns, strict=True):
         turns = tuple([Message(**turn) for turn in history]) if history else ()
         yield Problem(name, text, reference, {} if extra == "{}" else json.loads(extra), turns)
 
@@ -111,8 +113,9 @@ def tombstone(table: str, problem_id: str, index: int, maker: str | None = None)
 
 
 def to_batch(table: str, rows: Sequence[Row]) -> pa.RecordBatch:
+    """The last columns, which only corrections and merges fill, may be left out."""
     schema = SCHEMAS[table]
-    columns = zip(zip(*rows, strict=True), schema.types, strict=True)
+    columns = zip_longest(zip_longest(*rows), schema.types, fillvalue=[None] * len(rows))
     return pa.record_batch([_to_array(values, kind) for values, kind in columns], schema=schema)
 
 

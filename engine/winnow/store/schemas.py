@@ -30,6 +30,7 @@ SCHEMAS = {
             ("reference", _TEXT),
             ("history", pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))),
             ("extra", _TEXT),  # a JSON object: rows of one file need not agree on types
+            ("corrected_at", pa.string()),  # a JSON object: see `corrections.Times`
         ]
     ),
     "candidates": pa.schema(
@@ -50,6 +51,8 @@ SCHEMAS = {
             ("origin", pa.string()),
             ("token_limit", pa.int32()),
             ("thinking_format", pa.string()),
+            ("corrected_at", pa.float64()),
+            ("first_index", pa.int32()),
         ]
     ),
     "checks": pa.schema(
@@ -64,6 +67,7 @@ SCHEMAS = {
             ("verifier", pa.string()),
             ("reference", _TEXT),
             ("columns", pa.list_(pa.string())),
+            ("corrected_at", pa.float64()),
         ]
     ),
     "scores": pa.schema(

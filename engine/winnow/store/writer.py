@@ -1,7 +1,8 @@
 """Writing a run. Only one process does."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence, Set
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import TracebackType
@@ -18,6 +19,7 @@ from winnow.store.corrections import (
     Corrected,
     Corrections,
     OwnColumns,
+    Times,
     positions_of,
     rewrite_candidates,
 )
@@ -140,16 +142,22 @@ class RunWriter:
         """A problem that was dropped comes back, with no candidates."""
         if self.manifest.dropped:
             ids = {problem.id for problem in problems}
-            if not ids.isdisjoint(self.manifest.dropped):
-                self.manifest.dropped = [name for name in self.manifest.dropped if name not in ids]
-                self.save_manifest()
+            self.restore_problems(ids.intersection(self.manifest.dropped))
         self._add("problems", [rows.problem_row(problem) for problem in problems])
 
     def correct_problems(
-        self, problems: Sequence[Problem], columns: Set[str] | None = None
+        self,
+        problems: Sequence[Problem],
+        columns: Set[str] | None = None,
+        times: Mapping[str, Times] | None = None,
     ) -> Corrected:
         """Give stored problems, by id, a new reference and columns. Their candidates stay."""
-        corrections = Corrections(self._sealed(), problems, columns)
+        corrections = Corrections(self._sealed(), problems, columns, times)
+        if corrections.changes_references and any(self.path.glob("batches/*/*")):
+            raise InputError(
+                f"{self.path} has a judge's batches on order, which saw the old references. "
+                "Collect them first, by repeating that `winnow judge` command"
+            )
         lapsed = corrections.lapsed()
         if corrections:
             self._compact(lapsed)  # first, so that after a kill no label stands by another problem
@@ -162,17 +170,32 @@ class RunWriter:
         dropped = set(self.manifest.dropped)
         if new := [name for name in dict.fromkeys(ids) if name not in dropped]:
             positions_of(self.read(), new)
+            self.set_dropped([*self.manifest.dropped, *new], dict.fromkeys(new, time.time()))
+
+    def restore_problems(self, ids: Set[str]) -> None:
+        """So that the next job takes these dropped problems in again."""
+        if ids:
+            rest = [name for name in self.manifest.dropped if name not in ids]
+            self.set_dropped(rest, dict.fromkeys(ids, time.time()))
+
+    def set_dropped(self, ids: list[str], times: Mapping[str, float]) -> None:
+        """All that are now dropped. `times` says when problems were dropped or restored."""
+        if more := not set(ids) <= set(self.manifest.dropped):
             self._mark_dirty()
-            self.manifest.dropped += new
-            self.save_manifest()
+        self.manifest.dropped = ids
+        self.manifest.dropped_at |= times
+        self.save_manifest()
+        if more:
             self._compact()
 
-    def correct_candidates(self, columns: OwnColumns) -> None:
+    def correct_candidates(
+        self, columns: OwnColumns, times: Mapping[Key, float] | None = None
+    ) -> None:
         """Give stored candidates, by key, another model and columns. Their labels stay."""
         if columns:
             self._compact()
             with self._writing():
-                rewrite_candidates(self.read(), columns)
+                rewrite_candidates(self.read(), columns, times or {})
 
     def add_candidates(
         self, candidates: Sequence[Candidate], hashes: Sequence[Hashes] | None = None
@@ -243,7 +266,8 @@ class RunWriter:
 
     def override_checks(self, labels: Iterable[tuple[Subject, Check]]) -> None:
         """The user's verdicts. They outlast a new checker and a corrected reference."""
-        checks = [rows.check_row(subject, USER, check, "user") for subject, check in labels]
+        now = time.time()
+        checks = [(*rows.check_row(subject, USER, one, "user"), now) for subject, one in labels]
         self._replace("checks", checks, USER)
 
     def drop_labels(self, stage: LabelStage, maker: str, keys: Sequence[Key]) -> None:
@@ -269,6 +293,15 @@ class RunWriter:
         self._appended += 1
         with self._writing():
             self._journal.append(table, batch)
+
+    def replace_rows(self, table: str, new: pa.Table) -> None:
+        """Rows of another run, in place of those that have their keys and makers."""
+        pairs = []
+        for row in new.to_pylist():
+            maker = row[MAKER_COLUMN[table]] if table in MAKER_COLUMN else None
+            pairs += [rows.tombstone(table, row["problem_id"], row["index"], maker)]
+            pairs += [tuple(row.values())]
+        self._add(table, pairs)
 
     def _add(self, table: str, new: Sequence[rows.Row]) -> None:
         if new:

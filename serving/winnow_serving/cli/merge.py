@@ -14,7 +14,8 @@ from winnow_serving.cli.summary import finish
 def command(runs: tuple[str, ...], out: str, as_json: bool) -> None:
     """Join RUNS that were made with the same settings, such as those of --shard.
 
-    The sources are only read. Merging again adds what they have gained since.
+    The sources are only read. Merging again adds what they have gained since. No sample is
+    lost, and of two corrections the later stands.
     """
     from winnow.ingest.merge import merge
 
