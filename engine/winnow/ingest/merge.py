@@ -8,6 +8,7 @@ from pathlib import Path
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
 from winnow.ingest.intake import note_source
+from winnow.remote.ledger import ledger_path, read_spend
 from winnow.reports.summary import Summary, summarise
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences
@@ -49,6 +50,7 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
             union = Union(writer)
             for path in paths:
                 _add(writer, union, Run(path))
+            _add_spending(writer.path, paths)
             del union  # its index of the run, before the summary makes another
             summary = summarise(writer.read())
             writer.save_status(_status(summary, statuses.values()))
@@ -113,6 +115,22 @@ def _add(writer: RunWriter, union: Union, run: Run) -> None:
     held.sessions += [session for session in theirs.sessions if session not in held.sessions]
     writer.save_manifest()
     _tell(union.add(run, names), run.path, writer.path)
+
+
+def _add_spending(out: Path, sources: Sequence[Path]) -> None:
+    """Each line of a ledger has a name of its own, so equal lines are the same entry."""
+    held: dict[Path, set[int]] = {}
+    for source in sources:
+        for name in read_spend(source):
+            (path := ledger_path(out, name)).parent.mkdir(exist_ok=True)
+            with path.open("ab+") as ours, ledger_path(source, name).open("rb") as theirs:
+                if path not in held:
+                    ours.seek(0)
+                    held[path] = {hash(line.strip()) for line in ours}
+                for line in filter(None, map(bytes.strip, theirs)):
+                    if hash(line) not in held[path]:
+                        held[path].add(hash(line))
+                        ours.write(b"\n" + line)
 
 
 def _tell(found: Differences, source: Path, out: Path) -> None:

@@ -12,6 +12,7 @@ import winnow
 from run_files import assert_reads_without_winnow, tables
 from winnow.ingest.merge import merge
 from winnow.records import Candidate, Check, Failure, Problem, Score
+from winnow.remote.ledger import ledger_path, read_spend
 from winnow.store import Run, RunWriter
 
 
@@ -199,3 +200,16 @@ def test_one_id_for_two_texts_is_refused_before_anything_is_added(tmp_path):
     with pytest.raises(winnow.WinnowError, match="'p' with different texts"):
         merge([other], out)
     assert list(problems_of(out)) == ["p"]
+
+
+def test_what_the_sources_spent_is_counted_once(tmp_path):
+    runs = [add(tmp_path / name, [(name, 0, "1")]) for name in "ab"]
+    for run in runs:
+        usage = {"calls": 1, "input": 10, "output": 5, "cost": 0.25}
+        (run / "spend").mkdir()
+        lines = (json.dumps({verb: run.name} | usage) for verb in ("hold", "settle"))
+        ledger_path(run, "sampling").write_text("\n" + "\n".join(lines))
+    for _ in range(2):
+        merge(runs, tmp_path / "out")
+    spent = read_spend(tmp_path / "out")["sampling"]
+    assert (spent.calls, spent.cost, spent.unconfirmed_calls) == (2, 0.5, 0)
