@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from winnow.encoding import check_encoding, detect, is_utf8, undecodable
+from winnow.encoding import check_encoding, detect, undecodable
 from winnow.errors import InputError
 
 
@@ -52,8 +52,7 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str], lead: str) -> No
 def _read(path: Path, encoding: str | None = None) -> str:
     try:
         data = path.expanduser().read_bytes()
-        if encoding is None or is_utf8(data):
-            encoding = detect(data, str(path))
+        encoding = detect(data, str(path), legacy=encoding)
         check_encoding(encoding)
         return data.decode(encoding).replace("\r\n", "\n")
     except OSError as error:

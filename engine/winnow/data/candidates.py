@@ -13,7 +13,7 @@ from winnow.data.batching import batched
 from winnow.data.cells import as_count, as_text, is_blank
 from winnow.data.columns import Column, cell, find, folded
 from winnow.data.layout import ProblemColumns, find_layout
-from winnow.data.notices import Tally
+from winnow.data.notices import RowNotice
 from winnow.data.own_columns import OwnColumns
 from winnow.data.problems import content_id, to_problem
 from winnow.data.responses import REASONING, TURNS, ResponseColumns, Unshared
@@ -132,7 +132,7 @@ class _Importer:
         self._contents: dict[str, str] = {}  # problem id -> content id
         self._first_ids: dict[str, str] = {}  # content id -> problem id
         self._counts: dict[str, int] = {}
-        self._missing, self._regrouped, self._templated = Tally(), Tally(), Tally()
+        self._missing, self._regrouped, self._templated = RowNotice(), RowNotice(), RowNotice()
 
     def read(self, rows: Iterable[_SplitRow], stream: RowStream) -> Iterator[Imported]:
         for row in rows:
@@ -194,7 +194,7 @@ def _never_own(split: _SplitRow, used: list[Column | None]) -> set[str]:
 
 
 def _candidate(
-    part: Row, key: Key, model: str | None, extra: dict[str, Any], templated: Tally
+    part: Row, key: Key, model: str | None, extra: dict[str, Any], templated: RowNotice
 ) -> Candidate:
     def given(*names: str) -> Any:
         value = cell(part, find(part, names))

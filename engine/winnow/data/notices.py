@@ -7,7 +7,7 @@ from winnow.data.row import Row
 log = logging.getLogger(__name__)
 
 
-class Tally:
+class RowNotice:
     """The notice names the first `named` rows."""
 
     def __init__(self, named: int = 5) -> None:

@@ -5,18 +5,17 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from winnow.answers import final_answer
 from winnow.config.data import DataConfig
 from winnow.data import columns
-from winnow.data.cells import as_json, as_text, is_blank
+from winnow.data.cells import as_json, is_blank
 from winnow.data.columns import Column, cell, find, folded, label, text_of
-from winnow.data.layout import SYSTEM, ProblemColumns, find_layout
+from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.messages import read_conversation
-from winnow.data.notices import Tally
+from winnow.data.notices import RowNotice
 from winnow.data.posing import needs_image, posed
 from winnow.data.references import comma_doubt, read_reference, reference_cell
 from winnow.data.row import BadRow, Row, Scanned
@@ -79,11 +78,11 @@ class _Reader:
         self._layouts: dict[tuple[str, ...], ProblemColumns] = {}
         self._told: set[ProblemColumns] = set()
         self.seen: dict[str, str] = {}  # id -> where; none is kept for a hash, which cannot clash
-        self._repeats, self._garbled, self._commas, self._lists = (Tally() for _ in range(4))
+        self._repeats, self._garbled, self._commas, self._lists = (RowNotice() for _ in range(4))
         # Signs of a column that belongs to the problem and was not joined to it.
         self._texts: set[int] = set()
-        self._same_text, self._no_options = Tally(), Tally()
-        self._unreferenced, self._pictured = Tally(named=20), Tally(_NAMED_LEFT_OUT)
+        self._same_text, self._no_options = RowNotice(), RowNotice()
+        self._unreferenced, self._pictured = RowNotice(named=20), RowNotice(_NAMED_LEFT_OUT)
 
     def read(self, row: Row) -> Problem | None:
         """None for a row that is left out."""
@@ -234,21 +233,6 @@ def _content_id(text: str, reference: str | None, history: Iterable[Message]) ->
     turns = (part for turn in history for part in (turn.role, turn.content))
     text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
     return digest(text, reference, *turns)
-
-
-def system_of(extra: Mapping[str, Any]) -> str:
-    """The system column among a problem's other columns."""
-    row = Row(dict(extra), "")
-    value = cell(row, find(row, SYSTEM))
-    return "" if is_blank(value) else as_text(value) or ""
-
-
-def without_system_column(problem: Problem) -> Problem | None:
-    """The problem as winnow 0.1 stored it, which ignored that column. None if it has none."""
-    if not problem.history or problem.history[0] != Message("system", system_of(problem.extra)):
-        return None
-    bare = replace(problem, history=problem.history[1:])
-    return replace(bare, id=content_id(bare)) if problem.id == content_id(problem) else bare
 
 
 def worked_solution(problem: Problem) -> str | None:

@@ -9,6 +9,7 @@ import os
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -22,7 +23,7 @@ from winnow.data.cells import as_json
 from winnow.data.formats.arrow import holds_objects
 from winnow.data.formulas import guarded
 from winnow.data.scratch import scratch_file, spill
-from winnow.data.xlsx import write_sheet
+from winnow.data.xlsx import Sheet, write_sheets
 from winnow.errors import InputError
 
 if TYPE_CHECKING:
@@ -117,6 +118,10 @@ def _spooled(rows: Rows) -> Iterator[_Batches]:
         yield replay
 
 
+def _names(batches: _Batches) -> list[str]:
+    return list(dict.fromkeys(key for batch in batches() for row in batch for key in row))
+
+
 def _flat(value: Any) -> Any:
     return value if value is None or isinstance(value, str) else _dumped(value).decode()
 
@@ -125,7 +130,7 @@ def _delimited(out: IO[bytes], rows: Rows, delimiter: str) -> None:
     text, changed = io.StringIO(), 0
     writer = csv.writer(text, delimiter=delimiter)
     with _spooled(rows) as batches:
-        names = list(dict.fromkeys(key for batch in batches() for row in batch for key in row))
+        names = _names(batches)
         body = (_cells(row, names) for batch in batches() for row in batch)
         for cells in chain([names] if names else [], body):
             safe = [cell and guarded(cell) for cell in cells]
@@ -147,15 +152,20 @@ def _cells(row: Mapping[str, Any], names: list[str]) -> list[Any]:
 
 
 def _xlsx(out: IO[bytes], rows: Rows) -> None:
-    def cell(value: Any) -> Any:
-        value = as_json(value)
-        return _flat(value) if isinstance(value, dict | list) else value
-
-    def table() -> Iterator[dict[str, Any]]:
-        return ({k: cell(v) for k, v in row.items()} for batch in batches() for row in batch)
-
     with _spooled(rows) as batches:
-        write_sheet(out, table)
+        names = _names(batches)
+        write_sheets(out, [Sheet("Sheet1", names, _SheetRows(batches, names))])
+
+
+@dataclass(frozen=True)
+class _SheetRows:
+    batches: _Batches
+    names: list[str]
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        for row in chain.from_iterable(self.batches()):
+            values = (as_json(row.get(name)) for name in self.names)
+            yield [_flat(one) if isinstance(one, dict | list) else one for one in values]
 
 
 def _parquet(out: IO[bytes], rows: Rows, types: "pa.Schema | None" = None) -> None:

@@ -16,6 +16,7 @@ from winnow.config.judging import JudgeJob, MathUserEvalConfig
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import EngineConfig
 from winnow.data import write_rows
+from winnow.data.xlsx import write_workbook
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
 from winnow.evaluation.mathusereval_report import read_judgments, sheets
@@ -24,7 +25,6 @@ from winnow.plan.estimate import estimate as estimate_sampling
 from winnow.plan.judge_setup import JudgeSetup, is_served
 from winnow.records import Candidate, Problem
 from winnow.remote.ledger import Ledger, ledger_path
-from winnow.reports.workbook import write_workbook
 from winnow.store import Run, is_run
 
 _log = logging.getLogger(__name__)

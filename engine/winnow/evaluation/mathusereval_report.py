@@ -11,11 +11,11 @@ from typing import Any
 from winnow.config.judging import DIMENSIONS
 from winnow.data import Row, read_rows
 from winnow.data.cells import as_text, structured
+from winnow.data.xlsx import Sheet
 from winnow.errors import InputError
 from winnow.evaluation.mathusereval_files import NOTE, judgment_rows, key_of, name_of_file
 from winnow.judging.rubric import PASS_GRADE
 from winnow.records import Problem
-from winnow.reports.workbook import Sheet
 from winnow.store import Run, is_run
 
 _log = logging.getLogger(__name__)

@@ -1,19 +1,15 @@
 """The problems that a run holds, and which of them a source's row stands for."""
 
 import json
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from winnow.data.problems import system_of, without_system_column
 from winnow.records import Problem
 from winnow.store import Run
 from winnow.store.identity import asked_hash, plain_number, posed_hash, text_hash
-
-log = logging.getLogger(__name__)
 
 _HASH_ID = re.compile(r"(.*/)?[0-9a-f]{16}")  # of a row with no id, perhaps after its benchmark
 
@@ -30,8 +26,6 @@ class HeldProblems:
         self.by_id: dict[str, HeldProblem] = {}
         self.aliases = dict(run.manifest.aliases)
         self.dropped = set(run.manifest.dropped)
-        self._ignored_system: set[str] = set()  # ids
-        self._told = False
         # Not `Run.problems`, which would first index every candidate.
         for batch in run.view("problems").batches():
             columns = batch.drop_columns("corrected_at").to_pydict().values()
@@ -42,12 +36,6 @@ class HeldProblems:
                 self.by_id.setdefault(
                     name, HeldProblem(len(self.by_id), asked, text_hash(extra), reference)
                 )
-                if (
-                    "system" in extra.lower()
-                    and "system" not in dict(turns)
-                    and system_of(json.loads(extra))
-                ):
-                    self._ignored_system.add(name)
 
     def match(self, source: Iterable[Problem]) -> None:
         """A row with no id gets a new one with a new reference. It keeps the old one if the run
@@ -55,7 +43,7 @@ class HeldProblems:
         if not self.by_id:
             return
         given, unknown = set(), defaultdict(list)
-        for problem in map(self._without_ignored_system, source):
+        for problem in source:
             given.add(problem.id)
             if problem.id not in self.by_id and (hashed := _HASH_ID.fullmatch(problem.id)):
                 unknown[hashed[1], asked_hash(problem)].append((problem.id, problem.reference))
@@ -90,17 +78,6 @@ class HeldProblems:
 
     def as_held(self, problem: Problem) -> Problem:
         """Under the id that the run knows it by."""
-        problem = self._without_ignored_system(problem)
         if problem.id in self.aliases and problem.id not in self.by_id:
             return replace(problem, id=self.aliases[problem.id])
         return problem
-
-    def _without_ignored_system(self, problem: Problem) -> Problem:
-        """A problem that was sampled without its system column goes on without it."""
-        bare = without_system_column(problem) if self._ignored_system else None
-        if bare is None or bare.id not in self._ignored_system:
-            return problem
-        if not self._told:
-            self._told = True
-            log.warning("this run's problems were stored without their system column, and stay so")
-        return bare

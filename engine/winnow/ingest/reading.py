@@ -6,6 +6,8 @@ import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 from winnow.config.job import Job
@@ -18,6 +20,8 @@ from winnow.data.sources import parquet_schema
 from winnow.errors import InputError
 from winnow.records import Problem, digest
 from winnow.selection.exclusion import Exclusion
+from winnow.store import Run, is_run
+from winnow.store.migration import ignores_system_column
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +66,17 @@ def spooled(values: Iterable[T], size: Callable[[Any], int] = problem_size) -> I
 class JobProblems:
     """The problems of a job's source, and which of them are the job's to sample."""
 
-    def __init__(self, source: Source, job: Job) -> None:
+    def __init__(self, source: Source, job: Job, out: str | os.PathLike[str]) -> None:
         self.shape = Shape()  # whole once the source has been read
         self.exclusion = Exclusion(job.excluding, job.data.encoding)
         self.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._source, self._config = source, job.data
+        if (
+            job.data.system_column is None
+            and is_run(Path(out))
+            and ignores_system_column(Run(Path(out)))
+        ):
+            self._config = replace(job.data, system_column="none")
         self._shard, self._shards = map(int, (job.work.shard or "0/1").split("/"))
 
     def __iter__(self) -> Iterator[Problem]:

@@ -58,7 +58,7 @@ def run_job(
     judge, settling = _judge_of(job), Settling(job)
     with ExitStack() as stack:
         # Bad input should be heard of first, but a large run resumes sooner if Ray starts first.
-        reading = spooled(source := JobProblems(problems, job))
+        reading = spooled(source := JobProblems(problems, job, out))
         ray_first = judge is None and _resumes_large_file(problems, out)
         batches = None if ray_first else stack.enter_context(reading)
         machines = stack.enter_context(open_machines(job.work))

@@ -40,7 +40,7 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
         held = held if cut_off is None else held.filter(~cut_off)
         drawn.update(held.filter(pc.field("index") < job.stopping.n)["problem_id"].to_pylist())
     samples = input_tokens = 0
-    for problem in _wanted(JobProblems(problems, job), out):
+    for problem in _wanted(JobProblems(problems, job, out), out):
         prompt, missing = prompt_for(problem, job.prompt), job.stopping.n - drawn[problem.id]
         texts = [prompt] if isinstance(prompt, str) else [turn.content for turn in prompt]
         samples += missing

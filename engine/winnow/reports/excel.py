@@ -5,13 +5,14 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
+from winnow.data.xlsx import Sheet, write_workbook
 from winnow.reports import figures
 from winnow.reports.figures import Point, Report, RunReport
-from winnow.reports.workbook import Sheet, write_workbook
 
 _POINT = ["method", "scorer", "n", "problems", "tokens", "value", "low", "high"]
 _FORMATS = {
     **dict.fromkeys(["value", "low", "high", "accuracy", "passing"], "0.0%"),
+    **dict.fromkeys(["score", "calibration_error", "brier"], "0.000"),
     "tokens": "#,##0",
 }
 

@@ -4,6 +4,7 @@ Files are replaced one at a time, and the manifest last. Until then the run is a
 format 1, and the next writer goes on with the files that are left.
 """
 
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -31,6 +32,20 @@ def migrate(run: Run) -> None:
                 rewrite(view, part, upgrade)
     run.manifest.format = FORMAT
     run.manifest.save(run.path)
+
+
+def ignores_system_column(run: Run) -> bool:
+    """Whether the run was sampled without its file's system column, as every run of format 1 was.
+
+    Its samples answer the problems as they are stored, so the file must still be read that way.
+    """
+    first = next(run.view("problems").batches(["history", "extra"]), None)
+    return any(
+        value and name.lower() in ("system", "system_prompt")
+        for row in (first.to_pylist() if first else ())
+        if not any(turn["role"] == "system" for turn in row["history"])
+        for name, value in json.loads(row["extra"]).items()
+    )
 
 
 def upgrader(run: Run, table: str) -> Callable[[pa.Table], pa.Table]:

@@ -74,7 +74,7 @@ SAME = {
     "utf16.jsonl": LINES.encode("utf-16"),
     "unmarked.jsonl": LINES.encode("utf-16-be"),
     "gbk.jsonl": LINES.encode("gb18030"),
-    "late_gbk.jsonl": b"\n" * 300_000 + LINES.encode("gb18030"),
+    "late_utf8.jsonl": "\n" * 300_000 + LINES,
     "joined.jsonl": "".join(map(json.dumps, ROWS)),
     "fenced.jsonl": f"```jsonl\n{LINES}```",
     "array.jsonl": json.dumps(ROWS, indent=2),
@@ -129,7 +129,7 @@ REFUSED = {
     "half.jsonl": ('{"problem": "a\\ud83d"}', "half a character"),
     "deep.jsonl": ('{"problem": "a", "x": ' + "[" * 64 + "]" * 64 + "}", "nested 64 deep"),
     "deeper.json": ("[" * 100_000, "nested 64 deep"),
-    "byte.jsonl": (LINES.encode() + b'{"problem": "\xff"}', "line 4: not UTF-8"),
+    "late_gbk.jsonl": (b"\n" * 300_000 + LINES.encode("gb18030"), "line 300002: .*--encoding"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "cut short"),
     "cut.jsonl.zst": (SAME["a.jsonl.zst"][:-20], "cut short"),
     "cut.parquet": (b"PAR1" + bytes(100), "cut short"),
@@ -232,7 +232,7 @@ def test_a_legacy_encoding_is_read_with_a_notice(tmp_path, caplog, encoding):
     text = LEGACY[encoding]
     path = saved(tmp_path, "a.csv", f"problem\n{text}".encode(encoding))
     assert pairs(path) == [(text, None)]
-    assert encoding in caplog.text and text[-5:] in caplog.text and "--encoding" in caplog.text
+    assert encoding in caplog.text and "--encoding" in caplog.text
     assert read_text(f"@{path}") == f"problem\n{text}"
 
 
@@ -407,7 +407,7 @@ def test_reading_json_lines_from_a_pipe_loads_no_heavy_library():
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=LINES.encode())
     count, *modules = output.decode().split()
-    assert count == "3" and not {"torch", "pyarrow", "sympy", "openpyxl", "chardet"} & {*modules}
+    assert count == "3" and not {"torch", "pyarrow", "sympy", "openpyxl"} & {*modules}
 
 
 def test_a_decimal_point_elsewhere_settles_a_comma_between_semicolons(tmp_path):

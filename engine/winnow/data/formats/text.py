@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -11,29 +10,21 @@ from winnow.encoding import detect, undecodable
 from winnow.errors import InputError
 
 _BLOCK = 1 << 18
-_LEAD = 64  # bytes of the ASCII before a file's first other byte that the detector is shown
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 
 
 def decode(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[str]:
     """Blocks of text, with every line end as "\\n". With no `encoding`, it is detected."""
     block, line = stream.read(_BLOCK), 1
-    if encoding is None and b"\0" in block[:4096]:
-        encoding = detect(block, name)
-    decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+    encoding = encoding or detect(block, name)
+    decoder = codecs.getincrementaldecoder(encoding)()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     while True:
-        # Until the first such byte, which may be far into the file, every encoding agrees.
-        if encoding is None and not block.isascii() and (first := _NOT_ASCII.search(block)):
-            block += stream.read(_BLOCK)
-            encoding = detect(block[max(0, first.start() - _LEAD) :], name)
-            decoder = codecs.getincrementaldecoder(encoding)()
         try:
             text = newlines.decode(decoder.decode(block, final=not block), final=not block)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
-            raise undecodable(name, line, str(encoding)) from None
+            raise undecodable(name, line, encoding) from None
         if line == 1 and "\0" in text[:16]:
             raise InputError(f"{name}: not a text file, nor any format of table that winnow reads")
         line += text.count("\n")

@@ -1,7 +1,7 @@
 import numpy as np
 import openpyxl
 
-from winnow.reports.workbook import Sheet, write_workbook
+from winnow.data.xlsx import Sheet, write_workbook
 
 
 def test_text_stays_text(tmp_path):
@@ -18,8 +18,8 @@ def test_numbers_gaps_and_names(tmp_path):
     write_workbook(tmp_path / "new" / "a.xlsx", sheets)
     book = openpyxl.load_workbook(tmp_path / "new" / "a.xlsx")
     assert len(book.sheetnames) == 2
-    *values, long = (cell.value for cell in book.active[2])
+    *values, long, rest = (cell.value for cell in book.active[2])
     assert values == [3, 1 / 3, None, None, True]
-    assert long.endswith("[cut]")
+    assert long + rest == row[-1]
     assert book.active["B2"].number_format == "0.0%"
     assert book.active["A4"].value == "a note"
