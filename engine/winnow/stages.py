@@ -58,6 +58,7 @@ class SamplerInfo:
     used: Mapping[str, Any] = field(default_factory=dict)  # settings as resolved, for the manifest
     # Up to so many in flight, one more hardly slows the others. None if that holds for every slot.
     cheap_slots: int | None = None
+    tokens_in_flight: int = 0  # that its unfinished samples have drawn so far
 
 
 class Sampler(Protocol):

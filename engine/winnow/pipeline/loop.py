@@ -88,6 +88,8 @@ class JobLoop:
         while self._admit(_TURN_BYTES if supervisor.takes_turns else _WAITING_BYTES):
             self._foresee()
             supervisor.step(_STEP_SECONDS)
+            if self._sampler:
+                self._meter.status.tokens_in_flight = self._sampler.pool.tokens_in_flight
             self._meter.tick(self._scheduler.finished, supervisor.gpus)
 
     def _admit(self, waiting_bytes: int) -> bool:

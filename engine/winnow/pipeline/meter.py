@@ -78,7 +78,8 @@ class Meter:
             spans = {stage: max(now - ready, 1e-3) for stage, ready in self._ready.items()}
             status.rates = {stage: self._counts[stage] / span for stage, span in spans.items()}
             if "sample" in spans:
-                status.tokens_per_second = (status.tokens - self._earlier_tokens) / spans["sample"]
+                drawn = status.tokens + status.tokens_in_flight - self._earlier_tokens
+                status.tokens_per_second = drawn / spans["sample"]
             self._show(status)
 
     def save_session(self) -> None:

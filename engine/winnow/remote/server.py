@@ -31,6 +31,7 @@ class Server:
         self.dialect = Dialect(self.endpoint.url)
         self.gate = asyncio.Lock()  # first come, first sent
         self.load = 0  # calls that wait for it or are in flight
+        self.streams: set[Stream] = set()  # the replies that are arriving
         self.reached = False  # it has answered, if only with an error
         self.down = False
         self.outages = 0
@@ -111,7 +112,7 @@ class Server:
                 self._replying += 1
                 deadline.reschedule(self._last_moment)  # from here, each read has its own time-out
                 self._heard(response)
-                answer = await _read(response)
+                answer = await _read(response, self.streams)
         except CLIENT_ERRORS as error:
             if isinstance(error, openai.APIStatusError):
                 self._heard(error.response)
@@ -151,12 +152,16 @@ def _streams(response: httpx2.Response) -> bool:
     return "event-stream" in response.headers.get("content-type", "")
 
 
-async def _read(response: httpx2.Response) -> Any:
+async def _read(response: httpx2.Response, arriving: set[Stream]) -> Any:
     """The body as JSON, whether or not the server streams it. None if it is not."""
     if _streams(response):
         stream = Stream()
-        async for data in response.aiter_bytes():
-            stream.feed(data)
+        arriving.add(stream)
+        try:
+            async for data in response.aiter_bytes():
+                stream.feed(data)
+        finally:
+            arriving.remove(stream)
         return stream.body()
     try:
         return json.loads(await response.aread())

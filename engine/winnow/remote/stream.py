@@ -12,6 +12,7 @@ class Stream:
     """Feed it the bytes of server-sent events, in any pieces."""
 
     def __init__(self) -> None:
+        self.events = 0  # so far; most servers send one for each token
         self._line = b""  # the start of a line that has not ended yet
         self._parts: dict[str, list[str]] = {"content": [], "reasoning": [], "refusal": []}
         self._thinking_fields: set[str] = set()  # that it came in; "content" for Mistral's parts
@@ -25,6 +26,7 @@ class Stream:
         *lines, self._line = (self._line + data).split(b"\n")
         for line in lines:
             if line.startswith(b"data:") and (event := line[5:].strip()):
+                self.events += 1
                 try:
                     self._take(event)
                 except (LookupError, TypeError, AttributeError, ValueError, RecursionError):

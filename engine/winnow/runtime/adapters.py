@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from winnow.records import Candidate, Failure, Group, Hashes, Key
 from winnow.runtime.worker import Call, Out, Recipe, Results, WorkerInfo
-from winnow.stages import Request, Sampler
+from winnow.stages import Request, Sampler, SamplerInfo
 
 # A sampler's engine runs on between calls, so this sets only how often results are fetched.
 COLLECT_SECONDS = 0.25
@@ -47,7 +47,7 @@ class SamplerWorker(Generic[Out]):
         seconds: float = COLLECT_SECONDS,
     ) -> None:
         self._sampler, self._finish, self._seconds = sampler, finish, seconds
-        self.info = self._info()
+        self.info = _worker_info(sampler.info)
         self.tickets: dict[Key, int] = {}  # of the unfinished draws
 
     def step(self, call: Call[Request]) -> Results[Out]:
@@ -63,15 +63,17 @@ class SamplerWorker(Generic[Out]):
         for one in self._sampler.collect(self._seconds):
             result = one if isinstance(one, Failure) else self._finish(one)
             finished.append((tickets.pop((one.problem_id, one.index)), result))
-        before, self.info = self.info, self._info()
-        return Results(finished, info=None if self.info == before else self.info)
+        now = self._sampler.info
+        before, self.info = self.info, _worker_info(now)
+        changed = None if self.info == before else self.info
+        return Results(finished, info=changed, tokens_in_flight=now.tokens_in_flight)
 
     def close(self) -> None:
         self._sampler.close()
 
-    def _info(self) -> WorkerInfo:
-        info = self._sampler.info
-        return WorkerInfo(info.slots, info.used, info.cheap_slots)
+
+def _worker_info(info: SamplerInfo) -> WorkerInfo:
+    return WorkerInfo(info.slots, info.used, info.cheap_slots)
 
 
 def sample_worker(recipe: Recipe[Sampler], memory: float) -> SamplerWorker[Drawn]:

@@ -104,6 +104,10 @@ class WorkerPool(Generic[T, In, Out]):
         return min((load.slots for load in self._loads if load.slots), default=None)
 
     @property
+    def tokens_in_flight(self) -> int:
+        return sum(load.tokens_in_flight for load in self._loads if load.tasks)
+
+    @property
     def has_cheap_room(self) -> bool:
         """Whether one more task would hardly slow the others."""
         limits = (math.inf if one.cheap_slots is None else one.cheap_slots for one in self._loads)
@@ -177,6 +181,7 @@ class WorkerPool(Generic[T, In, Out]):
 
     def returned(self, load: Load[T, In], results: Results[Out]) -> None:
         load.returned(results.seconds)
+        load.tokens_in_flight = results.tokens_in_flight
         if results.info:
             load.slots, load.cheap_slots = results.info.slots, results.info.cheap_slots
         self._client.worker_returned(len(results.finished), results.seconds)

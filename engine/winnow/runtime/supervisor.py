@@ -215,7 +215,8 @@ class Supervisor:
             self._next_placing = 0.0
         else:
             assert worker.load
-            fruit = reply.finished or reply.partial
+            drawing = reply.tokens_in_flight > worker.load.tokens_in_flight
+            fruit = reply.finished or reply.partial or drawing
             worker.fruitless = 0.0 if fruit else worker.fruitless + reply.seconds
             worker.pool.returned(worker.load, reply)
             if worker.fruitless > SLOW_FACTOR * self._patience:

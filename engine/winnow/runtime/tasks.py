@@ -90,6 +90,7 @@ class Load(Generic[T, In]):
     def __init__(self, slots: int | None, send: Callable[[Call[In]], None]) -> None:
         self.slots, self._send = slots, send
         self.cheap_slots: int | None = None
+        self.tokens_in_flight = 0
         self.tasks: dict[int, T] = {}  # by ticket
         self.alone = False  # it holds suspects, and gets nothing else
         self.batch_bytes = _FIRST_BATCH  # what it does in a couple of seconds, if it has no slots

@@ -45,6 +45,7 @@ class Results(Generic[Out]):
     partial: list[tuple[int, Out]] = field(default_factory=list)  # streams, as far as they are
     seconds: float = 0.0
     info: WorkerInfo | None = None  # if its slots have changed
+    tokens_in_flight: int = 0  # see `SamplerInfo`
 
 
 class Worker(Protocol[In, Out]):

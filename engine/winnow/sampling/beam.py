@@ -13,7 +13,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Failure, FinishReason, Group, Key, Problem, Score, digest
 from winnow.sampling.loops import first_loop
 from winnow.sampling.text import STEP_END, StepRequest, resolve
-from winnow.stages import Draw, GroupScorer, Request, Sampler
+from winnow.stages import Draw, GroupScorer, Request, Sampler, SamplerInfo
 from winnow.thinking import format_name, split
 
 
@@ -50,9 +50,12 @@ class BeamSampler:
         if sampler.info.backend in ("openai", "custom"):
             raise InputError("--search beam needs a local model, which can continue a reply")
         self._sampler, self._scorer, self._config = sampler, scorer, config
-        self.info = sampler.info
         self._searches: dict[Key, _Search] = {}  # by each growing beam's key
         self._done: list[Candidate | Failure] = []
+
+    @property
+    def info(self) -> SamplerInfo:
+        return self._sampler.info
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:

@@ -35,7 +35,7 @@ class OpenAISampler:
         self._engine, self._remote = engine, remote
         self._api = ApiClient(remote, ledger)
         urls = " ".join(server.endpoint.url for server in self._api.servers)
-        self.info = SamplerInfo("openai", self._api.slots, {"url": urls})
+        self._info = SamplerInfo("openai", self._api.slots, {"url": urls})
         self._family = format_name_for(str(engine.model))
         self._thinks = False  # until a reply shows it
         self._opens: dict[str, bool] = {}  # whether the template opens thinking, by its keywords
@@ -46,6 +46,12 @@ class OpenAISampler:
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+
+    @property
+    def info(self) -> SamplerInfo:
+        # A copy of each set, as the calls' thread changes it.
+        streams = (stream for server in self._api.servers for stream in server.streams.copy())
+        return replace(self._info, tokens_in_flight=sum(stream.events for stream in streams))
 
     def submit(self, requests: Sequence[Request]) -> None:
         self._owed += sum(len(request.draws) for request in requests)

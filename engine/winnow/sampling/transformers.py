@@ -4,7 +4,7 @@ import inspect
 import time
 from collections import deque
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +47,15 @@ class TransformersSampler:
         slots = engine.max_num_seqs or (32 if self._device.type == "cpu" else 128)
         dtype = str(self._model.dtype).removeprefix("torch.")
         used = {"dtype": dtype, "max_model_len": self._prompts.context, "max_num_seqs": slots}
-        self.info = SamplerInfo("transformers", slots, used)
+        self._info = SamplerInfo("transformers", slots, used)
         self._waiting: deque[Reply] = deque()
         self._batches: list[_Batch] = []
         self._done: list[Candidate | Failure] = []
+
+    @property
+    def info(self) -> SamplerInfo:
+        drawn = sum(len(reply.ids) for reply in self._running())
+        return replace(self._info, tokens_in_flight=drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -94,8 +99,8 @@ class TransformersSampler:
 
     def _admit(self) -> list[Reply]:
         """The next batch. Each batch costs a pass over the weights, so a few slots start none."""
-        free = self.info.slots - len(self._running())
-        worthwhile = min(len(self._waiting), (self.info.slots + 1) // 2)
+        free = self._info.slots - len(self._running())
+        worthwhile = min(len(self._waiting), (self._info.slots + 1) // 2)
         if free < worthwhile or len(self._batches) >= _MOST_BATCHES:
             return []
         replies: list[Reply] = []

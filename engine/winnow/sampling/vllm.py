@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from winnow.config.models import Precision
@@ -60,12 +60,21 @@ class VllmSampler:
         slots = self._engine.sequences
         # So many samples fit in the cache with room to spare, and hardly slow each other.
         cheap = min(slots // 3, slots if sizing.held is None else sizing.held * 2 // 3)
-        self.info = SamplerInfo("vllm", slots, used, max(1, cheap))
+        self._info = SamplerInfo("vllm", slots, used, max(1, cheap))
         self._names = map(str, itertools.count())
         self._running: dict[str, _Running] = {}  # by our name for the request
         self._named: dict[Key, str] = {}
         self._done: list[Candidate | Failure] = []
         self._warned_of_penalties = False
+
+    @property
+    def info(self) -> SamplerInfo:
+        drawn = sum(
+            len(one.reply.ids)
+            + (0 if one.streamed else len(self._engine.tokens_drawn(one.own_name)))
+            for one in self._running.values()
+        )
+        return replace(self._info, tokens_in_flight=drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:

@@ -22,7 +22,8 @@ class Status:
     planned: int = 0  # the most candidates that the job may draw
     done: dict[str, int] = field(default_factory=dict)  # results so far, by stage
     rates: dict[str, float] = field(default_factory=dict)  # results a second, by stage
-    tokens: int = 0
+    tokens: int = 0  # of the stored samples
+    tokens_in_flight: int = 0  # of the samples that are still being drawn
     tokens_per_second: float = 0.0
     failures: int = 0
     seconds: float = 0.0

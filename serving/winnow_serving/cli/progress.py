@@ -31,8 +31,11 @@ def describe(status: "Status") -> str:
 def _rate(status: "Status", stage: str) -> str:
     rate = status.rates[stage]
     text = f"{rate:,.0f}/s" if rate >= 100 else f"{rate:.1f}/s"
-    tokens = status.tokens_per_second
-    return f"{text}, {tokens:,.0f} tokens/s" if stage == "sample" and tokens else text
+    if stage == "sample" and status.tokens_per_second:
+        text += f", {status.tokens_per_second:,.0f} tokens/s"
+    if stage == "sample" and status.tokens_in_flight and status.state == "running":
+        text += f", {status.tokens_in_flight:,} tokens in flight"
+    return text
 
 
 @contextmanager

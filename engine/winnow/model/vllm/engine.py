@@ -140,10 +140,10 @@ class Engine:
                     break
             return [output for _ in range(steps) for output in self._engine.step()]
 
-    def tokens_drawn(self, own_name: str) -> list[int]:
+    def tokens_drawn(self, own_name: str) -> Sequence[int]:
         """By an unfinished request. vLLM reports nothing of one that is aborted."""
         state = self._engine.output_processor.request_states.get(own_name)
-        return [] if state is None else list(state.detokenizer.output_token_ids)
+        return [] if state is None else state.detokenizer.output_token_ids
 
     def abort(self, names: Sequence[str]) -> None:
         with self._alive():

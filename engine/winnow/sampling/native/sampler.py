@@ -103,7 +103,8 @@ class NativeSampler:
 
     @property
     def info(self) -> SamplerInfo:
-        return SamplerInfo("native", self._admission.slots, self._used, self._admission.cheap_slots)
+        admission, drawn = self._admission, self._decoder.scheduler.tokens_drawn
+        return SamplerInfo("native", admission.slots, self._used, admission.cheap_slots, drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:

@@ -11,6 +11,7 @@ running samples need them.
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -70,6 +71,13 @@ class Scheduler:
         self._prompts: dict[bytes, _Prompt] = {}
         self._parked: dict[Hashable, tuple[Sample, Ints]] = {}  # with their own pages, oldest first
         self._prefill_tokens = prefill_tokens
+
+    @property
+    def tokens_drawn(self) -> int:
+        """By the running samples, and by those that wait to go on, which lead the queue."""
+        state = self.slots.state
+        begun = takewhile(len, (sample.tokens for sample in self.waiting))
+        return int(state["drawn"][state["taken"]].sum()) + sum(map(len, begun))
 
     def retire(self) -> list[Sample]:
         """Take out the samples that have ended."""
