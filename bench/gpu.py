@@ -22,7 +22,7 @@ from pathlib import Path
 
 import gpu_report
 import harness
-from gpu_steps import Step, steps
+from gpu_steps import Step, in_runs, steps
 from winnow.model.vllm.engine import set_environment
 from winnow.remembered import software
 
@@ -142,7 +142,7 @@ def main() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not shutil.which("nvidia-smi"):
         sys.exit("there is no NVIDIA GPU here; --rehearse runs the steps on a CPU")
-    set_environment()
+    set_environment(seeded=False)  # our own steps go on to set the rest
     os.environ |= {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
     # Each step is forked from a process that has done the slow imports, and has not touched CUDA.
     multiprocessing.set_forkserver_preload(
@@ -150,6 +150,8 @@ def main() -> None:
     )
 
     results, chosen = opened(options), steps(options.rehearse)
+    if not options.rehearse:
+        chosen = in_runs(chosen)
     if options.only:
         chosen = [s for s in chosen if any(fnmatch.fnmatch(s.name, one) for one in options.only)]
         if not chosen:

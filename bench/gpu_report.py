@@ -1,10 +1,14 @@
 """The ratios that `gpu.py`'s results give, beside their targets."""
 
+from statistics import median
+
 import harness
 import traces
 import workloads
+from gpu_steps import name_in_run, steps
 
 SHAPES = ("1.5B", "7B")
+_SIDES = ("winnow", "peer")
 NGRAMS = "tokens a read, its n-gram drafts in a replay"
 
 
@@ -18,19 +22,30 @@ def data() -> str:
 
 def ratios(results: dict) -> list[dict]:
     """A row for each target, as far as both of its steps have run."""
+    runs = [_comparisons(results, run) for run in range(harness.LEAST_RUNS)]
     rows = []
+    for key, first in runs[0].items():
+        ours, theirs = ([run[key][side] for run in runs if key in run] for side in _SIDES)
+        ratio = f"{ours[0] / theirs[0]:.2f}x in its first run"
+        if len(ours) == harness.LEAST_RUNS:
+            ratio = harness.ratio(ours, theirs)
+        figures = {"winnow": median(ours), "peer": median(theirs), "ratio": ratio}
+        rows.append(first | figures | {"runs": len(ours)})
+    return rows
+
+
+def _comparisons(results: dict, run: int) -> dict[tuple[str, str], dict]:
+    rows = {}
 
     def figure(step: str, name: str) -> float | None:
-        return results["steps"].get(step, {}).get("result", {}).get(name)
+        return results["steps"].get(name_in_run(step, run), {}).get("result", {}).get(name)
 
     def add(
         workload: str, unit: str, ours: str, peer: str, target: float, theirs: float | None
     ) -> None:
-        if (own := figure(f"{workload}: {ours}", unit)) and theirs:
-            row = {"workload": f"{workload}: {ours}", "unit": unit, "winnow": own, "against": peer}
-            rows.append(
-                row | {"peer": theirs, "ratio": f"{own / theirs:.2f}x", "target": f"{target:g}x"}
-            )
+        if (own := figure(step := f"{workload}: {ours}", unit)) and theirs:
+            row = {"workload": step, "unit": unit, "winnow": own, "against": peer}
+            rows[step, peer] = row | {"peer": theirs, "target": f"{target:g}x"}
 
     def against(workload: str, unit: str, ours: str, peer: str, target: float) -> None:
         add(workload, unit, ours, peer, target, figure(f"{workload}: {peer}", unit))
@@ -68,8 +83,6 @@ def ratios(results: dict) -> list[dict]:
 
 
 def publish(results: dict) -> None:
-    from gpu_steps import steps
-
     if results["rehearsal"]:
         raise SystemExit("a rehearsal's figures mean nothing")
     done = {name: s["result"] for name, s in results["steps"].items() if s["status"] == "done"}
@@ -89,8 +102,9 @@ def publish(results: dict) -> None:
         "gpu",
         "On a GPU",
         f"""Random bfloat16 weights in the shapes of Qwen2.5 (1.5B, 7B) and Qwen3 (8B), with
-        {results["data"]}. One run of each step. {versions}.""",
-        ratios(results),
+        {results["data"]}. A ratio is given once both sides have run {harness.LEAST_RUNS} times, in
+        turn. {versions}.""",
+        [row for row in ratios(results) if row["runs"] == harness.LEAST_RUNS],
         details,
         note=f"{len(left)} of the {len(steps(False))} steps have not run." if left else "",
         ran_on=results["machine"],

@@ -4,10 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
+
+import harness
+import workloads
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,14 +62,15 @@ def steps(rehearse: bool) -> list[Step]:
         return [score(readout, shape, scorer, usual) for scorer, usual in seconds.items()]
 
     return [
+        # These five fit in ten minutes. While the tests run, they make what the others load.
         Step("tests", 180, "gpu_steps.tests", {"rehearse": rehearse}, "pytest"),
-        sample("sample", "1.5B", "native", 75),
-        job("1.5B", "the script", 240),  # its first part is `sample` on stock vLLM
-        job("1.5B", "fixed N", 90),
-        job("1.5B", "--until-correct 4", 80),
-        think("drafts", 90, cache="auto"),
-        think("stock vLLM", 90, cache="auto"),
-        think("drafts, FP8 cache", 100, cache="fp8"),
+        job("1.5B", "fixed N", 65),
+        think("drafts", 70, cache="auto"),
+        think("stock vLLM", 70, cache="auto"),
+        job("1.5B", "the script", 210),  # its first part is `sample` on stock vLLM
+        sample("sample", "1.5B", "native", 60),
+        job("1.5B", "--until-correct 4", 60),
+        think("drafts, FP8 cache", 80, cache="fp8"),
         *scoring("critic", "1.5B"),
         think("vLLM, FP8 cache", 100, cache="fp8"),
         sample("sample", "1.5B", "tuned vLLM", 150),
@@ -89,9 +94,32 @@ def steps(rehearse: bool) -> list[Step]:
     ]
 
 
+def name_in_run(name: str, run: int) -> str:
+    return f"{name}, run {run + 1}" if run else name
+
+
+def in_runs(first: list[Step]) -> list[Step]:
+    """Every step once, and then the comparisons again, until each ratio has its spread."""
+    compared = [step for step in first if ": " in step.name]
+    runs = range(1, harness.LEAST_RUNS)
+    return first + [replace(s, name=name_in_run(s.name, run)) for run in runs for s in compared]
+
+
+def prepare(rehearse: bool) -> None:
+    """Make the first steps' checkpoints, and run their self-tests, which compile our kernels."""
+    from winnow.config.models import Precision
+    from winnow.model import selftest
+    from winnow.model.weights import default_device
+
+    wanted = [("1.5B", "sampler"), ("1.5B", "scorer"), ("8B", "sampler")]
+    for shape, part in [("tiny", "sampler")] if rehearse else wanted:
+        selftest.prove(part, workloads.checkpoint(shape), Precision(), default_device())
+
+
 def tests(rehearse: bool) -> dict:
     """Those marked `gpu`, `vllm` or `any_device`. They share the GPU: each takes only a little."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(prepare, rehearse)  # should it fail, each step prepares its own
         report = Path(scratch) / "report.xml"
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--junitxml={report}"]
         if rehearse:  # they all skip, so those of one folder will do

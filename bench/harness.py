@@ -1,11 +1,13 @@
 """What the benchmarks share: the data folder, a clock, and the results that the docs show."""
 
+import argparse
 import datetime
 import gzip
 import json
 import multiprocessing
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -13,11 +15,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 RESULTS = Path(__file__).parent / "results"
 DATA = Path(os.environ.get("WINNOW_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LEAST_RUNS = 3  # of each side, for a ratio to be published
+CPU_WEIGHTS = """Both sides multiply in float32, but winnow reads the checkpoint's 16-bit weights
+    and widens them as it goes, where the peers read 32-bit copies."""
 
 T = TypeVar("T")
 Row = Mapping[str, Any]
@@ -76,6 +82,45 @@ def apart(work: Callable[..., T], *arguments: Any) -> T:
         return process.submit(work, *arguments).result()
 
 
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--runs", type=int, default=LEAST_RUNS, help="of each side, in turn")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FILE", help="save each run here, and go on from those saved"
+    )
+
+
+def in_turns(
+    name: str, sides: Mapping[str, Callable[[int], dict]], options: argparse.Namespace
+) -> dict[str, list[dict]]:
+    """Each side's results. They alternate, so that a machine that drifts favours none of them.
+
+    A side is given the number of the run.
+    """
+    kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
+    results = {side: kept.setdefault(f"{name}: {side}", []) for side in sides}
+    for run in range(options.runs):
+        for side, measure in sides.items():
+            if len(results[side]) == run:
+                results[side].append(measure(run))
+                print(f"{name}: {side}: {results[side][-1]}"[:300], flush=True)
+                if options.keep:
+                    options.keep.write_text(json.dumps(kept))
+    return results
+
+
+def medians(results: Sequence[dict], *columns: str) -> dict:
+    return {column: median(result[column] for result in results) for column in columns}
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """The median of the runs' ratios, with the lowest and the highest."""
+    ratios = [own / peer for own, peer in zip(ours, theirs, strict=False)]
+    if len(ratios) < LEAST_RUNS:
+        return f"needs {LEAST_RUNS} runs"
+    text = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+    return f"{text}, a tie" if min(ratios) <= 1 <= max(ratios) else text
+
+
 def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
@@ -86,6 +131,15 @@ def markdown(rows: Sequence[Row]) -> str:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     lines = [columns, ["---"] * len(columns), *([cell(r.get(c)) for c in columns] for r in rows)]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def _command() -> str:
+    """This script's, less `--keep`, which changes no figure."""
+    return re.sub(
+        r" --keep[ =]\S+",
+        "",
+        " ".join(["python", f"bench/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
+    )
 
 
 def publish(
@@ -101,8 +155,7 @@ def publish(
     result = {
         "title": title,
         "method": " ".join(method.split()),
-        "command": command
-        or " ".join(["python", f"bench/{Path(sys.argv[0]).name}", *sys.argv[1:]]),
+        "command": command or _command(),
         "machine": ran_on or machine(),
         "date": datetime.date.today().isoformat(),
         "tables": tables,

@@ -10,14 +10,16 @@ import json
 import tempfile
 import time
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import gpu_profile
 import harness
 import job_peer
 import replay
+import sample
 import workloads
 from winnow.config.job import Job
 from winnow.pipeline.run import run_job
@@ -31,6 +33,8 @@ from winnow.store import Status
 KEEP, TEMPERATURE = 4, 0.9
 ON_GPU = gpu_bytes() is not None
 SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
+_USUAL_TOKENS = 250  # that a sample in flight has drawn
+_KERNELS = "kernels.json"  # the sampler's; the `critic` step gives the scorer's
 WAYS = {"fixed N": {}, f"--until-correct {KEEP}": {"until_correct": KEEP}}
 
 
@@ -41,9 +45,11 @@ class Replayed:
         self, recipe: Recipe[Sampler], work: job_peer.Work, go: Path, memory: float
     ) -> None:
         self._sampler, self._work, self._go = recipe(memory), work, go
-        self._sampler.submit([Request("warm", "1 + 1", [Draw(0, 0, 8)], Job().decoding)])
-        while not self._sampler.collect(1):
-            pass
+        sample.drain(self._sampler, [Request("warm", "1 + 1", [Draw(0, 0, 8)], sample.DECODING)])
+        if self.info.backend == "native":
+            usual = 130 + int(_USUAL_TOKENS * work.scale)
+            kernels = sample.decoding_kernels(self._sampler, work.model, len(work.prompts), usual)
+            go.with_name(_KERNELS).write_text(json.dumps(kernels))
 
     @property
     def info(self) -> SamplerInfo:
@@ -83,13 +89,15 @@ def ours(work: job_peer.Work, **settings: Any) -> dict:
         | {"score_only": "correct", "min_score": 1}  # the grades of random weights mean nothing
         | settings
     )
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as timing:
         out, go, times = Path(scratch) / "run", Path(scratch) / "go", [time.perf_counter()]
         last: list[Status] = []
+        profiles: list[dict] = []
 
         def start_when_loaded(status: Status) -> None:
             last[:] = [status]
             if len(status.rates) == 3 and not go.exists():
+                profiles.append(timing.enter_context(gpu_profile.busy_share()))
                 times.append(time.perf_counter())
                 go.touch()
 
@@ -102,12 +110,18 @@ def ours(work: job_peer.Work, **settings: Any) -> dict:
         assert summary.complete and not summary.failures, summary.failures
         (session,) = json.loads((out / "manifest.json").read_text())["sessions"]
         print(json.dumps(session))
+        if (kernels := go.with_name(_KERNELS)).exists():
+            profiles[0] |= json.loads(kernels.read_text())
     result = {"kept/s": summary.kept / seconds, "kept": summary.kept, "seconds": seconds}
-    return result | {
-        "tokens": last[0].tokens,
-        "loading, s": times[1] - times[0],
-        "backend": plan.backend,
-    }
+    return (
+        result
+        | profiles[0]
+        | {
+            "tokens": last[0].tokens,
+            "loading, s": times[1] - times[0],
+            "backend": plan.backend,
+        }
+    )
 
 
 def one(shape: str, problems: int, way: str, scale: float = SCALE, backend: str = "auto") -> dict:
@@ -122,21 +136,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", default="1.5B" if ON_GPU else workloads.SMALL)
     parser.add_argument("--problems", type=int, default=192 if ON_GPU else 4)
-    parser.add_argument("--runs", type=int, default=1)
+    harness.add_run_options(parser)
     parser.add_argument("--backend", default="auto", help="winnow's")
     options = parser.parse_args()
-    runs: dict[str, list[dict]] = {way: [] for way in (*WAYS, "the script")}
-    for _ in range(options.runs):
-        for way, results in runs.items():
-            results.append(
-                harness.apart(one, options.shape, options.problems, way, SCALE, options.backend)
-            )
-            print(way, results[-1], flush=True)
-    columns = ("kept", "tokens", "seconds", "kept/s", "loading, s")
-    medians = {
-        way: {c: median(r[c] for r in results) for c in columns} for way, results in runs.items()
-    }
-    peer = medians["the script"]["kept/s"]
+
+    def measure(way: str, run: int) -> dict:
+        return harness.apart(one, options.shape, options.problems, way, SCALE, options.backend)
+
+    sides = {way: partial(measure, way) for way in (*WAYS, "the script")}
+    runs = harness.in_turns("job", sides, options)
+    rates = {way: [result["kept/s"] for result in results] for way, results in runs.items()}
+    rows = [
+        {"way": f"winnow, {way}" if way in WAYS else way}
+        | harness.medians(results, "kept", "tokens", "seconds", "kept/s", "loading, s")
+        | {
+            "against the script": harness.ratio(rates[way], rates["the script"])
+            if way in WAYS
+            else None
+        }
+        for way, results in runs.items()
+    ]
     harness.publish(
         f"job-gpu-{options.shape}" if ON_GPU else "job-cpu",
         f"The whole job, {options.shape} on {'a GPU' if ON_GPU else 'a CPU'}",
@@ -144,15 +163,11 @@ def main() -> None:
         {KEEP} a problem. The model draws each sample to {SCALE:g} of the length of a real
         Llama-3.1-8B sample, whose text (or that share of it, from the end) is then checked. The
         same model grades the correct ones under a 300-token rubric. winnow runs through Ray, on
-        {runs["fixed N"][0]["backend"]}. The script generates all N on vLLM, runs Math-Verify on all
-        cores, and then asks vLLM for a one-token grade. Loading is timed apart. Runs of each, in
-        turn: {options.runs}{"; medians" * (options.runs > 1)}.""",
-        [
-            {"way": way if way == "the script" else f"winnow, {way}"}
-            | figures
-            | {"against the script": f"{figures['kept/s'] / peer:.2f}x"}
-            for way, figures in medians.items()
-        ],
+        {runs["fixed N"][0]["backend"]}. The script generates all N on stock vLLM (compiled and
+        unseeded), runs Math-Verify on all cores, and then asks vLLM for a one-token grade. Loading
+        is timed apart. Medians of {options.runs} runs of each, in turn.""",
+        rows,
+        note="" if ON_GPU else harness.CPU_WEIGHTS,
     )
 
 

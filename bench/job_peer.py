@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import replay
 import workloads
@@ -33,21 +34,24 @@ class Work:
 
 
 class Vllm:
-    def __init__(self, model: str, context: int = 8192) -> None:
-        settings = workloads.vllm_settings(model)
+    """Stock vLLM: compiled, with its own sampler, and with no seeds, which would slow that."""
+
+    def __init__(self, model: str, context: int = 8192, **settings: Any) -> None:
+        settings = workloads.vllm_settings(model) | settings
         import vllm
 
         self._llm = vllm.LLM(model, max_model_len=context, enable_prefix_caching=True, **settings)
         self._params = vllm.SamplingParams
 
-    def generate(self, prompts: list[str], lengths: list[list[int]], temperature: float) -> int:
+    def generate(self, prompts: list, lengths: list[list[int]], **sampling: Any) -> int:
         draws = [(p, length) for p, own in zip(prompts, lengths, strict=True) for length in own]
-        params = [
-            self._params(temperature=temperature, seed=seed, max_tokens=length, ignore_eos=True)
-            for seed, (_, length) in enumerate(draws)
-        ]
+        params = [self._params(max_tokens=n, ignore_eos=True, **sampling) for _, n in draws]
         outputs = self._llm.generate([prompt for prompt, _ in draws], params, use_tqdm=False)
         return sum(len(output.outputs[0].token_ids) for output in outputs)
+
+    def rendered(self, question: str) -> str:
+        turns, tokenizer = [{"role": "user", "content": question}], self._llm.get_tokenizer()
+        return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
 
     def grade(self, prompts: list[str]) -> None:
         chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
@@ -64,11 +68,12 @@ def script(work: Work, keep: int, temperature: float) -> dict:
     began = time.perf_counter()
     with multiprocessing.get_context("spawn").Pool() as pool:
         engine = Vllm(work.model)
-        engine.generate(["1 + 1"], [[8]], temperature)
+        engine.generate(["1 + 1"], [[8]], temperature=temperature)
         pool.starmap(_is_correct, [("1", "1")] * 64)
         start = time.perf_counter()
 
-        tokens = engine.generate(work.prompts, [one.lengths for one in work.replays], temperature)
+        lengths = [one.lengths for one in work.replays]
+        tokens = engine.generate(work.prompts, lengths, temperature=temperature)
         sampling = time.perf_counter() - start
         samples = [
             (one.problem, text)

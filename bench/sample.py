@@ -1,7 +1,7 @@
 """Sampling speed, from prompt text to sample text, with the prefill and the tail included.
 
 On a GPU: the native sampler, stock vLLM, and vLLM as we tune it, with several replicas.
-On a CPU: the native sampler, vLLM's CPU build, llama.cpp and transformers' `generate`.
+On a CPU: the native sampler and vLLM's CPU build; if asked, llama.cpp and transformers too.
 """
 
 import argparse
@@ -10,44 +10,60 @@ import multiprocessing
 import os
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 
+import gpu_profile
 import harness
 import workloads
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
-from winnow.model.vllm.engine import set_environment
 from winnow.sampling.choose import choose, make_sampler
-from winnow.stages import Draw, Request
+from winnow.stages import Draw, Request, Sampler
 
 DECODING = Decoding(temperature=0.9)
 ON_GPU = torch.cuda.is_available()
 SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
+_PROFILED_TOKENS = 64 if ON_GPU else 2
+_COLUMNS = ("tokens/s", "seconds", "start-up, s")
 Generate = Callable[[list[Request]], int]  # returns the tokens that it drew
 
 
-def ours(model: str, context: int, backend: str, replicas: int = 1, fp8: bool = False) -> Generate:
-    # Random weights accept no draft. Ours finds that out and stops; vLLM would go on paying.
-    draft = "auto" if backend == "native" else "off"
-    engine = EngineConfig(model=model, max_model_len=context, backend=backend, draft=draft)
-    precision, decoding = (
-        Precision(quantization="fp8" if fp8 else None),
-        Decoding(max_tokens=context),
-    )
-    sampler = make_sampler(backend, engine, precision, memory=0.9 / replicas, decoding=decoding)
+class Ours:
+    def __init__(
+        self, model: str, context: int, backend: str, replicas: int = 1, fp8: bool = False
+    ) -> None:
+        # Random weights accept no draft. Ours finds that out and stops; vLLM would go on paying.
+        draft = "auto" if backend == "native" else "off"
+        engine = EngineConfig(model=model, max_model_len=context, backend=backend, draft=draft)
+        precision = Precision(quantization="fp8" if fp8 else None)
+        self.sampler = make_sampler(
+            backend, engine, precision, memory=0.9 / replicas, decoding=Decoding(max_tokens=context)
+        )
 
-    def generate(requests: list[Request]) -> int:
-        sampler.submit(requests)
-        samples = []
-        while len(samples) < sum(len(request.draws) for request in requests):
-            samples += sampler.collect(0.5)
-        return sum(sample.tokens for sample in samples)
+    def __call__(self, requests: list[Request]) -> int:
+        return drain(self.sampler, requests)
 
-    return generate
+
+def drain(sampler: Sampler, requests: list[Request]) -> int:
+    sampler.submit(requests)
+    samples = []
+    while len(samples) < sum(len(request.draws) for request in requests):
+        samples += sampler.collect(0.5)
+    return sum(sample.tokens for sample in samples)
+
+
+def decoding_kernels(sampler: Sampler, model: str, problems: int, context: int) -> dict:
+    """Of a short run on other prompts, which are as long as a sample in flight usually is."""
+    prompts = workloads.prompts(Path(model), problems, context, seed=1)
+    draws = [Draw(index, 1 << 32 | index, _PROFILED_TOKENS) for index in range(workloads.N)]
+    requests = [Request(f"profiled {n}", text, draws, DECODING) for n, text in enumerate(prompts)]
+    return gpu_profile.costliest_kernels(lambda: drain(sampler, requests))
 
 
 def stock_vllm(model: str, context: int) -> Generate:
@@ -57,7 +73,8 @@ def stock_vllm(model: str, context: int) -> Generate:
 
     def generate(requests: list[Request]) -> int:
         lengths = [[draw.length for draw in request.draws] for request in requests]
-        return engine.generate([r.prompt for r in requests], lengths, DECODING.temperature)
+        prompts = [request.prompt for request in requests]
+        return engine.generate(prompts, lengths, temperature=DECODING.temperature)
 
     return generate
 
@@ -152,10 +169,10 @@ def one(workload: str, shape: str, problems: int, sampler: str, scale: float = S
     lengths = [draw.length for request in requests for draw in request.draws]
     options = {"model": str(workloads.checkpoint(shape)), "context": 256 + max(lengths)}
     load, own = {
-        "native": (ours, {"backend": "native"}),
-        "native in FP8": (ours, {"backend": "native", "fp8": True}),
+        "native": (Ours, {"backend": "native"}),
+        "native in FP8": (Ours, {"backend": "native", "fp8": True}),
         "stock vLLM": (stock_vllm, {}),
-        "tuned vLLM": (ours, {"backend": "vllm"}),
+        "tuned vLLM": (Ours, {"backend": "vllm"}),
         "transformers, batches of 16": (transformers_generate, {"batch": 16}),
         "transformers, batches of 32": (transformers_generate, {"batch": 32}),
     }[sampler]
@@ -163,11 +180,15 @@ def one(workload: str, shape: str, problems: int, sampler: str, scale: float = S
         own["replicas"] = tuned_replicas(**options)
     start = on_replicas if own.get("replicas", 1) > 1 else warmed_up
     loading, generate = harness.timed(lambda: start(load, options | own))
-    seconds, tokens = harness.timed(lambda: generate(requests))
-    workloads.stop_engines()
+    with gpu_profile.busy_share() as profile:
+        seconds, tokens = harness.timed(lambda: generate(requests))
     assert tokens == sum(lengths)
+    if own.get("backend") == "native":
+        usual = 130 + sum(lengths) // len(lengths) // 2
+        profile |= decoding_kernels(generate.sampler, options["model"], problems, usual)
+    workloads.stop_engines()
     result = {"tokens/s": tokens / seconds, "seconds": seconds, "start-up, s": loading}
-    return result | {"problems": problems, "replicas": own.get("replicas")}
+    return result | {"problems": problems, "replicas": own.get("replicas")} | profile
 
 
 def llama_cpp(gguf: str, requests: list[Request]) -> dict:
@@ -191,46 +212,56 @@ def run(workload: str, shape: str, arguments: argparse.Namespace) -> list[dict]:
         samplers += ["stock vLLM", *["tuned vLLM"] * ON_GPU]
     if not ON_GPU:
         samplers += [f"transformers, batches of {batch}" for batch in arguments.batches]
-    found = {name: harness.apart(one, workload, shape, problems, name) for name in samplers}
+
+    def measure(sampler: str, run: int) -> dict:
+        if sampler == "llama.cpp":
+            return llama_cpp(arguments.gguf, workload_of(workload, shape, problems, SCALE))
+        return harness.apart(one, workload, shape, problems, sampler)
+
     if arguments.gguf:
-        found["llama.cpp"] = llama_cpp(
-            arguments.gguf, workload_of(workload, shape, problems, SCALE)
-        )
+        samplers.append("llama.cpp")
+    title = f"{workload}, {shape}, {problems} problems"
+    found = harness.in_turns(title, {name: partial(measure, name) for name in samplers}, arguments)
+    rates = {name: [result["tokens/s"] for result in results] for name, results in found.items()}
     return [
-        {"workload": f"{workload}, {shape}, {problems} problems", "sampler": name}
-        | {column: result.get(column) for column in ("tokens/s", "seconds", "start-up, s")}
-        | {"native's lead": found["native"]["tokens/s"] / result["tokens/s"]}
-        for name, result in found.items()
+        {"workload": title, "sampler": name}
+        | harness.medians(results, *(c for c in _COLUMNS if c in results[0]))
+        | {
+            "native against it": None
+            if name == "native"
+            else harness.ratio(rates["native"], rates[name])
+        }
+        for name, results in found.items()
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    runs = ["sample:1.5B", "sample:7B", "long:7B"] if ON_GPU else [f"sample:{workloads.SMALL}"]
-    parser.add_argument("runs", nargs="*", default=runs, metavar="WORKLOAD:SHAPE")
+    usual = ["sample:1.5B", "sample:7B", "long:7B"] if ON_GPU else [f"sample:{workloads.SMALL}"]
+    parser.add_argument("workloads", nargs="*", default=usual, metavar="WORKLOAD:SHAPE")
     parser.add_argument("--problems", type=int)
-    parser.add_argument("--batches", type=int, nargs="*", choices=[16, 32], default=[16, 32])
+    parser.add_argument(
+        "--batches", type=int, nargs="*", choices=[16, 32], default=[], help="of transformers"
+    )
     parser.add_argument("--gguf", help="the same model in float32 for llama.cpp, which is on PATH")
     parser.add_argument("--fp8", action="store_true")
+    harness.add_run_options(parser)
     arguments = parser.parse_args()
-    set_environment()  # stock vLLM stays local too; none of it changes its speed
-    rows = [row for name in arguments.runs for row in run(*name.split(":"), arguments)]
+    rows = [row for name in arguments.workloads for row in run(*name.split(":"), arguments)]
     lengths = "`long` takes 8 times those" if ON_GPU else "here a quarter of those, in float32"
     harness.publish(
         "sample-gpu" if ON_GPU else "sample-cpu",
         f"Sampling on a {'GPU' if ON_GPU else 'CPU'}",
         f"""Prompts of 130 tokens, {workloads.N} samples each, at temperature 0.9. Each sample has
         the length of a real one, of Llama-3.1-8B on MATH-500; {lengths}. The time runs from the
-        prompts' text to the last sample's text, after a warm-up. One run each.""",
+        prompts' text to the last sample's text, after a warm-up. Medians of
+        {arguments.runs} runs of each, in turn. Stock vLLM is compiled, unseeded and on its own
+        sampler.""",
         rows,
         note=""
         if ON_GPU
-        else """vLLM's CPU build is compiled and runs in the caller's process, which was its fastest
-        set-up. `generate` is given each prompt's cache, computed once. It cannot refill a batch, so
-        each batch lasts as long as its longest sample. llama.cpp's figure is from its own
-        `llama-batched-bench`, with FlashAttention on or off, whichever is faster, and a cache for
-        each sample, which beat a unified one. Every sample has the mean length, so it has no tail,
-        and nothing is sampled.""",
+        else f"""{harness.CPU_WEIGHTS} vLLM's CPU build runs in the caller's process, which was its
+        fastest set-up.""",
     )
 
 

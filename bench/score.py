@@ -4,28 +4,27 @@ python bench/score.py [speed] [fp8] [memory] [--shape 1.5B|7B]
 """
 
 import argparse
-import os
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from importlib import metadata, util
 from pathlib import Path
 
 import numpy as np
 import torch
 
+import gpu_profile
 import harness
 import winnow
 import workloads
 from score_peers import DTYPE, MARKER, ON_GPU, Texts, padded_transformers, stock_vllm
 from winnow.model.shape import Shape
-from winnow.model.vllm.engine import set_environment
 from winnow.records import Group
 from winnow.scoring.pack import Input, pack
 
 READOUTS = ("critic", "outcome", "steps", "logprob")
 SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
-
-set_environment()
-if not ON_GPU:  # or vLLM's own processes take cores from its model
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
 
 
 def ours(folder, readout, rubric, **settings):
@@ -35,7 +34,7 @@ def ours(folder, readout, rubric, **settings):
     def value(score):  # as the peers count it: 10 as 1
         return score.value - 9 * score.distribution[-1] if readout == "critic" else score.value
 
-    return lambda groups: [value(s) for scores in scorer.score_groups(groups) for s in scores]
+    return lambda groups: [value(s) for group in scorer.score_groups(groups) for s in group]
 
 
 def ours_in_fp8(*arguments):
@@ -45,29 +44,56 @@ def ours_in_fp8(*arguments):
 PEERS = {"transformers": padded_transformers, "vLLM": stock_vllm}
 
 
-def workload(options, readout):
-    """The model, the rubric, the groups to warm up on, and those that are timed."""
+_started = {}  # this process's scorers, with the seconds that each took to start and warm up
+
+
+def workload(options, readout, run=0):
+    """The model, the rubric, the groups to warm up on, and those that are timed.
+
+    Each run has problems of its own, which no prefix cache has seen.
+    """
     folder = workloads.checkpoint(options.shape, reward=readout in ("outcome", "steps"))
     spare = 4 if ON_GPU else 1
-    count = options.problems + spare
+    count = spare + (run + 1) * options.problems
     rubric, groups = workloads.scoring_inputs(folder, readout, count, options.scale)
-    warm = groups[:spare] if ON_GPU else [Group(groups[0].problem, groups[0].responses[:1])]
-    return folder, rubric, warm, groups[spare:]
+    warm = groups[:spare] if ON_GPU else [Group(groups[0].problem, groups[0].responses[:8])]
+    return folder, rubric, warm, groups[-options.problems :]
 
 
-def run(make, options, readout):
-    """Seconds to start and warm up, candidates a second, and the scores [problems, N]."""
-    folder, rubric, warm, groups = workload(options, readout)
-    loading, score = harness.timed(lambda: make(folder, readout, rubric))
-    warming, _ = harness.timed(lambda: score(warm))
-    seconds, values = harness.timed(lambda: score(groups))
-    return loading + warming, len(values) / seconds, np.reshape(values, (len(groups), -1))
+def timed(make, options, readout, run=0):
+    folder, rubric, warm, groups = workload(options, readout, run)
+    if (make, readout) not in _started:
+        loading, score = harness.timed(lambda: make(folder, readout, rubric))
+        _started[make, readout] = score, loading + harness.timed(lambda: score(warm))[0]
+    score, start_up = _started[make, readout]
+    with gpu_profile.busy_share() as profile:
+        seconds, values = harness.timed(lambda: score(groups))
+    rate = len(values) / seconds
+    return {"candidates/s": rate, "start-up, s": start_up, "scores": values} | profile
 
 
-def measure(make, options, readout):
-    if ON_GPU or make is stock_vllm:
-        return harness.apart(run, make, options, readout)
-    return run(make, options, readout)
+def in_turns(makers, options, readout):
+    """Each scorer has a process of its own. On a GPU that ends after each run, to free it."""
+    spawn, tasks = multiprocessing.get_context("spawn"), 1 if ON_GPU else None
+
+    def measure(process, make, run):
+        return process.submit(timed, make, options, readout, run).result()
+
+    with ExitStack() as processes:
+        sides = {}
+        for name, make in makers.items():
+            process = ProcessPoolExecutor(1, spawn, max_tasks_per_child=tasks)
+            sides[name] = partial(measure, processes.enter_context(process), make)
+        return harness.in_turns(readout, sides, options)
+
+
+def rates(results):
+    return [result["candidates/s"] for result in results]
+
+
+def scores(results):
+    """[problems of all the runs, N]"""
+    return np.reshape([result["scores"] for result in results], (-1, workloads.N))
 
 
 def matrix_rate():
@@ -98,8 +124,11 @@ def one(shape, problems, readout, scorer, scale=SCALE):
     """A step of gpu.py."""
     options = argparse.Namespace(shape=shape, problems=problems, scale=scale)
     make = {"winnow": ours, "winnow in FP8": ours_in_fp8, **PEERS}[scorer]
-    start, rate, _ = run(make, options, readout)
-    result = {"candidates/s": rate, "problems": problems, "start-up, s": start}
+    result = timed(make, options, readout) | {"problems": problems}
+    del result["scores"]
+    if scorer not in PEERS:
+        (score, _), (*_, groups) = _started[make, readout], workload(options, readout)
+        result |= gpu_profile.costliest_kernels(lambda: score(groups[:8]))
     if make is ours and readout == "critic":
         result["candidates/s at the matrix rate"] = matrix_rate() / layer_work(options, readout)[2]
     return result
@@ -112,39 +141,45 @@ def version(name):
 
 def speed(options):
     versions = [f"{name} {version(name)}" for name in ("torch", *options.peers)]
-    peak, rates, details = matrix_rate(), [], []
+    peak, rows, details = matrix_rate(), [], []
+    makers = {"winnow": ours} | {peer: PEERS[peer] for peer in options.peers}
     for readout in options.readouts:
-        start, rate, values = measure(ours, options, readout)
+        found = in_turns(makers, options, readout)
         tokens, distinct, flops = layer_work(options, readout)
-        row = {"read-out": readout, "winnow, candidates/s": rate}
+        row = {"read-out": readout}
         detail = {"read-out": readout, "tokens": round(tokens), "distinct": round(distinct)}
-        detail["winnow start-up, s"] = start
-        for peer in options.peers:
-            start, their_rate, theirs = measure(PEERS[peer], options, readout)
-            row |= {f"{peer}, candidates/s": their_rate, f"winnow / {peer}": rate / their_rate}
-            detail[f"{peer} start-up, s"] = start
-            detail[f"largest difference from {peer}"] = float(np.abs(values - theirs).max())
-        rates.append(row | {"share of the matrix rate": f"{rate * flops / peak:.0%}"})
+        for name, results in found.items():
+            row[f"{name}, candidates/s"] = float(np.median(rates(results)))
+            detail[f"{name} start-up, s"] = results[0]["start-up, s"]
+            if name in PEERS:
+                row[f"winnow / {name}"] = harness.ratio(rates(found["winnow"]), rates(results))
+                difference = np.abs(scores(found["winnow"]) - scores(results)).max()
+                detail[f"largest difference from {name}"] = float(difference)
+        share = row["winnow, candidates/s"] * flops / peak
+        rows.append(row | {"share of the matrix rate": f"{share:.0%}"})
         details.append(detail)
-        print(rates[-1], flush=True)
-    method = f"""{setup(options)}, from text to scores, one timed run after a warm-up. transformers
-        runs batches sorted by length; vLLM has its prefix cache on and writes a one-token grade.
-        The last column counts the layers' matrix products on the distinct tokens, against the
-        {peak / 1e12:.3g} TFLOP/s of one large product. {", ".join(versions)}."""
+    method = f"""{setup(options)}, from text to scores, after a warm-up. Rubric, problem and
+        reference are {options.scale:g} of their usual 300, 100 and 200 tokens, as the candidates
+        are of theirs. Medians of {options.runs} runs of each, in turn, each on new problems.
+        transformers runs batches sorted by length. vLLM is compiled, has its prefix cache on and
+        writes a one-token grade. The last column counts the layers' matrix products on the distinct
+        tokens, against the {peak / 1e12:.3g} TFLOP/s of one large product.
+        {", ".join(versions)}."""
     note = """Tokens are means for a candidate. The peers read a critic's grade from its first token
-        alone, so its differences are larger than rounding."""
-    report(options, "score", "Scoring speed", method, rates, details, note=note)
+        alone, so its differences are larger than rounding. """
+    note += "" if ON_GPU else harness.CPU_WEIGHTS
+    report(options, "score", "Scoring speed", method, rows, details, note=note)
 
 
 def fp8(options):
     rows = []
     for readout in options.readouts:
-        _, rate, exact = measure(ours, options, readout)
-        _, fp8_rate, rough = measure(ours_in_fp8, options, readout)
+        found = in_turns({DTYPE: ours, "FP8": ours_in_fp8}, options, readout)
+        exact, rough = scores(found[DTYPE]), scores(found["FP8"])
         ranks = zip(exact.argsort().argsort(), rough.argsort().argsort(), strict=True)
         row = {"read-out": readout}
         if ON_GPU:
-            row |= {"FP8, candidates/s": fp8_rate, f"FP8 / {DTYPE}": fp8_rate / rate}
+            row[f"FP8 / {DTYPE}"] = harness.ratio(rates(found["FP8"]), rates(found[DTYPE]))
         row["Spearman in a problem"] = float(np.mean([np.corrcoef(*pair)[0, 1] for pair in ranks]))
         row["same best"] = f"{(exact.argmax(1) == rough.argmax(1)).sum()} of {len(exact)}"
         rows.append(row)
@@ -209,6 +244,7 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=SCALE, help="of a candidate's 400 tokens")
     parser.add_argument("--readouts", nargs="+", choices=READOUTS, default=READOUTS)
     parser.add_argument("--peers", nargs="*", choices=installed, default=installed)
+    harness.add_run_options(parser)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {min(unknown)}")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 import transformers
 
+import workloads
 from winnow.records import Group
 from winnow.scoring.rubric import GRADE_CUE, critic_messages
 
@@ -125,18 +126,18 @@ def padded_transformers(folder: Path, readout: str, rubric: str) -> Peer:
 
 
 def stock_vllm(folder: Path, readout: str, rubric: str) -> Peer:
-    """Token ids in, the prefix cache on, and batches as large as ours."""
+    """Compiled, with token ids in, the prefix cache on, and batches as large as ours."""
+    settings = workloads.vllm_settings(folder)
     import vllm
     from vllm.config import PoolerConfig
 
     texts = Texts(folder, readout, rubric)
-    settings = {"dtype": DTYPE, "max_model_len": 8192, "enable_prefix_caching": True}
+    settings |= {"dtype": DTYPE, "max_model_len": 8192, "enable_prefix_caching": True}
     if ON_GPU:  # the memory left over is for the logits of prompt_logprobs
         settings |= {"gpu_memory_utilization": 0.6, "max_num_seqs": 1024}
         settings["max_num_batched_tokens"] = 8192 if readout == "logprob" else 32768
     else:
-        settings |= {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 30, "max_num_seqs": 64}
-        settings |= {"max_model_len": 2048, "max_num_batched_tokens": 4096}
+        settings |= {"max_num_seqs": 64, "max_model_len": 2048, "max_num_batched_tokens": 4096}
     task = {"outcome": "classify", "steps": "token_classify"}.get(readout)
     if task:
         settings |= {"runner": "pooling", "pooler_config": PoolerConfig(task=task)}

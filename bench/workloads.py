@@ -64,9 +64,9 @@ def replays(problems: int, scale: float = 1.0) -> list[Replay]:
     return found
 
 
-def prompts(folder: Path, problems: int, tokens: int = 130) -> list[str]:
+def prompts(folder: Path, problems: int, tokens: int = 130, seed: int = 0) -> list[str]:
     """Distinct texts of so many tokens, give or take one, to be used with no chat template."""
-    cut = _cutter(folder, random.Random(0))
+    cut = _cutter(folder, random.Random(seed))
     return [cut(tokens) for _ in range(problems)]
 
 
@@ -77,15 +77,19 @@ def scoring_inputs(
 
     For a critic, problem and reference are 300 tokens. Otherwise the problem is 100, and with the
     chat template about 130. Candidates start at random places in real solutions, so that they
-    have real steps, but share no opening by luck.
+    have real steps, but share no opening by luck. `scale` shortens every part alike, so the share
+    of the tokens that candidates have in common stays the same.
     """
     draw = random.Random(seed)
     cut, groups = _cutter(folder, draw), []
-    rubric = cut(300) + "\n\n{problem}\n\n{reference}\n\n{response}"
+
+    def part(tokens: float) -> str:
+        return cut(max(1, round(scale * tokens)))
+
+    rubric = part(300) + "\n\n{problem}\n\n{reference}\n\n{response}"
     for index in range(problems):
-        problem = Problem(str(index), cut(100), cut(200) if readout == "critic" else None)
-        lengths = [max(1, round(scale * draw.lognormvariate(5.87, 0.5))) for _ in range(N)]
-        groups.append(Group(problem, [cut(length) for length in lengths]))
+        problem = Problem(str(index), part(100), part(200) if readout == "critic" else None)
+        groups.append(Group(problem, [part(draw.lognormvariate(5.87, 0.5)) for _ in range(N)]))
     return rubric, groups
 
 
@@ -106,7 +110,7 @@ def vllm_settings(model: str | Path) -> dict:
     """
     import torch
 
-    set_environment()
+    set_environment(seeded=False)
     if torch.cuda.is_available():
         return {}
     os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}

@@ -4,7 +4,8 @@ import json
 
 import gpu
 import gpu_report
-from gpu_steps import Step, steps
+import harness
+from gpu_steps import Step, in_runs, steps
 
 STEPS = [
     Step("quick", 5, "builtins.dict", {"tokens/s": 3.0}),
@@ -44,4 +45,16 @@ def test_every_step_that_has_a_target_meets_its_peer_in_the_report():
         "kernels",
         "think 8B: vLLM, FP8 cache",
     }
-    assert [row["ratio"] for row in rows if "for free" in row["against"]] == ["0.50x"]
+    assert [row["ratio"] for row in rows if "for free" in row["against"]] == [
+        "0.50x in its first run"
+    ]
+
+
+def test_a_ratio_has_its_spread_and_a_lead_inside_it_is_a_tie():
+    names = [step.name for step in in_runs(steps(False)) if step.name.startswith("job 1.5B")]
+    ours = dict(zip([name for name in names if "fixed N" in name], (3.0, 2.0, 5.0), strict=True))
+    found = {name: {"result": {"kept/s": ours.get(name, 1.0)}} for name in names}
+    fixed, _ = gpu_report.ratios({"steps": found})
+    assert (fixed["ratio"], fixed["runs"]) == ("3.00x (2.00 to 5.00)", 3)
+    assert harness.ratio([1.2, 0.9, 1.1], [1, 1, 1]) == "1.10x (0.90 to 1.20), a tie"
+    assert harness.ratio([2, 2], [1, 1]) == "needs 3 runs"

@@ -69,11 +69,9 @@ class VllmSampler:
 
     @property
     def info(self) -> SamplerInfo:
-        drawn = sum(
-            len(one.reply.ids)
-            + (0 if one.streamed else len(self._engine.tokens_drawn(one.own_name)))
-            for one in self._running.values()
-        )
+        drawn = sum(len(one.reply.ids) for one in self._running.values())
+        unreported = (one.own_name for one in self._running.values() if not one.streamed)
+        drawn += sum(len(self._engine.tokens_drawn(name)) for name in unreported)
         return replace(self._info, tokens_in_flight=drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:

@@ -38,16 +38,17 @@ _ENVIRONMENT = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     # A forked engine cannot use a GPU that this process has so much as asked about.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-    # Seeded requests never use it, but the engine would compile it as it starts, with nvcc.
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",
 }
 
 
-def set_environment() -> None:
-    """To be called before vLLM is imported."""
+def set_environment(*, seeded: bool = True) -> None:
+    """To be called before vLLM is imported. Our own requests are all `seeded`."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "INFO" if debugging() else "ERROR")
+    if seeded or not _has_nvcc():
+        # Seeded requests never use it, but the engine would compile it as it starts, with nvcc.
+        os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     if not _has_nvcc():
         os.environ.setdefault("VLLM_USE_DEEP_GEMM", "0")  # older releases try it without nvcc too
 
