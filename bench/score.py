@@ -98,9 +98,8 @@ def scores(results):
 
 def matrix_rate():
     """FLOP/s on one large product: the best of several."""
-    size, device = (8192, "cuda") if ON_GPU else (2048, "cpu")
+    size, device, repeats = (8192, "cuda", 20) if ON_GPU else (256, "cpu", 1)  # or a rehearsal
     matrix = torch.randn(size, size, dtype=getattr(torch, DTYPE), device=device)
-    repeats = 20 if ON_GPU else 1
 
     def multiply():
         for _ in range(repeats):
@@ -141,7 +140,7 @@ def version(name):
 
 def speed(options):
     versions = [f"{name} {version(name)}" for name in ("torch", *options.peers)]
-    peak, rows, details = matrix_rate(), [], []
+    rows, details = [], []
     makers = {"winnow": ours} | {peer: PEERS[peer] for peer in options.peers}
     for readout in options.readouts:
         found = in_turns(makers, options, readout)
@@ -155,16 +154,16 @@ def speed(options):
                 row[f"winnow / {name}"] = harness.ratio(rates(found["winnow"]), rates(results))
                 difference = np.abs(scores(found["winnow"]) - scores(results)).max()
                 detail[f"largest difference from {name}"] = float(difference)
-        share = row["winnow, candidates/s"] * flops / peak
-        rows.append(row | {"share of the matrix rate": f"{share:.0%}"})
+        if ON_GPU:  # on a CPU, torch's product is slower than ours, and so is no ceiling
+            share = row["winnow, candidates/s"] * flops / matrix_rate()
+            row["share of the matrix rate, on distinct tokens"] = f"{share:.0%}"
+        rows.append(row)
         details.append(detail)
     method = f"""{setup(options)}, from text to scores, after a warm-up. Rubric, problem and
         reference are {options.scale:g} of their usual 300, 100 and 200 tokens, as the candidates
         are of theirs. Medians of {options.runs} runs of each, in turn, each on new problems.
         transformers runs batches sorted by length. vLLM is compiled, has its prefix cache on and
-        writes a one-token grade. The last column counts the layers' matrix products on the distinct
-        tokens, against the {peak / 1e12:.3g} TFLOP/s of one large product.
-        {", ".join(versions)}."""
+        writes a one-token grade. {", ".join(versions)}."""
     note = """Tokens are means for a candidate. The peers read a critic's grade from its first token
         alone, so its differences are larger than rounding. """
     note += "" if ON_GPU else harness.CPU_WEIGHTS
