@@ -32,17 +32,17 @@ class DataConfig(FileConfig):
         (), "The column of a problem's options, or none. Repeat it for a column an option."
     )
     option_reference: Literal["value", "index-from-0", "index-from-1"] | None = setting(
-        None, "What a number is, as a reference beside options. [default: what fits the file]"
+        None, "What a number is, as a reference beside options. [default: the one that fits]"
     )
     reference_list: Literal["parts", "alternatives"] | None = setting(
-        None, "What a list of references holds. [default: parts, unless all mean the same]"
+        None, "What a list of references holds. [default: parts, unless all are equal]"
     )
     image_column: str | None = setting(
         None, "The column of pictures, whose problems are left out; none keeps them."
     )
-    skip_bad_rows: int | None = setting(None, "Leave out and list up to so many bad rows.", least=0)
+    skip_bad_rows: int | None = setting(None, "Leave out and list up to N bad rows.", least=0)
     decimal_comma: bool | None = setting(None, "Whether a reference such as 0,5 means a half.")
-    limit: int | None = setting(None, "Take only the first so many problems.", least=1)
+    limit: int | None = setting(None, "Use only the first N problems of each source.", least=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,10 @@ from winnow.errors import InputError
 @dataclass(frozen=True)
 class Benchmark:
     title: str
-    hub: str
+    source: str  # a Hub data set, or the address of a file
     size: int  # problems in the whole test set
+    sha256: str | None = None  # of the file at that address
+    fingerprint: str | None = None  # of its problems, where copies of another version are about
 
 
 _ENTRIES = tomllib.loads(Path(__file__).with_name("benchmarks.toml").read_text("utf-8"))

@@ -15,7 +15,7 @@ from winnow.data.columns import Column, cell, find, folded
 from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.notices import RowNotice
 from winnow.data.own_columns import OwnColumns
-from winnow.data.problems import content_id, to_problem
+from winnow.data.problems import ProblemNotices, content_id, to_problem, unwrapped
 from winnow.data.responses import REASONING, TURNS, ResponseColumns, Unshared
 from winnow.data.row import BadRow, Row
 from winnow.data.sources import scan_rows
@@ -78,7 +78,8 @@ def read_candidates(
     """
     data, config = data or DataConfig(), config or CandidatesConfig()
     with RowStream(scan_rows(source, data.encoding), data.skip_bad_rows) as stream:
-        rows = _split_rows(stream, data, config)
+        notices = ProblemNotices(data)
+        rows = _split_rows(stream, data, config, notices)
         head, sample, characters = [], list[Row](), 0
         for row in rows:
             head.append(row)
@@ -87,10 +88,11 @@ def read_candidates(
             if len(sample) >= _LOOK_AHEAD or characters >= _LOOK_AHEAD_CHARACTERS:
                 break
         if not sample:
+            notices.tell()
             raise InputError(f"{source}: no candidates")
         scores = ScoreColumns.of(sample, config.score_column)
         log.info("%s: taking %s, %s, %s", source, head[0].problem, head[0].responses, scores)
-        importer = _Importer(scores, data, config, own or OwnColumns())
+        importer = _Importer(scores, data, config, own or OwnColumns(), notices)
         parts = importer.read(chain(iter(head), rows), stream)
         del head, sample
         for _, adjacent in groupby(parts, lambda part: part.problem.id):
@@ -105,10 +107,11 @@ def _characters(part: Row) -> int:
 
 
 def _split_rows(
-    stream: RowStream, data: DataConfig, config: CandidatesConfig
+    stream: RowStream, data: DataConfig, config: CandidatesConfig, notices: ProblemNotices
 ) -> Iterator[_SplitRow]:
     layouts: dict[tuple[str, ...], tuple[ProblemColumns, ResponseColumns]] = {}
     for row in stream:
+        row = unwrapped(row, data)
         try:
             if (keys := tuple(row.values)) not in layouts:
                 # Only the first row may fall back on `solution`: a later one that lacks the column
@@ -117,6 +120,8 @@ def _split_rows(
                 responses = ResponseColumns.of(row, data, config, earlier)
                 layouts[keys] = find_layout(row, data, stream, responses.taken, _IDS), responses
             problem, responses = layouts[keys]
+            if notices.leaves_out(row, problem):
+                continue
             parts = responses.split(row)
         except BadRow as error:
             stream.skip(error)
@@ -126,8 +131,14 @@ def _split_rows(
 
 class _Importer:
     def __init__(
-        self, scores: ScoreColumns, data: DataConfig, config: CandidatesConfig, own: OwnColumns
+        self,
+        scores: ScoreColumns,
+        data: DataConfig,
+        config: CandidatesConfig,
+        own: OwnColumns,
+        notices: ProblemNotices,
     ) -> None:
+        self._notices = notices
         self._scores, self._data, self._config, self._own = scores, data, config, own
         self._contents: dict[str, str] = {}  # problem id -> content id
         self._first_ids: dict[str, str] = {}  # content id -> problem id
@@ -142,6 +153,7 @@ class _Importer:
                 stream.skip(error)
             else:
                 yield from [imported] if imported else []
+        self._notices.tell()
         self._missing.tell(logging.WARNING, "null candidates left out")
         self._templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
         self._regrouped.tell(logging.INFO, "rows joined to the same problem under an earlier id")
@@ -158,6 +170,8 @@ class _Importer:
             self._regrouped.add(row)
         if problem.id not in self._contents and len(self._contents) == data.limit:
             return None  # not the end: later rows may hold more candidates of the first problems
+        if problem.id not in self._contents:
+            self._notices.note(row, split.problem, problem)
         if self._contents.setdefault(problem.id, content) != content:
             raise row.error(
                 f"the id {problem.id!r} was used for another problem or reference. "

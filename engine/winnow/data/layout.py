@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, combinations, islice
 
 from winnow.config.data import DataConfig
 from winnow.data import columns, options
 from winnow.data.cells import as_text, structured
 from winnow.data.columns import Column, cell, find, folded, label
-from winnow.data.options import FIRST_INDEX, Numbering, Options, read_options
+from winnow.data.options import Numbering, Options, read_options
 from winnow.data.row import BadRow, Row
 from winnow.data.stream import RowStream
 
@@ -23,7 +23,7 @@ _CONTEXT = (
     *("context", "passage", "background", "body", "article", "story", "premise", "stem"),
     *("paragraph", "paragraphs", "pre_text", "table_title", "table", "post_text", "材料"),
 )
-_IMAGE = (
+IMAGE = (
     "image",
     "images",
     "image_1",
@@ -36,12 +36,13 @@ _IMAGE = (
     "figure_urls",
     "diagram",
 )
+_UNIT = ("scale", "unit", "units", "answer_unit", "单位")
 _OPTION_REFERENCE = (
     *("correct", "correct_option", "correct_choice", "answer_key", "answer_letter"),
     *("answer_index", "answer_idx", "correct_index", "cop", "correct_options"),
 )
-_NAMES_AN_INDEX = re.compile("index|idx|label|option|choice")
 _VERDICT = re.compile(r"-?[01]|true|false|yes|no|(in)?correct|right|wrong|good|bad|[-+]?", re.I)
+_POINT_DECIMAL = re.compile(r"-?\d*\.(?!\d{3}$)\d+")  # 1.250 may be 1250
 _SAMPLE = 1000  # rows that decide what a column means
 _ECHO = 40  # a label that starts with so many of the problem's characters is a copy of it
 _LEAST_FIT = 0.9  # references are indices only if this share of them can be
@@ -54,12 +55,12 @@ class ProblemColumns:
     reference: Column | None
     system: Column | None = None
     context: tuple[Column, ...] = ()
-    details: Column | None = (
-        None  # what follows the problem: an `instruction`'s `input`, or its parts
-    )
+    details: Column | None = None  # after the problem: an `instruction`'s `input`, or its parts
     options: tuple[Column, ...] = ()
     numbering: Numbering = "value"
     image: Column | None = None
+    unit: Column | None = None
+    has_decimal_points: bool = False  # among a spreadsheet's references
 
     def __str__(self) -> str:
         system = f", system prompt: {label(self.system)}" if self.system else ""
@@ -116,7 +117,9 @@ def find_layout(
         details=find(row, details, search.taken) if context is None else None,
         options=listed,
         numbering=config.option_reference or search.numbering(reference, listed),
-        image=search.named_or("image_column", _IMAGE),
+        image=search.named_or("image_column", IMAGE),
+        unit=find(row, _UNIT, search.taken),
+        has_decimal_points=row.separator is not None and search.has_decimal_points(reference),
     )
 
 
@@ -191,41 +194,62 @@ class _Search:
             2 * sum(named) > len(named) if named else len(letters) > 3 and lettered[0][0].isupper()
         )
 
+    def has_decimal_points(self, reference: Column | None) -> bool:
+        texts = (as_text(cell(row, reference)) or "" for row in self._sample())
+        return reference is not None and any(map(_POINT_DECIMAL.fullmatch, texts))
+
     def numbering(self, reference: Column | None, listed: Sequence[Column]) -> Numbering:
-        """What whole numbers among the references mean, by the meaning that fits most rows."""
+        """What whole numbers among the references mean: the one meaning that fits most rows."""
         if not reference or not listed:
             return "value"
-        fits, numbers, typed = Counter[Numbering](), 0, False
-        for row, offered in self._with_options(listed):
-            value = cell(row, reference)
-            for item in value if isinstance(value, list) else [value]:
-                if (number := offered.index_in(text := (as_text(item) or "").strip())) is not None:
-                    numbers, typed = numbers + 1, not isinstance(item, str)
-                    fits["value"] += offered.place_of_value(text) is not None
-                    for name, first in FIRST_INDEX.items():
-                        fits[name] += 0 <= number - first < len(offered.texts)
-        index_first = typed or _NAMES_AN_INDEX.search(folded(reference[-1]))
-        order: list[Numbering] = [*FIRST_INDEX, "value"] if index_first else ["value", *FIRST_INDEX]
-        best, second, _ = sorted(order, key=lambda name: -fits[name])
-        if not numbers or fits[best] < _LEAST_FIT * numbers:
-            return "value"
-        if fits[second] == fits[best]:
-            log.warning(
-                "%s: the numbers in %s fit both %s and %s. Taking %s; see --option-reference",
-                *(self._row.where, label(reference), best, second, best),
-            )
-        return best
+        fits, numbers = Counter[Numbering](), 0
+        differing: dict[frozenset[Numbering], Row] = {}  # the first row that two meanings split
+        for numbers, (row, places) in enumerate(self._meanings(reference, listed), 1):
+            fits.update(places.keys())
+            for one, other in combinations(places, 2):
+                if places[one] != places[other]:
+                    differing.setdefault(frozenset([one, other]), row)
+            if numbers >= _SAMPLE and len(_likeliest(fits, numbers)) < 2:
+                break
+        likeliest = _likeliest(fits, numbers)
+        for one, other in combinations(likeliest, 2):
+            if split := differing.get(frozenset([one, other])):
+                raise split.ambiguity(
+                    f"{label(reference)} is {cell(split, reference)}, and the file's numbers fit "
+                    f"both {one} and {other}. Say which they are with --option-reference"
+                )
+        return likeliest[0] if likeliest else "value"
 
-    def _with_options(self, listed: Sequence[Column]) -> Iterator[tuple[Row, Options]]:
-        for row in self._sample():
+    def _meanings(
+        self, reference: Column, listed: Sequence[Column]
+    ) -> Iterator[tuple[Row, dict[Numbering, int]]]:
+        """For each reference that is a whole number, the option that each meaning would pick."""
+        found = False
+        for count, row in enumerate(self._alike()):
+            if count >= _SAMPLE and not found:
+                return
             try:
                 offered = read_options(row, listed)
             except BadRow:
                 continue  # reported in its turn
-            if isinstance(offered, Options):
-                yield row, offered
+            if not isinstance(offered, Options):
+                continue
+            value = cell(row, reference)
+            for item in value if isinstance(value, list) else [value]:
+                if places := offered.meanings((as_text(item) or "").strip()):
+                    found = True
+                    yield row, {name: at for name, at in places.items() if at is not None}
 
     def _sample(self) -> Iterator[Row]:
-        later = islice(self._stream.ahead(), _SAMPLE)
+        return self._alike(_SAMPLE)
+
+    def _alike(self, most: int | None = None) -> Iterator[Row]:
+        """This row, and those of the next `most` that have its columns."""
+        later = islice(self._stream.ahead(), most)
         keys = self._row.values.keys()
         return chain([self._row], (row for row in later if row.values.keys() == keys))
+
+
+def _likeliest(fits: Counter[Numbering], numbers: int) -> list[Numbering]:
+    most = max(fits.values(), default=0)
+    return [name for name, count in fits.items() if count == most >= _LEAST_FIT * numbers]

@@ -58,6 +58,15 @@ class Options:
         whole = re.fullmatch(r"(\d{1,9})(?:\.0)?", reference)
         return int(whole[1]) if whole and reference not in self.labels else None
 
+    def meanings(self, reference: str) -> dict[Numbering, int | None]:
+        """If the reference is a whole number, the place of the option that each meaning picks."""
+        if (number := self.index_in(reference)) is None:
+            return {}
+        places: dict[Numbering, int | None] = {"value": self.place_of_value(reference)}
+        for name, first in FIRST_INDEX.items():
+            places[name] = number - first if 0 <= number - first < len(self.texts) else None
+        return places
+
     def place_of_value(self, reference: str) -> int | None:
         wanted = _squeezed(reference)
         places = [place for place, text in enumerate(self.texts) if _squeezed(text) == wanted]

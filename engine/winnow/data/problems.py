@@ -17,7 +17,7 @@ from winnow.data.layout import ProblemColumns, find_layout
 from winnow.data.messages import read_conversation
 from winnow.data.notices import RowNotice
 from winnow.data.posing import needs_image, posed
-from winnow.data.references import comma_doubt, read_reference, reference_cell
+from winnow.data.references import is_proof, read_reference, reference_cell, with_scale
 from winnow.data.row import BadRow, Row, Scanned
 from winnow.data.shape import Shape
 from winnow.data.sources import scan_rows
@@ -27,8 +27,6 @@ from winnow.records import Message, Problem, digest
 
 log = logging.getLogger(__name__)
 
-_LIST_OR_DECIMAL = re.compile(r"[-+−]?[\d.]+,(?!\d{3}$)\d+")
-_POINT_DECIMAL = re.compile(r"-?\d*\.(?!\d{3}$)\d+")
 _PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
 # What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
 _EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
@@ -71,28 +69,18 @@ class _Reader:
 
     def __init__(self, stream: RowStream, source: str, config: DataConfig, shape: Shape) -> None:
         self._stream, self._source, self._config, self._shape = stream, source, config, shape
-        # A comma in a file with semicolons is judged at the end, by the file's other references.
-        self._reading = replace(config, decimal_comma=bool(config.decimal_comma))
-        self._doubt: InputError | None = None
-        self._has_points = False
         self._layouts: dict[tuple[str, ...], ProblemColumns] = {}
         self._told: set[ProblemColumns] = set()
         self.seen: dict[str, str] = {}  # id -> where; none is kept for a hash, which cannot clash
-        self._repeats, self._garbled, self._commas, self._lists = (RowNotice() for _ in range(4))
-        # Signs of a column that belongs to the problem and was not joined to it.
-        self._texts: set[int] = set()
-        self._same_text, self._no_options = RowNotice(), RowNotice()
-        self._unreferenced, self._pictured = RowNotice(named=20), RowNotice(_NAMED_LEFT_OUT)
+        self._repeats, self._notices = RowNotice(), ProblemNotices(config)
 
     def read(self, row: Row) -> Problem | None:
         """None for a row that is left out."""
-        if len(row.values) == 1 and not self._config.problem_column:
-            row = _unwrapped(row)
+        row = unwrapped(row, self._config)
         layout = self._layout(row)
-        if needs_image(row, layout):
-            self._pictured.add(row)
+        if self._notices.leaves_out(row, layout):
             return None
-        problem = to_problem(row, layout, self._reading)
+        problem = to_problem(row, layout, self._config)
         has_id = not is_blank(cell(row, layout.id))
         if problem.id in self.seen:
             if has_id:
@@ -103,13 +91,7 @@ class _Reader:
             self._repeats.add(row)
             return None
         self.seen[problem.id] = row.where if has_id else ""
-        if problem.reference is None:
-            self._unreferenced.add(row)
-        else:
-            self._note_reference(row, layout, problem.reference)
-            self._note_missing_parts(row, problem)
-        if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
-            self._garbled.add(row)
+        self._notices.note(row, layout, problem)
         return problem
 
     def _layout(self, row: Row) -> ProblemColumns:
@@ -121,51 +103,69 @@ class _Reader:
                 self._told.add(layout)
         return layout
 
-    def _note_reference(self, row: Row, layout: ProblemColumns, reference: str) -> None:
-        if row.separator is not None and _LIST_OR_DECIMAL.fullmatch(reference):
-            self._commas.add(row)
-        if row.separator == ";" and self._config.decimal_comma is None:
-            self._doubt = self._doubt or comma_doubt(row, reference)
-            self._has_points |= bool(_POINT_DECIMAL.fullmatch(reference))
-        if "; " in reference and _is_list(row, layout):
-            self._lists.add(row)
+    def finish(self) -> None:
+        self._notices.tell()
+        if not self.seen:
+            raise InputError(f"{self._source}: no problems")
+        self._repeats.tell(logging.INFO, "exact repeats merged")
 
-    def _note_missing_parts(self, row: Row, problem: Problem) -> None:
+
+class ProblemNotices:
+    """What every command says of a file's problems once it has read them."""
+
+    def __init__(self, config: DataConfig) -> None:
+        self._config, self._count, self._has_references = config, 0, False
+        self._garbled, self._lists = RowNotice(), RowNotice()
+        # Signs of a column that belongs to the problem and was not joined to it.
+        self._texts: set[int] = set()
+        self._same_text, self._no_options = RowNotice(), RowNotice()
+        self._unreferenced, self._pictured = RowNotice(named=20), RowNotice(_NAMED_LEFT_OUT)
+
+    def leaves_out(self, row: Row, layout: ProblemColumns) -> bool:
+        if pictured := needs_image(row, layout):
+            self._pictured.add(row)
+        return pictured
+
+    def note(self, row: Row, layout: ProblemColumns, problem: Problem) -> None:
+        """Call it once for each problem."""
+        self._count += 1
+        self._has_references |= layout.reference is not None
+        if _EATEN_BACKSLASH.search(f"{problem.text} {problem.reference}"):
+            self._garbled.add(row)
+        if problem.reference is None:
+            self._unreferenced.add(row)
+            return
+        if "; " in problem.reference and _is_list(row, layout):
+            self._lists.add(row)
         if (text := hash((problem.text, problem.history))) in self._texts:
             self._same_text.add(row)
         self._texts.add(text)
         if problem.reference in _LETTERS and not _OPTION_LABEL.search(problem.text):
             self._no_options.add(row)
 
-    def finish(self) -> None:
+    def tell(self) -> None:
         pictures = "problems left out, as they need a picture (--image-column none keeps them)"
         self._pictured.tell(logging.WARNING, pictures)
-        if not self.seen:
-            raise InputError(f"{self._source}: no problems")
-        if self._doubt and not self._has_points:
-            raise InputError(str(self._doubt))
-        self._repeats.tell(logging.INFO, "exact repeats merged")
-        if self._same_text.count > _BY_CHANCE * len(self.seen):
+        if self._same_text.count > _BY_CHANCE * self._count:
             same = "problems with an earlier one's text, which may lack a part (--context-column)"
             self._same_text.tell(logging.WARNING, same)
-        if self._no_options.count > _MOSTLY * len(self.seen):
+        if self._no_options.count > _MOSTLY * self._count:
             letters = "references that are letters, to problems with no options (--options-column)"
             self._no_options.tell(logging.WARNING, letters)
         garbled = r"problems whose LaTeX lost a backslash (JSON needs \\frac)"
         self._garbled.tell(logging.WARNING, garbled)
-        if self._config.decimal_comma is None:
-            commas = "references like 2,5 taken as lists (see --decimal-comma)"
-            self._commas.tell(logging.WARNING, commas)
         if self._config.reference_list is None:
             lists = "lists taken as parts of one answer, all needed (see --reference-list)"
             self._lists.tell(logging.WARNING, lists)
-        if any(layout.reference for layout in self._told):
-            unreferenced = "problems with no reference, which get no verdicts"
+        if self._has_references:
+            unreferenced = "problems with a proof or no reference, which get no verdicts"
             self._unreferenced.tell(logging.WARNING, unreferenced)
 
 
-def _unwrapped(row: Row) -> Row:
+def unwrapped(row: Row, config: DataConfig) -> Row:
     """A row such as {"Problem_1": {"question": ...}}, whose one key is its id."""
+    if len(row.values) != 1 or config.problem_column:
+        return row
     ((key, inner),) = row.values.items()
     wraps = isinstance(inner, dict) and any(map(columns.names_problems, inner))
     is_id = any(map(str.isdigit, key))
@@ -197,7 +197,7 @@ def to_problem(
         history = Message("system", system), *history
     reply = chat.reply if chat and reply_is_solution else None
 
-    written = read_reference(row, layout.reference, config)
+    written = read_reference(row, layout, config, text)
     if layout.reference is None and config.reference_column is None:
         written = (reply or "").strip() or None
     reference = written and (final_answer(written) or written)
@@ -218,7 +218,23 @@ def to_problem(
         # Whether a list holds parts or alternatives is a judgement, which must not move an id.
         listed = reference_cell(row, layout.reference) if _is_list(row, layout) else None
         name = _content_id(text, json.dumps(as_json(listed)) if listed else reference, history)
+    reference = reference_to_check(row, layout, text, written, reference)
     return Problem(name, text, reference, extra, history)
+
+
+def reference_to_check(
+    row: Row, layout: ProblemColumns, text: str, written: str | None, reference: str | None
+) -> str | None:
+    """The reference with its scale, or None for a proof. Neither may change a problem's id.
+
+    `written` is the whole cell or reply that the reference came from.
+    """
+    if not written or not reference or written.lower() == "proof":
+        return None
+    is_solution = layout.reference is None or folded(layout.reference[-1]) == "solution"
+    if is_solution and not layout.options and is_proof(text, written, final_answer(written)):
+        return None
+    return with_scale(row, layout, reference) if layout.unit else reference
 
 
 def content_id(problem: Problem) -> str:

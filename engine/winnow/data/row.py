@@ -21,10 +21,6 @@ class BadRow(InputError):
     rows = 1  # more, where it has taken its neighbours with it
 
 
-class StrayQuote(BadRow):
-    """A CSV row whose quotes do not pair up."""
-
-
 @dataclass(frozen=True, slots=True)
 class Row:
     values: dict[str, Any]
@@ -34,6 +30,10 @@ class Row:
 
     def error(self, cause: str) -> BadRow:
         return BadRow(f"{self.where}: {cause}")
+
+    def ambiguity(self, cause: str) -> InputError:
+        """A question about the whole file, which skipping this row would not answer."""
+        return InputError(f"{self.where}: {cause}")
 
 
 Scanned = Row | BadRow  # a reader yields a bad row's error in its place, so that it can go on

@@ -10,15 +10,13 @@ from typing import Self
 
 from winnow.data.cells import holds_too_many_values, is_missing
 from winnow.data.columns import Column, cell
-from winnow.data.row import BadRow, Row, Scanned, StrayQuote, too_many_values
+from winnow.data.row import BadRow, Row, Scanned, too_many_values
 from winnow.data.scratch import spill
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _HELD_BYTES = 16 << 20  # of rows looked ahead at; more wait in a file
-# Published CSV files have the odd stray quote. More than one in so many rows is the file's habit.
-_ROWS_PER_STRAY_QUOTE = 100
 
 
 class RowStream:
@@ -48,11 +46,9 @@ class RowStream:
         while row := self._next():
             self._count += 1
             if isinstance(row, BadRow):
-                self.skip(row)
+                self.skip(row, unreadable=True)
             else:
                 yield row
-        if self._most_bad is None and self._bad * _ROWS_PER_STRAY_QUOTE > self._count:
-            raise self._refusal(self._skipped[0])
 
     def _next(self) -> Scanned | None:
         if self._start < self._end:
@@ -62,21 +58,17 @@ class RowStream:
             raise self._error
         return next(self._rows, None)
 
-    def skip(self, error: BadRow) -> None:
+    def skip(self, error: BadRow, *, unreadable: bool = False) -> None:
         """Leave a row out, or raise if that is one too many."""
         self._skipped.append(error)
         self._bad += error.rows
-        if self._most_bad is None and isinstance(error, StrayQuote) and error.rows == 1:
+        if self._most_bad is not None and self._bad <= self._most_bad:
             return
-        if self._most_bad is None or self._bad > self._most_bad:
-            raise self._refusal(error)
-
-    def _refusal(self, error: BadRow) -> InputError:
         if self._most_bad:
-            return InputError(f"{error}. That makes {self._bad} bad rows, over --skip-bad-rows")
-        if self._count == len(self._skipped) and not isinstance(error, StrayQuote):
-            return InputError(str(error))  # with no good row yet, a flag is likelier to help
-        return InputError(f"{error}. To leave out and list up to N bad rows, add --skip-bad-rows N")
+            raise InputError(f"{error}. That makes {self._bad} bad rows, over --skip-bad-rows")
+        if self._count == len(self._skipped) and not unreadable:
+            raise InputError(str(error))  # with no good row yet, a column flag is likelier to help
+        raise InputError(f"{error}. To leave out and list up to N bad rows, add --skip-bad-rows N")
 
     def ahead(self) -> Iterator[Row]:
         """The good rows that are still to come. They are kept for their turn."""

@@ -14,7 +14,7 @@ from winnow.config.evaluation import EvalConfig
 from winnow.config.job import Job, PromptConfig
 from winnow.config.sampling import Decoding
 from winnow.data import read_problems, source_identity, worked_solution
-from winnow.data.benchmarks import default_source, only_test_split, read_tests
+from winnow.data.benchmarks import check_version, default_source, only_test_split, read_tests
 from winnow.errors import InputError
 from winnow.evaluation import styles
 from winnow.ingest.intake import note_source
@@ -60,7 +60,7 @@ def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Ex
         raise InputError("name the model to evaluate with --model, or earlier runs with --compare")
     out = out or _default_folder(job.engine.model, _setup(name, config), job.tools.tools)
     source = only_test_split(config.data) if config.data else default_source(name)
-    return plan_on(name, {source: read_benchmark(source, job.data)}, config, job, out)
+    return plan_on(name, {source: read_benchmark(name, source, job.data)}, config, job, out)
 
 
 def plan_on(
@@ -104,8 +104,9 @@ def _default_folder(model: str, setup: dict[str, Any], tools: str | None) -> Pat
     return Path("runs") / "-".join(parts)
 
 
-def read_benchmark(source: str, data: DataConfig) -> list[Problem]:
+def read_benchmark(name: str, source: str, data: DataConfig) -> list[Problem]:
     problems = read_tests(source, replace(data, limit=None))
+    check_version(name, source, problems)
     problems = [problem for problem in problems if problem.reference is not None]
     if not problems:
         raise InputError(f"{source} has no references; name their column with --reference-column")

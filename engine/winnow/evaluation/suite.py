@@ -58,7 +58,9 @@ def _plan(
     sets = {}
     for given, one in zip(table.benchmark, tests, strict=True):
         data = DataConfig() if given in BENCHMARKS else job.data  # its flags are for their files
-        sets[one.source] = [_within(one.name, p) for p in read_benchmark(one.source, data)]
+        sets[one.source] = [
+            _within(one.name, p) for p in read_benchmark(one.name, one.source, data)
+        ]
     models = list(map(_named, table.model))
     folders = [out / re.sub(r"[^\w.]+", "-", name).strip("-.") for name, _ in models]
     _refuse_repeats("--model", [folder.name for folder in folders], "NAME=MODEL")

@@ -206,12 +206,15 @@ def _group(
 ) -> tuple[Group, bool]:
     from winnow.data.columns import cell
     from winnow.data.posing import posed
+    from winnow.data.problems import reference_to_check
     from winnow.data.references import read_reference
 
     columns, responses = layout
     parts = responses.split(row)
-    reference = read_reference(row, columns.reference, source)
-    text, reference = posed(row, columns, _problem(row, columns.problem), reference)
+    question = _problem(row, columns.problem)
+    written = read_reference(row, columns, source, question)
+    text, reference = posed(row, columns, question, written)
+    reference = reference_to_check(row, columns, text, written, reference)
     # Only the user's own function can want the rest of the row.
     problem = Problem(row.where, text, reference, row.values if config.checker else {})
     cut_off = [

@@ -29,7 +29,6 @@ MULTIPLE_CHOICE = {
     "one text with commas": {"options": "a ) 7 , b ) 12 , c ) 34", "correct": "b"},
     "one text of lines": {"choices": "7\n12\n34", "answer": "B) 12"},
     "printed by numpy": {"choices": "['7' '12'\n '34']", "answer": "B"},
-    "index": {"choices": VALUES, "answer": 1},
     "value": {"choices": [7, 12, 34], "answer": 12},
     "boxed value": {"choices": VALUES, "solution": "So \\boxed{12}."},
     "key before explanation": {"choices": VALUES, "solution": "Multiply.", "answer_key": "B"},
@@ -65,22 +64,35 @@ def test_the_checker_reads_the_options_as_they_are_joined():
     assert verdicts == ["correct", "correct", "incorrect"]
 
 
+def numbered(answers, choices=("2", "1", "9")):
+    return [{"question": f"q{at}", "choices": choices, "answer": a} for at, a in enumerate(answers)]
+
+
 @pytest.mark.parametrize(
-    ("answers", "settings", "letters", "doubt"),
+    ("answers", "settings", "letters"),
     [
-        ([2, 0], {}, "CA", False),
-        ([2, 3], {}, "BC", False),
-        (["2", "9"], {}, "AC", False),
-        ([2, 1], {}, "CB", True),
-        (["2", "1"], {}, "AB", True),
-        ([2, 1], {"option_reference": "index-from-1"}, "BA", False),
-        ([2, 1], {"option_reference": "value"}, "AB", False),
+        ([2, 0], {}, "CA"),
+        ([2, 3], {}, "BC"),
+        (["2", "9"], {}, "AC"),
+        ([2, 1], {"option_reference": "index-from-1"}, "BA"),
+        ([2, 1], {"option_reference": "value"}, "AB"),
+        ([1] * 1500 + [0], {}, "B" * 1500 + "A"),
     ],
+    ids=range(6),
 )
-def test_the_whole_file_says_what_a_number_means(read, caplog, answers, settings, letters, doubt):
-    rows = [{"question": f"q{a}", "choices": ["2", "1", "9"], "answer": a} for a in answers]
-    assert "".join(problem.reference for problem in read(*rows, **settings)) == letters
-    assert ("--option-reference" in caplog.text) == doubt
+def test_the_whole_file_says_what_a_number_means(read, answers, settings, letters):
+    problems = read(*numbered(answers), **settings)
+    assert "".join(problem.reference for problem in problems) == letters
+
+
+@pytest.mark.parametrize("answers", [[2, 1], ["2", "1"]])
+def test_a_tie_in_what_a_number_means_stops_the_file(read, answers):
+    with pytest.raises(InputError, match=r"line 1: 'answer' is 2, .*--option-reference$"):
+        read(*numbered(answers), skip_bad_rows=5)
+
+
+def test_meanings_that_pick_the_same_options_are_no_tie(read):
+    assert [one.reference for one in read(*numbered([3, 1], ["1", "2", "3"]))] == ["C", "A"]
 
 
 @pytest.mark.parametrize("answer", ["AC", "A C", ["A", "C"], [0, 2]])
@@ -165,7 +177,10 @@ def test_an_index_becomes_a_label_where_the_problem_lists_its_options(read):
     ("answer", "settings", "accepted", "refused"),
     [
         (["3", "5"], {}, ["3, 5"], ["3", "5"]),
-        (["2", "2"], {}, ["2, 2"], ["2"]),
+        (["2", "2"], {}, ["2"], ["3"]),
+        (["18", 18, 18.0], {}, ["18"], ["36"]),
+        (["7"] * 20, {}, ["7"], ["8"]),
+        (["2", "2"], {"reference_list": "parts"}, ["2, 2"], ["2"]),
         (["3", "5"], {"reference_list": "alternatives"}, ["3", "5"], ["4"]),
         (["\\frac{1}{2}\n", "0.5"], {}, ["1/2"], ["2"]),
         (["4", "4\n"], {}, ["4"], ["5"]),
@@ -264,14 +279,23 @@ def quoted_rows(count):
     return [f'"Let a, b\nbe {i}",{i},"x"' for i in range(count)]
 
 
-def test_a_rare_stray_quote_costs_only_its_row(tmp_path, caplog):
+def test_a_stray_quote_stops_the_file_until_its_row_may_be_skipped(tmp_path, caplog):
     rows = quoted_rows(120)
-    rows[2] = rows[2].replace('2",', "2, so,")
+    rows[2] = rows[2].replace("Let a", 'Let "a"')
     (path := tmp_path / "a.csv").write_text("\n".join(["problem,answer,note", *rows]))
-    assert texts(path) == [f"Let a, b\nbe {i}" for i in range(120) if i != 2]
+    with pytest.raises(InputError, match=r"line 6: a quote opens.*--skip-bad-rows"):
+        texts(path)
+    assert texts(path, skip_bad_rows=1) == [f"Let a, b\nbe {i}" for i in range(120) if i != 2]
     assert "left out" in caplog.text and "line 6: a quote opens" in caplog.text
-    with pytest.raises(InputError, match="line 6: a quote opens"):
-        texts(path, skip_bad_rows=0)
+
+
+def test_a_closing_quote_that_fits_in_one_place_is_put_there(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text('problem,answer,note\n"Let a, b\nbe 1,"x, y",n\nq,2,n\n')
+    assert posed(read_problems(path)) == [("Let a, b\nbe 1", "x, y"), ("q", "2")]
+    path.write_text('problem,answer\n"p,1\nq,"2"\n')  # one row of two lines, or two rows
+    with pytest.raises(InputError, match="line 2: a quote opens"):
+        texts(path)
 
 
 def test_rows_that_an_open_quote_swallows_count_as_bad(tmp_path):
@@ -301,7 +325,7 @@ PUBLISHED = {  # problems, and the notices that name a row
     "aqua.jsonl": (254, []),
     "college_math.jsonl": (2808, []),
     "gaokao2023en.jsonl": (385, ["no verdicts: 2 (", "line 168, line 193)"]),
-    "imo_answerbench.csv": (399, ["line 150: a quote opens"]),
+    "imo_answerbench.csv": (400, []),
     "mawps.jsonl": (1981, []),  # the rest are exact repeats
     "minerva.json": (272, []),
     "olympiadbench.jsonl": (675, []),
@@ -339,7 +363,8 @@ def test_published_files_need_no_flag(shared_data, caplog, name):
     ],
 )
 def test_options_under_other_names(read, row):
-    assert posed(read(row)) == [CHOICE]
+    settings = {"option_reference": "index-from-0"} if "label" in row else {}
+    assert posed(read(row, **settings)) == [CHOICE]
 
 
 @pytest.mark.parametrize(

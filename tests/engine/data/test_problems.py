@@ -90,11 +90,11 @@ def test_a_closing_assistant_turn_is_the_solution_and_never_part_of_the_prompt(r
     assert worked_solution(problem) == "It is \\boxed{2}."
 
 
-def test_a_comma_is_a_decimal_point_only_when_the_user_says_so(read, caplog):
+def test_a_comma_is_a_decimal_point_only_when_the_user_says_so(read):
     rows = [{"problem": "a", "answer": answer} for answer in ("2,5", "1.250", "1.250,5", "(1,2)")]
     said = read(*rows, suffix="tsv", decimal_comma=True)
     assert [problem.reference for problem in said] == ["2.5", "1250", "1250.5", "(1,2)"]
-    assert read(*rows, suffix="tsv")[0].reference == "2,5" and "--decimal-comma" in caplog.text
+    assert read(*rows, suffix="tsv", decimal_comma=False)[0].reference == "2,5"
 
 
 def test_missing_references_and_eaten_backslashes_are_pointed_out(read, caplog):

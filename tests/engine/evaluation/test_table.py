@@ -132,8 +132,10 @@ def test_the_mean_of_independent_figures_is_surer_than_each():
     assert (mean.value, mean.low, mean.high) == pytest.approx((0.6, 0.35, 0.85))
 
 
-def test_every_benchmark_names_a_split_on_the_hub():
-    assert all(hub._SOURCE.fullmatch(one.hub)["split"] for one in BENCHMARKS.values())
+def test_every_benchmark_names_a_split_on_the_hub_or_a_pinned_file():
+    assert all(
+        one.sha256 or hub._SOURCE.fullmatch(one.source)["split"] for one in BENCHMARKS.values()
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,9 +144,9 @@ def test_every_benchmark_names_a_split_on_the_hub():
         ("aime25", "aime25.jsonl", 0),
         ("minerva", "minerva.json", 0),
         ("olympiadbench", "olympiadbench.jsonl", 1),  # Qwen's copy has one more than the Hub's
-        ("imo-answerbench", "imo_answerbench.csv", -1),  # one row has a broken quote
+        ("imo-answerbench", "imo_answerbench.csv", 0),  # one row lacks a closing quote
     ],
 )
 def test_the_published_files_have_their_sizes(shared_data, name, file, off):
-    problems = read_benchmark(str(shared_data / f"benchmarks/{file}.gz"), DataConfig())
+    problems = read_benchmark(name, str(shared_data / f"benchmarks/{file}.gz"), DataConfig())
     assert len(problems) == BENCHMARKS[name].size + off

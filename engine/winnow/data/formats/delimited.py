@@ -1,6 +1,7 @@
 """CSV and its kin. Every cell stays text, so 025 keeps its zero."""
 
 import csv
+import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +17,12 @@ from winnow.data.row import (
     MAX_ROW_CHARACTERS,
     BadRow,
     Scanned,
-    StrayQuote,
     count_unquoted,
     too_long,
     too_wide,
 )
+
+log = logging.getLogger(__name__)
 
 # The delimiter is chosen by so much of a file's start.
 _HEAD_LINES = 200
@@ -28,6 +30,7 @@ _HEAD_CHARACTERS = 1 << 20
 # After a stray quote, reading goes on where so many rows in succession are well formed.
 _SOUND_ROWS = 5
 _LINES_AHEAD = 500
+_LONGEST_MENDED = 10_000  # characters of a row in which every place for a missing quote is tried
 
 _Reader = Callable[[Iterable[str]], Any]
 
@@ -76,7 +79,7 @@ class _Lines:
     """Feeds the parser, and stops a row that is too large before it is parsed."""
 
     def __init__(self, lines: Iterator[str], name: str, delimiter: str) -> None:
-        self._lines, self._name, self._delimiter = lines, name, delimiter
+        self._lines, self._name, self.delimiter = lines, name, delimiter
         self._ahead: deque[str] = deque()
         self.number = 0  # of the last line given
         self.begin_row()
@@ -98,7 +101,7 @@ class _Lines:
             raise too_long(self.where)
         if self._size > _HEAD_CHARACTERS:  # a shorter row is parsed quickly, whatever it holds
             in_quotes = self._quotes % 2 == 1
-            self._cells += count_unquoted(line, self._delimiter, MAX_COLUMNS, in_quotes=in_quotes)
+            self._cells += count_unquoted(line, self.delimiter, MAX_COLUMNS, in_quotes=in_quotes)
             if self._cells > MAX_COLUMNS:
                 raise too_wide(self.where)
         self._quotes += line.count('"')
@@ -120,21 +123,42 @@ def _records(lines: _Lines, reader: _Reader, width: int) -> Iterator[grid.Record
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_long(lines.where) from None
-            yield _passed_over(lines, reader, width, error)
-        else:
-            if len(cells) > MAX_COLUMNS:
-                raise too_wide(lines.where)
-            yield lines.where, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
+            if (cells := _with_closing_quote(lines, reader, width)) is None:
+                yield _passed_over(lines, reader, width, error)
+                continue
+            log.info("%s: a closing quote is missing, and fits in only one place", lines.where)
+        if len(cells) > MAX_COLUMNS:
+            raise too_wide(lines.where)
+        yield lines.where, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
 
 
-def _passed_over(lines: _Lines, reader: _Reader, width: int, error: csv.Error) -> StrayQuote:
+def _with_closing_quote(lines: _Lines, reader: _Reader, width: int) -> list[str] | None:
+    """The row's cells, if adding a closing quote can give well-formed rows in only one way."""
+    text = "\n".join(lines.row)
+    if len(text) > _LONGEST_MENDED or text.count('"') % 2 == 0:
+        return None
+    readings = []
+    for end in re.finditer(f"[{re.escape(lines.delimiter)}\n]|$", text):
+        mended = f'{text[: end.start()]}"{text[end.start() :]}'
+        with suppress(csv.Error):
+            rows = list(filter(None, reader(mended.split("\n"))))
+            if all(len(cells) == width for cells in rows):
+                readings.append(rows)
+    if len(readings) != 1 or len(readings[0]) != 1:
+        return None
+    cells: list[str] = readings[0][0]
+    # A quote that is still inside a cell shows that the fault was another.
+    return None if any('"' in cell for cell in cells) else cells
+
+
+def _passed_over(lines: _Lines, reader: _Reader, width: int, error: csv.Error) -> BadRow:
     """Drops lines until rows are sound again, so that no piece of a cell is taken for a row."""
     while (ahead := lines.peek()) and not _begins_soundly(ahead, reader, width):
         next(lines)
     # Lines that would be rows by themselves were swallowed by the open quote.
     swallowed = sum(_begins_soundly([line], reader, width) for line in lines.row[1:] if line)
     extent = f" by line {lines.number}" if lines.row[1:] else ""
-    fault = StrayQuote(
+    fault = BadRow(
         f"{lines.where}: a quote opens a cell and does not close it{extent} ({error}). "
         'Put the cell in quotes, and write a quote inside it as ""'
     )
