@@ -23,10 +23,12 @@ _OF_ONE = {
     *("require", "reject", "one_language", "thinking"),
 }
 _OF_SEVERAL = {*_OF_ONE, "keep", "dedupe", "favour_hard"}
+_FOR_TRAINING = {"trainer"}
 _USED_BY: dict[str, set[str]] = {
     **dict.fromkeys(PROBLEM_FORMATS, _OF_PROBLEMS),
-    **dict.fromkeys(["sft", "candidates"], _OF_SEVERAL),
-    "dpo": {*_OF_SEVERAL, "min_gap"},
+    "candidates": _OF_SEVERAL,
+    "sft": {*_OF_SEVERAL, *_FOR_TRAINING},
+    "dpo": {*_OF_SEVERAL, *_FOR_TRAINING, "min_gap"},
     "best": _OF_ONE,
     "critic": set(),
 }
@@ -89,7 +91,7 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
         False, "Keep fewer from a problem the more often it is solved.", aliases=("--favor-hard",)
     )
     thinking: Thinking = setting(
-        "auto", "Where thinking goes; auto is where the model's own chat template looks for it."
+        "auto", "Where thinking goes; auto is inline, or as the template of --for takes it."
     )
     carry: tuple[str, ...] = setting(
         (), "Add this column of the problems or candidates, tokens or pass_rate. May be repeated."
@@ -122,6 +124,9 @@ class _Format(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ExportConfig(ChoiceConfig, _Format):
     min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    trainer: Literal["trl", "llama-factory", "axolotl"] = setting(
+        "trl", "Whose layout the rows of sft and dpo have."
+    )
     shard_size: float = setting(500.0, "Megabytes of each Parquet file in a folder.", above=0)
     license: str | None = setting(None, "The licence in a folder's data card, such as mit.")
     push_to_hub: str | None = setting(
@@ -133,6 +138,8 @@ class ExportConfig(ChoiceConfig, _Format):
         super().__post_init__()
         for name in sorted(self.changed().keys() & _USED_BY["dpo"] - _USED_BY[self.format]):
             raise InputError(f"{flag(name)} does not apply to --format {self.format}")
+        if self.trainer == "llama-factory" and self.thinking == "field":
+            raise InputError("LLaMA-Factory never reads thinking from a field: drop --thinking")
         if self.public and self.push_to_hub is None:
             raise InputError("--public needs --push-to-hub")
         if self.push_to_hub is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+", self.push_to_hub):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
+from winnow.atomic import replace_text
+from winnow.data.owned import OwnedFiles, not_ours
 from winnow.data.scratch import naming
 from winnow.data.writing import Rows, arrow_batches
 from winnow.errors import InputError, WinnowError
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 CARD, DATA = "README.md", "data"
 
 _DRAFT, _LOCK = ".winnow-draft", ".winnow-lock"
-_TAG = "winnow"  # in the card, so that a later export knows that it may replace the folder's files
 
 
 def is_folder(out: str | Path) -> bool:
@@ -29,8 +30,7 @@ def is_folder(out: str | Path) -> bool:
 
 
 def is_export(folder: str | Path) -> bool:
-    card = Path(folder) / CARD
-    return card.is_file() and f"\n- {_TAG}\n" in card.read_text("utf-8", errors="replace")
+    return CARD in OwnedFiles(Path(folder)).hashes
 
 
 class Dataset:
@@ -39,7 +39,8 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.path, self.draft = path, path / _DRAFT
         self.columns: list[str] = []
-        self._splits: list[str] = []
+        self.files: list[str] = []  # their names within the folder
+        self._shards: dict[str, list[str]] = {}  # by split
 
     def write(self, rows: Rows, types: "pa.Schema | None", size: int, by: str | None) -> None:
         """`size` is a shard's, in bytes. `by` is the column that names a row's split, if any."""
@@ -48,8 +49,7 @@ class Dataset:
         with arrow_batches(rows, types) as (schema, batches):
             self.columns = schema.names
             named = (name for t in batches() for name in t[by].unique().to_pylist()) if by else ()
-            self._splits = sorted(set(named), reverse=True) or ["train"]
-            for split in self._splits:
+            for split in sorted(set(named), reverse=True) or ["train"]:
                 own = (t.filter(pc.field(by) == split) if by else t for t in batches())
                 self._write_split(split, schema, own, size)
 
@@ -71,21 +71,28 @@ class Dataset:
                         if file.tell() >= size:
                             break
                 os.fsync(file.fileno())
-        for path in paths:
-            path.rename(f"{path}-of-{len(paths):05}.parquet")
+        names = [f"{DATA}/{path.name}-of-{len(paths):05}.parquet" for path in paths]
+        for path, name in zip(paths, names, strict=True):
+            path.rename(self.draft / name)
+        self._shards[split] = names
+        self.files += names
+
+    def add_file(self, name: str, text: str) -> None:
+        replace_text(self.draft / name, text)
+        self.files.append(name)
 
     def describe(self, text: str, license: str | None) -> None:
         import yaml
 
-        files = [{"split": split, "path": f"{DATA}/{split}-*"} for split in self._splits]
+        # By name, so that no file that the user has added is loaded as a part of the data.
+        files = [{"split": split, "path": names} for split, names in self._shards.items()]
         about = {"license": license} if license else {}
         header = about | {
             "task_categories": ["text-generation"],
-            "tags": ["math", "synthetic", _TAG],
+            "tags": ["math", "synthetic", "winnow"],
             "configs": [{"config_name": "default", "data_files": files}],
         }
-        card = f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{text}"
-        (self.draft / CARD).write_text(card, encoding="utf-8", errors="replace")
+        self.add_file(CARD, f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{text}")
 
 
 def _pieces(batch: "pa.RecordBatch", size: int) -> Iterator["pa.RecordBatch"]:
@@ -96,7 +103,7 @@ def _pieces(batch: "pa.RecordBatch", size: int) -> Iterator["pa.RecordBatch"]:
 
 @contextmanager
 def writing_dataset(path: Path) -> Iterator[Dataset]:
-    """An earlier export's card and shards are replaced. Other files in the folder stay."""
+    """The files of an earlier export are replaced, if they are as it wrote them. Others stay."""
     path = path.expanduser()
     _check_place(path)
     is_new, dataset = not path.exists(), Dataset(path)
@@ -107,7 +114,7 @@ def writing_dataset(path: Path) -> Iterator[Dataset]:
                 shutil.rmtree(dataset.draft, ignore_errors=True)  # a killed export's
                 (dataset.draft / DATA).mkdir(parents=True)
                 yield dataset
-                _put_in_place(dataset)
+                OwnedFiles(path).replace_all({name: dataset.draft / name for name in dataset.files})
             finally:
                 shutil.rmtree(dataset.draft, ignore_errors=True)
                 (path / _LOCK).unlink(missing_ok=True)
@@ -118,16 +125,13 @@ def writing_dataset(path: Path) -> Iterator[Dataset]:
             path.rmdir()
 
 
-def _put_in_place(dataset: Dataset) -> None:
-    """A kill in between leaves no shards, and never the old ones under the new card."""
-    if (dataset.path / DATA).exists():
-        (dataset.path / DATA).rename(dataset.draft / "old")
-    (dataset.draft / CARD).replace(dataset.path / CARD)
-    (dataset.draft / DATA).rename(dataset.path / DATA)
-
-
 def _check_place(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; a data set needs a folder, or a name such as x.jsonl")
-    if not is_export(path) and any(path.glob("[!.]*")):
+    owned = OwnedFiles(path)
+    if not owned.hashes and any(path.glob("[!.]*")):
         raise InputError(f"{path} holds other files than an export's: name a new or empty folder")
+    if owned.foreign([CARD]):  # now, and not only once the shards are written
+        raise not_ours(path / CARD)
+    if (path / DATA).is_file():
+        raise not_ours(path / DATA)

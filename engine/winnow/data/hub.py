@@ -2,10 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from winnow.data.formats.arrow import batch_rows
+from winnow.data.owned import LIST, OwnedFiles, file_hash, not_ours
 from winnow.data.row import Row
 from winnow.errors import InputError, WinnowError
 
@@ -43,19 +46,18 @@ def read_rows(source: str) -> Iterator[Row]:
 
 
 def upload(folder: Path, name: str, *, public: bool) -> str:
-    """A folder's card and shards, in place of the data set's own. Returns its address."""
-    from huggingface_hub import HfApi
+    """An export's files, in place of those of an earlier upload. Returns the data set's address."""
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
-    api = HfApi()
+    api, folder = HfApi(), folder.expanduser()
+    files = [*OwnedFiles(folder).hashes, LIST]
     try:
         made = api.create_repo(name, repo_type="dataset", private=not public, exist_ok=True)
-        api.upload_folder(
-            repo_id=made.repo_id,
-            repo_type="dataset",
-            folder_path=folder.expanduser(),
-            allow_patterns=["README.md", "data/*.parquet"],
-            delete_patterns=["data/*.parquet"],
-            commit_message="Export with winnow",
+        changes: list[Any] = [CommitOperationAdd(file, folder / file) for file in files]
+        earlier = _uploaded_earlier(api, made.repo_id, files)
+        changes += [CommitOperationDelete(file) for file in earlier if file not in files]
+        api.create_commit(
+            made.repo_id, changes, commit_message="Export with winnow", repo_type="dataset"
         )
     except Exception as error:  # the client passes on the errors of every library below it
         cause = " ".join(str(error).split())
@@ -63,3 +65,24 @@ def upload(folder: Path, name: str, *, public: bool) -> str:
             f"{folder} is written, but its upload to {name} failed: {cause}"
         ) from None
     return str(made)
+
+
+def _uploaded_earlier(api: Any, repo: str, new: Collection[str]) -> list[str]:
+    """The data set's files that are as winnow uploaded them. Any other must not be in `new`."""
+    tree = api.list_repo_tree(repo, recursive=True, repo_type="dataset")
+    held = {entry.path: entry for entry in tree if hasattr(entry, "blob_id")}  # not the folders
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def download(file: str) -> Path:
+            return Path(api.hf_hub_download(repo, file, repo_type="dataset", cache_dir=scratch))
+
+        listed = OwnedFiles(download(LIST).parent).hashes if LIST in held else {}
+        ours = []
+        for file in listed.keys() & held.keys():
+            large = held[file].lfs
+            if (large.sha256 if large else file_hash(download(file))) in listed[file]:
+                ours.append(file)
+    for file in new:
+        if file in held and file != LIST and file not in ours:
+            raise not_ours(f"its {file}")
+    return sorted(ours)

@@ -86,6 +86,15 @@ def parquet_schema(source: str | os.PathLike[str]) -> Any:
     return found and pq.read_schema(found)
 
 
+def holds_file(source: str, file: Path) -> bool:
+    """Whether a source is this file, or is a folder or a pattern that has it."""
+    try:
+        paths = [] if hub.is_named(source) else _resolve(source)[0]
+    except InputError:
+        return False
+    return any(path.samefile(place) for path in paths for place in (file, *file.parents))
+
+
 def _files(source: str) -> tuple[Iterator[Path], str | None]:
     paths, sheet = _resolve(source)
     return (file for path in paths for file in (_walk(path) if path.is_dir() else [path])), sheet

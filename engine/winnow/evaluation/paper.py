@@ -1,5 +1,7 @@
 """An evaluation as a paper's tables: for the terminal, and as Markdown, LaTeX and CSV."""
 
+import logging
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,10 +9,13 @@ from typing import Any
 from winnow.atomic import replace_text
 from winnow.data import write_rows
 from winnow.data.markup import latex_text, markdown_table, markdown_text
+from winnow.data.owned import OwnedFiles
 from winnow.evaluation.comparison import Entry, Evaluation, ModelRow
 from winnow.evaluation.display import SETTINGS, settings_of
 from winnow.reports.statistics import Interval
 from winnow.reports.tables import Cell, Table
+
+log = logging.getLogger(__name__)
 
 FILES = ("table.md", "table.tex", "table.csv")
 
@@ -62,10 +67,19 @@ def _settings(row: ModelRow, benchmarks: Sequence[str]) -> Iterator[str]:
 
 
 def save_tables(evaluation: Evaluation) -> None:
-    markdown, latex, csv = (Path(evaluation.out) / name for name in FILES)
-    for path, lines in (markdown, _markdown(evaluation)), (latex, _latex(evaluation)):
-        replace_text(path, "\n".join(lines))
-    write_rows(csv, (_csv_row(row, evaluation) for row in evaluation.rows))
+    """A table that the user has edited stays, and the new one goes beside it."""
+    out = Path(evaluation.out)
+    owned = OwnedFiles(out)
+    names = {name: name for name in FILES}
+    for name in owned.foreign(FILES):
+        names[name] = name.replace(".", ".new.")
+        log.warning("%s is not as winnow wrote it, so the new table is %s", out / name, names[name])
+    with tempfile.TemporaryDirectory(prefix=".winnow-", dir=out) as drafts:
+        markdown, latex, csv = (Path(drafts) / name for name in FILES)
+        for path, lines in (markdown, _markdown(evaluation)), (latex, _latex(evaluation)):
+            replace_text(path, "\n".join(lines))
+        write_rows(csv, (_csv_row(row, evaluation) for row in evaluation.rows))
+        owned.replace_all({names[name]: Path(drafts) / name for name in FILES})
 
 
 def _markdown(evaluation: Evaluation) -> Iterator[str]:

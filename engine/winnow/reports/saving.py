@@ -14,6 +14,7 @@ from winnow.reports.build import build_report
 from winnow.reports.excel import write_excel
 from winnow.reports.figures import Report
 from winnow.reports.page import page
+from winnow.selection.outputs import check_output
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def report_to(out: Sequence[Path], runs: Sequence[Path], config: ReportConfig) -
     for path in out:
         if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--out {path}: the name must end in one of {', '.join(_SUFFIXES)}")
+        check_output(path, runs=runs)
     report = build_report(runs, config)
     for path in out:
         if path.suffix.lower() == ".xlsx":

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
@@ -11,10 +10,10 @@ import pyarrow.compute as pc
 from winnow import __version__
 from winnow.config.base import flag
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig
-from winnow.data import hub
 from winnow.data.dataset import Dataset
 from winnow.data.markup import markdown_table, markdown_text
 from winnow.selection.exported import Exported
+from winnow.selection.names import public_name
 from winnow.selection.pool import Member, Pool
 
 _ROWS = {
@@ -33,8 +32,12 @@ _DECIDERS = {
     "model": "a model",
     "user": "the publisher, who overrode the checker",
 }
-_NOT_FILTERS = {"format", "encoding", "shard_size", "license", "push_to_hub", "public", "carry"}
+_NOT_FILTERS = {
+    *("format", "trainer", "student", "carry", "encoding"),
+    *("shard_size", "license", "push_to_hub", "public"),
+}
 _ALWAYS_SHOWN = ("temperature", "max_tokens")
+_TEXTS = {"prompt", "system", "stop", "require", "reject", "chat_template"}  # never paths
 _NOT_SHOWN = {"model", "extra_body"}  # a request's further fields may be private
 
 
@@ -62,24 +65,25 @@ def data_card(pool: Pool, config: ExportConfig, done: Exported, dataset: Dataset
 
 def _models(pool: Pool, done: Exported) -> Iterator[str]:
     if done.models:
-        rows = [(_bare(model), f"{count:,}") for model, count in done.models.most_common()]
-        yield markdown_table(["model", "solutions"], rows)
-    settings = [_settings(member) for member in pool.members]
+        rows = [(model, f"{count:,}") for model, count in done.models.most_common()]
+        yield markdown_table(["model", "solutions in the rows"], rows)
+    settings = [_settings(pool, member) for member in pool.members]
     names = dict.fromkeys(name for one in settings for name in one)
     rows_of = [[name, *(_shown(one.get(name)) for one in settings)] for name in names]
-    yield markdown_table(["run", *(_bare(member.name) for member in pool.members)], rows_of)
+    yield markdown_table(["run", *(member.name for member in pool.members)], rows_of)
 
 
-def _settings(member: Member) -> dict[str, Any]:
+def _settings(pool: Pool, member: Member) -> dict[str, Any]:
     manifest = member.run.manifest
     if manifest.sampling is None:
         return {"sampling": "imported, with settings that are not known"}
-    model = {"model": _bare(manifest.model or "unknown")}
+    model = {"model": pool.model_name(manifest.model or "unknown")}
     model |= {"fingerprint": manifest.sampling.get("model", {}).get("fingerprint")}
     given = {name: value for name, value in manifest.sampling.items() if name not in _NOT_SHOWN}
     given |= {name: "default" for name in _ALWAYS_SHOWN if given.get(name) is None}
     rule = {name: v for name, v in manifest.job.items() if name == "n" or "until" in name}
-    values = model | rule | {"token_budget": manifest.job.get("token_budget")} | given
+    budget = {"token_budget": manifest.job.get("token_budget")}
+    values = model | rule | budget | _public("sampling", given)
     return {n: v for n, v in values.items() if v is not False and v not in (None, [], {})}
 
 
@@ -88,10 +92,10 @@ def _sources(pool: Pool) -> Iterator[str]:
     for member in pool.members:
         manifest = member.run.manifest
         latest = {source["name"]: source["fingerprint"] for source in manifest.sources}
-        run = _bare(member.name), f"{len(member.run.index.problem_ids):,}", len(manifest.dropped)
+        run = member.name, f"{len(member.run.index.problem_ids):,}", len(manifest.dropped)
         sources = latest or {"rows given in Python": None}
-        rows += [(*run, _bare(name), hashed or "") for name, hashed in sources.items()]
-    yield markdown_table(["run", "problems", "dropped", "source", "fingerprint"], rows)
+        rows += [(*run, public_name(name), hashed or "") for name, hashed in sources.items()]
+    yield markdown_table(["run", "problems in the run", "dropped", "source", "fingerprint"], rows)
 
 
 def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
@@ -100,10 +104,9 @@ def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
         yield f"A kept solution is whole, and is correct where its problem is graded.{bar}"
     changed = {n: value for n, value in config.changed().items() if n not in _NOT_FILTERS}
     if config.exclude:
-        tests = [_bare(one.partition("=")[0]) for one in config.exclude]
+        tests = [public_name(one.partition("=")[0]) for one in config.exclude]
         changed |= {"exclude": tests, "exclude_threshold": config.exclude_threshold}
-    for name in changed.keys() & {"filter", "scorer"}:
-        changed[name] = _bare(str(changed[name]))
+    changed = _public("filters", changed)
     if changed:
         yield markdown_table(["flag", "value"], [(flag(n), _shown(v)) for n, v in changed.items()])
     matches = list(map(asdict, done.matches))
@@ -136,17 +139,21 @@ def _labels(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
     names: dict[str, Sequence[str | None]] = {"model": models, "user": []}
     names |= dict.fromkeys(["rules", "majority"], checkers)
     rows = [
-        (_DECIDERS[who], ", ".join(dict.fromkeys(_bare(n) for n in names[who] if n)), f"{count:,}")
+        (
+            _DECIDERS[who],
+            ", ".join(dict.fromkeys(public_name(n) for n in names[who] if n)),
+            f"{count:,}",
+        )
         for who, count in done.decided_by.most_common()
     ]
     if rows:
-        yield markdown_table(["verdicts by", "name", "count"], rows)
+        yield markdown_table(["verdicts by", "name", "count, of the kept candidates"], rows)
     deciders = (member.marked[0]["decided_by"] for member in pool.members)
     if overridden := sum(len(one.filter(pc.equal(one, "user"))) for one in deciders):
         yield f"Verdicts that the publisher gave, on candidates kept or left out: {overridden:,}."
     yield "The references are those of the sources. Only final answers were checked against them."
     if config.format == "critic":
-        yield f"The grades are from {markdown_text(', '.join(map(_bare, done.graded_by)))}."
+        yield f"The grades are from {markdown_text(', '.join(map(public_name, done.graded_by)))}."
     elif config.format not in PROBLEM_FORMATS and (first := pool.members[0]).scorer:
         yield _scores(first.scorer, first.run.manifest.scorers)
 
@@ -154,13 +161,18 @@ def _labels(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
 def _scores(name: str, scorers: Mapping[str, Mapping[str, Any]]) -> str:
     if scorers.get(name, {}).get("readout") == "imported":
         return "The scores came with the candidates. Who made them is not known."
-    return f"The scores are model-made, by {markdown_text(_bare(name))}."
+    return f"The scores are model-made, by {markdown_text(public_name(name))}."
 
 
-def _bare(name: str) -> str:
-    """A Hub name, such as Qwen/Qwen3-8B, stays whole."""
-    local = name.startswith(("/", "~", ".")) or name.count("/") > 1
-    return Path(name).name if local and not hub.is_named(name) else name
+def _public(name: str, value: Any) -> Any:
+    """A setting's value, with each local path in it cut down to its last part."""
+    if name in _TEXTS:
+        return value
+    if isinstance(value, dict):
+        return {n: _public(n, one) for n, one in value.items() if not n.endswith("url")}
+    if isinstance(value, list | tuple):
+        return [_public(name, one) for one in value]
+    return public_name(value) if isinstance(value, str) and "\n" not in value else value
 
 
 def _shown(value: Any) -> str:

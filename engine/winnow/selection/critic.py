@@ -126,9 +126,7 @@ def placed_rows(
     for problem, (position, group) in zip(problems, groups, strict=True):
         split = "test" if position in held_out else "train"
         for one in group:
-            row = _row(run, problem, one, grader)
-            account.models.update([row["model"]] if "model" in row else [])
-            yield position, row | {"split": split}
+            yield position, _row(run, problem, one, grader) | {"split": split}
 
 
 def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:

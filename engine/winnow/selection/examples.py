@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from winnow.config.export import Thinking
+from winnow.families import THINK
 from winnow.records import Candidate, Problem, Turn
 from winnow.selection.pool import Member
 from winnow.selection.prompts import prompt_for, reply_prefix
-from winnow.thinking import format_named, joined, opened_by, split
+from winnow.thinking import opened_by, split
 from winnow.tools import fenced
 from winnow.tools.transcript import as_messages, schema, schemas_of
 
@@ -34,16 +35,13 @@ def example(member: Member, problem: Problem, candidate: Candidate, thinking: Th
 def reply(
     member: Member, problem: Problem, candidate: Candidate, thinking: Thinking
 ) -> list[Row] | str:
-    turns, family = _turns(problem, candidate), candidate.thinking_format
+    """The shape goes by `thinking` alone, and never by the model that wrote the candidate."""
+    turns = _turns(problem, candidate)
     if member.prompt.raw_prompt:
-        return _as_text(member, turns, family, thinking)
+        return _as_text(member, turns, thinking)
     if thinking == "none":
         turns = _without_thinking(turns)
-    elif thinking == "inline":
-        family = None
-    elif thinking == "field" and family != "gpt-oss":
-        family = _IN_A_FIELD
-    return list(as_messages(turns, family))
+    return list(as_messages(turns, _IN_A_FIELD if thinking == "field" else None))
 
 
 def response(problem: Problem, candidate: Candidate, thinking: Thinking) -> Row:
@@ -86,15 +84,9 @@ def _without_thinking(turns: list[Turn]) -> list[Turn]:
     return [replace(turn, reasoning=None) for turn in turns]
 
 
-def _as_text(member: Member, turns: list[Turn], family: str | None, thinking: Thinking) -> str:
+def _as_text(member: Member, turns: list[Turn], thinking: Thinking) -> str:
     opened, inline = opened_by(member.prompt.prompt), thinking in ("auto", "inline")
-    if thinking == "inline" and not opened:
-        family = None
-    turns = turns if inline else _without_thinking(turns)
-    if len(turns) > 1:
-        whole = fenced.written(turns, format_named(family))
-    else:
-        whole = joined(turns[0].content, turns[0].reasoning, family)
+    whole = fenced.written(turns if inline else _without_thinking(turns), opened or THINK)
     if opened is None:
         return whole
     # The prompt has opened the thinking.

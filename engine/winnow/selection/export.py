@@ -1,10 +1,13 @@
 """Data from one run or a pool of them, streamed a problem at a time."""
 
+import json
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
+import orjson
 import pyarrow as pa
 
 from winnow.collecting import collecting_seldom
@@ -13,9 +16,11 @@ from winnow.config.export import NO_SCORER, PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow.data import hub, write_rows
 from winnow.data.batching import batched
-from winnow.data.dataset import is_folder, writing_dataset
+from winnow.data.dataset import DATA, is_export, is_folder, writing_dataset
+from winnow.data.owned import OwnedFiles
 from winnow.data.writing import arrow_batch
 from winnow.errors import InputError
+from winnow.selection import trainers
 from winnow.selection.card import data_card
 from winnow.selection.choosing import SPARE, Chooser, Selected
 from winnow.selection.critic import placed_rows
@@ -23,9 +28,11 @@ from winnow.selection.examples import Row
 from winnow.selection.exported import Exported
 from winnow.selection.filters import DISPUTED, Filters
 from winnow.selection.listing import Listing
+from winnow.selection.outputs import check_output
 from winnow.selection.pool import Pool, Pooled, Runs
 from winnow.selection.problem_rows import ProblemRows, with_columns
 from winnow.selection.solution_rows import Carried, SolutionRows
+from winnow.store.rows import encodable
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +50,26 @@ def export(
     for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
         raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
     exporter = Exporter(runs, config, critic_data)
-    done, rows, types = exporter.result, exporter.rows(), exporter.types()
+    _check_places(out, exporter.pool, config, critic_data)
+    done, rows = exporter.result, map(_encodable, exporter.rows())
     done.out = str(out)
+    first = list(islice(rows, 1))
+    if not first and _holds_something(Path(out).expanduser()):
+        raise InputError(f"the export is empty, so {out} is left as it is. {done.why_empty()}")
+    rows, types = chain(first, rows), exporter.types()
     if folder:
         with writing_dataset(Path(out)) as dataset:
             split = "split" if config.format == "critic" else None
             dataset.write(rows, types, round(config.shard_size * 1e6), split)
+            if config.trainer == "llama-factory":
+                entry = trainers.llama_factory_entry(DATA, pairs=config.format == "dpo")
+                dataset.add_file(trainers.DATASET_INFO, json.dumps({"winnow": entry}, indent=1))
             dataset.describe(data_card(exporter.pool, config, done, dataset), config.license)
     else:
         write_rows(out, rows, types)
+        if config.trainer == "llama-factory":
+            entry = trainers.llama_factory_entry(Path(out).name, pairs=config.format == "dpo")
+            log.info("its entry for %s: %s", trainers.DATASET_INFO, json.dumps(entry))
     if done.excluded:
         lines = "".join(f"\n  {line}" for line in exporter.filters.exclusion.listing("in --json"))
         log.info("problems left out, as they overlap a test set: %d%s", done.excluded, lines)
@@ -60,6 +78,30 @@ def export(
     if config.push_to_hub:
         done.url = hub.upload(Path(out), config.push_to_hub, public=config.public)
     return done
+
+
+def _check_places(
+    out: str | Path, pool: Pool, config: ExportConfig, critic_data: CriticDataConfig | None
+) -> None:
+    """`out`, and each file that an earlier export wrote in it."""
+    sources = [*config.exclude, *(one.partition("=")[2] for one in config.exclude)]
+    sources.append(critic_data.labels or "" if critic_data else "")
+    path, runs = Path(out).expanduser(), [member.run.path for member in pool.members]
+    for place in out, *(path / name for name in OwnedFiles(path).hashes):
+        check_output(place, sources, runs)
+
+
+def _holds_something(path: Path) -> bool:
+    return is_export(path) if path.is_dir() else path.exists() and path.stat().st_size > 0
+
+
+def _encodable(row: Row) -> Row:
+    """JSON, as in a call's arguments, can hold half a surrogate pair, which no file can."""
+    try:
+        orjson.dumps(row)  # the fastest way to find out
+    except TypeError:
+        return dict(encodable(row))
+    return row
 
 
 class Exporter:
@@ -78,11 +120,13 @@ class Exporter:
             )
         self._carried = Carried(pool, config)
         rates = config.format == "pass-rates" or config.bounds_pass_rate
-        if (rates or self._carried.uses_pass_rate) and (run := pool.adaptive):
+        if (rates or self._carried.uses_pass_rate) and pool.why_no_pass_rates:
             raise InputError(
-                f"{run.path} stopped each problem by its results, which biases its pass rate: "
-                "repeat the run's command without the rule or budget to draw the rest"
+                f"{pool.why_no_pass_rates}, and a problem's pass rate could only be 0 or 1. "
+                "Repeat the run's command with --until-correct 4, or with no rule or budget"
             )
+        if config.trainer != "trl" and any(member.prompt.raw_prompt for member in pool.members):
+            raise InputError(f"--trainer {config.trainer} needs chat turns, and {pool} has none")
         self.filters = Filters(pool, config)
         self.result = Exported(candidates=len(pool), matches=self.filters.exclusion.matches)
         self._listing, self._problems = Listing(pool), ProblemRows(pool)
@@ -97,12 +141,17 @@ class Exporter:
             return self._listing.schema
         if self._config.format in ("verl", "prompts"):
             return self._problems.types()
-        return self._solutions.types() if self._config.format in ("sft", "dpo", "best") else None
+        of_solutions = self._config.format in ("sft", "dpo", "best")
+        return self._solutions.types() if of_solutions and self._config.trainer == "trl" else None
 
     def rows(self) -> Iterator[Row]:
         format, result = self._config.format, self.result
         if format == "critic":
             yield from self._critic_rows()
+        elif self._config.trainer == "llama-factory":
+            yield from map(trainers.for_llama_factory, self._pooled_rows())
+        elif self._config.trainer == "axolotl":
+            yield from map(trainers.for_axolotl, self._pooled_rows())
         else:
             yield from self._pooled_rows()
         result.excluded, result.left_out = len(result.matches), +result.left_out
@@ -114,7 +163,7 @@ class Exporter:
             if name not in schema.names:
                 schema = schema.append(pa.field(name, self._carried.type_of(name)))
         texts = [field.name for field in schema if field.type == pa.string()]
-        batches = batched(self.rows(), _characters, _BATCH_CHARACTERS, _BATCH_ROWS)
+        batches = batched(map(_encodable, self.rows()), _characters, _BATCH_CHARACTERS, _BATCH_ROWS)
         tables = (arrow_batch(batch, schema, texts) for batch in batches)
         return pa.RecordBatchReader.from_batches(schema, tables)
 
@@ -201,8 +250,12 @@ class Exporter:
                 result.rows, result.problems = result.rows + 1, len(written)
                 if stood_in:
                     row["majority_reference"] = member.stand_ins.get(position, "")
+                if "model" in row:
+                    row["model"] = pool.model_name(row["model"])
                 if pool.several:
                     row |= {"model": row.get("model") or member.name, "run": member.name}
+                if "model" in row:
+                    result.models[row["model"]] += 1
                 yield row
 
 

@@ -25,5 +25,13 @@ class Exported:
     graded_by: list[str] = field(default_factory=list)  # what labelled a critic's data
     url: str | None = None  # on the Hub
 
+    def why_empty(self) -> str:
+        reasons = ", ".join(f"{count:,} {why}" for why, count in self.left_out.most_common())
+        if self.left_out["scored too low"]:
+            reasons += f"; try a --min-score below {self.min_score:g}"
+        return (
+            f"Of {self.candidates:,} candidates: {reasons}" if reasons else "There is no candidate"
+        )
+
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"matches": list(map(asdict, self.matches))}

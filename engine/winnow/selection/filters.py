@@ -12,7 +12,7 @@ from winnow.records import Candidate
 from winnow.selection.exclusion import OVERLAPS, Exclusion
 from winnow.selection.keeping import Outcome
 from winnow.selection.language import strays
-from winnow.selection.listing import Listing, Row, problem_row
+from winnow.selection.listing import Listing, Row
 from winnow.selection.pool import Pool, Pooled
 
 DISPUTED = "of problems whose runs differ on the reference"
@@ -23,7 +23,7 @@ class Filters:
     """Each method says why something is left out, if it is."""
 
     def __init__(self, pool: Pool, config: ExportConfig) -> None:
-        self._config, self._listing = config, Listing(pool)
+        self._pool, self._config, self._listing = pool, config, Listing(pool)
         self._required = [re.compile(pattern) for pattern in config.require]
         self._rejected = [re.compile(pattern) for pattern in config.reject]
         self._function = _loaded(config.filter)
@@ -47,14 +47,14 @@ class Filters:
         if pooled.disputed:
             return DISPUTED
         if self._bounds_pass_rate:
-            if (rate := pooled.pass_rate) is None:
+            if (rate := self._pool.pass_rate(pooled)) is None:
                 return "of problems with no pass rate"
             if rate < (config.min_pass_rate or 0):
                 return "of problems below --min-pass-rate"
             if config.max_pass_rate is not None and rate > config.max_pass_rate:
                 return "of problems above --max-pass-rate"
         if self._function and config.format in PROBLEM_FORMATS:
-            return self._asked({**pooled.problem.extra, **problem_row(pooled)})
+            return self._asked({**pooled.problem.extra, **self._listing.problem_row(pooled)})
         return None
 
     def of_length(self, outcome: Outcome) -> str | None:

@@ -54,5 +54,6 @@ class CandidateFinder:
         return place
 
     def _is_ours(self, name: str) -> bool:
-        """A pool calls a run by its folder's name, or by its path."""
-        return name == self._path.name or Path(name).resolve() == self._path
+        """A pool calls a run by the end of its path."""
+        parts = Path(name).parts
+        return self._path.parts[-len(parts) :] == parts or Path(name).resolve() == self._path

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from winnow.records import Candidate
 from winnow.selection.keeping import Outcome
+from winnow.selection.names import PublicNames
 from winnow.selection.pool import Member, Pool, Pooled
 from winnow.selection.prompts import reply_prefix
 
@@ -34,24 +35,25 @@ _COLUMNS = {
 _KEPT = {"kept": pa.bool_(), "why_not": pa.string()}
 
 
-def problem_row(pooled: Pooled) -> Row:
-    problem = pooled.problem
-    named = {"problem_id": problem.id, "problem": problem.text, "reference": problem.reference}
-    return named | {"pass_rate": pooled.pass_rate}
-
-
 class Listing:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         names = dict.fromkeys(name for one in pool.members for name in one.run.scorer_names)
-        self._scorers = list(names) if len(names) > pool.scored else []
+        public = PublicNames()
+        shown = names if len(names) > pool.scored else ()
+        self._scorers = {name: f"score_{public(name)}" for name in shown}  # with their columns
         self._labels = cache(self._labels_of)
 
     @property
     def schema(self) -> pa.Schema:
         """Of `row`, with `kept` and `why_not`."""
-        scores = {f"score_{name}": pa.float64() for name in self._scorers}
+        scores = dict.fromkeys(self._scorers.values(), pa.float64())
         return pa.schema(_COLUMNS | scores | _KEPT)
+
+    def problem_row(self, pooled: Pooled) -> Row:
+        problem = pooled.problem
+        named = {"problem_id": problem.id, "problem": problem.text, "reference": problem.reference}
+        return named | {"pass_rate": self._pool.pass_rate(pooled)}
 
     def row(self, pooled: Pooled, outcome: Outcome, candidate: Candidate) -> Row:
         member, at = self._pool.member_of(outcome), self._pool.row_in_run(outcome)
@@ -61,8 +63,9 @@ class Listing:
             checks.values([int(check_rows[at])], ["answer"])[0][0] if check_rows[at] >= 0 else None
         )
         thoughts = [turn.reasoning for turn in candidate.whole_turns if turn.reasoning is not None]
+        model = candidate.model and self._pool.model_name(candidate.model)
         values = (
-            *(member.name, problem.id, outcome.index, candidate.model),
+            *(member.name, problem.id, outcome.index, model),
             *(problem.text, problem.reference, reply_prefix(problem) + candidate.solution),
             "\n\n".join(thoughts) if thoughts else None,
             *(outcome.finish_reason, outcome.tokens, answer),
@@ -70,7 +73,7 @@ class Listing:
         )
         row: Row = dict(zip(_COLUMNS, values, strict=True))
         for name, by_row in scores.items():
-            row[f"score_{name}"] = None if np.isnan(by_row[at]) else float(by_row[at])
+            row[self._scorers[name]] = None if np.isnan(by_row[at]) else float(by_row[at])
         return row
 
     def _labels_of(self, member: Member) -> tuple[Any, dict[str, Any]]:

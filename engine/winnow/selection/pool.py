@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -21,13 +22,14 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.selection.keeping import Outcome, default_threshold
 from winnow.selection.majority import stand_ins
+from winnow.selection.names import PublicNames, public_run_names
 from winnow.selection.outcomes import by_problem, marked, stopping_of
+from winnow.selection.pass_rates import Estimates, estimates_of
 from winnow.selection.verdicts import Bools
 from winnow.store import Run
 from winnow.store.identity import asked_hash, plain_number
 from winnow.store.index import Ints
 from winnow.store.manifest import differences
-from winnow.store.run import run_names
 from winnow.store.schemas import with_column
 from winnow.store.status import unfinished_note
 
@@ -61,6 +63,11 @@ class Member:
     def stand_ins(self) -> dict[int, str]:
         return stand_ins(self.run) if "majority" in self.deciders else {}
 
+    @cached_property
+    def estimates(self) -> Estimates | str | None:
+        """Its pass rates, or why it has none. None for a run that did not stop early."""
+        return estimates_of(self.run) if stopping_of(self.run.manifest).config.adaptive else None
+
     def has_column(self, table: str, name: str) -> bool:
         """Among the other columns of its problems' or its candidates' file."""
         key = json.dumps(name, ensure_ascii=False)
@@ -84,11 +91,6 @@ class Pooled:
     def problem_in(self, member: Member) -> Problem:
         return self.others.get(member, self.problem) if self.others else self.problem
 
-    @property
-    def pass_rate(self) -> float | None:
-        verdicts = [one.verdict for one in self.outcomes if one.measured]
-        return verdicts.count("correct") / len(verdicts) if verdicts else None
-
 
 @dataclass(slots=True)
 class _Joined:
@@ -106,9 +108,12 @@ class Pool:
         paths = [run.path.resolve() for run in opened]
         if not paths or len(set(paths)) < len(paths):
             raise InputError("name at least one run, and each run once")
-        names = run_names([run.path for run in opened])
+        names = public_run_names([run.path for run in opened])
         self.members = [Member(run, name, scorer) for run, name in zip(opened, names, strict=True)]
         self.several = len(opened) > 1
+        self.model_name = PublicNames()
+        for model in filter(None, (run.manifest.model for run in opened)):
+            self.model_name(model)  # so that the names go by the order of the runs
         self._starts = np.cumsum([0, *(len(run.view("candidates")) for run in opened)]).tolist()
         self._disputed: set[int] = set()
         self._first_ids: list[str] = []
@@ -130,11 +135,30 @@ class Pool:
     def scored(self) -> bool:
         return self.members[0].scorer is not None
 
-    @property
-    def adaptive(self) -> Run | None:
-        """A run whose pass rates are biased, if there is one."""
-        runs = (member.run for member in self.members)
-        return next((run for run in runs if stopping_of(run.manifest).config.adaptive), None)
+    @cached_property
+    def why_no_pass_rates(self) -> str | None:
+        for member in self.members:
+            if isinstance(member.estimates, str):
+                return f"{member.run.path} {member.estimates}"
+        return None
+
+    def pass_rate(self, pooled: Pooled) -> float | None:
+        """The share of its samples that are correct, or an unbiased estimate of that."""
+        if self.why_no_pass_rates:
+            return None
+        total = weights = 0.0
+        for outcome in (one for one in pooled.outcomes if one.measured):
+            rate, weight = float(outcome.verdict == "correct"), 1.0
+            if isinstance(found := self.member_of(outcome).estimates, Estimates):
+                row = self.row_in_run(outcome)
+                rate, weight = float(found.rates[row]), float(found.weights[row])
+            total, weights = total + rate * weight, weights + weight
+        if not weights:
+            return None
+        if not any(member.estimates for member in self.members):
+            return total / weights
+        # As the nearest simple fraction, so that rounding cannot put 1/2 below a bound of 0.5.
+        return float(Fraction(total / weights).limit_denominator())
 
     def check_comparable(self) -> None:
         """Solutions can be ranked together only by one scorer, and written in only one form."""

@@ -25,8 +25,7 @@ class ProblemRows:
     """Each method gives None for a problem that cannot have such a row."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool, self._rated = pool, pool.adaptive is None
-        self._count = 0
+        self._pool, self._count = pool, 0
 
     def types(self) -> pa.Schema | None:
         """Those of the input's columns, where all of it was one kind of Parquet file."""
@@ -42,7 +41,7 @@ class ProblemRows:
             return None
         row: Row = {"problem": problem.text, "reference": problem.reference}
         row |= {"correct": verdicts.count("correct"), "samples": len(verdicts)}
-        row = with_columns(row | {"pass_rate": pooled.pass_rate}, problem.extra)
+        row = with_columns(row | {"pass_rate": self._pool.pass_rate(pooled)}, problem.extra)
         return row | {"problem_id": problem.id}
 
     def prompt(self, pooled: Pooled) -> Row | None:
@@ -76,7 +75,7 @@ class ProblemRows:
         return with_columns(row, own, set())
 
     def _facts(self, pooled: Pooled) -> Row:
-        rate = {"pass_rate": pooled.pass_rate} if self._rated else {}
+        rate = {} if self._pool.why_no_pass_rates else {"pass_rate": self._pool.pass_rate(pooled)}
         return {"problem_id": pooled.problem.id, **rate}
 
 
@@ -86,7 +85,7 @@ def _truth(pooled: Pooled) -> str | None:
 
 def _rewardable(pooled: Pooled) -> bool:
     """The user's own checker may need no reference."""
-    return _truth(pooled) is not None or pooled.pass_rate is not None
+    return _truth(pooled) is not None or any(one.measured for one in pooled.outcomes)
 
 
 def _source_name(member: Member) -> str:

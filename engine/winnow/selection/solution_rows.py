@@ -68,7 +68,7 @@ class Carried:
     def of_problem(self, pooled: Pooled) -> Row:
         if not self._of_problem:
             return {}
-        rate = {"pass_rate": pooled.pass_rate} if self.uses_pass_rate else {}
+        rate = {"pass_rate": self._pool.pass_rate(pooled)} if self.uses_pass_rate else {}
         problem, others = pooled.problem, (pooled.others or {}).values()
         own = {name: value for other in others for name, value in other.extra.items()}
         own |= {**problem.extra, **rate, "problem": problem.text, "reference": problem.reference}
@@ -79,7 +79,8 @@ class Carried:
             return {}
         outcome, candidate = solution
         own = {**pooled.problem.extra, **candidate.extra}
-        own = {"tokens": outcome.tokens} | own | {"model": candidate.model or own.get("model")}
+        model = self._pool.model_name(candidate.model) if candidate.model else own.get("model")
+        own = {"tokens": outcome.tokens} | own | {"model": model}
         return {lead + name: own.get(name) for name in self._of_candidate}
 
 
@@ -129,7 +130,10 @@ class SolutionRows:
 
     def model_of(self, solution: Solution) -> str:
         """An imported candidate that names no model goes by its run."""
-        return solution[1].model or self._pool.member_of(solution[0]).name
+        outcome, candidate = solution
+        if candidate.model:
+            return self._pool.model_name(candidate.model)
+        return self._pool.member_of(outcome).name
 
     def _facts(self, pooled: Pooled, solution: Solution, lead: str = "") -> Row:
         outcome = solution[0]

@@ -13,6 +13,11 @@ from winnow.errors import InputError
 
 FORMAT = 2
 NAME = "manifest.json"
+# What a run folder may hold, beside its tables.
+OWN_NAMES = {
+    *(NAME, "status.json", "unfinished.json", ".lock", ".dirty"),
+    *("retired", "damaged", "spend", "batches", "test_sets"),
+}
 
 Identity = dict[str, Any]  # JSON: everything about a maker that changes its results
 

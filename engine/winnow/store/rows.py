@@ -123,14 +123,15 @@ def _to_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(values, kind)
     except UnicodeEncodeError:  # JSON can carry half a surrogate pair, and UTF-8 cannot
-        return pa.array(_encodable(values), kind)
+        return pa.array(encodable(values), kind)
 
 
-def _encodable(value: Any) -> Any:
+def encodable(value: Any) -> Any:
+    """With a question mark for each half of a surrogate pair."""
     if isinstance(value, list | tuple):
-        return [_encodable(item) for item in value]
+        return [encodable(item) for item in value]
     if isinstance(value, dict):
-        return {key: _encodable(item) for key, item in value.items()}
+        return {encodable(key): encodable(item) for key, item in value.items()}
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 

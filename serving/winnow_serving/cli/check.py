@@ -65,7 +65,10 @@ def command(
     from winnow.answers.parallel import check_stream
     from winnow.data import write_rows
     from winnow.data.batching import twice
+    from winnow.selection.outputs import check_output
 
+    if out:
+        check_output(out, [file])
     checker = checker_name(config)
     added = (*_ADDED, "decided_by") if verifying.verifier_model else _ADDED
     counts: Counter[str] = Counter()

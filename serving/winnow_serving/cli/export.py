@@ -49,6 +49,4 @@ def command(
     if done.url:
         click.echo(f"uploaded to {done.url}")
     if not done.rows:
-        too_low = done.left_out["scored too low"]
-        hint = f"; try a --min-score below {done.min_score:g}" if too_low else ""
-        click.echo(f"warning: the export is empty{hint}", err=True)
+        click.echo(f"warning: the export is empty. {done.why_empty()}", err=True)

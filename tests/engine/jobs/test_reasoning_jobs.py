@@ -1,28 +1,20 @@
 """What a job does for a reasoning model."""
 
 import shutil
-from importlib.util import find_spec
-from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 import scripted
 import winnow
 from api_server import ApiServer, error, prompt_of
 from scripted import problems, rows
-from thinking_replies import ANSWER, THOUGHT
-from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
-from winnow.model.chat import Chat
 from winnow.plan.estimate import estimate
-from winnow.records import Candidate, Problem
+from winnow.records import Candidate
 from winnow.reports.build import build_report
-from winnow.selection.export import export
 from winnow.store import Run
-from winnow.thinking import THINK_FIELD, formats_in, split
 
 
 @pytest.mark.parametrize("ids", [{}, {"id": "p"}])
@@ -132,41 +124,3 @@ def test_a_stopping_rule_takes_the_continued_samples_in_order(tmp_path):
 
     summary, _ = scripted.job(tmp_path, source=whole, max_tokens=60, **rule)
     assert (set(drawn), summary.kept, summary.complete) == ({0, 1}, 1, True)
-
-
-# TRL's templates that render thinking, by how a run records their family.
-TEMPLATES = {
-    None: "qwen3 qwen3_5_think qwen3_6 glm4moe glm5 nemotron_3_nano olmo3_think lfm2_2_5 "
-    "deepseek_r1_distill_training",
-    THINK_FIELD: "qwen3_8 deepseekv4_1_flash laguna_v4",
-    "gpt-oss": "gptoss gptoss_training",
-    "mistral": "mistral_medium_3_5 mistral_large_4",
-    "gemma": "gemma4_v5 gemma4_v10 diffusion_gemma",
-    "muse": "muse_glimmer muse_spark",
-    "inkling": "inkling",
-}
-
-
-@pytest.mark.parametrize("family", TEMPLATES)
-def test_an_export_renders_in_the_familys_own_template(tiny_model, tmp_path, family):
-    def source(key):
-        return Candidate(*key, ANSWER, "stop", 9, THOUGHT, thinking_format=family)
-
-    scripted.job(tmp_path / "run", [Problem("p", "Why?", "42")], source)
-    export(tmp_path / "run", tmp_path / "sft.parquet", ExportConfig())
-    [row] = pq.read_table(tmp_path / "sft.parquet").to_pylist()
-    for name in TEMPLATES[family].split():
-        path = Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja"
-        if not path.exists():
-            pytest.skip(f"needs a TRL that ships {path.name}")
-        chat = Chat(tiny_model())
-        chat.tokenizer.chat_template = path.read_text()
-        turn = chat.tokenizer.apply_chat_template(row["messages"], tokenize=False).partition(
-            "Why?"
-        )[2]
-        markers = formats_in(path.read_text())[0]
-        assert turn.count(markers.open) == 1, name
-        text, reasoning, _ = split(turn[turn.index(markers.open) :], False)
-        assert reasoning == THOUGHT and text.startswith(ANSWER), name
-        if markers.name == "think":
-            assert chat.wants_thinking_field == (family == THINK_FIELD), name

@@ -38,7 +38,8 @@ def export(tmp_path):
     """Gives the rows, and keeps the account in `export.done`."""
 
     def rows(runs, **settings):
-        rows.done = done = winnow.export(runs, out := tmp_path / "out.jsonl", **settings)
+        (out := tmp_path / "out.jsonl").unlink(missing_ok=True)
+        rows.done = done = winnow.export(runs, out, **settings)
         assert done.kept + sum(done.left_out.values()) == done.candidates
         return [json.loads(line) for line in out.read_text().splitlines()]
 
@@ -103,6 +104,7 @@ def test_where_thinking_goes(tmp_path, export, family):
         turns = (row["messages"][1] for row in export(run, thinking=thinking, **settings))
         return [(turn["content"], turn.get("reasoning_content")) for turn in turns]
 
+    assert replies("auto") == replies("inline")
     assert replies("inline", keep=1) == [("<think>\nhm\n</think>\n\nso 4", None)]
     assert replies("field", reject="wait") == [("so 4", "hm"), ("so 4", "oh")]
     assert (

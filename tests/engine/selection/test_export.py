@@ -44,7 +44,8 @@ def make_run(path, rows=GRADED, reference="4", readout="critic", prompt=None, re
 
 
 def exported(run, **config):
-    export(run, out := run / "out.jsonl", ExportConfig(**config))
+    (out := run / "out.jsonl").unlink(missing_ok=True)
+    export(run, out, ExportConfig(**config))
     return [json.loads(line) for line in out.read_text().splitlines()]
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import threading
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -57,7 +58,7 @@ def test_datasets_loads_the_shards_and_a_later_export_replaces_them(run, load, t
     done = winnow.export(run, out, format="critic", test_share=0.5)
     splits = load(out)
     assert sum(map(len, splits.values())) == done.rows and set(splits["test"]["split"]) == {"test"}
-    assert len(files(out)) == 4
+    assert len(files(out)) == 5
 
 
 def test_a_folder_of_other_files_is_left_alone(run, tmp_path):
@@ -71,8 +72,24 @@ class Hub(BaseHTTPRequestHandler):
     """The routes that huggingface_hub calls to make a data set and commit small files to it."""
 
     def do_GET(self):
-        listed = [{"type": "file", "path": p, "size": 1, "oid": "0"} for p in self.server.files]
+        files, name = self.server.files, self.path.partition("/resolve/main/")[2]
+        if name in files:
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(files[name])))
+            self.send_header("ETag", sha256(files[name]).hexdigest())
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+            self.wfile.write(files[name] if self.command == "GET" else b"")
+            return
+        listed = [{"type": "directory", "path": "data", "oid": "0"}]
+        for name, data in files.items():
+            large = {"oid": sha256(data).hexdigest(), "size": len(data), "pointerSize": 1}
+            listed += [{"type": "file", "path": name, "size": len(data), "oid": "0"}]
+            listed[-1] |= {"lfs": large} if name.endswith(".parquet") else {}
         self.answer(*([listed] if "/tree/" in self.path else [{"error": "Not found"}, 404]))
+
+    def do_HEAD(self):
+        self.do_GET()
 
     def do_POST(self):
         body, hub = self.rfile.read(int(self.headers["Content-Length"])), self.server
@@ -116,7 +133,11 @@ def hub(monkeypatch):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.url, server.created = f"http://127.0.0.1:{server.server_port}", []
-        server.files = {"data/train-00001-of-00002.parquet": b"old"}
+        server.files = {}
+        # Downloads take their address from a constant of their own.
+        downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+        assert downloads.startswith(server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         monkeypatch.setenv("HF_TOKEN", "hf_ours")
@@ -142,3 +163,16 @@ def test_only_the_flag_uploads_and_only_the_export(run, hub, tmp_path, monkeypat
     monkeypatch.setenv("HF_TOKEN", "hf_wrong")
     with pytest.raises(winnow.WinnowError, match=r"is written, but its upload .*401"):
         winnow.export(run, tmp_path, push_to_hub="me/data")
+
+
+def test_an_upload_replaces_only_what_an_earlier_one_wrote(run, hub, tmp_path):
+    mine = {"data/train-mine.parquet": b"mine", "LICENSE": b"mine"}
+    hub.files |= mine
+    winnow.export(run, tmp_path / "a", push_to_hub="me/data", shard_size=0.0005)
+    winnow.export(run, tmp_path / "b", push_to_hub="me/data")
+    assert hub.files == files(tmp_path / "b") | mine
+    hub.files["README.md"] += b"Edited on the Hub."
+    before = dict(hub.files)
+    with pytest.raises(winnow.WinnowError, match=r"its README\.md was changed"):
+        winnow.export(run, tmp_path / "b", push_to_hub="me/data", keep=1)
+    assert hub.files == before
