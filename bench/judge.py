@@ -22,7 +22,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding
 from winnow.judging.rubric import Rubric
 from winnow.records import Message, Problem
-from winnow.remote.calls import Call, make_call
+from winnow.remote.calls import ApiCall, make_call
 from winnow.remote.client import ApiClient
 
 QUOTAS = {"requests": {"rpm": 1500, "tpm": 6e6}, "tokens": {"rpm": 5000, "tpm": 2e6}}
@@ -30,7 +30,7 @@ REPLY = "回答与参考答案一致。" * 30 + "{'事实正确性': 9, '综合�
 Client = Callable[[str, float], None]  # calls this address for so many seconds
 
 
-def calls() -> list[Call]:
+def calls() -> list[ApiCall]:
     rubric, made = Rubric.load("mathusereval"), []
     for row in harness.read_rows("mathusereval/model_answer/gpt-4-1106-preview.jsonl.gz"):
         prompt = rubric.prompt(Problem("", row["question"], row["reference"]), row["answer"])

@@ -6,10 +6,31 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal
 
+from winnow.families import THINK
+
 Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 # Only "stop" is a whole solution. A "cancelled" sample reports its tokens and is never stored.
 # Nor is one with "tool_calls", which waits for their results.
-FinishReason = Literal["stop", "length", "loop", "tool_limit", "cancelled", "tool_calls"]
+FinishReason = Literal[
+    "stop", "length", "loop", "tool_limit", "cancelled", "tool_calls",
+    "extra_turn", "stray_marker", "unrun_call", "only_thinking",
+]  # fmt: skip
+# The finish reasons of malformed replies: what each one is, and its likely cause.
+MALFORMED: dict[FinishReason, tuple[str, str]] = {
+    "extra_turn": ("a second turn in the reply", "the chat template may not be the model's own"),
+    "stray_marker": (
+        "a stray end of thinking",
+        "the server's reasoning parser, or the chat template, may not fit the model",
+    ),
+    "unrun_call": (
+        "a call that was not run",
+        "the model may need --tools, or another --tool-format",
+    ),
+    "only_thinking": (
+        "thinking and no answer",
+        "the server's reasoning parser may not fit the model, or --stop ended the thinking",
+    ),
+}
 # A sample is drawn once. If it was cut off, it may be continued from its tokens, or drawn afresh.
 Origin = Literal["drawn", "continued", "redrawn"]
 # Who gave a verdict. "majority" is the rules, with the commonest answer for a missing reference.
@@ -166,7 +187,7 @@ class Candidate(PickledByValue):
     @property
     def full_text(self) -> str:
         """The thinking and the solution, as a reasoning model writes them."""
-        return self._earlier_text(thinking=True) + _after_thinking(self.reasoning, self.text)
+        return self._earlier_text(thinking=True) + THINK.write(self.text, self.reasoning)
 
     @property
     def whole_turns(self) -> tuple[Turn, ...]:
@@ -189,13 +210,9 @@ class Candidate(PickledByValue):
             if turn.role == "tool":
                 parts.append(f"```output\n{turn.content}\n```")
             else:
-                parts.append(_after_thinking(turn.reasoning if thinking else None, turn.content))
+                parts.append(THINK.write(turn.content, turn.reasoning if thinking else None))
                 parts += (f"```python\n{c.code or c.arguments}\n```" for c in turn.tool_calls)
         return "".join(f"{part.rstrip()}\n\n" for part in parts if part.strip())
-
-
-def _after_thinking(reasoning: str | None, text: str) -> str:
-    return text if reasoning is None else f"<think>\n{reasoning}\n</think>\n\n{text}"
 
 
 @dataclass(frozen=True, slots=True)

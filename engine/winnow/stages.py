@@ -25,11 +25,12 @@ class Draw(PickledByValue):
     seed: int  # 0 <= seed < 2**63
     length: int | None = None  # benchmarks only: draw exactly so many tokens, whatever they are
     # What a cut-off sample already has. A local sampler goes on from there, counts these against
-    # the limits and returns the whole sample; any other draws afresh.
+    # the limits and returns the whole sample.
     token_ids: Sequence[int] = ()
     logprobs: Sequence[float] = ()  # one for each of those, if the request asks for them
     start: int = 0  # where in those the present turn begins: only its text is read
     turns: tuple[Turn, ...] = ()  # for a `tools.turns.TurnSampler`: the calls and results so far
+    cut_off: Candidate | None = None  # for a server, which continues a sample from its text
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Request:
     resumable: bool = False
     # A fenced block that ends a local sampler's turn. It is looked for along with `stop`.
     stop_after: re.Pattern[str] | None = None
+    redraw: bool = False  # draw afresh where a server cannot continue a draw's `cut_off`
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,7 +50,7 @@ def split(reply: str, opened: Format | bool | None = None, *, cut_off: bool = Fa
     answers: list[str] = []
     done = 0
     for marker in format.markers.finditer(reply):
-        if _closes(marker) and not inside and done:
+        if _closes(marker) and not inside and done and reply[done : marker.start()].strip():
             continue  # nothing is open: it is part of the answer
         (thoughts if inside else answers).append(reply[done : marker.start()])
         inside, done = not _closes(marker), marker.end()
@@ -86,32 +86,18 @@ def opened_by(prompt: str, prefix: str = "") -> Format | None:
     return opened or _beginning(prefix, False, cut_off=False)[0]
 
 
-def cleaned(
-    text: str, reasoning: str | None, opened: Format | bool | None = None, *, cut_off: bool = False
-) -> tuple[Split, bool]:
-    """A reply that other software decoded, and whether it had left template tokens in it.
-
-    `reasoning` is the thinking, where that software has set it apart.
-    """
-    header = pattern("reply_header").match(text)
-    known = opened if reasoning is None else False
-    text, inline, unfinished = split(text[header.end() if header else 0 :], known, cut_off=cut_off)
-    if inline is not None and inline != reasoning:
-        reasoning = "\n\n".join(filter(None, [reasoning, inline]))
-    bare = [part and pattern("token").sub("", part) for part in (text, reasoning)]
-    had_tokens = bare != [text, reasoning]
-    if had_tokens:
-        text = (bare[0] or "").rstrip()
-        text = text if inline is None else THINK.unframed(text)
-    return Split(text, bare[1], unfinished), had_tokens or bool(header)
+def stray_close(text: str) -> re.Match[str] | None:
+    """A marker that closes thinking which this text did not open."""
+    formats = (one for one in _cued(text, FORMATS) if not (one.prose or one.decoded_from))
+    firsts = filter(None, (format.markers.search(text) for format in formats))
+    return next(filter(_closes, firsts), None)
 
 
 def format_name(
     reply: str, opened: Format | bool | None = None, *, cut_off: bool = False
 ) -> str | None:
     """What a candidate records of the format of this reply. None for `<think>`, and for none."""
-    header = pattern("reply_header").match(reply)
-    format, _ = _beginning(reply[header.end() if header else 0 :], opened, cut_off)
+    format, _ = _beginning(reply, opened, cut_off)
     if format is None or format.name == THINK.name:
         return None
     return format.decoded_from or format.name
@@ -134,6 +120,14 @@ def format_named(name: str | None) -> Format:
 def joined(text: str, reasoning: str | None, name: str | None = None) -> str:
     """The thinking and the answer, as the family writes them."""
     return format_named(name).write(text, reasoning)
+
+
+def as_written(text: str, reasoning: str | None, format: Format, opened: Format | bool) -> str:
+    """An unfinished reply with its thinking put back, and left open if no answer has begun."""
+    if reasoning is None:
+        return text
+    thinking = reasoning if opened else format.opening + reasoning.lstrip("\n")
+    return thinking.rstrip("\n") + format.closing + text.lstrip("\n") if text else thinking
 
 
 def as_message(text: str, reasoning: str | None, name: str | None = None) -> dict[str, str]:

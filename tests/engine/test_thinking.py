@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thinking_replies import ANSWER, REPLIES, THOUGHT
+from winnow.replies import read
 from winnow.thinking import (
     FORMATS,
     THINK,
     answer,
-    cleaned,
     format_name,
     formats_in,
     joined,
@@ -151,8 +151,8 @@ def test_only_the_reply_s_own_marker_opens_thinking(prompt, opened):
     ],
 )
 def test_template_tokens_are_removed(text, reasoning, expected):
-    parts, had_tokens = cleaned(text, reasoning)
-    assert (parts.text, parts.reasoning, had_tokens) == expected
+    parts = read(text, reasoning)
+    assert (parts.text, parts.reasoning, parts.had_tokens) == expected
 
 
 @each_reply

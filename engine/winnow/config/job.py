@@ -86,6 +86,9 @@ class JobConfig(HostConfig):
     )
     score_reasoning: bool = setting(False, "Show the scorer a reasoning model's thinking too.")
     retry_failed: bool = setting(False, "Try again what failed in earlier jobs on this run.")
+    redraw_cut_off: bool = setting(
+        False, "Draw cut-off samples afresh if their server cannot continue them."
+    )
     drop_missing: bool = setting(False, "Drop the run's problems that the source no longer has.")
     shard: str | None = setting(None, "Take share i of n of the problems, as i/n, from 0/n.")
     scorer_gpus: int | None = setting(

@@ -1,6 +1,7 @@
 """Settings of the sample stage."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from winnow.config.base import Settings, setting
@@ -96,6 +97,9 @@ class EngineConfig(Settings):
     backend: Literal["auto", "vllm", "native", "transformers", "openai"] = setting(
         "auto", "What runs the model: auto takes the fastest that supports it."
     )
+    chat_template: str | None = setting(
+        None, "A Jinja file, in place of a local model's own chat template."
+    )
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
     )
@@ -115,6 +119,29 @@ class EngineConfig(Settings):
         "auto", "fp8 fits twice as many tokens in the KV cache, and changes the samples a little."
     )
     engine_args: dict[str, Any] = setting({}, "JSON of further vLLM engine arguments.")
+    trust_remote_code: bool = setting(False, "Run the Python code that comes with a local model.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # From here on it is the text, which is what a run records and what other machines need.
+        if self.chat_template is not None and not _is_jinja(self.chat_template):
+            object.__setattr__(self, "chat_template", _template_in(self.chat_template))
+
+
+def _is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _template_in(path: str) -> str:
+    try:
+        text = Path(path).expanduser().read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"--chat-template {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"--chat-template {path}: it is not UTF-8 text") from None
+    if not _is_jinja(text) or path.endswith(".json"):
+        raise InputError(f"--chat-template {path}: it is not a Jinja template")
+    return text
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,8 +22,8 @@ from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.data.stream import RowStream
 from winnow.errors import InputError
-from winnow.records import Candidate, FinishReason, Key, Problem, Score
-from winnow.thinking import cleaned, format_name
+from winnow.records import MALFORMED, Candidate, FinishReason, Key, Problem, Score
+from winnow.replies import read
 from winnow.tools import fenced
 from winnow.tools.transcript import with_thinking_apart
 
@@ -39,7 +39,7 @@ _FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(["length", "max_tokens", "model_length", "content_filter"], "length"),
     **dict.fromkeys(["abort", "aborted", "error", "insufficient_system_resource"], "length"),
     **dict.fromkeys(["loop", "repetition"], "loop"),
-    "tool_limit": "tool_limit",
+    **{reason: reason for reason in ("tool_limit", *MALFORMED)},
     "tool_calls": "length",  # its call got no result
 }
 
@@ -216,14 +216,12 @@ def _candidate(
 
     written, apart = part.values["text"], as_text(given(*REASONING))
     finish = _FINISH_REASONS.get(str(given("finish_reason", "finish_reasons")).lower(), "stop")
-    cut_off = finish != "stop"
-    (text, reasoning, unfinished), had_tokens = cleaned(written, apart, cut_off=cut_off)
+    text, reasoning, finish, name, had_tokens = read(written, apart, None, finish, transcript=True)
     if had_tokens:
         templated.add(part)
-    if not cut_off and (unfinished or (apart and not text.strip())):
-        finish = "length"  # it never stopped thinking
+    if finish == "only_thinking" and given("finish_reason", "finish_reasons") is None:
+        finish = "length"  # the usual cause, where the file gives none
     count = as_count(given(*_TOKENS))
-    name = format_name(written, cut_off=cut_off) if apart is None else None
     one = Candidate(
         *key, text, finish, count, reasoning, model=model, extra=extra, thinking_format=name
     )

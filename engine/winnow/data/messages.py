@@ -1,14 +1,17 @@
 """Columns of chat messages: OpenAI's role and content, or ShareGPT's from and value."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from winnow.data.cells import as_text, structured
 from winnow.data.row import Row
+from winnow.families import CALLS
 from winnow.records import Message, ToolCall, Turn
 from winnow.thinking import THINK
-from winnow.tools import fenced, tagged
+from winnow.tools import fenced
+from winnow.tools.calls import calls_in
 from winnow.tools.transcript import count_calls, numbered, rounds
 
 _ROLES = {
@@ -44,7 +47,7 @@ def read_messages(row: Row, value: Any) -> list[Message] | None:
         calls, said = _calls(row, turn.get("tool_calls")), turn.get("content", turn.get("value"))
         content = "" if said is None and (calls or role == "tool") else _content(row, said)
         if role == "function_call":
-            content = f"{tagged.OPEN}{content}{tagged.CLOSE}"
+            content = CALLS["json"].written.format(object=content)
         thoughts = (turn.get(key) for key in ("reasoning_content", "thinking", "reasoning"))
         reasoning = next((one for one in thoughts if isinstance(one, str) and one), None)
         answers = as_text(turn.get("tool_call_id")) or None
@@ -118,11 +121,10 @@ def _calls(row: Row, value: Any) -> tuple[ToolCall, ...]:
 
 def _without_tags(turn: Message, result: Message) -> tuple[Message, Message]:
     """Hermes' data sets keep a call in the assistant's text, and its result in tags."""
-    if turn.role != "assistant" or turn.tool_calls or tagged.OPEN not in turn.content:
+    said, calls = calls_in(turn.content)
+    if turn.role != "assistant" or turn.tool_calls or not calls:
         return turn, result
-    said, calls = tagged.calls_in(turn.content)
-    output = result.content.strip().removeprefix("<tool_response>").removesuffix("</tool_response>")
-    result = replace(result, content=output.strip("\n"))
+    result = replace(result, content=re.sub(CALLS["json"].result, "", result.content.strip()))
     return replace(turn, content=said, tool_calls=calls), result
 
 

@@ -26,15 +26,15 @@ TURNS = {name: TurnFormat(name, **entry) for name, entry in _TABLE["turns"].item
 CALLS = {name: CallFormat(name, **entry) for name, entry in _TABLE["calls"].items()}
 HARMONY: Mapping[str, str] = _TABLE["harmony"]
 ROLES: Mapping[str, str] = _TABLE["roles"]  # templates' own names for the four roles
+SWITCHES: tuple[str, ...] = tuple(_TABLE["switches"])  # keywords that turn thinking on or off
 
 
 def _family(name: str, entry: dict[str, Any]) -> Family:
     thinking = FORMATS.get(entry.get("thinking", ""))
     if thinking and "spacing" in entry:
         thinking = replace(thinking, spacing=entry.pop("spacing"))
-    return Family(
-        name, **entry | {"thinking": thinking, "turns": TURNS.get(entry.get("turns", ""))}
-    )
+    entry |= {"thinking": thinking, "turns": TURNS.get(entry.get("turns", ""))}
+    return Family(name, **entry)
 
 
 FAMILIES = {name: _family(name, entry) for name, entry in _TABLE["family"].items()}
@@ -59,10 +59,8 @@ def family_of(name: str, template: str = "", architectures: Collection[str] = ()
 
 def name_says_it_thinks(name: str) -> bool:
     """Whether the name has a word such as "thinking" or "reasoner" in it."""
-    name = _last_part(name)
-    return bool(pattern("says_it_thinks").search(name)) and not pattern("says_it_does_not").search(
-        name
-    )
+    says, denies = (pattern(one).search(_last_part(name)) for one in ("thinks", "does_not_think"))
+    return bool(says and not denies)
 
 
 def known_to_think(name: str) -> bool:

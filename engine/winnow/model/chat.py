@@ -6,7 +6,8 @@ reads marked text as ordinary characters, so that a problem or a response cannot
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +15,11 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from winnow.errors import InputError
-from winnow.families import family_of
-from winnow.model.tokenizer import load_tokenizer
+from winnow.config.sampling import EngineConfig
+from winnow.errors import InputError, WinnowError
+from winnow.families import SWITCHES, family_of
+from winnow.model.checkpoint import locate, read_config
+from winnow.model.tokenizer import load_tokenizer, vllm_encoder
 from winnow.records import Message
 from winnow.thinking import THINK, THINK_FIELD, Format, as_message, formats_in
 
@@ -24,30 +27,44 @@ _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
 # Stands for the BOS id. After the BOS's own text, SentencePiece would add no first space.
 _BOS = 2 * _MARK
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_PROBE = (Message("user", "a"), Message("assistant", "b"), Message("user", "c"))
+_PROBE = (Message("user", "winnow-asks"), Message("assistant", "winnow-says"), Message("user", "?"))
 
 
 class Chat:
     """A model's tokenizer and chat template."""
 
-    def __init__(self, folder: Path | str, template_kwargs: Mapping[str, Any] | None = None):
-        self.tokenizer = load_tokenizer(folder)
-        self.has_template = bool(self.tokenizer.chat_template)
+    def __init__(
+        self,
+        folder: Path | str,
+        template_kwargs: Mapping[str, Any] | None = None,
+        *,
+        template: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        """`template` is Jinja text to use in place of the model's own."""
+        folder = Path(folder)
+        self.tokenizer = load_tokenizer(folder, trust_remote_code=trust_remote_code)
+        if template:
+            self.tokenizer.chat_template = template
+        self.template = str(self.tokenizer.chat_template or "")
+        kinds = _architectures(folder)
+        self.family = family_of(_model_name(folder), self.template, kinds)
+        encoders = self.family.encoders if self.family and not self.template else {}
+        self._encoder = next((encoders[kind] for kind in kinds if kind in encoders), None)
+        self.has_template = bool(self.template or self._encoder)
         self._template_kwargs = dict(template_kwargs or {})
         self._fast = self.tokenizer.backend_tokenizer
         self._fast.no_truncation()
         self._fast.no_padding()
         self._controls = self._control_tokens()
         added = {t.content: index for index, t in self._fast.get_added_tokens_decoder().items()}
-        template = str(self.tokenizer.chat_template or "")
-        self.family = family_of(_model_name(Path(folder)), template)
-        formats = formats_in(template, added)
+        formats = formats_in(self.template, added)
         self.thinking: Format | None = formats[0] if formats else None  # how the model marks it
         own = self.family and self.family.thinking
         if self.thinking and own and own.name == self.thinking.name:
             self.thinking = replace(self.thinking, spacing=own.spacing)
         markers = "".join(one.open + one.close for one in formats)
-        self._hidden = {i for i, token in self._controls.items() if token.content not in markers}
+        self.hidden = {i for i, token in self._controls.items() if token.content not in markers}
         spellings = sorted((t.content for t in self._controls.values()), key=len, reverse=True)
         control = "|".join(map(re.escape, spellings)) or "(?!)"
         self._control = re.compile(control)
@@ -56,6 +73,15 @@ class Chat:
         # Decoded alone, a SentencePiece continuation would lose its first space.
         self._anchor: list[int] = self.encode(["a"])[0]
         self._anchor_length = len(self._fast.decode(self._anchor, skip_special_tokens=False))
+
+    @classmethod
+    def of(cls, engine: EngineConfig, folder: Path | None = None) -> "Chat":
+        """The chat of a model that samples, with the user's settings."""
+        trusted = engine.trust_remote_code
+        if trusted or folder is None:
+            folder = locate(str(engine.model), with_code=trusted)
+        keywords, template = engine.chat_template_kwargs, engine.chat_template
+        return cls(folder, keywords, template=template, trust_remote_code=trusted)
 
     def escape(self, text: str) -> str:
         """Make text from outside safe to put between control tokens. Twice is as once."""
@@ -119,17 +145,44 @@ class Chat:
         length = len(self._anchor)
         return anchored[length:] if anchored[:length] == self._anchor else alone
 
-    def decode(self, ids: Iterable[int], markers: Collection[str] = ()) -> str:
+    def decode(self, ids: Iterable[int], *, controls: bool = False) -> str:
         """The text that generated ids add to a prompt.
 
-        Of control tokens, only thinking's show, and these `markers`.
+        Of control tokens, only the markers of thinking show, unless `controls` asks for all.
         """
-        hidden = self._hidden
-        if markers:
-            hidden = hidden - set(map(self._fast.token_to_id, markers))
+        hidden = () if controls else self.hidden
         shown = self._anchor + [token for token in ids if token not in hidden]
         text: str = self._fast.decode(shown, skip_special_tokens=False)
         return text[self._anchor_length :]
+
+    @cached_property
+    def after_reply(self) -> tuple[str, ...]:
+        """What the template writes after a reply: at the end of a chat, and before a next turn."""
+        texts = []
+        for turns in (_PROBE[:2], _PROBE) if self.has_template else ():
+            with suppress(WinnowError):
+                _, found, after = self._templated(turns, False).rpartition(_PROBE[1].content)
+                if found and after.strip():
+                    texts.append(after.lstrip())
+        return tuple(texts)
+
+    @cached_property
+    def end_of_turn(self) -> list[int]:
+        """The tokens with which the template ends a reply. A base model's config lacks them."""
+        firsts = (ids[0] for ids in self.encode(self.after_reply))
+        return [token for token in dict.fromkeys(firsts) if token in self.hidden]
+
+    def prove(self, template_kwargs: Mapping[str, Any] | None) -> None:
+        """Raises InputError if no problem would reach the model."""
+        try:
+            prompt = self.render(_PROBE[:1], template_kwargs=template_kwargs)
+        except InputError:
+            return  # it may take other conversations, and each that it refuses is a failure
+        if _PROBE[0].content not in prompt:
+            raise InputError(
+                "the chat template leaves the problem out of the prompt: give the model's own "
+                "with --chat-template"
+            )
 
     @cached_property
     def wants_thinking_field(self) -> bool:
@@ -140,7 +193,7 @@ class Chat:
                 self.apply([asked, as_message("b", "thought", name)], False)
                 for name in (THINK_FIELD, None)
             )
-        except InputError:
+        except WinnowError:
             return False
         return "thought" in field and inline.count(THINK.close) > field.count(THINK.close)
 
@@ -152,17 +205,24 @@ class Chat:
         """The template on messages as they are. Nothing is escaped."""
         keywords = self._template_kwargs | kwargs
         keywords |= {"tokenize": False, "add_generation_prompt": open_reply}
+        renderer = self._renderer
+        if self._encoder and not keywords.keys() & SWITCHES:
+            keywords |= dict.fromkeys(SWITCHES, True)  # as its makers' own examples do
         try:
-            text: str = self.tokenizer.apply_chat_template(turns, **keywords)
+            text: str = renderer.apply_chat_template(list(turns), **keywords)
         except Exception as error:  # a template is a program: it may raise anything
             raise InputError(f"the chat template refuses this conversation: {error}") from None
         return text
+
+    @cached_property
+    def _renderer(self) -> Any:
+        return vllm_encoder(self._encoder, self.tokenizer) if self._encoder else self.tokenizer
 
     def _control_tokens(self) -> dict[int, Any]:
         """Special tokens, and role markers not flagged as special, such as DeepSeek's."""
         try:
             frame = self._templated(_PROBE, True) if self.has_template else ""
-        except InputError:
+        except WinnowError:
             frame = ""
         return {
             index: token
@@ -222,3 +282,8 @@ def _model_name(folder: Path) -> str:
     if folder.parent.name == "snapshots":
         return folder.parent.parent.name.rpartition("--")[2]
     return folder.name
+
+
+def _architectures(folder: Path) -> list[str]:
+    has_config = (folder / "config.json").exists()
+    return list(read_config(folder).get("architectures") or ()) if has_config else []

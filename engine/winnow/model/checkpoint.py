@@ -1,5 +1,6 @@
 """Finding a checkpoint, and what its files say without loading it. Imports no torch."""
 
+import glob
 import json
 import math
 import pickletools
@@ -24,13 +25,16 @@ _TOKENIZER_FILES = (
 _INCIDENTAL_KEYS = ("_name_or_path", "transformers_version")
 
 
-def locate(name_or_path: str | Path) -> Path:
-    """The model's local folder. A Hugging Face `name[@revision]` is downloaded, if not cached."""
+def locate(name_or_path: str | Path, *, with_code: bool = False) -> Path:
+    """The model's local folder. A Hugging Face `name[@revision]` is downloaded, if not cached.
+
+    Its Python files are left out, unless `with_code` asks for them.
+    """
     name, folder = str(name_or_path), Path(name_or_path).expanduser()
     if not name or not folder.is_dir():
         if folder.is_file() or not _HUB_NAME.fullmatch(name):
             raise InputError(f"model {name!r}: no such folder")
-        folder = _fetch(name)
+        folder = _fetch(name, with_code)
     read_config(folder)
     weight_files(folder)
     return folder.absolute()
@@ -107,26 +111,29 @@ def weight_bytes(name_or_path: str | Path, precision: Precision) -> int:
     return linear * (1 if precision.quantization else width) + others * width
 
 
-def _fetch(name: str) -> Path:
+def _fetch(name: str, with_code: bool) -> Path:
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
     repo, _, pinned = name.partition("@")
     revision = pinned or None
 
-    def download(*weights: str) -> Path:
-        wanted = [*_SMALL_FILES, *weights]
-        return Path(
-            snapshot_download(
-                repo, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
-            )
-        )
+    def download(patterns: list[str], ignored: list[str] | None = None) -> Path:
+        keywords: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ignored}
+        return Path(snapshot_download(repo, revision=revision, **keywords))
 
     try:
         cached = try_to_load_from_cache(repo, "config.json", revision=revision)
-        if isinstance(cached, str) and _is_whole(Path(cached).parent):
-            return Path(cached).parent
-        folder = download("model*.safetensors")
-        return folder if _is_whole(folder) else download("pytorch_model*.bin")
+        folder = Path(cached).parent if isinstance(cached, str) else None
+        if folder and _is_whole(folder) and not (with_code and _lacks_code(folder)):
+            return folder
+        folder = download([*_SMALL_FILES, "*.py"] if with_code else _SMALL_FILES, ["*/*"])
+        revision = folder.name  # the commit, so that the weights are from the same one
+        for weights in _WEIGHT_FILES:
+            index = folder / f"{weights}.index.json"
+            shards = _read_json(index).get("weight_map", {}).values() if index.exists() else ()
+            if _is_whole(download([glob.escape(one) for one in {*shards} or {weights}])):
+                break
+        return folder
     except errors.GatedRepoError:
         raise InputError(
             f"model {repo!r} is gated: accept its terms on its Hugging Face page, and then log in "
@@ -151,8 +158,20 @@ def _is_whole(folder: Path) -> bool:
         weight_files(folder)
     except InputError:
         return False
-    vocabularies = "tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"
+    vocabularies = (
+        "tokenizer.json",
+        "tokenizer.model",
+        "vocab.json",
+        "tekken.json",
+        "tiktoken.model",
+    )
     return any((folder / name).exists() for name in vocabularies)
+
+
+def _lacks_code(folder: Path) -> bool:
+    configs = (folder / name for name in ("config.json", "tokenizer_config.json"))
+    has_code = any(path.exists() and "auto_map" in _read_json(path) for path in configs)
+    return has_code and not any(folder.glob("*.py"))
 
 
 def _read_json(path: Path) -> dict[str, Any]:

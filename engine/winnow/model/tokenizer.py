@@ -7,16 +7,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from winnow.errors import InputError
+from winnow.errors import InputError, WinnowError
 
 _log = logging.getLogger(__name__)
+
+NEEDS_TRUST = "it comes with code of its own, which only --trust-remote-code lets run"
 
 _WORDS = "the sum is right"
 _SOLUTION = "The sum is right.\n\nStep 2:  so \\boxed{x + 10}"
 
 
-def load_tokenizer(folder: Path | str) -> Any:
-    """The transformers tokenizer in a local folder. Code in the folder is never run."""
+def load_tokenizer(folder: Path | str, *, trust_remote_code: bool = False) -> Any:
+    """The transformers tokenizer in a local folder. Code in the folder runs only if trusted."""
     from transformers import AutoTokenizer
 
     tekken = Path(folder) / "tekken.json"
@@ -24,10 +26,14 @@ def load_tokenizer(folder: Path | str) -> Any:
     keywords = {"mistral_format": False} if tekken.exists() else {}
     try:
         tokenizer = AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True, **keywords
+            folder, trust_remote_code=trust_remote_code, local_files_only=True, **keywords
         )
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            tokenizer = _from_tiktoken(tokenizer)
     except Exception as error:  # tokenizers raises bare Exceptions
         cause = str(error).partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = NEEDS_TRUST
         raise InputError(f"{folder}: the tokenizer cannot be loaded: {cause}") from None
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(f"{folder}: the model needs a tokenizer.json")
@@ -38,6 +44,44 @@ def load_tokenizer(folder: Path | str) -> Any:
     if tekken.exists() and not tokenizer.chat_template:
         tokenizer.chat_template = _mistral_template(tekken)
     return tokenizer
+
+
+def vllm_encoder(module: str, tokenizer: Any) -> Any:
+    """The tokenizer with its makers' chat encoder, which vLLM carries, in place of a template."""
+    try:
+        wrap = getattr(import_module(f"vllm.tokenizers.{module}"), f"get_{module}_tokenizer")
+    except (ImportError, AttributeError):
+        raise WinnowError(
+            f"this model has no chat template, and needs vLLM's {module} encoder: install a vLLM "
+            "that has it, or give a template with --chat-template FILE"
+        ) from None
+    return wrap(tokenizer)
+
+
+def _from_tiktoken(slow: Any) -> Any:
+    """A fast copy of a tokenizer whose own code wraps tiktoken. Any other comes back as it is."""
+    from tokenizers import AddedToken
+    from transformers import PreTrainedTokenizerFast
+    from transformers.convert_slow_tokenizer import TikTokenConverter
+
+    encoding = next((one for one in vars(slow).values() if hasattr(one, "_mergeable_ranks")), None)
+    if encoding is None:
+        return slow
+    converter: Any = TikTokenConverter
+    converter = converter(pattern=encoding._pat_str, extra_special_tokens=[])
+    converter.load_tiktoken_bpe = lambda _file: encoding._mergeable_ranks
+    core = converter.converted()
+    for text in sorted(encoding._special_tokens, key=encoding._special_tokens.get):
+        core.add_special_tokens([AddedToken(text, normalized=False)])
+    names = ("bos_token", "eos_token", "pad_token", "chat_template")
+    wrapper: Any = PreTrainedTokenizerFast
+    fast = wrapper(tokenizer_object=core, **{name: getattr(slow, name) for name in names})
+    probe = _SOLUTION + " 答案是 12345, isn't it?" + "".join(encoding._special_tokens)
+    if fast.encode(probe, add_special_tokens=False) != encoding.encode(
+        probe, allowed_special="all"
+    ):
+        raise ValueError("its tiktoken vocabulary gives other tokens once it is converted")
+    return fast
 
 
 def check_exact(folder: Path | str, tokenizer: Any) -> None:

@@ -114,7 +114,9 @@ def _goal(
     writer.save_manifest()
 
     retry = job.work.retry_failed
-    cut_off = CutOff(writer.read(), job.decoding.max_tokens, retry_failed=retry)
+    cut_off = CutOff(
+        writer.read(), job.decoding.max_tokens, retry_failed=retry or job.work.redraw_cut_off
+    )
     stages: list[Stage[Any, Any]] = [
         SampleStage(sampler.backends(sample_worker), job, cut_off),
         check_stage(job, str(writer.manifest.checker)),

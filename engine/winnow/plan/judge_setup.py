@@ -15,7 +15,7 @@ from winnow.judging.rubric import Rubric
 from winnow.pipeline.stages.judge import JudgeStage, JudgeWorker, StoredGrades
 from winnow.plan.samplers import plan_choice
 from winnow.records import Group, Judgment, Message
-from winnow.remote.calls import Call, make_call
+from winnow.remote.calls import ApiCall, make_call
 from winnow.remote.client import bounded
 from winnow.remote.ledger import Ledger, ledger_path
 from winnow.runtime.gpus import gpu_bytes
@@ -135,7 +135,7 @@ class JudgeSetup(PromptedModel):
         only_keepable = work.score_only == "correct"
         return JudgeStage(backends, name, stored, decider=True, only_keepable=only_keepable)
 
-    def call(self, prompt: str) -> Call:
+    def call(self, prompt: str) -> ApiCall:
         """For the Batch API, and for estimates."""
         return make_call(
             self.model,

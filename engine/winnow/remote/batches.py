@@ -16,7 +16,7 @@ from openai.types import Batch
 from winnow.atomic import replace_text
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import Call, Reply, read_reply
+from winnow.remote.calls import ApiCall, Reply, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.endpoint import CLIENT_ERRORS
 from winnow.remote.faults import backoff, read_fault
@@ -59,10 +59,10 @@ class Batches:
         paths = sorted(self._folder.glob("*.json"))
         return [Receipt(**json.loads(path.read_bytes())) for path in paths]
 
-    async def submit(self, calls: Iterable[tuple[str, Call]]) -> BudgetSpent | None:
+    async def submit(self, calls: Iterable[tuple[str, ApiCall]]) -> BudgetSpent | None:
         """Send named calls, as many as the queue takes, in as few batches as hold them.
 
-        Call it when no batch is under way. Returns the refusal, if the budget left some out.
+        ApiCall it when no batch is under way. Returns the refusal, if the budget left some out.
         """
         self._queued = self._queued_calls = 0
         lines: dict[str, bytes] = {}

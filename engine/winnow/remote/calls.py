@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from winnow.config.sampling import PENALTIES, Decoding
@@ -18,17 +18,19 @@ _AS_NAMED = (
 _FINISH_REASONS = {
     **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence"], "stop"),
     **dict.fromkeys(["length", "max_tokens", "model_length"], "length"),
+    **dict.fromkeys(["model_context_window_exceeded", "context_length_exceeded"], "length"),
     **dict.fromkeys(["content_filter", "safety", "recitation", "sensitive"], "filtered"),
     "repetition": "loop",
     "refusal": "refused",
 }
 # Where servers put a model's thinking. Each wants it back where it came from.
 THINKING_FIELDS = ("reasoning", "reasoning_content")
+_CONTINUING = ("continue_final_message", "add_generation_prompt")
 _INTERRUPTED = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ApiCall:
     path: str
     body: Mapping[str, Any]
     input_guess: int
@@ -46,6 +48,7 @@ class Reply:
     logprobs: tuple[float, ...] | None = None
     thought: bool = False  # the model was thinking, whether or not it shows how
     turn: Turn | None = None  # if it calls a tool
+    model: str | None = None  # as the server names it
 
     @property
     def interrupted(self) -> bool:
@@ -72,7 +75,7 @@ def guess_tokens(text: str) -> int:
 
 def make_call(
     model: str, prompt: Sequence[Message] | str, decoding: Decoding, **extra: Any
-) -> Call:
+) -> ApiCall:
     """Only what the user set is sent: newer models refuse even default values."""
     body: dict[str, Any] = {"model": model}
     if isinstance(prompt, str):
@@ -91,7 +94,7 @@ def make_call(
     body["stop"] = list(decoding.stop) or None
     body |= extra | decoding.extra_body
     framing = _MESSAGE_TOKENS * len(texts)
-    return Call(
+    return ApiCall(
         path,
         {name: value for name, value in body.items() if value is not None},
         input_guess=sum(map(guess_tokens, texts)) + framing,
@@ -121,14 +124,35 @@ def _as_sent(message: Message) -> dict[str, Any]:
     return sent
 
 
-def probe_for(call: Call) -> Call:
+def probe_for(call: ApiCall) -> ApiCall:
     """The cheapest call that needs the same model."""
     prompt = "1" if "prompt" in call.body else [Message("user", "1")]
     return make_call(call.body["model"], prompt, Decoding(max_tokens=1))
 
 
+def with_trivial_prompt(call: ApiCall) -> ApiCall:
+    """The same settings, on a prompt that no server can object to, for a single token."""
+    probe = probe_for(call)
+    own = {"prompt", "messages", "max_tokens", "max_completion_tokens", *_CONTINUING}
+    settings = {name: value for name, value in call.body.items() if name not in own}
+    return replace(probe, body=settings | dict(probe.body))
+
+
+def error_in(body: Any) -> Any:
+    """The error in a body or a chunk. Some gateways send it as 200, and a stream must."""
+    if not isinstance(body, dict):
+        return None
+    if body.get("object") == "error":
+        return body
+    choices = body.get("choices")
+    first = choices[0] if choices and isinstance(choices, list) else None
+    return body.get("error") or (first.get("error") if isinstance(first, dict) else None)
+
+
 def read_reply(body: Any) -> Reply | None:
-    """None if `body` is not a completion."""
+    """None if `body` is not a completion, or also holds an error."""
+    if error_in(body):
+        return None
     try:
         choice = body["choices"][0]
         message = choice["message"] if "text" not in choice else {"content": choice["text"]}
@@ -150,6 +174,7 @@ def read_reply(body: Any) -> Reply | None:
             tuple(map(float, read_logprobs(choice.get("logprobs") or {}))) or None,
             thought=bool(reasoning or hidden or details.get("reasoning_tokens")),
             turn=_turn(message, text) if message.get("tool_calls") else None,
+            model=_storable(model) if isinstance(model := body.get("model"), str) else None,
         )
     except (LookupError, TypeError, AttributeError, ValueError):
         return None

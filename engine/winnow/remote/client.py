@@ -14,8 +14,9 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, Decoding
 from winnow.errors import WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import Call, Reply, probe_for
-from winnow.remote.faults import BEGUN, Fault, backoff
+from winnow.remote.calls import ApiCall, Reply, probe_for, with_trivial_prompt
+from winnow.remote.faults import Fault, backoff, refused_setting
+from winnow.remote.identity import ServedModel
 from winnow.remote.ledger import Ledger
 from winnow.remote.server import Server
 from winnow.remote.throttle import most_in_flight
@@ -40,7 +41,9 @@ class ApiClient:
 
     def __init__(self, config: RemoteConfig, ledger: Path | None = None) -> None:
         self.config = config
-        self.servers = [Server(config, url) for url in dict.fromkeys(config.base_url or [None])]
+        served = ServedModel(ledger and ledger.with_suffix(".served.json"))
+        urls = dict.fromkeys(config.base_url or [None])
+        self.servers = [Server(config, url, served) for url in urls]
         self.endpoint = self.servers[0].endpoint  # takes the batches
         self.ledger = Ledger(ledger, config)
         self.slots = len(self.servers) * most_in_flight(config, learnt=True)
@@ -54,7 +57,7 @@ class ApiClient:
         self._all_down_at = math.inf
         _allow_sockets(self.slots)
 
-    async def ask(self, call: Call, group: str | None = None) -> Reply | Failure:
+    async def ask(self, call: ApiCall, group: str | None = None) -> Reply | Failure:
         """Calls of one `group` go to one server, whose cache then has their common prompt.
 
         Raises WinnowError when no call can succeed, and BudgetSpent at the user's limit.
@@ -71,6 +74,10 @@ class ApiClient:
                 result = await self._send(server, call, hold)
                 if isinstance(result, Reply):
                     return result
+                if result.unexplained:
+                    result = await self._explained(server, call, result)
+                if result.kind == "too_long" and server.dialect.leaves_no_room(call):
+                    result = refused_setting(f"--max-tokens fills its context: {result.message}")
                 if server.seems_down(result, last=attempt >= self.config.max_retries):
                     await self._check(server, call)
                 if result.outage and server.outages > earlier_outages and outages < _MOST_OUTAGES:
@@ -111,7 +118,7 @@ class ApiClient:
                 self._homes.popitem(last=False)
         return server
 
-    async def _admit(self, server: Server, call: Call) -> str | None:
+    async def _admit(self, server: Server, call: ApiCall) -> str | None:
         """Wait for room in the quotas and the budget, then hold the call's worst case.
 
         None if the server goes down first.
@@ -122,7 +129,7 @@ class ApiClient:
                 delay = server.throttle.delay(time.monotonic())
                 if refusal := self.ledger.refusal(*worst):
                     if not any(one.throttle.in_flight for one in self.servers):
-                        self._stop(refusal)
+                        self.stop(refusal)
                         break
                     delay = math.inf  # calls in flight will settle for less than they hold
                 if delay <= 0:
@@ -133,7 +140,7 @@ class ApiClient:
                 await _wait(self._changed, delay)
         return None
 
-    async def _send(self, server: Server, call: Call, hold: str) -> Reply | Fault:
+    async def _send(self, server: Server, call: ApiCall, hold: str) -> Reply | Fault:
         sent_at, throttle = time.monotonic(), server.throttle
         result = await server.post(call)
         self._settle(hold, result)
@@ -143,6 +150,7 @@ class ApiClient:
             if result.sign and result.wait:
                 throttle.pause(time.monotonic() + result.wait)
             return result
+        server.takes_settings = True
         throttle.answered(call, result, time.monotonic() - sent_at)
         if result.interrupted:
             return Fault("retry", f"the server broke the reply off ({result.finish_reason})")
@@ -155,7 +163,17 @@ class ApiClient:
         elif result.input_tokens is not None and result.output_tokens is not None:
             self.ledger.settle(hold, result.input_tokens, result.output_tokens)
 
-    async def _check(self, server: Server, call: Call) -> None:
+    async def _explained(self, server: Server, call: ApiCall, fault: Fault) -> Fault:
+        """Find out whether a refusal is of this call, or of the settings that every call has."""
+        async with server.probing:
+            if not server.takes_settings and self._stopped is None:
+                answer = await self._try(server, with_trivial_prompt(call))
+                if isinstance(answer, Fault) and answer.message == fault.message:
+                    return refused_setting(fault.message)
+                server.takes_settings = True
+        return replace(fault, kind="too_long") if server.dialect.fills_context(call) else fault
+
+    async def _check(self, server: Server, call: ApiCall) -> None:
         """Find out whether the server fails every call, or only this one."""
         failed_at = time.monotonic()
         async with server.probing:
@@ -165,7 +183,7 @@ class ApiClient:
             if (fault := await self._probe(server, call)) is None:
                 return
             if not server.reached:  # a wrong address
-                self._stop(server.endpoint.error(fault.message))
+                self.stop(server.endpoint.error(fault.message))
                 return
             server.down = True
             server.outages += 1
@@ -175,7 +193,7 @@ class ApiClient:
             _log.warning("%s is down (%s): waiting for it", server.endpoint.url, fault.message)
             self._watches[server] = asyncio.create_task(self._watch(server, call, fault))
 
-    async def _watch(self, server: Server, call: Call, fault: Fault) -> None:
+    async def _watch(self, server: Server, call: ApiCall, fault: Fault) -> None:
         """Probe a server until it is back. The job stops when all have been down too long."""
         patience, gap = self.config.outage_timeout, _FIRST_PROBE_GAP
         while (left := self._all_down_at + patience - time.monotonic()) > 0:
@@ -188,25 +206,29 @@ class ApiClient:
                 return
             fault, gap = latest, min(2 * gap, _LONGEST_PROBE_GAP)
         advice = "the same command resumes, and --outage-timeout waits longer"
-        self._stop(server.endpoint.error(f"down for {patience:g} s ({fault.message}); {advice}"))
+        self.stop(server.endpoint.error(f"down for {patience:g} s ({fault.message}); {advice}"))
 
-    async def _probe(self, server: Server, call: Call) -> Fault | None:
+    async def _probe(self, server: Server, call: ApiCall) -> Fault | None:
         """Ask for one token: a gateway may list its models while none of them answers."""
-        probe = probe_for(call)
+        result = await self._try(server, probe_for(call))
+        return result if isinstance(result, Fault) and result.unanswered else None
+
+    async def _try(self, server: Server, probe: ApiCall) -> Reply | Fault | None:
+        """Send a call of our own, past the queue. None if the budget has no room for it."""
         worst = probe.input_bound, probe.output_bound or 0
         if self.ledger.refusal(*worst):
             return None
         hold = self.ledger.hold(*worst)
         result = await server.post(probe)
-        if isinstance(result, Fault) and result.outage and result.status != BEGUN:
+        if isinstance(result, Fault) and result.unanswered:
             self.ledger.release(hold)
-            return result
-        self._settle(hold, result)
-        return None
+        else:
+            self._settle(hold, result)
+        return result
 
     def _give_up(self, server: Server, fault: Fault, attempt: int) -> Failure | None:
         if fault.action == "stop":
-            self._stop(server.endpoint.error(fault.message))
+            self.stop(server.endpoint.error(fault.message))
         self._raise_if_stopped()
         if fault.action == "fail":
             return Failure(fault.kind, fault.message)
@@ -217,7 +239,8 @@ class ApiClient:
         if self._stopped is not None:
             raise type(self._stopped)(*self._stopped.args)
 
-    def _stop(self, error: WinnowError) -> None:
+    def stop(self, error: WinnowError) -> None:
+        """End every call, with this error."""
         if self._stopped is not None:
             return
         self._stopped = error

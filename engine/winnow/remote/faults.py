@@ -23,7 +23,18 @@ _BAD_SETTING = re.compile(
     r"unsupported_(parameter|value)|unknown_parameter|unrecognized request arg"
     r"|unknown name .{1,80}cannot find field|extra inputs are not permitted|is unsupported"
 )
-_TOO_LONG = re.compile(r"context.(length|window|size)|too (long|large)|maximum model length")
+# vLLM's refusals, which it may also send as an internal error or within a stream.
+_REFUSED_SETTING = re.compile(
+    r"is set but .{1,80} not configured|tool choice requires|not (yet )?supported (by|with)"
+    r"|cannot be greater than max_model_len|max_tokens is too large: \d+\. this model supports"
+)
+_FULL_CONTEXT = re.compile(
+    r"context.(length|window|size|limit)|maximum (model length|context|prompt length|number of tok)"
+    r"|max_(new_|completion_)?tokens\W* must be at least \d, got (0|-\d)"
+    r"|input length|reduce the length"
+    r"|exceed\w* .{0,40}(token limit|max_model_len|max_seq_len)|tokens \+ .max_new_tokens"
+)
+_TOO_LONG = re.compile(r"too (long|large)")
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|\bflagged")
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini's, in the body
 # What a gateway answers when nothing stands behind it. The 52x are Cloudflare's.
@@ -40,6 +51,15 @@ class Fault:
     billable: bool = False  # the model may have run, though no reply came
     outage: bool = False  # a server that is down fails so
     status: int | None = None
+
+    @property
+    def unanswered(self) -> bool:
+        return self.outage and self.status != BEGUN
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether it is a refusal whose words do not tell its cause."""
+        return (self.action, self.kind) == ("fail", "error")
 
 
 def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
@@ -66,8 +86,10 @@ def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         return Fault("stop", f"the API key has no access to this model ({detail})")
     if status in (404, 405) or status < 400 or (status == 400 and _NO_MODEL.search(clues)):
         return Fault("stop", f"unknown model, or wrong base URL ({detail})")
-    if status in (400, 422) and _BAD_SETTING.search(clues):
-        return Fault("stop", f"the model does not take one of the settings ({detail})")
+    if _REFUSED_SETTING.search(clues) or (status in (400, 422) and _BAD_SETTING.search(clues)):
+        return refused_setting(detail)
+    if status in (400, 422, 500) and _FULL_CONTEXT.search(clues):
+        return Fault("fail", detail, "too_long")
     if status == 413 or (status in (400, 422, 429) and _TOO_LONG.search(clues)):
         return Fault("fail", detail, "too_long")
     if status not in (408, 409, 429) and status < 500:
@@ -82,6 +104,10 @@ def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
     # A gateway that gives up has not stopped the model behind it.
     sign: Literal["load"] | None = "load" if status in (503, 529) else None
     return Fault("retry", detail, sign=sign, wait=wait, billable=status in (504, 524))
+
+
+def refused_setting(detail: str) -> Fault:
+    return Fault("stop", f"the model does not take one of the settings ({detail})")
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

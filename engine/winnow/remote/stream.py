@@ -1,26 +1,45 @@
 """Putting a streamed reply together, into the body that a call with no stream would have had."""
 
 import json
+import math
 from typing import Any
 
 import orjson
 
-from winnow.remote.calls import THINKING_FIELDS, message_parts, read_logprobs
+from winnow.remote.calls import (
+    THINKING_FIELDS,
+    error_in,
+    guess_tokens,
+    message_parts,
+    read_logprobs,
+)
+
+# A reply is far past its limit with so many characters for each token allowed, and so many more.
+# Real text has three or four for each.
+_OVERRUN_A_TOKEN, _OVERRUN = 12, 2000
+_DETAIL_TEXTS = ("text", "summary", "data")
 
 
 class Stream:
     """Feed it the bytes of server-sent events, in any pieces."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: float = math.inf) -> None:
         self.events = 0  # so far; most servers send one for each token
+        self.characters = 0  # that the model has written
+        self._most_characters = _OVERRUN_A_TOKEN * max_tokens + _OVERRUN
         self._line = b""  # the start of a line that has not ended yet
         self._parts: dict[str, list[str]] = {"content": [], "reasoning": [], "refusal": []}
         self._thinking_fields: set[str] = set()  # that it came in; "content" for Mistral's parts
         self._details: list[Any] = []  # OpenRouter's signed thinking
         self._calls: list[dict[str, Any]] = []
         self._logprobs: list[Any] = []
-        self._finish_reason = self._usage = self._error = None
+        self._finish_reason = self._usage = self._error = self._model = None
         self._damaged = self._done = False
+
+    @property
+    def overrun(self) -> bool:
+        """Whether the server has ignored the token limit, and may never stop."""
+        return self.characters > self._most_characters and not self._finish_reason
 
     def feed(self, data: bytes) -> None:
         *lines, self._line = (self._line + data).split(b"\n")
@@ -37,7 +56,7 @@ class Stream:
         self.feed(b"\n")
         if self._error:
             return {"error": self._error}
-        if self._damaged or not (self._finish_reason or self._done):
+        if self._damaged or not (self._finish_reason or self._done or self.overrun):
             return None
         text, reasoning, refusal = map(_joined, self._parts.values())
         message: dict[str, Any] = {"content": text, "refusal": refusal}
@@ -52,8 +71,12 @@ class Stream:
             for name, *parts in [call["function"]]
         ]
         logprobs = {"token_logprobs": self._logprobs}
-        choice = {"message": message, "finish_reason": self._finish_reason, "logprobs": logprobs}
-        return {"choices": [choice], "usage": self._usage}
+        reason = "length" if self.overrun else self._finish_reason
+        choice = {"message": message, "finish_reason": reason, "logprobs": logprobs}
+        usage = self._usage
+        if self.overrun:
+            usage = usage or {"completion_tokens": guess_tokens(text + reasoning)}
+        return {"choices": [choice], "usage": usage, "model": self._model}
 
     def _take(self, event: bytes) -> None:
         if event == b"[DONE]":
@@ -63,7 +86,8 @@ class Stream:
             chunk = orjson.loads(event)
         except orjson.JSONDecodeError:
             chunk = json.loads(event)  # it takes half of a surrogate pair, and -Infinity
-        self._error = chunk.get("error") or self._error
+        self._error = error_in(chunk) or self._error
+        self._model = chunk.get("model") or self._model
         self._usage = chunk.get("usage") or self._usage
         for choice in chunk.get("choices") or ():
             if choice.get("index"):
@@ -72,15 +96,31 @@ class Stream:
             for parts, part in zip(self._parts.values(), message_parts(delta), strict=True):
                 if part:
                     parts.append(part)
+                    self.characters += len(part)
             self._thinking_fields.update(n for n in THINKING_FIELDS if delta.get(n) is not None)
             if isinstance(delta.get("content"), list) and self._parts["reasoning"]:
                 self._thinking_fields = self._thinking_fields or {"content"}
-            self._details += delta.get("reasoning_details") or ()
+            for piece in delta.get("reasoning_details") or ():
+                self._take_detail(piece)
             for piece in delta.get("tool_calls") or ():
                 self._take_call(piece)
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             if found := choice.get("logprobs"):
                 self._logprobs += read_logprobs(found)
+
+    def _take_detail(self, piece: dict[str, Any]) -> None:
+        """The pieces of one block share an index. Its signature holds only for the whole text."""
+        self.characters += 1  # its text also comes as `reasoning`, unless it is hidden
+        for block in self._details:
+            ids = {block.get("id"), piece.get("id")} - {None, ""}
+            same = all(block.get(name) == piece.get(name) for name in ("index", "type"))
+            if same and piece.get("index") is not None and len(ids) < 2:
+                for name, value in piece.items():
+                    if value not in (None, ""):
+                        earlier = block.get(name) if name in _DETAIL_TEXTS else None
+                        block[name] = earlier + value if earlier else value
+                return
+        self._details.append(piece)
 
     def _take_call(self, piece: dict[str, Any]) -> None:
         """A call's first piece has its name. Not every server numbers them, or gives each an id."""
@@ -94,6 +134,7 @@ class Stream:
         call["function"][0] = call["function"][0] or function.get("name")
         arguments = function.get("arguments") or ""
         call["function"].append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        self.characters += len(call["function"][-1])
 
 
 def _joined(parts: list[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from winnow.config.remote import RemoteConfig
-from winnow.remote.calls import Call, Reply
+from winnow.remote.calls import ApiCall, Reply
 
 _FULL_SHARE = 0.99  # of the quota: the server's clock and count are not quite ours
 _LEAST_SHARE = 0.5  # below this, fewer calls in flight do the slowing
@@ -55,7 +55,7 @@ class Throttle:
             return math.inf
         return max(self._paused_until, *self._due.values()) - now
 
-    def start(self, call: Call, now: float) -> None:
+    def start(self, call: ApiCall, now: float) -> None:
         self.in_flight += 1
         self._sent += 1
         if self.rpm:
@@ -79,7 +79,7 @@ class Throttle:
         if self._paced:
             self._due["opening"] = -math.inf
 
-    def answered(self, call: Call, reply: Reply, seconds: float) -> None:
+    def answered(self, call: ApiCall, reply: Reply, seconds: float) -> None:
         self._latency += (seconds - self._latency) * (0.02 if self._heard else 1)
         if not self._heard:
             self._heard, self._due["opening"] = True, -math.inf
@@ -113,7 +113,7 @@ class Throttle:
     def pause(self, until: float) -> None:
         self._paused_until = max(self._paused_until, until)
 
-    def _tokens(self, call: Call) -> float:
+    def _tokens(self, call: ApiCall) -> float:
         """A call counts with its prompt and its maximum output, or lacking one, a usual output."""
         if not self._replies:
             return call.input_guess + (call.output_bound or 512)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.records import Decider, Verdict
+from winnow.records import MALFORMED, Decider, Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
 from winnow.selection.verdicts import measured
 from winnow.store import Run
@@ -45,6 +45,7 @@ class CandidateArrays:
     answer: Ints  # equal answers have equal numbers; -1 is none
     tokens: Floats  # NaN where unknown
     cut_off: Bools
+    malformed: Bools
     looped: Bools
     counted: Bools  # not past the point at which its problem stopped
     in_order: Bools  # every earlier sample of its problem is in, or has failed
@@ -104,6 +105,7 @@ def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) ->
         answer=_answers(outcomes["answer_key"], verdict),
         tokens=floats(outcomes["tokens"]),
         cut_off=flags(pc.is_in(outcomes["finish_reason"], pa.array(["length", "tool_limit"]))),
+        malformed=flags(pc.is_in(outcomes["finish_reason"], pa.array(list(MALFORMED)))),
         looped=flags(pc.equal(outcomes["finish_reason"], "loop")),
         counted=counts,
         in_order=earlier == index,

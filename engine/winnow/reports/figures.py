@@ -88,6 +88,7 @@ class Counts:
     failed_to_draw: int
     cut_off: int | None  # None for imported candidates whose file does not say how they ended
     looped: int
+    malformed: int
 
 
 @dataclass(frozen=True)

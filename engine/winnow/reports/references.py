@@ -26,7 +26,7 @@ def decided(arrays: CandidateArrays) -> list[Decided]:
 def agreed_against(arrays: CandidateArrays) -> Iterator[tuple[Ints, int]]:
     """For each problem whose samples nearly all give one answer that is not accepted: the places of
     those samples, and how many there are in all. One that was cut off with no answer has no say."""
-    silent = (arrays.cut_off | arrays.looped) & (arrays.answer < 0)
+    silent = (arrays.cut_off | arrays.looped | arrays.malformed) & (arrays.answer < 0)
     heard: Bools = arrays.graded & arrays.counted & ~silent
     samples, against = arrays.count(heard), arrays.count(heard & ~arrays.correct)
     places = np.flatnonzero(heard & is_clear(against, samples, NEARLY_ALL)[arrays.problem])

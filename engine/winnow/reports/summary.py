@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from winnow.records import MALFORMED
 from winnow.reports.accuracy import PASS, VOTE, largest_n, measure
 from winnow.reports.arrays import load_arrays
 from winnow.reports.bias import Scope, scope_of
@@ -16,7 +17,7 @@ from winnow.selection.outcomes import by_problem, marked
 from winnow.store import Run
 
 # Failures that would only come again. Any other leaves a run incomplete.
-LASTING_FAILURES = ("too_long", "empty")
+LASTING_FAILURES = ("too_long", "empty", "cannot_continue")
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Summary:
     covered: int = 0  # problems with a kept solution
     min_score: float | None = None
     cut_off: int = 0
+    malformed: dict[str, int] = field(default_factory=dict)  # by finish reason
     undecided: int = 0  # checks that gave no verdict either way
     decided_by: dict[str, int] = field(default_factory=dict)  # verdicts, by who gave them
     by_majority: int = 0  # problems whose reference is their samples' majority: in no share above
@@ -51,12 +53,13 @@ def summarise(run: Run) -> Summary:
     summary = Summary(str(run.path), len(run.index.problem_ids), len(run.index.rows))
     summary.min_score = bar.min_score
     deciders: Counter[str] = Counter()
+    endings: Counter[str] = Counter()
     (table, counts), chance = marked(run), AgainstChance()
     for _, outcomes in by_problem(table if counts.all() else table.filter(counts)):
         kept = min(keep, len(bar.best(outcomes)))
         summary.kept += kept
         summary.covered += kept > 0
-        summary.cut_off += sum(outcome.finish_reason != "stop" for outcome in outcomes)
+        endings.update(outcome.finish_reason for outcome in outcomes)
         if measured := [outcome for outcome in outcomes if outcome.measured]:
             summary.undecided += sum(outcome.verdict == "undecided" for outcome in measured)
             deciders.update(str(outcome.decided_by) for outcome in measured)
@@ -64,6 +67,8 @@ def summarise(run: Run) -> Summary:
                 summary.by_majority += 1
             else:
                 chance.add(measured)
+    summary.malformed = {reason: endings[reason] for reason in MALFORMED if endings[reason]}
+    summary.cut_off = endings.total() - endings["stop"] - sum(summary.malformed.values())
     summary.decided_by = dict(deciders)
     summary.scorer_doubt = chance.doubt
 

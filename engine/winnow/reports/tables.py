@@ -180,7 +180,7 @@ def _scorers(report: RunReport) -> Iterator[Table]:
 
 
 def _usage(report: RunReport) -> Iterator[Table]:
-    rare = ["no_reference", "unchecked", "looped", "failed_to_draw"]
+    rare = ["no_reference", "unchecked", "looped", "malformed", "failed_to_draw"]
     caption = ["No answer and undecided count as not correct."]
     if not report.decided:  # then "0 correct" would be no finding
         rare, caption = [*rare, "correct", "incorrect", "no_answer", "undecided"], []

@@ -23,6 +23,7 @@ def counts(run: Run, arrays: CandidateArrays, failed: list[Failures]) -> Counts:
         failed_to_draw=sum(one.count for one in failed if one.stage == "sample"),
         cut_off=int(arrays.cut_off.sum()) or (0 if _knows_endings(run) else None),
         looped=int(arrays.looped.sum()),
+        malformed=int(arrays.malformed.sum()),
     )
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from winnow.config.sampling import SearchConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, FinishReason, Group, Key, Problem, Score, digest
+from winnow.replies import read
 from winnow.sampling.loops import first_loop
 from winnow.sampling.text import STEP_END, StepRequest, resolve
 from winnow.stages import Draw, GroupScorer, Request, Sampler, SamplerInfo
-from winnow.thinking import format_name, split
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,20 +183,19 @@ class BeamSampler:
         if isinstance(outcome, Failure):
             search.ended.append(replace(outcome, problem_id=request.problem_id, index=index))
             return
-        written, cut_off = beam.partial.text, outcome != "stop"
-        text, reasoning, _ = split(written, search.thinking, cut_off=cut_off)
+        text, reasoning, reason, name, _ = read(beam.partial.text, None, search.thinking, outcome)
         kept = request.decoding.logprobs
         candidate = Candidate(
             request.problem_id,
             index,
             text,
-            outcome,
+            reason,
             tokens=beam.spent,
             reasoning=reasoning,
             prompt_tokens=search.prompt_tokens,
             token_ids=beam.partial.token_ids if kept else None,
             logprobs=beam.partial.logprobs if kept else None,
-            thinking_format=format_name(written, search.thinking, cut_off=cut_off),
+            thinking_format=name,
         )
         (self._done if outcome == "cancelled" else search.ended).append(candidate)
 

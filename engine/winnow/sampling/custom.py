@@ -20,8 +20,8 @@ from typing import Any
 from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, EngineConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Key, Message
+from winnow.replies import read
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import format_name, split
 
 _NAME = re.compile(r"(.+\.py|[^\W\d]\w*(\.\w+)*):[^\W\d]\w*")
 _WAITS = (0.0, 0.2, 1.0)  # seconds before each attempt
@@ -126,10 +126,9 @@ class CustomSampler:
                 continue
             if isinstance(text, str):
                 cuts = [at for stop in request.decoding.stop if (at := text.find(stop)) >= 0]
-                answer, reasoning, _ = split(text[: min(cuts, default=None)])
-                return Candidate(
-                    *key, answer, reasoning=reasoning, thinking_format=format_name(text)
-                )
+                parts = read(text[: min(cuts, default=None)], transcript=True)
+                answer, reasoning, reason, name, _ = parts
+                return Candidate(*key, answer, reason, reasoning=reasoning, thinking_format=name)
             why = f"it returned {type(text).__name__}, not text"
         return Failure("error", f"the model's class failed {len(_WAITS)} times: {why}", *key)
 

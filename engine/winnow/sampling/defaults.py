@@ -1,7 +1,5 @@
 """The defaults that suit a reasoning model: room to think, and its makers' sampling settings."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 from winnow.config.sampling import (
@@ -12,41 +10,37 @@ from winnow.config.sampling import (
     EngineConfig,
 )
 from winnow.errors import InputError
+from winnow.families import SWITCHES, family_of, known_to_think, name_says_it_thinks
 from winnow.model.chat import Chat
-from winnow.model.checkpoint import locate
+from winnow.model.checkpoint import locate, read_config
 from winnow.records import Message
 from winnow.sampling.text import context_length, generation_config
 from winnow.thinking import answer, formats_in, opened_by
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", *PENALTIES)
-_USUAL = {"temperature": 0.6, "top_p": 0.95}  # what DeepSeek and Qwen advise
+_USUAL = {"temperature": 0.6, "top_p": 0.95}  # what most makers advise
 _TEMPLATE_FILES = ("chat_template.jinja", "tokenizer_config.json")
-_SWITCHES = ("enable_thinking", "thinking")
-_SAYS_SO = r"think|reason|magistral|qwq|(?<![a-z0-9])r1(?![a-z0-9])"
-_HOSTED = (
-    r"gpt-oss|gpt-[5-9](?!.*chat)|^o\d|qwen3(?!.*(?:instruct|coder|base))|glm-(?:4\.[5-9]|[5-9])"
-    r"|minimax-m|seed-oss|nemotron-3|deepseek-v[4-9]|gemini-(?:2\.5|[3-9])|grok-[4-9]"
-)
 
 
 def thinks(engine: EngineConfig, *, local: bool, raw_prompt: str | None = None) -> bool:
-    """Whether the model will think before it answers. Behind an API, only its name can tell.
+    """Whether the model will think before it answers. Behind an API this is a guess from its
+    name: `openai.replies_think` asks the model itself.
 
     `raw_prompt` is the prompt's template, where the chat template is left out.
     """
     if raw_prompt is not None:
         return opened_by(raw_prompt) is not None
-    name = Path(str(engine.model)).name.lower()
-    named = bool(re.search(_SAYS_SO, name)) and not re.search("no[nt]?-?(think|reason)", name)
+    name = str(engine.model)
     if not local:
-        switched = [engine.chat_template_kwargs.get(switch) for switch in _SWITCHES]
-        hosted = named or bool(re.search(_HOSTED, name))
-        return False not in switched and (hosted or True in switched)
-    folder = locate(str(engine.model))
+        switched = [engine.chat_template_kwargs.get(switch) for switch in SWITCHES]
+        return False not in switched and (known_to_think(name) or True in switched)
+    folder, named = locate(name), name_says_it_thinks(name)
     files = [folder / file for file in _TEMPLATE_FILES if (folder / file).exists()]
-    if not formats_in("".join(file.read_text("utf-8", "replace") for file in files)):
+    texts = [engine.chat_template or "", *(file.read_text("utf-8", "replace") for file in files)]
+    encoded = family_of("", architectures=read_config(folder).get("architectures") or ())
+    if not (encoded or formats_in("".join(texts))):
         return named  # known without the seconds that it takes to import transformers
-    return _template_thinks(Chat(folder, engine.chat_template_kwargs), named)
+    return _template_thinks(Chat.of(engine), named)
 
 
 def default_max_tokens(engine: EngineConfig, raw_prompt: str | None = None) -> int:
@@ -62,6 +56,9 @@ def makers_settings(engine: EngineConfig) -> tuple[dict[str, Any], str]:
     folder = locate(str(engine.model))
     config = generation_config(folder)
     if not (config.get("do_sample") or config.get("temperature")):
+        family = Chat.of(engine).family
+        if family and family.decoding:
+            return dict(family.decoding), f"what the makers of {family.name} advise"
         return dict(_USUAL), "usual for reasoning models; this one names no settings of its own"
     # In that file, 0 turns a filter off.
     settings = {"temperature": 1.0} | {name: config[name] for name in SAMPLING if config.get(name)}
@@ -83,8 +80,8 @@ def _template_thinks(chat: Chat, named: bool) -> bool:
     asked = prompt()
     if opened_by(asked):
         return True
-    on, off = (prompt(**dict.fromkeys(_SWITCHES, value)) for value in (True, False))
+    on, off = (prompt(**dict.fromkeys(SWITCHES, value)) for value in (True, False))
     closed = asked and not (answer(asked) or "").strip()  # the template writes an empty block
     if closed or asked == off != on:
         return False
-    return named or bool(formats_in(str(chat.tokenizer.chat_template or "")))
+    return named or bool(formats_in(chat.template))

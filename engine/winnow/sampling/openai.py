@@ -2,9 +2,11 @@
 
 import asyncio
 import queue
+import sys
 import threading
 import time
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,13 +19,25 @@ from winnow.config.sampling import (
     DEFAULT_MAX_TOKENS,
     HOSTED_THINKING_TOKENS,
     MOST_THINKING_TOKENS,
+    Decoding,
     EngineConfig,
 )
+from winnow.families import family_of
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
-from winnow.remote.calls import Call, Reply, make_call
+from winnow.remote.calls import ApiCall, Reply, guess_tokens, make_call
 from winnow.remote.client import ApiClient
+from winnow.replies import Reading, read
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import Split, cleaned, format_name, format_name_for, opened_by, split
+from winnow.thinking import as_written, format_name_for, format_named, opened_by, split
+
+_QUESTION, _QUESTION_TOKENS = "What is 17 times 23?", 1024  # a plain model needs far fewer
+# Thinking that is longer than this share of its budget, and these tokens, was not held to it.
+# Its tokens are estimated from its share of the reply's characters.
+_BUDGET_MARGIN, _BUDGET_SLACK = 2, 64
+_CANNOT_CONTINUE = (
+    "this server cannot continue a cut-off sample. --redraw-cut-off draws such samples afresh, "
+    "which favours short answers"
+)
 
 
 class OpenAISampler:
@@ -36,9 +50,12 @@ class OpenAISampler:
         self._api = ApiClient(remote, ledger)
         urls = " ".join(server.endpoint.url for server in self._api.servers)
         self._info = SamplerInfo("openai", self._api.slots, {"url": urls})
-        self._family = format_name_for(str(engine.model))
-        self._thinks = False  # until a reply shows it
-        self._opens: dict[str, bool] = {}  # whether the template opens thinking, by its keywords
+        self._format_name = format_name_for(str(engine.model))
+        self.thinks = False  # until a reply shows it
+        # Both by the template's keywords: whether the server says that the template opens the
+        # thinking, and whether a reply has closed thinking that it did not open.
+        self._opens: dict[str, bool | None] = {}
+        self._closes_unopened: set[str] = set()
         self._owed = 0
         self._error: BaseException | None = None
         self._finished: queue.SimpleQueue[Candidate | Failure | BaseException] = queue.SimpleQueue()
@@ -111,52 +128,135 @@ class OpenAISampler:
         await self._api.close()
 
     async def _sample(self, request: Request, draw: Draw) -> Candidate | Failure:
+        result = await self._continue(request, draw, draw.cut_off) if draw.cut_off else None
+        if result is None and draw.cut_off and not request.redraw:
+            result = Failure("cannot_continue", _CANNOT_CONTINUE)
+        result = result or await self._draw(request, draw)
+        return replace(result, problem_id=request.problem_id, index=draw.index)
+
+    async def _draw(self, request: Request, draw: Draw) -> Candidate | Failure:
         call = self._call(request, draw)
         reply = await self._api.ask(call, request.problem_id)
-        turn = None
-        if isinstance(reply, Reply):
-            if request.tools and reply.turn and reply.finish_reason in ("tool_calls", "stop"):
-                turn, reply = reply.turn, replace(reply, finish_reason="stop")
-            reply = reply.withheld() or reply
         if isinstance(reply, Failure):
-            return replace(reply, problem_id=request.problem_id, index=draw.index)
-        text, reasoning, _ = await self._split(request, call, reply)
-        self._thinks |= reply.thought or bool(reasoning)
+            return reply
+        turn = reply.turn if reply.finish_reason in ("tool_calls", "stop") else None
+        if turn or reply.finish_reason == "tool_calls":
+            reply = replace(reply, finish_reason="stop" if turn and request.tools else "unrun_call")
+        if reply.finish_reason != "unrun_call" and (withheld := reply.withheld()):
+            return withheld
+        text, reasoning, reason, name, _ = await self._read(request, call, reply)
+        self.thinks |= reply.thought or bool(reasoning)
+        self._check_budget(request.decoding, reply, text, reasoning or "")
         if reply.finish_reason == "length" and self._call(request, draw) != call:
-            return await self._sample(request, draw)  # it had the limit of a plain model
+            return await self._draw(request, draw)  # it had the limit of a plain model
+        turns = (replace(turn, content=text, reasoning=reasoning),) if turn else ()
         return Candidate(
             request.problem_id,
             draw.index,
             text,
-            "stop" if draw.length else cast(FinishReason, reply.finish_reason),
+            "stop" if draw.length else reason,
             tokens=reply.output_tokens,
             reasoning=reasoning,
             prompt_tokens=reply.input_tokens,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
-            turns=(replace(turn, content=text, reasoning=reasoning),) if turn else (),
-            thinking_format=(format_name(reply.text) or self._family) if reasoning else None,
+            turns=turns if request.tools else (),
+            thinking_format=(name or self._format_name) if reasoning else None,
         )
 
-    async def _split(self, request: Request, call: Call, reply: Reply) -> Split:
+    async def _read(self, request: Request, call: ApiCall, reply: Reply) -> Reading:
         """A server with no reasoning parser leaves the thinking in the text."""
-        cut_off, raw = reply.finish_reason != "stop", isinstance(request.prompt, str)
+        reason, raw = cast(FinishReason, reply.finish_reason), isinstance(request.prompt, str)
         opened = opened_by(str(request.prompt) if raw else "", request.prefix)
-        parts, _ = cleaned(reply.text, reply.reasoning, opened, cut_off=cut_off)
+        parts = read(reply.text, reply.reasoning, opened, reason)
         if raw or request.prefix or reply.reasoning is not None:
             return parts
         # A template that opens the thinking leaves no marker in a reply that never closes it.
         template = str(call.body.get("chat_template_kwargs"))
-        if parts.reasoning is not None and split(reply.text, False, cut_off=True).reasoning is None:
-            self._opens[template] = True
-        elif parts.reasoning is None and cut_off:
-            if template not in self._opens:
-                asked = bool(opened_by(await self._api.servers[0].rendered(call)))
-                self._opens.setdefault(template, asked)
-            if self._opens[template]:
-                return cleaned(reply.text, None, True)[0]
-        return parts
+        if parts.reasoning is not None:
+            if split(reply.text, False, cut_off=True).reasoning is None:
+                self._closes_unopened.add(template)
+            return parts
+        suspected, cut_off = template in self._closes_unopened, reason != "stop"
+        if template not in self._opens and (suspected or cut_off):
+            _, prompt = await self._prompt_of(call)
+            self._opens[template] = bool(opened_by(prompt)) if prompt else None
+        confirmed = self._opens.get(template)
+        opens = suspected if confirmed is None else confirmed
+        if not cut_off and not (confirmed and suspected):
+            return parts  # a whole reply is taken for thinking only if both show it
+        return read(reply.text, None, True, reason) if opens else parts
 
-    def _call(self, request: Request, draw: Draw) -> Call:
+    async def _prompt_of(self, call: ApiCall) -> tuple[list[int], str]:
+        """The prompt as the server renders it, in tokens and as text. Empty unless it will say."""
+        server = next((one for one in self._api.servers if not one.down), self._api.servers[0])
+        tokens = await server.tokens(call.body)
+        text = tokens and await server.text(call.body["model"], tokens)
+        return (tokens, text) if tokens and text else ([], "")
+
+    async def _continue(
+        self, request: Request, draw: Draw, earlier: Candidate
+    ) -> Candidate | Failure | None:
+        """None unless the server shows the very prompt that the sample was drawn for.
+
+        It goes on through the raw route, since templates drop or close a last turn's thinking.
+        """
+        decoding, model = request.decoding, str(self._engine.model)
+        budgeted = decoding.thinking_token_budget is not None and not earlier.text
+        if request.tools or request.stop_after or budgeted or earlier.tokens is None:
+            return None
+        tokens, prompt = await self._prompt_of(self._call(request, draw))
+        if not tokens or earlier.prompt_tokens not in (None, len(tokens)):
+            return None
+        opened, family = opened_by(prompt), family_of(model)
+        format = opened or format_named(earlier.thinking_format)
+        if family and family.thinking and family.thinking.name == format.name:
+            format = family.thinking
+        written = as_written(earlier.text, earlier.reasoning, format, bool(opened))
+        server = self._api.servers[0]
+        own = await server.tokens({"model": model, "prompt": written}, special=False)
+        if not own:
+            return None
+        limit = (decoding.max_tokens or 0) - earlier.tokens
+        left = min(limit, (server.dialect.context or sys.maxsize) - len(tokens) - len(own))
+        if left <= 0:
+            return replace(earlier, origin="continued", token_limit=None)
+        rest = replace(decoding, max_tokens=left, thinking_token_budget=None, reasoning_effort=None)
+        call = make_call(model, prompt + written, rest)
+        call = replace(call, body={**call.body, "prompt": tokens + own})
+        reply = await self._api.ask(call, request.problem_id)
+        if isinstance(reply, Failure):
+            return reply
+        reason = cast(FinishReason, reply.finish_reason)
+        text, reasoning, reason, name, _ = read(written + reply.text, None, opened or False, reason)
+        return reply.withheld() or replace(
+            earlier,
+            text=text,
+            reasoning=reasoning,
+            finish_reason=reason,
+            tokens=reply.output_tokens and earlier.tokens + reply.output_tokens,
+            logprobs=(*(earlier.logprobs or ()), *(reply.logprobs or ())) or None,
+            origin="continued",
+            token_limit=None,
+            thinking_format=earlier.thinking_format or name,
+        )
+
+    def _check_budget(self, decoding: Decoding, reply: Reply, text: str, reasoning: str) -> None:
+        """A server may ignore a field in silence, and the run would record what was not applied."""
+        budget = decoding.thinking_token_budget
+        if budget is None or not reasoning:
+            return
+        arguments = sum(len(call.arguments) for call in reply.turn.tool_calls) if reply.turn else 0
+        share = len(reasoning) / (len(reasoning) + len(text) + arguments)
+        spent = share * reply.output_tokens if reply.output_tokens else guess_tokens(reasoning)
+        if spent > _BUDGET_MARGIN * budget + _BUDGET_SLACK:
+            error = self._api.endpoint.error(
+                f"it ignores --thinking-token-budget {budget}: a reply thought for about "
+                f"{spent:,.0f} tokens. Start it with support for a budget, or leave the flag out"
+            )
+            self._api.stop(error)
+            raise error
+
+    def _call(self, request: Request, draw: Draw) -> ApiCall:
         prompt, decoding = request.prompt, request.decoding
         extra: dict[str, Any] = {}  # vLLM's and SGLang's additions to the API
         if isinstance(prompt, str):
@@ -178,9 +278,28 @@ class OpenAISampler:
             return make_call(model, prompt, decoding, **extra)
         return call
 
-    def _default_limit(self, call: Call) -> int:
-        if not self._thinks:
+    def _default_limit(self, call: ApiCall) -> int:
+        if not self.thinks:
             return DEFAULT_MAX_TOKENS
         contexts = [one.dialect.context for one in self._api.servers if one.dialect.context]
         room = min(contexts) - call.input_bound if contexts else HOSTED_THINKING_TOKENS
         return max(DEFAULT_MAX_TOKENS, min(room, MOST_THINKING_TOKENS))
+
+
+def replies_think(sampler: OpenAISampler, decoding: Decoding) -> bool | None:
+    """Whether a served model thinks, by one short call. None if that call fails.
+
+    It closes the sampler. Of `decoding`, only the settings that can switch thinking on are sent.
+    """
+    asked = Decoding(
+        max_tokens=_QUESTION_TOKENS,
+        reasoning_effort=decoding.reasoning_effort,
+        extra_body=decoding.extra_body,
+    )
+    with closing(sampler):
+        sampler.submit([Request("", (Message("user", _QUESTION),), [Draw(0, 0)], asked)])
+        while not (results := sampler.collect(1)):
+            pass
+    if isinstance(results[0], Failure):
+        return None
+    return sampler.thinks or results[0].finish_reason == "length"

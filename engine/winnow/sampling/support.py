@@ -3,7 +3,6 @@
 from winnow.config.base import flag
 from winnow.config.sampling import PENALTIES, Decoding, EngineConfig
 from winnow.model.chat import Chat
-from winnow.model.checkpoint import locate
 from winnow.sampling.custom import keywords_taken
 from winnow.sampling.vllm_tuning import can_draft
 
@@ -31,6 +30,6 @@ def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | 
         return "before version 0.35 it has no --min-p with --draft on"
     local = backend not in ("openai", "custom")
     budgeted = decoding.thinking_token_budget is not None
-    if local and budgeted and not Chat(locate(str(engine.model))).thinking:
+    if local and budgeted and not Chat.of(engine).thinking:
         return "--thinking-token-budget needs a model whose template or tokenizer marks thinking"
     return None

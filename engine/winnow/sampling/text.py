@@ -15,7 +15,8 @@ from winnow.errors import InputError
 from winnow.model.chat import Chat
 from winnow.model.shape import text_config
 from winnow.model.tokenizer import check_exact
-from winnow.records import Candidate, Failure, FinishReason, Key
+from winnow.records import MALFORMED, Candidate, Failure, FinishReason, Key
+from winnow.replies import Reading, ending_of, read
 from winnow.sampling.loops import first_loop
 from winnow.stages import Draw, Request
 from winnow.thinking import (
@@ -112,10 +113,10 @@ class Prompts:
     """Makes one model's prompts."""
 
     def __init__(self, folder: Path, engine: EngineConfig) -> None:
-        self.chat = Chat(folder, engine.chat_template_kwargs)
+        self.chat = Chat.of(engine, folder)
         check_exact(folder, self.chat.tokenizer)
         self.context = context_length(folder, engine.max_model_len)
-        ends = [self.chat.tokenizer.eos_token_id]
+        ends = [self.chat.tokenizer.eos_token_id, *self.chat.end_of_turn]
         for config in (text_config(folder), generation_config(folder)):
             listed = config.get("eos_token_id")
             ends += listed if isinstance(listed, list) else [listed]
@@ -124,6 +125,12 @@ class Prompts:
                 self.chat.tokenizer.backend_tokenizer.token_to_id, self.chat.family.end_tokens
             )
         self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
+        # Under another model's template, the end of a turn may be ordinary text.
+        endings = () if self.chat.end_of_turn else map(ending_of, self.chat.after_reply)
+        within_reply = (self.chat.thinking or THINK).close
+        self.end_texts = tuple({one for one in endings if one and one not in within_reply})
+        self.hidden_tokens = self.chat.hidden - self.end_tokens
+        self._proven = False
         marks = self.chat.thinking or THINK
         self.open_thinking = self.chat.encode([marks.open])[0]
 
@@ -142,6 +149,9 @@ class Prompts:
     def prepare(self, request: Request) -> "Prompt | list[Failure]":
         """The request's prompt, or a failure for each of its draws."""
         chat, prompt = self.chat, request.prompt
+        if not (self._proven or isinstance(prompt, str)):
+            chat.prove(request.template_kwargs)
+            self._proven = True
         try:
             if isinstance(prompt, str):
                 text = chat.raw(prompt)
@@ -172,10 +182,14 @@ class Prompt:
     maker: Prompts
 
     @property
+    def stops(self) -> tuple[str, ...]:
+        return (*self.request.decoding.stop, *self.maker.end_texts)
+
+    @property
     def watched(self) -> bool:
         """Whether its replies need their tokens as they come, and not only at the end."""
         request = self.request
-        early = request.decoding.stop or request.decoding.stop_loops
+        early = self.stops or request.decoding.stop_loops
         return bool(early or request.stream or isinstance(request, StepRequest))
 
     @property
@@ -204,7 +218,7 @@ class Reply:
         self.logprobs = list(draw.logprobs)
         self.finish_reason: FinishReason | None = None
         self._limit = prompt.limit(draw)
-        self._stops = () if draw.length else prompt.request.decoding.stop
+        self._stops = () if draw.length else prompt.stops
         self._stop_after = prompt.request.stop_after
         self._one_step = isinstance(prompt.request, StepRequest) and not prompt.request.to_end
         self._closing: list[int] | None = None
@@ -249,22 +263,36 @@ class Reply:
 
     def candidate(self) -> Candidate:
         """The finished sample; "cancelled" if it has not ended."""
-        text = self._text(self.draw.start, len(self.ids))
-        return self._candidate(text[: self._cut(text)], self.finish_reason or "cancelled")
+        reason, start = self.finish_reason or "cancelled", self.draw.start
+        text = self._text(start, len(self.ids))
+        text, opened = text[: self._cut(text)], self.prompt.thinking or False
+        if self.draw.length or isinstance(self.prompt.request, StepRequest):
+            return self._candidate(self._as_it_is(text, reason))
+        maker = self.prompt.maker
+        if not maker.hidden_tokens.isdisjoint(self.ids[start:]):
+            shown = self._text(start, len(self.ids), controls=True)
+            whole = read(shown[: self._cut(shown)], None, opened, reason)
+            if whole.finish_reason in MALFORMED:  # the control tokens stay, to show why
+                return self._candidate(whole)
+        return self._candidate(read(text, None, opened, reason))
 
     def so_far(self) -> Candidate:
         """The unfinished sample. Later text and reasoning will begin with these."""
         text = without_partial(self._text(0, len(self.ids)).rstrip("\ufffd"), self._stops)
-        return self._candidate(settled(text, self.prompt.thinking or False), "cancelled")
+        text = settled(text, self.prompt.thinking or False)
+        return self._candidate(self._as_it_is(text, "cancelled"))
 
-    def _candidate(self, text: str, reason: FinishReason) -> Candidate:
-        opened, cut_off = self.prompt.thinking or False, reason in ("length", "loop")
-        reasoning, name = "" if opened else None, None
-        if not isinstance(self.prompt.request, StepRequest):
-            name = format_name(text, opened, cut_off=cut_off)
-            text, reasoning, _ = split(text, opened, cut_off=cut_off)
-            if reasoning and name is None and self.prompt.maker.chat.wants_thinking_field:
-                name = THINK_FIELD
+    def _as_it_is(self, text: str, reason: FinishReason) -> Reading:
+        """For text that is not a whole reply, and so cannot be malformed."""
+        opened = self.prompt.thinking or False
+        if isinstance(self.prompt.request, StepRequest):
+            return Reading(text, "" if opened else None, reason, None)
+        return Reading(*split(text, opened)[:2], reason, format_name(text, opened))
+
+    def _candidate(self, reading: Reading) -> Candidate:
+        text, reasoning, reason, name, _ = reading
+        if reasoning and name is None and self.prompt.maker.chat.wants_thinking_field:
+            name = THINK_FIELD
         kept, resumable = self.prompt.request.decoding.logprobs, self.prompt.request.resumable
         return Candidate(
             *self.key,
@@ -282,9 +310,10 @@ class Reply:
         del self.ids[length:], self.logprobs[length:]
         self.finish_reason = reason
 
-    def _text(self, start: int, end: int) -> str:
+    def _text(self, start: int, end: int, *, controls: bool = False) -> str:
         ends = self.prompt.maker.end_tokens
-        return self.prompt.maker.chat.decode(t for t in self.ids[start:end] if t not in ends)
+        written = (token for token in self.ids[start:end] if token not in ends)
+        return self.prompt.maker.chat.decode(written, controls=controls)
 
     def _cut(self, text: str) -> int | None:
         """Where a stop string, or the end of the step, cuts the text."""

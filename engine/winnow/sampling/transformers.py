@@ -15,6 +15,7 @@ from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError
 from winnow.model.checkpoint import locate
 from winnow.model.rope_config import config_overrides
+from winnow.model.tokenizer import NEEDS_TRUST
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.text import Prompt, Prompts, Reply, Resolved
 from winnow.stages import Request, SamplerInfo
@@ -38,7 +39,7 @@ class TransformersSampler:
     def __init__(self, engine: EngineConfig, precision: Precision) -> None:
         folder = locate(str(engine.model))
         self._prompts = Prompts(folder, engine)
-        self._model = _load(folder, precision)
+        self._model = _load(folder, precision, engine.trust_remote_code)
         self._device = self._model.device
         self._arguments = set(inspect.signature(self._model.forward).parameters)
         self._cache_name = "cache" if "cache" in self._arguments else "past_key_values"  # renamed
@@ -218,7 +219,7 @@ def _noise(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     return torch.empty_like(like).exponential_(generator=generator)
 
 
-def _load(folder: Path, precision: Precision) -> Any:
+def _load(folder: Path, precision: Precision, trusted: bool) -> Any:
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 
@@ -231,12 +232,14 @@ def _load(folder: Path, precision: Precision) -> Any:
         model, loaded = AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=torch.float32 if dtype == "auto" else getattr(torch, dtype),
-            trust_remote_code=False,
+            trust_remote_code=trusted,
             output_loading_info=True,
             **config_overrides(folder),
         )
     except (OSError, ValueError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = NEEDS_TRUST
         raise InputError(f"{folder}: transformers cannot load this model: {cause}") from None
     if loaded["missing_keys"]:  # transformers would fill them with random numbers
         raise InputError(f"{folder} cannot write text: it lacks {min(loaded['missing_keys'])}")

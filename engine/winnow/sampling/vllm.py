@@ -45,7 +45,8 @@ class VllmSampler:
         decoding, gpu = decoding or Decoding(), local_gpu()
         self._prompts = Prompts(locate(str(engine.model)), engine)
         sizing = size_engine(engine, precision, decoding, memory, gpu)
-        self._engine = Engine(sizing.arguments, user_arguments(engine))
+        trust = {"trust_remote_code": True} if engine.trust_remote_code else {}
+        self._engine = Engine(sizing.arguments | trust, user_arguments(engine))
         self._fit_context(resolve(decoding).max_tokens)
         used = {"kv_cache_dtype": "auto"} | self._engine.used
         used["max_model_len"] = self._prompts.context

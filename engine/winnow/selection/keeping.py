@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.config.export import DEFAULT_KEEP
-from winnow.records import Candidate, Decider, FinishReason, Verdict
+from winnow.records import MALFORMED, Candidate, Decider, FinishReason, Verdict
 from winnow.selection.verdicts import Bools
 from winnow.store import Manifest
 
@@ -61,8 +61,8 @@ class Bar:
         return self.flaw(outcome) is None
 
     def rejects(self, outcome: Outcome) -> bool:
-        """Whether it can be a pair's bad half. One that met a limit may have been right."""
-        if outcome.finish_reason in ("length", "tool_limit") or outcome.solution_hash == _BLANK:
+        """Whether it can be a pair's bad half. One cut off or malformed may have been right."""
+        if outcome.finish_reason not in ("stop", "loop") or outcome.solution_hash == _BLANK:
             return False
         if outcome.verdict is not None:
             return outcome.verdict in ("incorrect", "no_answer")
@@ -97,7 +97,7 @@ def ranked(outcomes: Iterable[Outcome]) -> list[Outcome]:
 def flaw_before_scoring(outcome: Outcome) -> str | None:
     """Why no score, however high, would get it kept."""
     if outcome.finish_reason != "stop":
-        return "cut off"
+        return "malformed" if outcome.finish_reason in MALFORMED else "cut off"
     if outcome.verdict == "undecided":
         return "undecided"
     if outcome.verdict not in (None, "correct"):

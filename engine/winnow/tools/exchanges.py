@@ -6,12 +6,16 @@ from typing import Protocol
 
 from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.records import Candidate, Turn
+from winnow.replies import read
 from winnow.sampling.text import Prompts
 from winnow.stages import Draw, Request
-from winnow.thinking import Format, format_named, opened_by, split
-from winnow.tools import fenced, tagged
-from winnow.tools.syntax import Fenced, Syntax, escaped_outputs
+from winnow.thinking import Format, as_written, format_named, opened_by
+from winnow.tools import fenced
+from winnow.tools.syntax import Fenced, Syntax, escaped_outputs, with_calls
 from winnow.tools.transcript import rounds, schema
+
+# A sampler knows nothing of tools, so to it a turn that ends with a call may look malformed.
+_MAY_CALL = ("stop", "unrun_call", "only_thinking")
 
 
 class Exchange(Protocol):
@@ -30,6 +34,7 @@ class ByTokens:
 
     def __init__(self, prompts: Prompts, syntax: Syntax) -> None:
         self._chat, self._ends, self._syntax = prompts.chat, prompts.end_tokens, syntax
+        self._end_texts = prompts.end_texts
 
     def begin(self, request: Request) -> Request:
         keywords = {**self._syntax.template_kwargs, **(request.template_kwargs or {})}
@@ -63,26 +68,33 @@ class ByTokens:
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         ids = (drawn.token_ids or ())[draw.start :]
         text = self._decode(ids)
-        cuts = [at for stop in request.decoding.stop if (at := text.find(stop)) >= 0]
+        cuts = [
+            at
+            for stop in (*request.decoding.stop, *self._end_texts)
+            if (at := text.find(stop)) >= 0
+        ]
         text, opened = text[: min(cuts, default=None)], self._opened(request, draw)
-        if drawn.finish_reason == "stop":
-            turn = self._syntax.read(text, opened)
-        else:
-            turn = Turn("assistant", *split(text, opened, cut_off=True)[:2])
-        return replace(turn, tokens=len(ids)), drawn
+        cut_off = drawn.finish_reason in ("length", "loop", "cancelled")
+        whole = read(text, None, opened, drawn.finish_reason if cut_off else "stop")
+        turn, reason = Turn("assistant", whole.text, whole.reasoning), whole.finish_reason
+        if reason in _MAY_CALL and (calling := self._syntax.read(text, opened)).tool_calls:
+            turn = calling
+        return replace(turn, tokens=len(ids)), replace(drawn, finish_reason=reason)
 
     def _decode(self, ids: Sequence[int]) -> str:
-        written = (token for token in ids if token not in self._ends)
-        return self._chat.decode(written, self._syntax.markers)
+        return self._chat.decode((one for one in ids if one not in self._ends), controls=True)
 
     def _opened(self, request: Request, draw: Draw) -> Format | bool:
-        """A template begins each turn as it began the first. Fenced blocks lie within one turn."""
-        prompt = request.prompt
+        """The thinking that this turn begins in. Fenced blocks lie within one turn."""
+        prompt, prefix = request.prompt, request.prefix
+        if isinstance(self._syntax, Fenced):
+            prefix += fenced.so_far(draw.turns)
+        elif draw.turns:
+            *_, (turn, results) = rounds(draw.turns)
+            return opened_by(self._syntax.results(turn.tool_calls, ["?"] * len(results))) or False
         if not isinstance(prompt, str):
             prompt = self._chat.render(prompt, template_kwargs=request.template_kwargs)
-        if isinstance(self._syntax, Fenced):
-            return opened_by(prompt, request.prefix + fenced.so_far(draw.turns)) or False
-        return opened_by(prompt, "" if draw.turns else request.prefix) or False
+        return opened_by(prompt, prefix) or False
 
 
 class ByMessages:
@@ -102,18 +114,18 @@ class ByMessages:
 
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         turn = drawn.turns[0] if drawn.turns else Turn("assistant", drawn.text, drawn.reasoning)
-        if drawn.finish_reason == "stop" and not drawn.turns:  # no parser took its calls out
-            said, calls = tagged.calls_in(drawn.text)
-            if calls:
-                thinking = {"reasoning_content": drawn.reasoning} if drawn.reasoning else None
-                turn = replace(turn, content=said, tool_calls=calls, verbatim=thinking)
+        if drawn.finish_reason in _MAY_CALL and not drawn.turns:  # no parser took its calls out
+            turn = with_calls(turn)
+            if turn.tool_calls and turn.reasoning:
+                turn = replace(turn, verbatim={"reasoning_content": turn.reasoning})
         return replace(turn, tokens=drawn.tokens), _with_earlier_logprobs(drawn, draw)
 
 
 class ByText:
     """For fenced blocks from a server or a class of the user's: it continues its own reply."""
 
-    _syntax = Fenced()
+    def __init__(self, syntax: Fenced) -> None:
+        self._syntax = syntax
 
     def begin(self, request: Request) -> Request:
         return _offered(self._syntax, request)
@@ -123,10 +135,13 @@ class ByText:
 
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         turn = Turn("assistant", drawn.text, drawn.reasoning, tokens=drawn.tokens)
-        if drawn.finish_reason == "stop":
+        if drawn.finish_reason in _MAY_CALL:
             raw = request.prompt if isinstance(request.prompt, str) else ""
             opened = opened_by(raw, request.prefix) or False
-            calling = self._syntax.read(_as_written(drawn, opened), opened)
+            format = format_named(drawn.thinking_format)
+            calling = self._syntax.read(
+                as_written(drawn.text, drawn.reasoning, format, opened), opened
+            )
             turn = replace(calling, tokens=drawn.tokens) if calling.tool_calls else turn
         return turn, _with_earlier_logprobs(drawn, draw)
 
@@ -135,15 +150,6 @@ def _offered(syntax: Syntax, request: Request) -> Request:
     decoding = replace(request.decoding, stop=(*request.decoding.stop, *syntax.stop))
     prompt = syntax.offered(request.prompt)
     return replace(request, prompt=prompt, decoding=decoding, stop_after=syntax.stop_after)
-
-
-def _as_written(drawn: Candidate, opened: Format | bool) -> str:
-    """The turn with its thinking put back, and left open if no answer has begun."""
-    if drawn.reasoning is None:
-        return drawn.text
-    marks = format_named(drawn.thinking_format)
-    thinking = drawn.reasoning if opened else f"{marks.open}\n{drawn.reasoning}"
-    return f"{thinking}\n{marks.close}\n\n{drawn.text}" if drawn.text else thinking
 
 
 def _with_earlier_logprobs(drawn: Candidate, draw: Draw) -> Candidate:

@@ -76,10 +76,10 @@ def written(turns: Sequence[Message], thinking: Format) -> str:
     said = list(rounds(turns))
     for at, (turn, results) in enumerate(said):
         if turn.reasoning is not None:
-            text += ("" if is_open else f"{thinking.open}\n") + turn.reasoning
+            text += ("" if is_open else thinking.opening) + turn.reasoning
             goes_on = at + 1 < len(said) and said[at + 1][0].reasoning is not None
             is_open = goes_on and not turn.content
-            text += "" if is_open else f"\n{thinking.close}\n\n"
+            text += "" if is_open else thinking.closing
         text += turn.content
         for call, result in zip(turn.tool_calls, results, strict=False):
             text = call_text(text, call.code or call.arguments)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from winnow.families import pattern
 from winnow.records import Message, ToolCall, Turn
 from winnow.thinking import as_message, split
 
@@ -16,13 +17,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 PYTHON = "python"
 
 _BREAK = "\u200b"  # a space of no width
-_PYTHON_TAGS = "module|lambda|genexpr|listcomp|dictcomp|setcomp|locals|string|stdin"
-# The first character of whatever some family's tokenizer, template or parser takes for a marker.
-_MARKER_START = re.compile(
-    rf"<(?!(?:{_PYTHON_TAGS})>)(?=(?:s|[|｜/][^\s<>]{{1,80}}|[A-Za-z][\w|｜▁:=.-]{{2,80}})>)"
-    r"|\[(?=/?(?:INST|THINK|ARGS|CALL_ID|SYSTEM_PROMPT|(?:AVAILABLE_)?TOOL\w+)\]|e~\[)"
-    r"|\](?=~!?b)|◁(?=/?think▷)|`(?=``)"
-)
+_MARKER_START = re.compile(rf"{pattern('start').pattern}|`(?=``)")
 
 
 @cache

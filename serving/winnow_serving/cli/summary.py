@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from winnow.records import MALFORMED
 from winnow_serving.cli.options import INCOMPLETE
 
 if TYPE_CHECKING:
@@ -37,6 +38,9 @@ def _text(summary: "Summary") -> str:
     rows.append(("kept", f"{summary.kept:,} solutions to {summary.covered:,} problems{bar}"))
     if summary.cut_off:
         rows.append(("cut off", f"{summary.cut_off:,} candidates"))
+    for reason, (what, cause) in MALFORMED.items():
+        if count := summary.malformed.get(reason):
+            rows.append(("malformed", f"{count:,} candidates with {what}, never kept: {cause}"))
     if summary.undecided:
         rows.append(("undecided", f"{summary.undecided:,} candidates, which count as not correct"))
     if set(summary.decided_by) - {"rules"}:

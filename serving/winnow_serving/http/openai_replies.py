@@ -11,7 +11,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Send
 
-from winnow.records import Candidate, Failure
+from winnow.records import MALFORMED, Candidate, Failure
 from winnow_serving.http.errors import ApiError, from_failure, reply
 from winnow_serving.http.events import DONE, EVENT_HEADERS, Events, begin, event, write
 from winnow_serving.http.generating import Generation
@@ -101,6 +101,8 @@ class Replier:
         new, old = now.candidate, before.candidate
         text, thought = new.text[len(old.text) :], (new.reasoning or "")[len(old.reasoning or "") :]
         reason = new.finish_reason if now.finished else None
+        if reason in MALFORMED:  # OpenAI's clients know no such reason, and the model did stop
+            reason = "stop"
         choice = {"index": index, "logprobs": self._logprobs(now, before), "finish_reason": reason}
         if not self._chat:
             return choice | {"text": text}

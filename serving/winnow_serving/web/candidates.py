@@ -20,6 +20,7 @@ KINDS = {
     "no_answer": "No answer",
     "undecided": "Undecided",
     "cut_off": "Cut off",
+    "malformed": "Malformed",
     "disagree": "Disagreements",
     "failed": "Failed",
 }
@@ -78,6 +79,8 @@ class Candidates:
             return self._kept
         if kind == "cut_off":
             return np.asarray(arrays.cut_off[own] | arrays.looped[own])
+        if kind == "malformed":
+            return np.asarray(arrays.malformed[own])
         if kind == "failed":
             return np.isin(arrays.index[own], [failure["index"] for failure in self.failures])
         if kind == "disagree":

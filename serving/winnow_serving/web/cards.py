@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from winnow.records import Turn
+from winnow.records import MALFORMED, Turn
 
 ENDINGS = {"length": "cut off", "loop": "stopped in a loop", "tool_limit": "too many calls"}
+ENDINGS |= {reason: f"malformed: {what}" for reason, (what, _) in MALFORMED.items()}
 _AGREEMENT = {"correct": "agrees", "incorrect": "differs"}
 # The ways in which the step scorers divide a response. The one that gives the right count is taken.
 _SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")

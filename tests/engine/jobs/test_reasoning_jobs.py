@@ -55,7 +55,7 @@ def test_a_higher_limit_continues_the_cut_off_samples_alone(tiny_model, tmp_path
     winnow.run(problems(2), out=out, max_tokens=96, **job)
     winnow.run(problems(2), out=tmp_path / "whole", max_tokens=96, **job)
     after, whole = by_key(out), by_key(tmp_path / "whole")
-    assert {row["finish_reason"] for row in before.values()} == {"stop", "length"}
+    assert {row["finish_reason"] for row in before.values()} >= {"stop", "length"}
     for key, row in after.items():
         was_cut = before[key]["finish_reason"] == "length"
         assert row == (whole[key] | {"origin": "continued"} if was_cut else before[key])
@@ -79,6 +79,8 @@ def test_a_reasoning_model_gets_its_context_and_a_stored_run_keeps_its_limit(tin
 
 def needs_tokens(body):
     """Problem K is solved in 10 K tokens, and problem 5 never past 35."""
+    if prompt_of(body) == "1":  # a probe of whether the settings are refused
+        return ""
     number, most = int(prompt_of(body).split()[2]), body["max_completion_tokens"]
     if number == 5 and most > 35:
         return error(400, "no")
@@ -94,13 +96,13 @@ def test_an_api_draws_afresh_and_the_report_says_so(tmp_path, caplog):
         def asked(**settings):
             server.arrivals.clear()
             winnow.run(problems(9), out=tmp_path, **job, **settings)
-            return sorted(int(prompt.split()[2]) for prompt in server.prompts())
+            return sorted(int(prompt.split()[2]) for prompt in server.prompts() if prompt != "1")
 
         assert asked(max_tokens=35) == list(range(9))
         assert "reached the token limit" in caplog.text
         assert not any("afresh" in note for note in notes(tmp_path))
-        assert asked(max_tokens=70) == [4, 5, 6, 7, 8]
-        assert (asked(max_tokens=70), asked(), asked(retry_failed=True)) == ([], [], [5])
+        assert asked(max_tokens=70, redraw_cut_off=True) == [4, 5, 6, 7, 8]
+        assert (asked(max_tokens=70), asked(), asked(redraw_cut_off=True)) == ([], [], [5])
     verdicts = [row["verdict"] for row in by_key(tmp_path, "checks").values()]
     assert verdicts == ["no_answer" if number in (5, 8) else "correct" for number in range(9)]
     assert any("(4) were drawn afresh" in note for note in notes(tmp_path))

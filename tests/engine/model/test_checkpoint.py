@@ -1,3 +1,4 @@
+import json
 import shutil
 import threading
 from functools import partial
@@ -50,6 +51,30 @@ def test_a_model_that_cannot_be_downloaded(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match="is not a folder, and cannot be downloaded"):
         locate("nobody/nothing")
+
+
+def test_the_shards_that_the_index_names_are_downloaded(tiny_model, tmp_path, monkeypatch):
+    hub = shutil.copytree(tiny_model(), tmp_path / "hub")
+    for name in ("outside.safetensors", "layers-0.safetensors", "consolidated.safetensors"):
+        shutil.copy(hub / "model.safetensors", hub / name)
+    (hub / "model.safetensors").unlink()
+    (hub / "own.py").touch()
+    shards = {"a": "outside.safetensors", "b": "layers-0.safetensors"}
+    (hub / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+
+    def names(folder):
+        return {path.name for path in folder.iterdir()}
+
+    def download(repo, revision, **patterns):
+        (tmp_path / "cache").mkdir(exist_ok=True)
+        for name in huggingface_hub.utils.filter_repo_objects(names(hub), **patterns):
+            shutil.copy(hub / name, tmp_path / "cache")
+        return tmp_path / "cache"
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    left_out = names(hub) - names(locate("maker/sharded"))
+    assert left_out == {"consolidated.safetensors", "own.py"}
+    assert (locate("maker/sharded", with_code=True) / "own.py").exists()
 
 
 def test_a_revision_is_pinned(tiny_model, tmp_path, monkeypatch):

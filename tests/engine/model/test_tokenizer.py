@@ -84,3 +84,41 @@ def test_mistrals_loads_beside_vllm(folder):
         (folder / name).unlink()
     chat = Chat(folder)
     assert chat.encode([chat.render([Message("user", "H")])]) == [[1, 3, len(special) + 72, 4]]
+
+
+OWN_CODE = """
+import tiktoken
+from transformers import PreTrainedTokenizer
+
+
+class Own(PreTrainedTokenizer):
+    def __init__(self, **keywords):
+        ranks = {bytes([n]): n for n in range(256)} | {b"su": 256, b"sum": 257, b" sum": 258}
+        self.model = tiktoken.Encoding(
+            "own",
+            pat_str=r"[\\p{Han}]+| ?[\\p{L}&&[^\\p{Han}]]+|\\p{N}{1,3}|\\s+|.",
+            mergeable_ranks=ranks,
+            special_tokens={"[EOS]": 259, "<|im_end|>": 260},
+        )
+        super().__init__(**keywords)
+
+    vocab_size = 261
+
+    def get_vocab(self):
+        return dict(self.model._special_tokens)
+"""
+
+
+def test_a_tokenizers_own_code_runs_only_when_it_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
+    )
+    (tmp_path / "own.py").write_text(OWN_CODE)
+    config = {"auto_map": {"AutoTokenizer": ["own.Own", None]}, "tokenizer_class": "Own"}
+    config |= {"eos_token": "[EOS]", "chat_template": "{{ messages[0].content }}<|im_end|>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="--trust-remote-code"):
+        Chat(tmp_path)
+    chat = Chat(tmp_path, trust_remote_code=True)
+    assert chat.encode([chat.render([Message("user", "a sum")])]) == [[97, 258, 260]]
+    assert chat.tokenizer.eos_token_id == 259

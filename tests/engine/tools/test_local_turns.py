@@ -12,26 +12,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scripted_turns import sample
 from tiny import make_tokenizer
 from winnow.config.data import DataConfig
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import EngineConfig
 from winnow.config.training import SftConfig, TrainConfig
 from winnow.data import write_rows
 from winnow.errors import InputError
-from winnow.records import Message, Turn
-from winnow.sampling.text import Prompts, Reply
-from winnow.stages import Draw, Request
+from winnow.records import Turn
+from winnow.sampling.text import Prompts
 from winnow.thinking import FORMATS, THINK, THINK_FIELD
-from winnow.tools import fenced, tagged
-from winnow.tools.exchanges import ByTokens
+from winnow.tools import fenced
+from winnow.tools.calls import calls_in
 from winnow.tools.syntax import syntax_of
 from winnow.tools.transcript import as_messages, call_with, defused, schema
-from winnow.tools.turns import TurnSampler
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.fit import PairCollator
 from winnow.training.tokens import Encoder
 
-ASK = (Message("user", "sum?"),)
 CODE = 'x = "a<b"\nprint(6 * 7)'
 ARGUMENTS = json.dumps({"code": CODE})
 SPECIAL = {
@@ -91,43 +89,6 @@ def model(tmp_path_factory):
         return folder
 
     return make
-
-
-class Scripted:
-    """A local backend whose model writes these turns, and would then run on."""
-
-    def __init__(self, prompts, turns):
-        self.prompts, self.turns, self.done = prompts, list(turns), []
-
-    def submit(self, requests):
-        [request] = requests
-        self.reply = Reply(self.prompts.prepare(request), request.draws[0])
-        for token in self.prompts.chat.encode([self.turns.pop(0) + " and on" * 9])[0]:
-            [token] = self.reply.forced()[:1] or [token]
-            self.reply.extend([token], [-1.0])
-        self.done.append(self.reply.candidate())
-
-    def collect(self, timeout):
-        done, self.done = self.done, []
-        return done
-
-    def cancel(self, keys):
-        pass
-
-
-def sample(folder, turns, output="42", max_calls=9, **decoding):
-    """The finished candidate, and the whole text that the model saw and wrote."""
-    prompts = Prompts(folder, EngineConfig())
-    backend, syntax = Scripted(prompts, turns), syntax_of(prompts.chat, "auto", raw=False)
-    sampler, draw = TurnSampler(backend, ByTokens(prompts, syntax), max_calls), Draw(0, 0)
-    decoding = Decoding(**{"max_tokens": 2000, "logprobs": True} | decoding)
-    while True:
-        sampler.submit([Request("p", ASK, [draw], decoding)])
-        [one] = sampler.collect(0)
-        if one.finish_reason != "tool_calls":
-            return one, prompts.chat.tokenizer.decode(backend.reply.prompt.ids + backend.reply.ids)
-        results = [Turn("tool", output, tool_call_id=call.id) for call in one.turns[-1].tool_calls]
-        draw = Draw(0, 0, None, one.token_ids, one.logprobs, turns=(*one.turns, *results))
 
 
 @pytest.mark.parametrize("name", WRITTEN)
@@ -284,12 +245,13 @@ def test_native_calls_need_a_template_that_has_them(model):
         syntax_of(Prompts(model("smollm2"), EngineConfig()).chat, "native", raw=False)
 
 
+CALL_MARKERS = ["<tool_call>", "</tool_call>", "<arg_key>", "[TOOL_CALLS]", "<｜DSML｜ calls>"]
 MARKERS = [
     m for one in FORMATS if not one.prose and one.open[0] != "a" for m in (one.open, one.close)
 ]
 PARTS = [
     *MARKERS,
-    *tagged.MARKERS,
+    *CALL_MARKERS,
     "```",
     "`",
     "\n",
@@ -307,7 +269,7 @@ texts = st.lists(st.sampled_from(PARTS), max_size=10).map("".join)
 def test_defused_text_reads_the_same_and_holds_no_marker(text):
     safe = defused(text)
     assert safe.replace("\u200b", "") == text and defused(safe) == safe
-    assert not any(marker in safe for marker in (*MARKERS, *tagged.MARKERS, "```", "<｜User｜>"))
+    assert not any(marker in safe for marker in (*MARKERS, *CALL_MARKERS, "```", "<｜User｜>"))
 
 
 def test_ordinary_output_is_left_alone():
@@ -327,4 +289,4 @@ def test_a_fenced_transcript_is_read_back_whatever_was_printed(output, noise):
         "2",
         "Done.",
     ]
-    assert fenced.read(noise)[-1].role == "assistant" and tagged.calls_in(noise)
+    assert fenced.read(noise)[-1].role == "assistant" and calls_in(noise)

@@ -92,6 +92,49 @@ def test_an_error_is_text_and_the_state_stays(runner):
     assert exited.error == "exit" and "NameError" in after.content
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "sys.stdout = io.StringIO()\nsys.stdout = sys.__stdout__\nprint('seen', end='')",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')\nprint('seen')",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach())\nprint('seen')",
+        "sys.stdout = os.fdopen(sys.stdout.fileno(), 'w')\nprint('seen')",
+        "sys.stdout = codecs.getwriter('utf-8')(sys.stdout.buffer)\nprint('seen')",
+        "sys.stdout = sys.stderr = io.StringIO()\nprint('captured')\n1 / 0  # seen",
+        "sys.stdout = None\n'seen'",
+        "print('seen')\nsys.stdout.close()\nos.close(1)",
+    ],
+)
+def test_output_survives_a_cell_that_rebinds_it(runner, cell):
+    first, later = Sample(runner)(f"import codecs, io, os, sys\n{cell}", "print('a'); 'b'")
+    assert "seen" in first.content and "captured\n" not in first.content
+    assert later.content == "a\n'b'"
+
+
+def test_a_cells_alarm_ends_with_the_cell(runner):
+    run = Sample(runner)
+    run("from signal import *\nx = signal(SIGALRM, lambda *_: 1 / 0)\nsetitimer(0, 0.1)")
+    time.sleep(0.2)
+    assert run("x is not None").content == "True"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "import ctypes; ctypes.string_at(0)",
+        "os.closerange(3, 256)",
+        "os.abort()",
+        "import json; json.loads = None",
+        "import threading; threading.Timer(0.02, os._exit, [5]).start()",
+    ],
+)
+def test_a_cells_own_crash_is_its_output(runner, cell):
+    run = Sample(runner)
+    turns = run(f"import os, time\n{cell}", "time.sleep(0.2)", "7")
+    assert STATE_LOST in turns[0].content + turns[1].content and turns[2].content == "7"
+    assert "-9" not in turns[0].content + turns[1].content
+
+
 def test_randomness_follows_the_samples_seed(runner):
     cell = "import random\nrandom.random(), numpy.random.rand(), hash('a')"
     one, same, other = (values_of(Sample(runner, seed)(cell)) for seed in (2**62, 2**62, 1))
@@ -163,7 +206,7 @@ def test_a_sample_sees_nothing_of_another(runner):
     spaces = ("pid", "net", "mnt", "ipc", "user")
     own = [{Path(f"/proc/{s.process.pid}/ns/{n}").readlink() for n in spaces} for s in (one, other)]
     assert not own[0] & own[1]
-    assert other.process.num_fds() == 4  # the standard three, and its channel
+    assert other.process.num_fds() == 5  # the standard three, its channel, and its output again
     status = Path(f"/proc/{other.process.pid}/status").read_text()
     for line in ("CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"):
         assert line in status

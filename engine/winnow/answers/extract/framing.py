@@ -4,23 +4,20 @@ import re
 from collections import deque
 
 from winnow import thinking
+from winnow.families import pattern
 
 _PROGRAM = re.compile(r"```(?:python3?|py|javascript|js|cpp|c\+\+|java|julia|sage)\b")
 _NEXT_PROBLEM = re.compile(r"\n(?:\[?Question\]?|Q|Problem|Human|User|问题):")
 _ANSWERED = re.compile(r"\\boxed\{[^}\s]|####\s*-?\d|answer is \W{0,3}\d|\nA: \S+\s*$")
 _ANSWER_TAG = re.compile(r"<(/?)(?:final_)?answer>", re.IGNORECASE)
 _SIDE_BY_SIDE = re.compile(r"[\s,;]*(?:or|and)?\s*")
-_TURN = re.compile(
-    r"<(?:\|im_start\|>|\|start_header_id\|>|start_of_turn>|[|｜](?=\w+[|｜]>))\s?"
-    r"(?P<role>(?i:user|system|assistant|model))\b"
-)
 _UNSEEN = re.compile(r"<<[^<>\n]{1,200}>>|~~[^~\n]{1,40}~~")
 # Special tokens and tags end what stands before them. A power in HTML does not, nor does a<b>c.
 _TAG = re.compile(
     r"<(?:[|｜][^<>\n]{1,40}[|｜]>(?:assistant\b)?|/?[sp]>|/answer>"
     r"|(?!/?(?:su[bp]|em|span|(?:final_)?answer)>)"
     r"(?:/?[a-zA-Z][\w-]{1,30} ?/?>(?![\da-z])|(?<!\w<)[a-z_]{3,30}>))"
-    r"|\[/?(?:INST|EOS|END|ANSWER)\]"
+    rf"|\[/?(?:EOS|END|ANSWER)\]|{pattern('bracketed_turn').pattern}"
 )
 _HTML_BOLD = re.compile(r"</?(?:b|strong)>")
 _TYPESET_MARKER = re.compile(r"\\text(?:bf)?\{([^{}]{0,20}(?:[Aa]nswer|答案)[^{}]{0,8})\}")
@@ -73,7 +70,7 @@ def _without_programs(text: str) -> str:
 
 def _before_next_turn(text: str) -> str:
     """A model that misses its stop token goes on to write the user's turn."""
-    for turn in deque(_TURN.finditer(text), 1):
+    for turn in deque(pattern("named_turn").finditer(text), 1):
         if turn["role"].lower() not in ("assistant", "model") and text[: turn.start()].strip():
             return text[: turn.start()]
     return text

@@ -39,6 +39,7 @@ class SampleStage(Stage[Request, Drawn]):
         self._job, self._cut_off = job, cut_off
         self.whole_groups = job.search.search == "beam"  # a problem's beams are one request
         self._continues = backends[0].needs.kind == "model" and not self.whole_groups
+        self._served = backends[0].needs.kind == "api"
         self._drawn = self._at_limit = 0
         self._warned = False
 
@@ -51,9 +52,12 @@ class SampleStage(Stage[Request, Drawn]):
             if had := sample.paused or (earlier and self._goes_on_from(earlier) and earlier):
                 ids, logprobs = had.token_ids or (), had.logprobs or ()
                 draw = replace(draw, token_ids=ids, logprobs=logprobs, turns=had.turns)
+            elif earlier and self._served:
+                draw = replace(draw, cut_off=earlier)
             draws.append(draw)
         prompt = prompt_for(problem, config)
-        return Request(problem.id, prompt, draws, self._job.decoding, reply_prefix(problem))
+        decoding, redraw = self._job.decoding, self._job.work.redraw_cut_off
+        return Request(problem.id, prompt, draws, decoding, reply_prefix(problem), redraw=redraw)
 
     def store(self, writer: RunWriter, results: list[tuple[Sample, Drawn | Failure]]) -> Tally:
         new: list[tuple[Sample, Candidate, Hashes]] = []
@@ -72,7 +76,9 @@ class SampleStage(Stage[Request, Drawn]):
                     failures.append(failure)
                 continue
             one, hashes = result
-            continued = earlier is not None and self._goes_on_from(earlier)
+            continued = earlier is not None and (
+                self._goes_on_from(earlier) or one.origin == "continued"
+            )
             had = (earlier.tokens or 0) if earlier else 0
             drawn = max(0, (one.tokens or 0) - had * continued)
             tokens += drawn
@@ -113,9 +119,11 @@ class SampleStage(Stage[Request, Drawn]):
         many = self._at_limit >= max(_LEAST_CUT_OFF, _MANY_CUT_OFF * self._drawn)
         if many and not self._warned:
             self._warned = True
-            continues = self._continues and not self._job.tools.tools
+            continues = (self._continues or self._served) and not self._job.tools.tools
+            action = "continues" if continues else "redraws"
+            condition = " if the server can" if self._served and continues else ""
             log.warning(
                 "%d of the first %d samples reached the token limit, and cannot be kept. The same "
-                "command with a higher --max-tokens %s them, and touches no other",
-                *(self._at_limit, self._drawn, "continues" if continues else "redraws"),
+                "command with a higher --max-tokens %s them%s, and touches no other",
+                *(self._at_limit, self._drawn, action, condition),
             )

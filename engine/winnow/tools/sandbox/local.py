@@ -5,8 +5,8 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import resource
-import select
 import signal
 import socket
 import struct
@@ -34,11 +34,14 @@ from winnow.tools.sandbox.launch import launch, refusal
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0  # for an interrupted cell to stop, before its interpreter is killed
+_EXIT_SECONDS = 5.0  # for an interpreter that has closed its socket to exit
 _MOST_STRETCH = 3  # times its time limit that a cell may take, where it must wait for a core
 _FLOOD_BYTES = 16 << 20  # of output, at which a cell is stopped
 _SESSION_BYTES = 64 << 20  # allowed for: an idle one takes a few MiB, and many hold tables
 _CREDENTIALS = struct.Struct("iII")
 _ERRORS: dict[bytes, CallError | None] = {protocol.DONE: None, protocol.OUT_OF_MEMORY: "memory"}
+# Code that can bring SIGKILL on itself. Any other has it from outside.
+_KILLS = re.compile(r"kill|raise_signal|RLIMIT_CPU", re.IGNORECASE)
 _PROBE = "import scipy.constants"  # read from disk, by the user that the samples run as
 
 
@@ -130,9 +133,6 @@ class LocalSession:
         began, seconds = time.monotonic(), seconds or self._config.tool_timeout
         if self._number is None:
             await self._start()
-        elif _is_readable(self._channel) and not self._receive():
-            await self.close()
-            raise SessionLost("its interpreter ended between two calls")
         answer = asyncio.ensure_future(self._exchange(code))
         try:
             self._signal(signal.SIGCONT)
@@ -151,8 +151,10 @@ class LocalSession:
         if passed:
             notes.append(self._explain(passed, seconds))
         if not status:
+            if not passed:
+                await self._until_exited()
             exit_status = await self._end()
-            if not passed and exit_status == -signal.SIGKILL:
+            if not passed and exit_status == -signal.SIGKILL and not _KILLS.search(code):
                 raise SessionLost("its interpreter was killed, perhaps for lack of memory")
             if not passed:
                 error, notes = "exit", [f"The interpreter exited with status {exit_status}."]
@@ -187,6 +189,15 @@ class LocalSession:
         self.pid = _CREDENTIALS.unpack(facts[0][2])[0]
         with contextlib.suppress(OSError):  # when memory runs out, this goes before the sampler
             Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
+
+    async def _until_exited(self) -> None:
+        """Its socket closes first. To end it before it has exited would hide its own status."""
+        self._signal(signal.SIGCONT)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                await asyncio.sleep(_POLL_SECONDS / 10)
 
     async def _end(self) -> int:
         number, self._number = self._number, None
@@ -251,12 +262,6 @@ class LocalSession:
         if limit == "processes":
             return f"The code was stopped, as it started over {protocol.PROCESSES} processes."
         return "The code was stopped, as it printed too much."
-
-
-def _is_readable(channel: socket.socket) -> bool:
-    poll = select.poll()
-    poll.register(channel, select.POLLIN)
-    return bool(poll.poll(0))
 
 
 async def _until_readable(channel: socket.socket) -> None:

@@ -19,15 +19,21 @@ from .protocol import DONE, OUT_OF_MEMORY, RAISED, READY
 
 _IMPORTED = ("math", "mpmath", "numpy", "scipy", "sympy")
 _CELL = "Cell "
+_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _FRAMES_SHOWN = 6
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:!|%%?)[A-Za-z{].*")
 _NO_MAGIC = r"\1print('Shell commands and magics are not available, and nothing can be installed.')"
 
 
+class _Output(io.FileIO):
+    """Where a cell prints. It has no buffer, and a wrapper that is dropped cannot close it."""
+
+    def close(self) -> None:
+        pass
+
+
 def serve(channel: socket.socket, seed: int) -> None:
-    sys.stdout = sys.stderr = io.TextIOWrapper(
-        sys.stdout.buffer, "utf-8", "backslashreplace", line_buffering=True
-    )
     sys.set_int_max_str_digits(0)
     random.seed(seed)
     sys.modules["numpy.random"].seed(seed % 2**32)
@@ -36,39 +42,45 @@ def serve(channel: socket.socket, seed: int) -> None:
     sys.modules["__main__"] = module = ModuleType("__main__")
     names = vars(module)
     names |= {name: sys.modules[name] for name in _IMPORTED}
-    output, own_pid = sys.stdout, os.getpid()
+    output, own_pid = os.dup(1), os.getpid()
+    _restore_output(output)
     signal.signal(signal.SIGINT, _ignore)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     channel.sendall(READY)
     for number, line in enumerate(channel.makefile("rb"), 1):
-        status = _run(json.loads(line), f"{_CELL}{number}", names, own_pid)
-        with contextlib.suppress(OSError, ValueError):
-            _flush(output)
+        status = _run(json.loads(line), f"{_CELL}{number}", names, own_pid, output)
         if os.getpid() != own_pid:  # the cell forked
             os._exit(0)
         channel.sendall(status)
 
 
-def _flush(output: io.TextIOWrapper) -> None:
-    """What a full file refuses is dropped, or it would open the next cell's output."""
-    try:
-        output.flush()
-    except OSError:
-        own, void = os.dup(output.fileno()), os.open(os.devnull, os.O_WRONLY)
-        os.dup2(void, output.fileno())
-        output.flush()
-        os.dup2(own, output.fileno())
-        os.close(own)
-        os.close(void)
+def _restore_output(output: int) -> None:
+    """Flush whatever a cell has put in place of its streams, and give it plain ones again."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # it may be any object
+            stream.flush()
+    del stream
+    fresh = io.TextIOWrapper(
+        _Output(os.dup2(output, 1), "w"), "utf-8", "backslashreplace", write_through=True
+    )
+    vars(sys).update(dict.fromkeys(_STREAMS, fresh))
+    for descriptor in (1, 2):  # a stream that was just dropped may have closed it
+        os.dup2(output, descriptor)
 
 
-def _run(code: str, name: str, names: dict[str, Any], own_pid: int) -> bytes:
+def _run(code: str, name: str, names: dict[str, Any], own_pid: int, output: int) -> bytes:
     try:
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            _execute(code, name, names)
+            if (value := _execute(code, name, names)) is not None:
+                names["_"] = value
+                _restore_output(output)
+                print(repr(value))
         finally:
             signal.signal(signal.SIGINT, _ignore)
+            for timer in _TIMERS:  # or it would go off in whichever cell came next
+                signal.setitimer(timer, 0)
+            _restore_output(output)
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             return DONE
@@ -80,7 +92,8 @@ def _run(code: str, name: str, names: dict[str, Any], own_pid: int) -> bytes:
     return DONE
 
 
-def _execute(code: str, name: str, names: dict[str, Any]) -> None:
+def _execute(code: str, name: str, names: dict[str, Any]) -> Any:
+    """Returns the value of the cell's last expression."""
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
     try:
         tree = ast.parse(code, name)
@@ -90,11 +103,9 @@ def _execute(code: str, name: str, names: dict[str, Any]) -> None:
     if isinstance(last, ast.Expr):
         tree.body.pop()
     exec(compile(tree, name, "exec"), names)  # noqa: S102
-    if isinstance(last, ast.Expr):
-        value = eval(compile(ast.Expression(last.value), name, "eval"), names)  # noqa: S307
-        if value is not None:
-            names["_"] = value
-            print(repr(value))
+    if not isinstance(last, ast.Expr):
+        return None
+    return eval(compile(ast.Expression(last.value), name, "eval"), names)  # noqa: S307
 
 
 def _report(error: BaseException) -> None:
