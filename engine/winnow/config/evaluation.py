@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from winnow.config.base import Settings, declared, setting
-from winnow.config.export import ExcludeConfig
 from winnow.config.job import StoppingConfig
+from winnow.config.overlap import ExcludeConfig
 from winnow.config.verifying import MajorityConfig
 from winnow.errors import InputError
 

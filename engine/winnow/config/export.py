@@ -6,6 +6,7 @@ from typing import Literal
 
 from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.data import FileConfig
+from winnow.config.overlap import ExcludeConfig
 from winnow.errors import InputError
 
 DEFAULT_KEEP = 4
@@ -32,18 +33,6 @@ _USED_BY: dict[str, set[str]] = {
     "best": _OF_ONE,
     "critic": set(),
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExcludeConfig(Settings):
-    exclude: tuple[str, ...] = setting(
-        (),
-        "Leave out problems that overlap this test set: a benchmark such as math500, or a file. "
-        "May be repeated.",
-    )
-    exclude_threshold: float = setting(
-        0.5, "An overlap is more than this share of word 8-grams; 1 is all.", least=0, most=1
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ from typing import Any, Literal, Self, get_type_hints
 from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.checking import CheckConfig
 from winnow.config.data import DataConfig
-from winnow.config.export import ExcludeConfig
 from winnow.config.files import read_text, refuse_unknown
 from winnow.config.hosting import HostConfig
 from winnow.config.judging import JobJudge
 from winnow.config.models import Precision
+from winnow.config.overlap import ExcludeConfig
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
 from winnow.config.scoring import ScoringConfig

@@ -27,6 +27,7 @@ from winnow.records import Message, Problem, digest
 
 log = logging.getLogger(__name__)
 
+_HASH_ID = re.compile(r"(.*/)?[0-9a-f]{16}")
 _PADDED_NUMBER = re.compile(r"(-?)0*(\d+)(?:\.0*)?")
 # What JSON makes of \frac, \boxed, \times and others when their backslash is not doubled.
 _EATEN_BACKSLASH = re.compile("\frac|\boxed|\begin|\binom|\times|\text{|\theta|\right")
@@ -240,6 +241,11 @@ def reference_to_check(
 def content_id(problem: Problem) -> str:
     """The id of a problem that has none. Runs resume by it, so it must never change."""
     return _content_id(problem.text, problem.reference, problem.history)
+
+
+def has_hash_id(problem_id: str) -> bool:
+    """Whether it is the id of a row that had none, perhaps after its benchmark's name."""
+    return _HASH_ID.fullmatch(problem_id) is not None
 
 
 def _content_id(text: str, reference: str | None, history: Iterable[Message]) -> str:

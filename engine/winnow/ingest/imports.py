@@ -119,7 +119,7 @@ class _Importer:
                 f"{self._writer.path} holds another text as candidate {index} of problem "
                 f"{problem_id!r} than {self._source} does: import into a new --out"
             )
-        self._intake.add(problems)
+        self._intake.add((self._intake.held.as_held(problem), True) for problem in problems)
         self._compare(list(compress(candidates, ~lacking)), list(compress(subjects, ~lacking)))
         new = list(compress(zip(candidates, subjects, strict=True), lacking))
         hashes = [(subject[2], candidate.solution_hash) for candidate, subject in new]

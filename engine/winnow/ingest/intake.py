@@ -1,21 +1,23 @@
 """Bringing problems into a run: new ones are added, and changed ones corrected."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 
 from winnow.config.job import Job
-from winnow.data import source_identity
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblem, HeldProblems
-from winnow.ingest.reading import JobProblems, Spool
+from winnow.ingest.reading import SHARDS_BY_TEXT, JobProblems, Spool
 from winnow.records import Problem
+from winnow.selection.exclusion import PairVerifier
+from winnow.selection.overlap.review import FILE
+from winnow.selection.overlap.twins import DISPUTED_REFERENCES
 from winnow.store import RunWriter
 from winnow.store.identity import asked_hash, plain_number, text_hash
 from winnow.store.index import Ints
-from winnow.store.manifest import NAME, Identity
+from winnow.store.manifest import Identity
 from winnow.store.rows import columns_json
 
 log = logging.getLogger(__name__)
@@ -29,32 +31,45 @@ def note_source(writer: RunWriter, source: Identity) -> None:
 
 
 def take_in(
-    writer: RunWriter, job: Job, source: JobProblems, spool: Spool[Problem], scope: tuple[str, ...]
+    writer: RunWriter,
+    job: Job,
+    source: JobProblems,
+    spool: Spool[Problem],
+    scope: tuple[str, ...],
+    verifier: PairVerifier | None = None,
 ) -> tuple[Ints, bool]:
     """The positions of a job's problems in the run, and whether they are all that it holds."""
-    intake, manifest = ProblemIntake(writer), writer.manifest
+    intake, manifest, exclusion = ProblemIntake(writer), writer.manifest, source.exclusion
+    try:
+        source.choose(spool, intake.held, verifier)
+    finally:  # a verifier's rulings were paid for
+        exclusion.review.save(writer.path / FILE)
+    source.tell(f"in {writer.path / FILE}")
+    # Before the first problem is stored, since a job that is killed must not lose these.
+    exclusion.keep_in(writer)
+    if source.shard.by_text:
+        manifest.notes[SHARDS_BY_TEXT] = True
+    writer.save_manifest()
+
     intake.columns.update(source.shape.names)
-    intake.held.match(spool.values())
-    added = [intake.add(batch, source.wants) for batch in spool]
+    if job.data.limit is None:  # only the whole of the sources can end a dispute
+        intake.columns.add(DISPUTED_REFERENCES)
+    added = [intake.add(batch) for batch in source.chosen(spool, intake.held)]
     positions = np.unique(np.concatenate([np.zeros(0, np.int64), *added]))
     intake.correct()
     missing = intake.missing(scope) if job.data.limit is None else []
-    dropped = intake.settle_missing(missing, source.path or "the job", drop=job.work.drop_missing)
+    dropped = intake.settle_missing(missing, str(source), drop=job.work.drop_missing)
 
-    source.tell_matches(f"under excluded in {writer.path / NAME}")
-    manifest.excluded = list(map(asdict, source.exclusion.matches))
-    if stored := [
-        m.problem_id for m in source.exclusion.matches if m.problem_id in intake.held.by_id
-    ]:
-        log.warning("the run holds %s of them already: export with --exclude too", _listed(stored))
-    if source.path is not None:
-        note_source(writer, source_identity(source.path))
+    for file in source.files:
+        note_source(writer, file.entry())
+    manifest.excluded = list(map(asdict, exclusion.matches))
+    if stored := [m.problem_id for m in exclusion.matches if m.problem_id in intake.held.by_id]:
+        log.warning("the run holds test problems, which exports leave out: %s", _listed(stored))
     # One file's types would not hold the columns of another.
     alone = len(missing) == len(dropped) or manifest.columns == asdict(source.shape)
     manifest.columns = asdict(source.shape if alone else replace(source.shape, schema=None))
-    return positions - np.searchsorted(dropped, positions), len(positions) + len(dropped) == len(
-        intake
-    )
+    everything = len(positions) + len(dropped) == len(intake)
+    return positions - np.searchsorted(dropped, positions), everything
 
 
 class ProblemIntake:
@@ -72,19 +87,20 @@ class ProblemIntake:
     def __len__(self) -> int:
         return len(self.held.by_id)
 
-    def add(
-        self, problems: Iterable[Problem], wanted: Callable[[Problem], bool] | None = None
-    ) -> Ints:
-        """The positions of those that are `wanted`. Any other is corrected, but never added."""
+    def add(self, problems: Iterable[tuple[Problem, bool]]) -> Ints:
+        """Each problem comes under the run's id, with whether it is wanted.
+
+        Returns the positions of the wanted ones. Any other is corrected, but never added.
+        """
         by_id, new, positions = self.held.by_id, [], []
-        for problem in map(self.held.as_held, problems):
+        for problem, wanted in problems:
             if problem.id in self.held.dropped:
                 self._passed_over.add(problem.id)
                 continue
             self.columns.update(problem.extra)
             if held := by_id.get(problem.id):
                 self._compare(problem, held)
-            if wanted is None or wanted(problem):
+            if wanted:
                 if held is None:
                     held = HeldProblem(len(by_id), asked_hash(problem), 0, problem.reference)
                     by_id[problem.id] = held

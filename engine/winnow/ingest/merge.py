@@ -10,6 +10,7 @@ from winnow.errors import InputError
 from winnow.ingest.intake import note_source
 from winnow.remote.ledger import ledger_path, read_spend
 from winnow.reports.summary import Summary, summarise
+from winnow.selection.exclusion import copy_test_sets
 from winnow.store import Manifest, Run, RunWriter, Status
 from winnow.store.manifest import differences
 from winnow.store.status import unfinished_note, unfinished_sources
@@ -112,6 +113,7 @@ def _add(writer: RunWriter, union: Union, run: Run) -> None:
     held.job |= {role: names[theirs.job[role]] for role in _ROLES if theirs.job.get(role)}
     for source in theirs.sources:
         note_source(writer, source)
+    copy_test_sets(run, writer)
     held.sessions += [session for session in theirs.sessions if session not in held.sessions]
     writer.save_manifest()
     _tell(union.add(run, names), run.path, writer.path)

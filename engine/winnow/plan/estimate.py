@@ -15,6 +15,7 @@ from winnow.pipeline.cut_off import CutOff
 from winnow.plan.limits import assumed_limit, with_token_limit
 from winnow.records import Problem
 from winnow.remote.calls import guess_tokens
+from winnow.selection.overlap.review import FILE
 from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
 
@@ -58,12 +59,9 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
 
 def _wanted(source: JobProblems, out: str | Path) -> Iterator[Problem]:
     """Under the ids that the run knows them by."""
-    if is_run(out):
-        held = HeldProblems(Run(out))
-        with spooled(source) as spool:
-            held.match(spool.values())
-            problems = map(held.as_held, spool.values())
-            yield from (one for one in problems if one.id not in held.dropped and source.wants(one))
-    else:
-        yield from filter(source.wants, source)
-    source.tell_matches("which the job lists in its manifest")
+    held = HeldProblems(Run(out) if is_run(out) else None)
+    with spooled(source) as spool:
+        source.choose(spool, held)
+        for batch in source.chosen(spool, held):
+            yield from (one for one, wanted in batch if wanted and one.id not in held.dropped)
+    source.tell(f"by the job, in {Path(out) / FILE}")

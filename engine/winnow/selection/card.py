@@ -33,7 +33,7 @@ _DECIDERS = {
     "user": "the publisher, who overrode the checker",
 }
 _NOT_FILTERS = {
-    *("format", "trainer", "student", "carry", "encoding"),
+    *("format", "trainer", "student", "carry", "encoding", "matches"),
     *("shard_size", "license", "push_to_hub", "public"),
 }
 _ALWAYS_SHOWN = ("temperature", "max_tokens")

@@ -1,68 +1,261 @@
-"""Leaving out problems that overlap a test set, in a job and in an export alike."""
+"""Leaving out the problems of test sets, in a job and in an export alike."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
 from winnow.config.data import DataConfig
 from winnow.config.evaluation import BENCHMARKS
-from winnow.config.export import ExcludeConfig
-from winnow.data.benchmarks import TestSource, locate_tests, read_tests
+from winnow.config.overlap import ExcludeConfig
+from winnow.data import read_rows, write_rows
+from winnow.data.benchmarks import TestSource, fingerprint, locate_tests, read_tests
 from winnow.data.dataset import is_export
+from winnow.errors import InputError
 from winnow.records import Problem
-from winnow.selection.similarity import TestSet
-from winnow.store import is_run
+from winnow.selection.overlap.copies import CopyFinder
+from winnow.selection.overlap.instructions import Instructions, with_instructions
+from winnow.selection.overlap.paraphrases import ParaphraseFinder
+from winnow.selection.overlap.review import FILE, Kind, Pair, Review, text_key
+from winnow.store import Run, RunWriter, is_run
 
 log = logging.getLogger(__name__)
 
 OVERLAPS = "of problems that overlap a test set"  # why their candidates are left out
 
+_FOLDER = "test_sets"  # in a run's folder
 _LISTED = 20  # matches named in a notice
 _SHOWN = 60  # characters of each
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A problem that was left out. It holds no text, so a data card may show it."""
+
     problem_id: str
     test_set: str
     test_id: str
     overlap: float
 
 
-class Exclusion:
-    """Making one reads the test sets."""
+@dataclass(frozen=True)
+class TestSet:
+    name: str
+    title: str
+    problems: list[Problem]
+    threshold: float
+    fingerprint: str
 
-    def __init__(self, config: ExcludeConfig, encoding: str | None) -> None:
+    def entry(self) -> dict[str, Any]:
+        """For a manifest."""
+        return vars(self) | {"problems": len(self.problems)}
+
+
+@dataclass(frozen=True)
+class PairVerifier:
+    """A model that says whether two texts are the same problem."""
+
+    name: str
+    # It is given the pairs of texts, and calls back with the place of each that it has ruled on.
+    ask: Callable[[Sequence[tuple[str, str]], Callable[[int, bool], None]], None]
+
+
+class Exclusion:
+    """Making one reads the test sets: those named, and all that `runs` were checked against.
+
+    Call `search` with the problems before asking whether it `excludes` them.
+    """
+
+    def __init__(
+        self,
+        config: ExcludeConfig,
+        encoding: str | None,
+        runs: Sequence[Run] = (),
+        reviews: Sequence[Path] = (),
+    ) -> None:
+        """`reviews` are earlier files of matches, beside those of the runs."""
+        sets = [_read(_located(given), config, encoding) for given in config.exclude]
+        for run in runs:
+            known = {one.fingerprint for one in sets}
+            sets += [
+                _stored(run, e) for e in run.manifest.test_sets if e["fingerprint"] not in known
+            ]
+        if config.exclude_paraphrases and not sets:
+            raise InputError("--exclude-paraphrases needs a test set: name one with --exclude")
+        self._sets, self._config = sets, config
+        self.test_sets = [one.entry() for one in sets]
+        self.review = Review([*reviews, *(run.path / FILE for run in runs)], config.matches)
         self.matches: list[Match] = []
-        self._threshold = config.exclude_threshold
+        self._tests = [(one, test) for one in sets for test in one.problems]
+        self._excluded: set[str] = set()  # text keys
+        self._listed: set[tuple[str, str, str]] = set()
         self._starts: list[str] = []  # of the first matches' texts
-        # A test problem that needs a picture can leak all the same.
-        whole = DataConfig(encoding=encoding, image_column="none")
-        sets = map(_located, config.exclude)
-        tests = [(one.name, test) for one in sets for test in read_tests(one.source, whole)]
-        self._names = [(name, test.id) for name, test in tests]
-        self._tests = TestSet(test.text for _, test in tests)
+        self._finders: tuple[CopyFinder, ParaphraseFinder | None] | None = None
 
     def excludes(self, problem: Problem) -> bool:
-        """Ask once for each problem: a match is recorded."""
-        if not self._names:
-            return False
-        number, overlap = self._tests.nearest(problem.text)
-        if overlap <= self._threshold and overlap < 1:
-            return False
-        self.matches.append(Match(problem.id, *self._names[number], round(overlap, 3)))
-        if len(self._starts) < _LISTED:
-            self._starts.append(shorten(problem.text[: 4 * _SHOWN], _SHOWN, placeholder="..."))
-        return True
+        return bool(self._excluded) and text_key(problem) in self._excluded
 
-    def listing(self, rest: str) -> Iterator[str]:
-        """A line for each of the first matches. `rest` says where the others are."""
+    def search(self, problems: Iterable[Problem]) -> None:
+        """Problems of one run or one job. It may be called again with another's."""
+        if not self._tests:
+            return
+        ruled = self._ruled_same()
+        for batch in with_instructions(problems, whole_templates=True):
+            for pair in self._pairs(batch, ruled):
+                if (name := (pair.problem_id, pair.pair, pair.other_source)) not in self._listed:
+                    self._listed.add(name)
+                    self._apply(self.review.add(pair))
+
+    def _pairs(
+        self, batch: Sequence[tuple[Problem, Instructions]], ruled: dict[str, list[int]]
+    ) -> Iterator[Pair]:
+        copies, paraphrases = self._finders = self._finders or self._make_finders()
+        paired, settled = set(), set()
+
+        def pair(kind: Kind, place: int, test: int, overlap: float | None) -> Pair:
+            paired.add((place, test))
+            test_set, other = self._tests[test]
+            return Pair.of(kind, batch[place][0], other, test_set.name, overlap)
+
+        for place, test, likeness, overlap in copies.search(batch):
+            yield pair(likeness, place, test, overlap)
+            if likeness != "sibling":
+                settled.add(place)
+        if paraphrases:
+            places = [place for place in range(len(batch)) if place not in settled]
+            texts = [batch[place][1].removed_from(batch[place][0].text) for place in places]
+            for at, test, similarity in paraphrases.search(texts):
+                if (places[at], test) not in paired:
+                    yield pair("similar", places[at], test, similarity)
+        for place, (problem, _) in enumerate(batch if ruled else ()):
+            for test in ruled.get(text_key(problem), ()):
+                if (place, test) not in paired:
+                    yield pair("similar", place, test, None)
+
+    def _make_finders(self) -> tuple[CopyFinder, ParaphraseFinder | None]:
+        texts = [
+            instructions.removed_from(test.text)
+            for one in self._sets
+            for batch in with_instructions(one.problems, whole_templates=True)
+            for test, instructions in batch
+        ]
+        copies = CopyFinder(texts, [one.threshold for one, _ in self._tests])
+        if not self._config.exclude_paraphrases:
+            return copies, None
+        return copies, ParaphraseFinder(texts, self._config)
+
+    def _ruled_same(self) -> dict[str, list[int]]:
+        """By a problem's key, the test problems that a user or a verifier has said that it is."""
+        pairs = [one for one in self.review.rulings.values() if one.same and not one.is_of_twins]
+        tests = {text_key(test): at for at, (_, test) in enumerate(self._tests if pairs else ())}
+        ruled: dict[str, list[int]] = {}
+        for problem, test in (pair.keys for pair in pairs):
+            if test in tests:
+                ruled.setdefault(problem, []).append(tests[test])
+        return ruled
+
+    def _apply(self, pair: Pair) -> None:
+        if pair.same and (name := (pair.problem_id, pair.keys[0], "")) not in self._listed:
+            self._listed.add(name)
+            self._excluded.add(pair.keys[0])
+            overlap = pair.overlap or 0.0
+            self.matches.append(Match(pair.problem_id, pair.other_source, pair.other_id, overlap))
+            if len(self._starts) < _LISTED:
+                self._starts.append(shorten(pair.problem[: 4 * _SHOWN], _SHOWN, placeholder="..."))
+
+    def settle(self, verifier: PairVerifier) -> None:
+        """Ask about each possible paraphrase that has no ruling, once for equal texts."""
+        pairs, places = self.review.pairs, dict[str, list[int]]()
+        for place, pair in enumerate(pairs):
+            if pair.same is None:
+                places.setdefault(pair.pair, []).append(place)
+        questions = list(places.values())
+
+        def record(question: int, same: bool) -> None:
+            for place in questions[question]:
+                pairs[place] = pairs[place].ruled(same, verifier.name)
+                self._apply(pairs[place])
+
+        if questions:
+            log.info("asking %s about %d possible paraphrases", verifier.name, len(questions))
+            first = (pairs[question[0]] for question in questions)
+            verifier.ask([(pair.problem, pair.other_problem) for pair in first], record)
+
+    def tell(self, where: str) -> None:
+        """`where` says where all matches are, such as "in matches.csv"."""
+        if self.matches:
+            lines = "".join(f"\n  {line}" for line in self._listing())
+            log.info(
+                "problems left out, as they overlap a test set: %d%s", len(self.matches), lines
+            )
+        kept = [
+            p for p in self.review.pairs if not p.is_of_twins and p.keys[0] not in self._excluded
+        ]
+        if siblings := {pair.keys[0] for pair in kept if pair.kind == "sibling"}:
+            log.info(
+                "problems kept, as they are test problems with other numbers: %d", len(siblings)
+            )
+        if unsure := {pair.keys[0] for pair in kept if pair.same is None}:
+            log.warning(
+                "problems kept, though they may be paraphrases of test problems: %d. Fill in the "
+                "column `same` for them and repeat the command, or let a --verifier-model rule",
+                len(unsure),
+            )
+        if self.review.pairs:
+            log.info("every match is shown with both texts %s", where)
+
+    def _listing(self) -> Iterator[str]:
         for one, start in zip(self.matches, self._starts, strict=False):
             yield f"{one.problem_id} is {one.overlap:.0%} {one.test_set} {one.test_id}: {start!r}"
         if len(self.matches) > _LISTED:
-            yield f"and {len(self.matches) - _LISTED:,} more, {rest}"
+            yield f"and {len(self.matches) - _LISTED:,} more"
+
+    def keep_in(self, writer: RunWriter) -> None:
+        """So that every export of the run leaves these test sets out. Save the manifest next."""
+        _keep(writer, self._sets)
+
+
+def copy_test_sets(run: Run, writer: RunWriter) -> None:
+    """For a merge: the sets that the run was checked against, and the rulings on its matches."""
+    _keep(writer, [_stored(run, entry) for entry in run.manifest.test_sets])
+    Review([writer.path / FILE, run.path / FILE], None).save(writer.path / FILE)
+
+
+def _keep(writer: RunWriter, sets: Sequence[TestSet]) -> None:
+    entries = {entry["fingerprint"]: entry for entry in writer.manifest.test_sets}
+    for one in sets:
+        if not (path := _file(writer.path, one.fingerprint)).exists():
+            rows = ({"id": p.id, "problem": p.text, "reference": p.reference} for p in one.problems)
+            write_rows(path, rows)
+        entries[one.fingerprint] = one.entry()
+    writer.manifest.test_sets = list(entries.values())
+
+
+def _file(run: Path, fingerprint: str) -> Path:
+    return run / _FOLDER / f"{fingerprint}.parquet"
+
+
+def _stored(run: Run, entry: dict[str, Any]) -> TestSet:
+    rows = (row.values for row in read_rows(_file(run.path, entry["fingerprint"])))
+    problems = [Problem(row["id"], row["problem"], row["reference"]) for row in rows]
+    return TestSet(**entry | {"problems": problems})
+
+
+def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> TestSet:
+    # Only the texts are compared, so nothing about a reference or a picture may stop the reading.
+    data = DataConfig(
+        encoding=encoding,
+        image_column="none",
+        decimal_comma=False,
+        option_reference="value",
+        reference_list="parts",
+    )
+    problems = read_tests(place.source, data)
+    return TestSet(
+        place.name, place.title, problems, config.exclude_threshold, fingerprint(problems)
+    )
 
 
 def _located(given: str) -> TestSource:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -29,6 +29,8 @@ from winnow.selection.exported import Exported
 from winnow.selection.filters import DISPUTED, Filters
 from winnow.selection.listing import Listing
 from winnow.selection.outputs import check_output
+from winnow.selection.overlap.instructions import SOURCE, source_of
+from winnow.selection.overlap.review import file_beside
 from winnow.selection.pool import Pool, Pooled, Runs
 from winnow.selection.problem_rows import ProblemRows, with_columns
 from winnow.selection.solution_rows import Carried, SolutionRows
@@ -49,7 +51,8 @@ def export(
     folder = is_folder(out)
     for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
         raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
-    exporter = Exporter(runs, config, critic_data)
+    review = file_beside(Path(out))
+    exporter = Exporter(runs, config, critic_data, [review])
     _check_places(out, exporter.pool, config, critic_data)
     done, rows = exporter.result, map(_encodable, exporter.rows())
     done.out = str(out)
@@ -70,9 +73,9 @@ def export(
         if config.trainer == "llama-factory":
             entry = trainers.llama_factory_entry(Path(out).name, pairs=config.format == "dpo")
             log.info("its entry for %s: %s", trainers.DATASET_INFO, json.dumps(entry))
-    if done.excluded:
-        lines = "".join(f"\n  {line}" for line in exporter.filters.exclusion.listing("in --json"))
-        log.info("problems left out, as they overlap a test set: %d%s", done.excluded, lines)
+    if exporter.filters.exclusion.review.pairs:
+        exporter.filters.exclusion.review.save(review)
+        exporter.filters.exclusion.tell(f"in {review}")
     if config.push_to_hub and not done.rows:
         raise InputError(f"{out} is empty, so it was not uploaded")
     if config.push_to_hub:
@@ -108,9 +111,13 @@ class Exporter:
     """Making one checks the settings against the runs. `result` is whole once `rows` has ended."""
 
     def __init__(
-        self, runs: Runs, config: ExportConfig, critic_data: CriticDataConfig | None = None
+        self,
+        runs: Runs,
+        config: ExportConfig,
+        critic_data: CriticDataConfig | None = None,
+        reviews: Sequence[Path] = (),
     ) -> None:
-        self.pool = pool = Pool(runs, config.scorer)
+        self.pool = pool = Pool(runs, config.scorer, config.matches)
         pool.warn_if_unfinished()
         self._config, self._critic_data = config, critic_data or CriticDataConfig()
         if config.format != "critic" and self._critic_data != CriticDataConfig():
@@ -127,7 +134,7 @@ class Exporter:
             )
         if config.trainer != "trl" and any(member.prompt.raw_prompt for member in pool.members):
             raise InputError(f"--trainer {config.trainer} needs chat turns, and {pool} has none")
-        self.filters = Filters(pool, config)
+        self.filters = Filters(pool, config, reviews)
         self.result = Exported(candidates=len(pool), matches=self.filters.exclusion.matches)
         self._listing, self._problems = Listing(pool), ProblemRows(pool)
         self._solutions = SolutionRows(pool, config, self._carried)
@@ -159,7 +166,7 @@ class Exporter:
     def reader(self) -> pa.RecordBatchReader:
         """The rows of --format candidates."""
         schema = self._listing.schema
-        for name in dict.fromkeys(self._config.carry):
+        for name in self._carried.names:
             if name not in schema.names:
                 schema = schema.append(pa.field(name, self._carried.type_of(name)))
         texts = [field.name for field in schema if field.type == pa.string()]
@@ -186,7 +193,7 @@ class Exporter:
             result.problems += result.rows > before
         if disputed:
             log.warning(
-                "problems left out, as the runs differ on their references: %d (%s%s). If you "
+                "problems left out, as they come with different references: %d (%s%s). If you "
                 "mended those, repeat each run's command with the mended file",
                 *(len(disputed), ", ".join(disputed[:5]), ", ..." * (len(disputed) > 5)),
             )
@@ -240,14 +247,20 @@ class Exporter:
         stood_in = any(member.stand_ins for member in pool.members)
         for member in pool.members:
             run, known = member.run, pool.identify(member)
+            sources = []
             for (number, _), problem in zip(known, run.problems(), strict=True):
+                sources.append(source_of(problem))
                 if number not in excluded:
-                    excluded[number] = self.filters.exclusion.excludes(problem)
+                    excluded[number] = (
+                        self.filters.exclusion.excludes(problem) or number in pool.twins.disputed
+                    )
             names = [None if excluded[number] else name for number, name in known]
             result.left_out[SPARE] += int((~member.marked[1]).sum())
             for position, row in placed_rows(run, data, names, result, scorer, config.encoding):
                 written.add(known[position][0])
                 result.rows, result.problems = result.rows + 1, len(written)
+                if SOURCE in self._carried.names:
+                    row[SOURCE] = sources[position]
                 if stood_in:
                     row["majority_reference"] = member.stand_ins.get(position, "")
                 if "model" in row:

@@ -1,7 +1,8 @@
 """The filters that the user asks for. `keeping` says what is good; these only narrow that."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from winnow.answers.worker import load_function
@@ -15,14 +16,14 @@ from winnow.selection.language import strays
 from winnow.selection.listing import Listing, Row
 from winnow.selection.pool import Pool, Pooled
 
-DISPUTED = "of problems whose runs differ on the reference"
+DISPUTED = "of problems that come with different references"
 FILTERED = "refused by --filter"
 
 
 class Filters:
     """Each method says why something is left out, if it is."""
 
-    def __init__(self, pool: Pool, config: ExportConfig) -> None:
+    def __init__(self, pool: Pool, config: ExportConfig, reviews: Sequence[Path] = ()) -> None:
         self._pool, self._config, self._listing = pool, config, Listing(pool)
         self._required = [re.compile(pattern) for pattern in config.require]
         self._rejected = [re.compile(pattern) for pattern in config.reject]
@@ -38,7 +39,10 @@ class Filters:
                 f"no candidate of {pool} has a token count for --min-tokens or --max-tokens. "
                 "A --filter can go by the length of the text"
             )
-        self.exclusion = Exclusion(config, config.encoding)
+        runs = [member.run for member in pool.members]
+        self.exclusion = Exclusion(config, config.encoding, runs, reviews)
+        for run in runs:
+            self.exclusion.search(run.problems())
 
     def of_problem(self, pooled: Pooled) -> str | None:
         config = self._config

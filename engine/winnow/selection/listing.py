@@ -57,7 +57,7 @@ class Listing:
 
     def row(self, pooled: Pooled, outcome: Outcome, candidate: Candidate) -> Row:
         member, at = self._pool.member_of(outcome), self._pool.row_in_run(outcome)
-        problem, (check_rows, scores) = pooled.problem_in(member), self._labels(member)
+        problem, (check_rows, scores) = pooled.problem_of(outcome), self._labels(member)
         checks = member.run.view("checks")
         answer = (
             checks.values([int(check_rows[at])], ["answer"])[0][0] if check_rows[at] >= 0 else None

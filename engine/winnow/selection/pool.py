@@ -5,7 +5,7 @@ import logging
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from itertools import compress
@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from winnow.answers import verify
 from winnow.config.export import NO_SCORER
 from winnow.config.job import PromptConfig
 from winnow.data.shape import Shape
@@ -24,11 +23,12 @@ from winnow.selection.keeping import Outcome, default_threshold
 from winnow.selection.majority import stand_ins
 from winnow.selection.names import PublicNames, public_run_names
 from winnow.selection.outcomes import by_problem, marked, stopping_of
+from winnow.selection.overlap.instructions import SOURCE
+from winnow.selection.overlap.review import FILE, Review
+from winnow.selection.overlap.twins import PoolTwins, references_agree
 from winnow.selection.pass_rates import Estimates, estimates_of
 from winnow.selection.verdicts import Bools
 from winnow.store import Run
-from winnow.store.identity import asked_hash, plain_number
-from winnow.store.index import Ints
 from winnow.store.manifest import differences
 from winnow.store.schemas import with_column
 from winnow.store.status import unfinished_note
@@ -68,6 +68,11 @@ class Member:
         """Its pass rates, or why it has none. None for a run that did not stop early."""
         return estimates_of(self.run) if stopping_of(self.run.manifest).config.adaptive else None
 
+    @cached_property
+    def names_sources(self) -> bool:
+        labelled = any("label" in source for source in self.run.manifest.sources)
+        return labelled and self.has_column("problems", SOURCE)
+
     def has_column(self, table: str, name: str) -> bool:
         """Among the other columns of its problems' or its candidates' file."""
         key = json.dumps(name, ensure_ascii=False)
@@ -85,24 +90,18 @@ class Pooled:
     outcomes: list[Outcome]  # those that count, in the order drawn, each run's in turn
     spare: Sequence[Outcome] = ()  # past a stopping point
     stand_in: str | None = None  # its samples' majority answer, where that is its reference
-    disputed: bool = False  # the runs have different references for it
-    others: dict[Member, Problem] | None = None  # as the other runs have it
+    disputed: bool = False  # it comes with different references
+    answered: dict[int, Problem] | None = None  # by an outcome's row: the twin that it answers
 
-    def problem_in(self, member: Member) -> Problem:
-        return self.others.get(member, self.problem) if self.others else self.problem
-
-
-@dataclass(slots=True)
-class _Joined:
-    number: int
-    reference: str | None
-    members: list[Member] = field(default_factory=list)
+    def problem_of(self, outcome: Outcome) -> Problem:
+        return self.answered[outcome.row] if self.answered else self.problem
 
 
 class Pool:
     """An outcome's `row` counts through the candidates of all runs."""
 
-    def __init__(self, runs: Runs, scorer: str | None) -> None:
+    def __init__(self, runs: Runs, scorer: str | None, matches: str | None = None) -> None:
+        """`matches` is the user's corrected file, which may say that some twins are none."""
         given: Sequence[Run | str | Path] = [runs] if isinstance(runs, Run | str | Path) else runs
         opened = [run if isinstance(run, Run) else Run(run) for run in given]
         paths = [run.path.resolve() for run in opened]
@@ -115,8 +114,7 @@ class Pool:
         for model in filter(None, (run.manifest.model for run in opened)):
             self.model_name(model)  # so that the names go by the order of the runs
         self._starts = np.cumsum([0, *(len(run.view("candidates")) for run in opened)]).tolist()
-        self._disputed: set[int] = set()
-        self._first_ids: list[str] = []
+        self._matches = matches
 
     def warn_if_unfinished(self) -> None:
         for run in (member.run for member in self.members):
@@ -202,9 +200,8 @@ class Pool:
 
     def identify(self, member: Member) -> list[tuple[int, str]]:
         """For each of its problems: its number in the pool, and its id in the first run."""
-        if not self.several:
-            return list(enumerate(member.run.index.problem_ids.to_pylist()))
-        return [(number, self._first_ids[number]) for number in self._numbers[member].tolist()]
+        numbers = self.twins.numbers[member.run].tolist()
+        return [(number, self.twins.first_ids[number]) for number in numbers]
 
     def __iter__(self) -> Iterator[Pooled]:
         """The problems that have candidates."""
@@ -212,7 +209,7 @@ class Pool:
         for member, start in zip(self.members, self._starts, strict=False):
             table, own = member.marked
             counts[start + np.asarray(table["row"])] = own
-        pooled = self._several() if self.several else self._alone()
+        pooled = self._several() if self.several or self.twins.any else self._alone()
         if counts.all():
             yield from pooled
             return
@@ -236,52 +233,35 @@ class Pool:
         table, stand_in = member.marked[0], member.stand_ins.get
         problems = member.run.problems(table["problem"].unique().to_numpy())
         for problem, (position, outcomes) in zip(problems, by_problem(table), strict=True):
-            yield Pooled(problem, member, outcomes, (), stand_in(position))
+            disputed = position in self.twins.disputed
+            yield Pooled(problem, member, outcomes, (), stand_in(position), disputed)
 
     def _several(self) -> Iterator[Pooled]:
-        tables, problems = [], {}
+        tables, problems, positions_by_row = [], {}, np.zeros(self._starts[-1], np.int64)
         for member, start in zip(self.members, self._starts, strict=False):
-            table, numbers = member.marked[0], self._numbers[member]
+            table, numbers = member.marked[0], self.twins.numbers[member.run]
             positions = table["problem"].unique().to_numpy()
-            positions = positions[np.argsort(numbers[positions])]
-            problems[member] = zip(positions.tolist(), member.run.problems(positions), strict=True)
+            positions = positions[np.argsort(numbers[positions], kind="stable")]
+            problems[member] = member.run.problems(positions)
+            rows = np.asarray(table["row"]) + start
+            positions_by_row[rows] = np.asarray(table["problem"])
             table = with_column(table, "problem", pa.array(numbers[np.asarray(table["problem"])]))
-            tables.append(with_column(table, "row", pa.array(np.asarray(table["row"]) + start)))
+            tables.append(with_column(table, "row", pa.array(rows)))
         table = pa.concat_tables(tables).sort_by([("problem", "ascending"), ("index", "ascending")])
         for number, outcomes in by_problem(table):
-            present = set(map(self.member_of, outcomes))
-            held = {member: next(problems[member]) for member in self.members if member in present}
-            answers = [member.stand_ins.get(position) for member, (position, _) in held.items()]
-            disputed = number in self._disputed or not all(_agree(answers[0], a) for a in answers)
-            others = {member: problem for member, (_, problem) in held.items()}
-            first = next(iter(others))
-            yield Pooled(others[first], first, outcomes, (), answers[0], disputed, others)
+            places = {o.row: (self.member_of(o), int(positions_by_row[o.row])) for o in outcomes}
+            present = sorted(
+                set(places.values()), key=lambda at: (self.members.index(at[0]), at[1])
+            )
+            held = {(member, position): next(problems[member]) for member, position in present}
+            answers = [member.stand_ins.get(position) for member, position in present]
+            agree = all(references_agree(answers[0], answer) for answer in answers)
+            disputed = number in self.twins.disputed or not agree
+            answered = {row: held[place] for row, place in places.items()}
+            first = present[0]
+            yield Pooled(held[first], first[0], outcomes, (), answers[0], disputed, answered)
 
     @cached_property
-    def _numbers(self) -> dict[Member, Ints]:
-        """Each problem's number in the pool. They are matched by what they ask, not by their ids:
-        two files may number different problems alike, and a mended reference changes a hash."""
-        known, numbers = defaultdict[int, list[_Joined]](list), {}
-        for member in self.members:
-            own = []
-            for problem in member.run.problems():
-                alike = known[asked_hash(problem)]
-                free = [one for one in alike if member not in one.members]
-                joined = next(
-                    (one for one in free if _agree(one.reference, problem.reference)), None
-                )
-                if joined is None and free:
-                    self._disputed.add((joined := free[0]).number)
-                elif joined is None:
-                    alike.append(joined := _Joined(len(self._first_ids), problem.reference))
-                    self._first_ids.append(problem.id)
-                joined.members.append(member)
-                own.append(joined.number)
-            numbers[member] = np.array(own, np.int64)
-        return numbers
-
-
-def _agree(one: str | None, other: str | None) -> bool:
-    if one is None or other is None:
-        return one is other
-    return plain_number(one) == plain_number(other) or verify(one, f"\\boxed{{{other}}}").correct
+    def twins(self) -> PoolTwins:
+        runs = [member.run for member in self.members]
+        return PoolTwins(runs, Review([run.path / FILE for run in runs], self._matches))

@@ -10,6 +10,7 @@ from winnow.errors import InputError
 from winnow.selection import examples
 from winnow.selection.choosing import Solution
 from winnow.selection.examples import Row
+from winnow.selection.overlap.instructions import SOURCE
 from winnow.selection.pool import Member, Pool, Pooled
 from winnow.selection.problem_rows import TRL_COLUMNS, with_columns
 
@@ -18,14 +19,19 @@ _OF_EVERY_CANDIDATE = {"model", "tokens"}
 
 
 class Carried:
-    """The columns that --carry adds. A file's own column goes before one of ours."""
+    """The columns that --carry adds, and the source where there are several.
+
+    A file's own column goes before one of ours.
+    """
 
     def __init__(self, pool: Pool, config: ExportConfig) -> None:
         self._pool = pool
         self._of_problem: list[str] = []
         self._of_candidate: list[str] = []
         self.uses_pass_rate = False
-        for name in dict.fromkeys(config.carry):
+        has_sources = any(member.names_sources for member in pool.members)
+        self.names = list(dict.fromkeys([*config.carry, *([SOURCE] if has_sources else [])]))
+        for name in self.names:
             of_problems = any(one.has_column("problems", name) for one in pool.members)
             own = any(one.has_column("candidates", name) for one in pool.members)
             own |= name in _OF_EVERY_CANDIDATE and not of_problems
@@ -69,7 +75,7 @@ class Carried:
         if not self._of_problem:
             return {}
         rate = {"pass_rate": self._pool.pass_rate(pooled)} if self.uses_pass_rate else {}
-        problem, others = pooled.problem, (pooled.others or {}).values()
+        problem, others = pooled.problem, (pooled.answered or {}).values()
         own = {name: value for other in others for name, value in other.extra.items()}
         own |= {**problem.extra, **rate, "problem": problem.text, "reference": problem.reference}
         return {name: own.get(name) for name in self._of_problem}
@@ -102,13 +108,13 @@ class SolutionRows:
     def sft(self, pooled: Pooled, kept: list[Solution]) -> Iterator[Row]:
         for solution in kept:
             member = self._pool.member_of(solution[0])
-            problem = pooled.problem_in(member)
+            problem = pooled.problem_of(solution[0])
             row = examples.example(member, problem, solution[1], self._thinking)
             yield row | self._facts(pooled, solution) | {"problem_id": problem.id}
 
     def best(self, pooled: Pooled, kept: list[Solution]) -> Iterator[Row]:
         for (outcome, candidate), example in zip(kept, self.sft(pooled, kept), strict=True):
-            problem = pooled.problem_in(self._pool.member_of(outcome))
+            problem = pooled.problem_of(outcome)
             row = {"problem": problem.text, "reference": problem.reference}
             row |= examples.response(problem, candidate, self._thinking) | example
             yield with_columns(row, {**problem.extra, **candidate.extra})
@@ -117,7 +123,7 @@ class SolutionRows:
         """The prompt is the one that the chosen half was drawn with."""
         for chosen, rejected in pairs:
             member = self._pool.member_of(chosen[0])
-            problem, halves = pooled.problem_in(member), {"chosen": chosen, "rejected": rejected}
+            problem, halves = pooled.problem_of(chosen[0]), {"chosen": chosen, "rejected": rejected}
             row: Row = {"prompt": examples.asked(member, problem)}
             for name, (_, candidate) in halves.items():
                 row[name] = examples.reply(member, problem, candidate, self._thinking)

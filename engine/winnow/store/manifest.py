@@ -43,6 +43,8 @@ class Manifest:
     aliases: dict[str, str] = field(default_factory=dict)
     # The latest source's columns, for exports that give them back: a `data.shape.Shape`.
     columns: dict[str, Any] | None = None
+    # Every test set that a job has checked the run against. Their problems are in test_sets/.
+    test_sets: list[dict[str, Any]] = field(default_factory=list)
     excluded: list[dict[str, Any]] = field(default_factory=list)  # by the latest job's --exclude
     sessions: list[dict[str, Any]] = field(default_factory=list)  # each job's backend and times
     notes: dict[str, Any] = field(default_factory=dict)  # kept by benchmarks and judges

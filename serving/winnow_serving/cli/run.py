@@ -39,26 +39,32 @@ def run_with_progress(problems: "Source", out: str | Path, job: Job) -> "Summary
 
 
 @click.command(cls=TopicCommand)
-@click.argument("problems")
+@click.argument("sources", metavar="PROBLEMS...", nargs=-1, required=True)
 @click.option("--out", required=True, help="The run folder: new, or one to go on with.")
 @job_flags
 @click.option("--dry-run", is_flag=True, help="Only count the samples, tokens and cost to come.")
 @config_option
 @json_option
-def command(problems: str, out: str, dry_run: bool, as_json: bool, **values: Any) -> None:
+def command(
+    sources: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **values: Any
+) -> None:
     """Sample N solutions to each of PROBLEMS, and check, score and judge them.
+
+    PROBLEMS are one or more files, folders or hf:// data sets. A problem that they repeat is
+    sampled once.
 
     The job does what is missing from the run folder, so the same command resumes, and a larger -n,
     more problems or another critic add only the new work.
     """
     job = Job.from_values(values)
+    problems = list(map(Path, sources)) if sources[1:] else sources[0]
     if dry_run:
         _estimate(problems, out, job, as_json)
     else:
         finish(run_with_progress(problems, out, job), as_json)
 
 
-def _estimate(problems: str, out: str, job: Job, as_json: bool) -> None:
+def _estimate(problems: "Source", out: str, job: Job, as_json: bool) -> None:
     import dataclasses
     import json
 

@@ -161,7 +161,8 @@ def test_a_pool_never_mixes_references_or_scorers(tmp_path, export, caplog):
     half = run("half", "0.5")
     assert len(export([half, run("same", r"\frac{1}{2}")])) == 2
     assert (
-        export([half, run("stale", "3")]) == [] and "differ on their references: 1" in caplog.text
+        export([half, run("stale", "3")]) == []
+        and "come with different references: 1" in caplog.text
     )
     scored = [run("s", "0.5", scorer="s"), run("t", "0.5", scorer="t")]
     for runs in scored, [half, scored[0]]:

@@ -144,13 +144,3 @@ def test_equation_chains_ignore_words_and_notation():
     assert chain == ("3*4=12", "1200-12=1188")
     assert similarity.equation_chain("First $3 \\times 4 = 12$, so\n\\[1200-12 = 1188\\]") == chain
     assert similarity.equation_chain("We get 4 * 3 = 12 and 1200 - 12 = 1188.") != chain
-
-
-def test_overlap_needs_more_than_a_stock_phrase():
-    stock = "where m and n are relatively prime positive integers. Find m + n."
-    own = "Five fair coins are thrown and the chance that exactly two of them show heads is m/n, "
-    other = "A square of side 7 has a circle drawn inside it whose area divided by pi equals m/n, "
-    tests = similarity.TestSet([own + stock, "What is 2+3?"])
-    assert tests.nearest("Solve step by step. " + own.upper() + stock) == (0, 1)
-    assert 0 < tests.nearest(other + stock)[1] < 0.5
-    assert (tests.nearest("what is $2 + 3$"), tests.nearest("What is 2*3?")[1]) == ((1, 1), 0)

@@ -1,0 +1,79 @@
+"""Test problems, and the search for their copies, edits and siblings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from winnow.records import Problem
+from winnow.selection.overlap.index import GRAM, GramIndex, encode
+from winnow.selection.overlap.instructions import Instructions
+from winnow.selection.overlap.wording import Likeness, Wording, compare, token_of, words_of
+
+# The share of indexed n-grams from which two problems are compared, and how many a problem gets.
+_LEAST_SHARED, _MOST_COMPARED = 0.25, 4
+_LEAST_SHARED_SHAPE, _MOST_COMPARED_SHAPES = 0.7, 2
+_BEST_FIRST = ("copy", "edit", "sibling")
+
+
+class Alike(NamedTuple):
+    place: int  # of the problem in its batch
+    test: int
+    likeness: Likeness
+    overlap: float
+
+
+class CopyFinder:
+    def __init__(self, texts: Sequence[str], thresholds: Sequence[float]) -> None:
+        """`texts` are the test problems without their instructions, and each has a threshold."""
+        self._tests, self._thresholds = [Wording(text) for text in texts], thresholds
+        self._exact = GramIndex(encode([test.tokens for test in self._tests])[0])
+        # Generated test sets have thousands of problems of one shape, and any will do as a sibling.
+        first_of_shape: dict[tuple[str, ...], int] = {}
+        for number, test in enumerate(self._tests):
+            first_of_shape.setdefault(tuple(test.shape), number)
+        self._shaped = list(first_of_shape.values())
+        self._shapes = GramIndex(encode([self._tests[at].tokens for at in self._shaped])[1])
+        # A problem with no whole n-gram may still be a sentence of a test problem.
+        self._short = {
+            tuple(test.tokens[start:end]): number
+            for number, test in enumerate(self._tests)
+            for start, end in pairwise(sorted(test.stops))
+            if end - start < GRAM
+        }
+
+    def search(self, batch: Sequence[tuple[Problem, Instructions]]) -> Iterator[Alike]:
+        """For each problem, every test problem that it is the same as, or else one sibling."""
+        prompts = [shown_text(problem) for problem, _ in batch]
+        words = list(map(words_of, prompts))
+        exact, shapes = encode(words)
+        candidates = defaultdict(list)
+        for place in np.flatnonzero(exact.lengths < GRAM).tolist():
+            if (tokens := tuple(map(token_of, words[place]))) in self._short:
+                candidates[place].append(self._short[tokens])
+        for place, test in self._exact.search(exact, _LEAST_SHARED, _MOST_COMPARED):
+            candidates[place].append(test)
+        for place, at in self._shapes.search(shapes, _LEAST_SHARED_SHAPE, _MOST_COMPARED_SHAPES):
+            candidates[place].append(self._shaped[at])
+        for place in sorted(candidates):
+            problem, instructions = batch[place]
+            bare = instructions.removed_from(problem.text)
+            core = Wording(bare)
+            is_bare = bare == prompts[place].strip() and not core.had_options
+            prompt = core if is_bare else Wording(prompts[place], keep_options=True)
+            found = [
+                Alike(place, test, *likeness)
+                for test in dict.fromkeys(candidates[place])
+                if (likeness := compare(self._tests[test], prompt, core, self._thresholds[test]))
+            ]
+            found.sort(key=lambda one: (_BEST_FIRST.index(one.likeness), -one.overlap))
+            yield from [one for one in found if one.likeness != "sibling"] or found[:1]
+
+
+def shown_text(problem: Problem) -> str:
+    """With its earlier turns, in which a test problem may stand as an example."""
+    if not problem.history:
+        return problem.text
+    return "\n\n".join([*(turn.content for turn in problem.history), problem.text])

@@ -1,0 +1,176 @@
+"""The file that shows every match, and the rulings that come back in it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from winnow.data import Row, read_rows, write_rows
+from winnow.data.cells import as_number, as_text
+from winnow.data.columns import cell, find
+from winnow.records import Problem, digest
+from winnow.selection.overlap.copies import shown_text
+from winnow.selection.overlap.instructions import source_of
+
+FILE = "matches.csv"  # in a run's folder
+RULES, USER = "rules", "user"
+
+Kind = Literal["copy", "edit", "sibling", "similar", "paraphrase", "different", "twin", "dispute"]
+
+# What winnow writes under `same` for each kind. Any other value there is the user's correction.
+_SAME: dict[Kind, bool | None] = {
+    **dict.fromkeys(("copy", "edit", "paraphrase", "twin", "dispute"), True),
+    **dict.fromkeys(("sibling", "different"), False),
+    "similar": None,
+}
+_TRUE, _FALSE = (
+    {"true", "yes", "y", "1", "same", "wahr", "vrai"},
+    {"false", "no", "n", "0", "different", "falsch", "faux"},
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """A row of the file: a problem, and the test problem or twin that it matches."""
+
+    same: bool | None
+    kind: Kind
+    decided_by: str  # the rules, the user, or a verifier's name
+    overlap: float | None
+    problem: str
+    other_problem: str
+    reference: str | None
+    other_reference: str | None
+    source: str
+    problem_id: str
+    other_source: str
+    other_id: str
+    pair: str  # the keys of both texts, so that a ruling outlasts a change of ids
+
+    @classmethod
+    def of(
+        cls, kind: Kind, problem: Problem, other: Problem, other_source: str, overlap: float | None
+    ) -> "Pair":
+        return cls(
+            same=_SAME[kind],
+            kind=kind,
+            decided_by=RULES,
+            overlap=overlap and round(overlap, 3),
+            problem=shown_text(problem),
+            other_problem=shown_text(other),
+            reference=problem.reference,
+            other_reference=other.reference,
+            source=source_of(problem),
+            problem_id=problem.id,
+            other_source=other_source,
+            other_id=other.id,
+            pair=f"{text_key(problem)}:{text_key(other)}",
+        )
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        problem, _, other = self.pair.partition(":")
+        return problem, other
+
+    @property
+    def is_of_twins(self) -> bool:
+        return self.kind in ("twin", "dispute")
+
+    def ruled(self, same: bool, verifier: str) -> "Pair":
+        return replace(
+            self, same=same, kind="paraphrase" if same else "different", decided_by=verifier
+        )
+
+
+def file_beside(export: Path) -> Path:
+    """Never inside a folder that may be published, since it shows the test problems."""
+    export = export.expanduser().resolve()
+    return export.with_name(f"{export.name}.{FILE}")
+
+
+def text_key(problem: Problem) -> str:
+    return digest(shown_text(problem))
+
+
+class Review:
+    """The rulings of users and verifiers from earlier files, and the pairs for the next one."""
+
+    def __init__(self, earlier: Iterable[Path], corrected: str | None) -> None:
+        """`earlier` are winnow's own files, of which the latest counts. `corrected` overrules."""
+        self.rulings: dict[tuple[str, bool], Pair] = {}
+        self.pairs: list[Pair] = []
+        for path in sorted(filter(Path.exists, earlier), key=lambda path: path.stat().st_mtime_ns):
+            for pair in _rulings_in(path):
+                known = self.rulings.get(_name(pair))
+                if known is None or known.decided_by != USER or pair.decided_by == USER:
+                    self.rulings[_name(pair)] = pair
+        if corrected:
+            self.rulings |= {_name(pair): pair for pair in _rulings_in(corrected)}
+
+    def with_ruling(self, pair: Pair) -> Pair:
+        """The user overrules everything. A verifier rules only where the rules could not."""
+        ruling = self.rulings.get(_name(pair))
+        if ruling and pair.overlap is None:
+            pair = replace(pair, overlap=ruling.overlap)
+        if ruling and ruling.decided_by == USER:
+            return replace(pair, same=ruling.same, decided_by=USER)
+        if ruling and pair.same is None:
+            return pair.ruled(bool(ruling.same), ruling.decided_by)
+        return pair
+
+    def add(self, pair: Pair) -> Pair:
+        self.pairs.append(pair := self.with_ruling(pair))
+        return pair
+
+    def save(self, path: Path) -> bool:
+        """Rulings on pairs that were not found this time stay in it. Says if there is a file."""
+        found = set(map(_name, self.pairs)) if self.rulings else set()
+        pairs = self.pairs + [pair for name, pair in self.rulings.items() if name not in found]
+        if pairs or path.exists():
+            order: list[Kind] = [
+                "dispute",
+                "similar",
+                "paraphrase",
+                "edit",
+                "copy",
+                "twin",
+                "different",
+                "sibling",
+            ]
+            write_rows(path, map(_row, sorted(pairs, key=lambda pair: order.index(pair.kind))))
+        return bool(pairs)
+
+
+def _name(pair: Pair) -> tuple[str, bool]:
+    """The same two texts may be twins, and also a problem and a test problem."""
+    return pair.pair, pair.is_of_twins
+
+
+def _row(pair: Pair) -> dict[str, Any]:
+    return {field.name: getattr(pair, field.name) for field in fields(Pair)}
+
+
+def _rulings_in(path: str | Path) -> Iterator[Pair]:
+    for row in read_rows(path):
+        kind, decided_by = _text(row, "kind"), _text(row, "decided_by") or RULES
+        if kind not in _SAME or ":" not in _text(row, "pair") or not find(row, ["same"]):
+            raise row.error("a file of matches must keep its columns same, kind and pair")
+        if (same := _truth(row)) is None:
+            continue
+        if same != _SAME[kind]:
+            decided_by = USER
+        if decided_by != RULES:
+            values: dict[str, Any] = {field.name: _text(row, field.name) for field in fields(Pair)}
+            overlap = as_number(values["overlap"])
+            yield Pair(**values | {"same": same, "decided_by": decided_by, "overlap": overlap})
+
+
+def _text(row: Row, name: str) -> str:
+    return (as_text(cell(row, find(row, [name]))) or "").strip()
+
+
+def _truth(row: Row) -> bool | None:
+    written = _text(row, "same").lower()
+    if written and written not in _TRUE | _FALSE:
+        raise row.error(f"same must be true, false or empty, not {written!r}")
+    return written in _TRUE if written else None
