@@ -96,6 +96,32 @@ def steps(server, tiny_model, tmp_path, monkeypatch):
     return logged
 
 
+def test_three_overlapping_sources_become_one_clean_data_set(server):
+    leaked = next(read_rows("benchmarks/math500.jsonl")).values["problem"]
+    contest = [("What is 6 x 7?", 42), ("What is 2 x 3?", 6)]
+    write_rows("contest.jsonl", [{"id": a, "problem": p, "answer": a} for p, a in contest])
+    rule = " Box your answer."
+    textbook = [(6, "What is 4 x 5?", 20), (7, "What is $2$ x $3$?", 6), (8, leaked, 480)]
+    rows = [
+        {"id": at, "question": text + rule, "solution": f"#### {a}"} for at, text, a in textbook
+    ]
+    write_rows("textbook.parquet", rows)
+    Path("forum.csv").write_text("Problem,Answer\n1. What is 6 x 7?,41\n2. What is 9 x 1?,9\n")
+    follow("From three overlapping sources to a clean data set")
+
+    assert sorted(server.drawn.values()) == [8] * 4
+    sources = ["contest", "contest", "textbook", "forum"]
+    assert pq.read_table("clean/data")["data_source"].to_pylist() == sources
+    verl = pq.read_table("clean.parquet").to_pylist()
+    assert [row["data_source"] for row in verl] == sources
+    assert [row["reward_model"]["ground_truth"] for row in verl] == ["42", "6", "20", "9"]
+    assert [row.values["kind"] for row in read_rows("runs/mix/matches.csv")] == [
+        "copy",
+        "twin",
+        "twin",
+    ]
+
+
 @pytest.mark.parametrize(
     "title", ["Correct two models' runs, and publish them", "The same from Python"]
 )

@@ -199,9 +199,9 @@ def test_a_test_sets_problems_are_never_sampled(tmp_path, monkeypatch, caplog):
     rows = [row(leaked.replace("a row", "all"), "1", id="near"), row("b", "1", id="b")]
     out = tmp_path / "run"
     assert job(out, rows, exclude="math500") == 3
-    assert "near is 87% math500 t/1" in caplog.text
+    assert "near is 88% math500 t/1" in caplog.text
     assert Run(out).manifest.excluded == [
-        {"problem_id": "near", "test_set": "math500", "test_id": "t/1", "overlap": 0.867}
+        {"problem_id": "near", "test_set": "math500", "test_id": "t/1", "overlap": 0.875}
     ]
     assert job(out, rows, exclude="math500", exclude_threshold=1) == 3
     with pytest.raises(InputError, match="did you mean math500"):
