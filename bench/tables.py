@@ -16,6 +16,7 @@ ORDER = [
     "score",
     "kernels",
     "check",
+    "overlap",
     "adaptive",
     "driver",
     "scale",
