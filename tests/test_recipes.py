@@ -16,11 +16,14 @@ import pytest
 
 import winnow
 from api_server import ApiServer, prompt_of
+from students import seen_and_learnt
 from winnow.data import read_rows, write_rows
 from winnow_serving.cli.main import cli
 
 DOCS = Path(__file__).parents[1] / "docs"
 PUBLIC_MATH500 = Path(__file__).parents[2] / "shared/data/math/math500.jsonl"
+TRACE = "Hmm." + " Is it so?" * 300  # longer than any of TRL's default limits
+REPLY = rf"<think>\n{re.escape(TRACE)}.*\\boxed{{\d+}}<\|im_end\|>\n?"
 SMALL, LARGE = "Qwen/Qwen3-4B", "Qwen/Qwen3-8B"
 
 
@@ -53,7 +56,7 @@ def server(tmp_path, monkeypatch):
         count = drawn[model, prompt_of(body)]
         answer = a * b if model == LARGE or count <= b else 1000
         text = "Well. " * (count + 20 * (model == LARGE)) + f"{a} x {b} = \\boxed{{{answer}}}"
-        return {"content": text, "reasoning_content": "Hmm."}
+        return {"content": text, "reasoning_content": TRACE}
 
     monkeypatch.chdir(tmp_path)
     leaked = "How many ways can seven people sit around a round table if two of them must be apart?"
@@ -83,13 +86,22 @@ def steps(server, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     small = {"use_cpu": True, "bf16": False, "logging_steps": 1, "save_strategy": "no"}
     small |= {"per_device_train_batch_size": 2, "report_to": []}
-    grpo = {"max_steps": 2, "num_generations": 2, "max_completion_length": 8}
+    grpo = {"max_steps": 2, "num_generations": 2, "generation_kwargs": {"max_new_tokens": 8}}
     monkeypatch.setattr(trl, "SFTConfig", partial(trl.SFTConfig, max_steps=1, **small))
+    monkeypatch.setattr(trl, "DPOConfig", partial(trl.DPOConfig, max_steps=1, **small))
     monkeypatch.setattr(trl, "GRPOConfig", partial(trl.GRPOConfig, **grpo, **small))
     logged, train = [], transformers.Trainer.train
 
-    def noting(trainer):
-        train(trainer)
+    def noting(trainer, **keywords):
+        """No recipe may cut a trace short."""
+        decode = trainer.processing_class.decode
+        if isinstance(trainer, trl.GRPOTrainer):
+            assert trainer.max_completion_length > len(trainer.processing_class.encode(TRACE))
+        else:
+            for _, learnt in seen_and_learnt(trainer):
+                assert len(learnt) > 1024
+                assert re.fullmatch(REPLY, decode(learnt), re.S)
+        train(trainer, **keywords)
         logged.extend(one for one in trainer.state.log_history if "loss" in one)
 
     monkeypatch.setattr(transformers.Trainer, "train", noting)
@@ -146,6 +158,14 @@ def test_two_runs_are_corrected_published_and_trained_on(title, server, steps):
     card = Path("shortest/README.md").read_text()
     assert all(one in card for one in (SMALL, LARGE, "| leaked | math500 |", "| in all | 32 |"))
     assert len(steps) == 1 and steps[0]["loss"] > 0 and steps[0]["grad_norm"] > 0
+
+
+def test_pairs_are_trained_on_by_trl_and_by_winnow(server, steps):
+    Path("problems.jsonl").write_text(json.dumps({"problem": "What is 2 x 3?", "answer": 6}))
+    follow("Preference pairs")
+    assert len(steps) == 2 and all(step["grad_norm"] > 0 for step in steps)
+    trained = json.loads(Path("models/ours/training.json").read_text())["results"]
+    assert (trained["examples"], trained["too_long"]) == (1, 0) and trained["longest"] > 1024
 
 
 def test_choosing_and_labelling_in_a_workbook(server):

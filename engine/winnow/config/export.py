@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from winnow.config.base import Settings, declared, flag, setting
 from winnow.config.data import FileConfig
@@ -24,7 +24,7 @@ _OF_ONE = {
     *("require", "reject", "one_language", "thinking"),
 }
 _OF_SEVERAL = {*_OF_ONE, "keep", "dedupe", "favour_hard"}
-_FOR_TRAINING = {"trainer"}
+_FOR_TRAINING = {"student", "chat_template_kwargs", "trainer"}
 _USED_BY: dict[str, set[str]] = {
     **dict.fromkeys(PROBLEM_FORMATS, _OF_PROBLEMS),
     "candidates": _OF_SEVERAL,
@@ -113,6 +113,14 @@ class _Format(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ExportConfig(ChoiceConfig, _Format):
     min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    student: str | None = setting(
+        None,
+        "The model to be trained. Rows are proven on its chat template, and counted in its tokens.",
+        aliases=("--for",),
+    )
+    chat_template_kwargs: dict[str, Any] = setting(
+        {}, 'JSON for the chat template of --for, such as {"reasoning_effort": "high"}.'
+    )
     trainer: Literal["trl", "llama-factory", "axolotl"] = setting(
         "trl", "Whose layout the rows of sft and dpo have."
     )
@@ -129,6 +137,10 @@ class ExportConfig(ChoiceConfig, _Format):
             raise InputError(f"{flag(name)} does not apply to --format {self.format}")
         if self.trainer == "llama-factory" and self.thinking == "field":
             raise InputError("LLaMA-Factory never reads thinking from a field: drop --thinking")
+        if self.trainer == "llama-factory" and self.student:
+            raise InputError("LLaMA-Factory renders rows with its own templates: drop --for")
+        if self.chat_template_kwargs and not self.student:
+            raise InputError("--chat-template-kwargs needs --for")
         if self.public and self.push_to_hub is None:
             raise InputError("--public needs --push-to-hub")
         if self.push_to_hub is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+", self.push_to_hub):

@@ -25,7 +25,9 @@ class TrainConfig(Settings):
     lora_rank: int | None = setting(
         None, "Train a LoRA adapter of this rank, then merge it. [default: all weights]", least=1
     )
-    max_length: int = setting(4096, "Leave out examples of more tokens than this.", least=2)
+    max_length: int | None = setting(
+        None, "Leave out examples of more tokens. [default: the model's context]", least=2
+    )
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
     )
@@ -40,7 +42,7 @@ class LaunchConfig(Settings):
     """Where and how training runs. These may change when it resumes."""
 
     micro_batch_size: int | None = setting(
-        None, "Most examples on a GPU at once. [default: 4]", least=1
+        None, "Most examples on a GPU at once. [default: 4, or fewer long ones]", least=1
     )
     num_processes: int | None = setting(None, "Training processes. [default: one a GPU]", least=1)
     accelerate_config: str | None = setting(None, "An accelerate YAML file, for FSDP or DeepSpeed.")

@@ -4,6 +4,7 @@ Text from outside goes through `escape`, which marks whatever spells a control t
 reads marked text as ordinary characters, so that a problem or a response cannot forge a turn.
 """
 
+import copy
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -82,6 +83,20 @@ class Chat:
             folder = locate(str(engine.model), with_code=trusted)
         keywords, template = engine.chat_template_kwargs, engine.chat_template
         return cls(folder, keywords, template=template, trust_remote_code=trusted)
+
+    def with_defaults(self, template_kwargs: Mapping[str, Any]) -> "Chat":
+        """A copy whose template also gets these keywords, unless the user has set them."""
+        other = copy.copy(self)
+        other._template_kwargs = {**template_kwargs, **self._template_kwargs}
+        return other
+
+    def portable(self, text: str) -> str:
+        """Rendered text for other software to tokenise. It has no BOS that the tokenizer would add
+        again, and text that spells a control token has an invisible break in it."""
+        text = text.removeprefix(_BOS)
+        if self._adds_bos:
+            text = text.removeprefix(self.tokenizer.bos_token)
+        return re.sub(f"{_MARK}(.)", "\\1\u200b", text)
 
     def escape(self, text: str) -> str:
         """Make text from outside safe to put between control tokens. Twice is as once."""

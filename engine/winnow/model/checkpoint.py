@@ -30,13 +30,23 @@ def locate(name_or_path: str | Path, *, with_code: bool = False) -> Path:
 
     Its Python files are left out, unless `with_code` asks for them.
     """
+    folder = _folder_of(name_or_path, with_code=with_code, with_weights=True)
+    read_config(folder)
+    weight_files(folder)
+    return folder
+
+
+def locate_tokenizer(name_or_path: str | Path) -> Path:
+    """As `locate`, but no weights are needed or downloaded."""
+    return _folder_of(name_or_path, with_code=False, with_weights=False)
+
+
+def _folder_of(name_or_path: str | Path, *, with_code: bool, with_weights: bool) -> Path:
     name, folder = str(name_or_path), Path(name_or_path).expanduser()
     if not name or not folder.is_dir():
         if folder.is_file() or not _HUB_NAME.fullmatch(name):
             raise InputError(f"model {name!r}: no such folder")
-        folder = _fetch(name, with_code)
-    read_config(folder)
-    weight_files(folder)
+        folder = _fetch(name, with_code, with_weights)
     return folder.absolute()
 
 
@@ -111,7 +121,7 @@ def weight_bytes(name_or_path: str | Path, precision: Precision) -> int:
     return linear * (1 if precision.quantization else width) + others * width
 
 
-def _fetch(name: str, with_code: bool) -> Path:
+def _fetch(name: str, with_code: bool, with_weights: bool) -> Path:
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
     repo, _, pinned = name.partition("@")
@@ -128,7 +138,7 @@ def _fetch(name: str, with_code: bool) -> Path:
             return folder
         folder = download([*_SMALL_FILES, "*.py"] if with_code else _SMALL_FILES, ["*/*"])
         revision = folder.name  # the commit, so that the weights are from the same one
-        for weights in _WEIGHT_FILES:
+        for weights in _WEIGHT_FILES if with_weights else ():
             index = folder / f"{weights}.index.json"
             shards = _read_json(index).get("weight_map", {}).values() if index.exists() else ()
             if _is_whole(download([glob.escape(one) for one in {*shards} or {weights}])):

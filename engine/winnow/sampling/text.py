@@ -109,6 +109,18 @@ def generation_config(folder: Path) -> Mapping[str, Any]:
         raise InputError(f"{path}: not a JSON object: {error}") from None
 
 
+def configured_ends(folder: Path, chat: Chat) -> list[int]:
+    """The tokens at which the model's files and its family say that a reply ends."""
+    ends = [chat.tokenizer.eos_token_id]
+    model = text_config(folder) if (folder / "config.json").exists() else {}
+    for config in (model, generation_config(folder)):
+        listed = config.get("eos_token_id")
+        ends += listed if isinstance(listed, list) else [listed]
+    if chat.family:
+        ends += map(chat.tokenizer.backend_tokenizer.token_to_id, chat.family.end_tokens)
+    return [end for end in dict.fromkeys(ends) if end is not None]
+
+
 class Prompts:
     """Makes one model's prompts."""
 
@@ -116,15 +128,7 @@ class Prompts:
         self.chat = Chat.of(engine, folder)
         check_exact(folder, self.chat.tokenizer)
         self.context = context_length(folder, engine.max_model_len)
-        ends = [self.chat.tokenizer.eos_token_id, *self.chat.end_of_turn]
-        for config in (text_config(folder), generation_config(folder)):
-            listed = config.get("eos_token_id")
-            ends += listed if isinstance(listed, list) else [listed]
-        if self.chat.family:
-            ends += map(
-                self.chat.tokenizer.backend_tokenizer.token_to_id, self.chat.family.end_tokens
-            )
-        self.end_tokens: frozenset[int] = frozenset(end for end in ends if end is not None)
+        self.end_tokens = frozenset([*configured_ends(folder, self.chat), *self.chat.end_of_turn])
         # Under another model's template, the end of a turn may be ordinary text.
         endings = () if self.chat.end_of_turn else map(ending_of, self.chat.after_reply)
         within_reply = (self.chat.thinking or THINK).close

@@ -58,6 +58,8 @@ def data_card(pool: Pool, config: ExportConfig, done: Exported, dataset: Dataset
         f"    datasets.load_dataset({json.dumps(name, ensure_ascii=False)})",
         f"The columns are {markdown_text(', '.join(dataset.columns))}.",
     ]
+    if done.max_length:
+        parts.append(markdown_text(done.about_student()))
     for title, paragraphs in sections.items():
         parts += [f"## {title}", *paragraphs]
     return "\n\n".join(parts) + "\n"

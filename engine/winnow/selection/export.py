@@ -132,12 +132,23 @@ class Exporter:
                 f"{pool.why_no_pass_rates}, and a problem's pass rate could only be 0 or 1. "
                 "Repeat the run's command with --until-correct 4, or with no rule or budget"
             )
-        if config.trainer != "trl" and any(member.prompt.raw_prompt for member in pool.members):
+        if (
+            config.trainer != "trl"
+            and not config.student
+            and any(member.prompt.raw_prompt for member in pool.members)
+        ):
             raise InputError(f"--trainer {config.trainer} needs chat turns, and {pool} has none")
         self.filters = Filters(pool, config, reviews)
         self.result = Exported(candidates=len(pool), matches=self.filters.exclusion.matches)
         self._listing, self._problems = Listing(pool), ProblemRows(pool)
-        self._solutions = SolutionRows(pool, config, self._carried)
+        self._student, thinking = None, config.thinking
+        if config.student:
+            from winnow.selection.student_rows import StudentRows  # it imports transformers
+
+            self._student = StudentRows(config, self.result)
+            if thinking != "none":  # apart, or for plain text where it was written
+                thinking = "inline" if pool.members[0].prompt.raw_prompt else "field"
+        self._solutions = SolutionRows(pool, thinking, self._carried)
         if config.format not in (*PROBLEM_FORMATS, "critic"):
             self._chooser = Chooser(pool, config, self.filters)
             self.result.min_score = self._chooser.bar.min_score
@@ -148,19 +159,23 @@ class Exporter:
             return self._listing.schema
         if self._config.format in ("verl", "prompts"):
             return self._problems.types()
-        of_solutions = self._config.format in ("sft", "dpo", "best")
-        return self._solutions.types() if of_solutions and self._config.trainer == "trl" else None
+        if self._config.format not in ("sft", "dpo", "best") or self._config.trainer != "trl":
+            return None
+        shape = self._student.shape if self._student else "inline"
+        if shape == "text" or not (shape == "field" or self._solutions.has_calls):
+            return None
+        # As structs, each turn would gain a null for every key that another turn has, such as
+        # `tool_calls`, at which some chat templates fail.
+        return pa.schema(dict.fromkeys(["messages", "chosen", "rejected"], pa.list_(pa.json_())))
 
     def rows(self) -> Iterator[Row]:
         format, result = self._config.format, self.result
         if format == "critic":
             yield from self._critic_rows()
-        elif self._config.trainer == "llama-factory":
-            yield from map(trainers.for_llama_factory, self._pooled_rows())
-        elif self._config.trainer == "axolotl":
-            yield from map(trainers.for_axolotl, self._pooled_rows())
         else:
-            yield from self._pooled_rows()
+            rows = self._student.rows(self._pooled_rows()) if self._student else self._pooled_rows()
+            layout = trainers.LAYOUTS.get(self._config.trainer)
+            yield from map(layout, rows) if layout else rows
         result.excluded, result.left_out = len(result.matches), +result.left_out
 
     def reader(self) -> pa.RecordBatchReader:

@@ -23,7 +23,16 @@ class Exported:
     decided_by: Counter[str] = field(default_factory=Counter)
     matches: list[Match] = field(default_factory=list)  # of the excluded problems
     graded_by: list[str] = field(default_factory=list)  # what labelled a critic's data
+    student: str | None = None  # the model that the rows are for
+    max_length: int | None = None  # the longest row, in its tokens
+    as_text: bool = False  # the rows are in its own markers, and are not messages
     url: str | None = None  # on the Hub
+
+    def about_student(self) -> str:
+        shape = "messages, which its chat template keeps whole"
+        if self.as_text:
+            shape = "text in its own markers, to be given no chat template"
+        return f"The rows for {self.student} are {shape}. Train with max_length={self.max_length}."
 
     def why_empty(self) -> str:
         reasons = ", ".join(f"{count:,} {why}" for why, count in self.left_out.most_common())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.config.export import PROBLEM_FORMATS, ExportConfig
+from winnow.config.export import PROBLEM_FORMATS, ExportConfig, Thinking
 from winnow.errors import InputError
 from winnow.selection import examples
 from winnow.selection.choosing import Solution
@@ -91,19 +91,16 @@ class Carried:
 
 
 class SolutionRows:
-    def __init__(self, pool: Pool, config: ExportConfig, carried: Carried) -> None:
-        self._pool, self._thinking, self._carried = pool, config.thinking, carried
+    def __init__(self, pool: Pool, thinking: Thinking, carried: Carried) -> None:
+        self._pool, self._thinking, self._carried = pool, thinking, carried
         self._scored = pool.scored
         # Rows say who gave their verdicts where that is not always the rules.
         self._marked = any(member.deciders - {"rules"} for member in pool.members)
         self._named = pool.several or (_names_models(pool) and not carried.has_problems_model)
 
-    def types(self) -> pa.Schema | None:
-        """Turns with calls are JSON. As structs, each turn would gain a null `tool_calls`, at which
-        the chat templates of gpt-oss and Llama fail."""
-        if not any(map(_has_calls, self._pool.members)):
-            return None
-        return pa.schema(dict.fromkeys(["messages", "chosen", "rejected"], pa.list_(pa.json_())))
+    @property
+    def has_calls(self) -> bool:
+        return any(map(_has_calls, self._pool.members))
 
     def sft(self, pooled: Pooled, kept: list[Solution]) -> Iterator[Row]:
         for solution in kept:

@@ -54,6 +54,9 @@ def for_axolotl(row: Row) -> Row:
     return {"messages": row["prompt"]} | halves | rest
 
 
+LAYOUTS = {"llama-factory": for_llama_factory, "axolotl": for_axolotl}
+
+
 def _sharegpt(messages: Sequence[Row]) -> Iterator[Row]:
     """The speakers must alternate, so each of a turn's calls is followed by its own result."""
     calling: list[str] = []

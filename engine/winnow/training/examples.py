@@ -1,5 +1,6 @@
 """Rows of a file as examples for SFT and DPO."""
 
+import json
 import logging
 import math
 from collections import Counter
@@ -25,9 +26,9 @@ from winnow.evaluation.styles import Style, target, template
 from winnow.records import Message
 from winnow.selection.critic import chance
 from winnow.selection.prompts import prompt_for
+from winnow.selection.student import Reply
 from winnow.thinking import joined
 from winnow.tools.transcript import count_calls, schemas_of
-from winnow.training.replies import Reply
 from winnow.training.tokens import Example
 
 log = logging.getLogger(__name__)
@@ -121,11 +122,21 @@ def _written(row: Row) -> Example | None:
 
 
 def _example(row: Row, prompt: tuple[Message, ...] | str, *replies: Reply) -> Example:
+    if isinstance(prompt, str) and (spans := row.values.get("tool_results")) is not None:
+        return Example(prompt, replies, row.where, results=_spans(row, spans, len(replies)))
     tools = structured(row.values.get("tools"))
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         tools = []
     turns = [turn for reply in replies if not isinstance(reply, str) for turn in reply]
     return Example(prompt, replies, row.where, tools or schemas_of(turns))
+
+
+def _spans(row: Row, cell: Any, replies: int) -> list[list[list[int]]]:
+    try:
+        given = json.loads(cell) if isinstance(cell, str) else cell
+        return [[[int(start), int(end)] for start, end in given[at]] for at in range(replies)]
+    except (ValueError, TypeError, LookupError):
+        raise row.error("tool_results is not as `winnow export --for` wrote it") from None
 
 
 def _prompt(row: Row) -> tuple[Message, ...] | str:

@@ -24,8 +24,9 @@ from trl.trainer.dpo_trainer import DataCollatorForPreference
 from winnow.errors import WinnowError
 from winnow.model.rope_config import config_overrides
 from winnow.model.tokenizer import load_tokenizer
+from winnow.selection.student import IGNORED
 from winnow.training.plan import EXAMPLES, FAULT, LOSSES, TRAINED, WHOLE, FitJob, last_checkpoint
-from winnow.training.tokens import GIVEN, IGNORED
+from winnow.training.tokens import GIVEN
 
 log = logging.getLogger("winnow.training")
 

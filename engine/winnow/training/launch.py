@@ -13,7 +13,7 @@ from winnow.config.training import LaunchConfig
 from winnow.errors import InputError, WinnowError
 from winnow.training.plan import FAULT, FitJob
 
-_MICRO_BATCH_SIZE = 4
+_MICRO_BATCH_SIZE, _MICRO_BATCH_TOKENS = 4, 16384
 _WORKER = "winnow.training.fit"
 
 
@@ -38,12 +38,15 @@ def count_processes(config: LaunchConfig) -> int:
     return count
 
 
-def split_batch(batch_size: int, processes: int, config: LaunchConfig) -> tuple[int, int]:
+def split_batch(
+    batch_size: int, processes: int, config: LaunchConfig, longest: int = 0
+) -> tuple[int, int]:
     """The micro-batch size, and how many of those a process adds up in a step."""
     share, rest = divmod(batch_size, processes)
     if rest:
         raise InputError(f"--batch-size {batch_size} does not divide among {processes} processes")
-    most = min(share, config.micro_batch_size or _MICRO_BATCH_SIZE)
+    fitting = min(_MICRO_BATCH_SIZE, max(1, _MICRO_BATCH_TOKENS // (longest or 1)))
+    most = min(share, config.micro_batch_size or fitting)
     micro = next(size for size in range(most, 0, -1) if share % size == 0)
     return micro, share // micro
 

@@ -44,6 +44,7 @@ class Trained:
     too_long: int  # examples left out
     steps: int
     losses: list[list[float]]  # a step, and the mean loss since the entry before
+    longest: int = 0  # the tokens of the longest example
 
 
 def train_sft(
@@ -109,9 +110,14 @@ def _train(
         if not started:
             shutil.rmtree(work, ignore_errors=True)
             work.mkdir()
-            record.results = _tokenise(examples, plan)
+            record.results = _tokenise(examples, plan, as_scored=settings["kind"] == "critic")
             record.save()
         if not (work / LOSSES).exists():
+            longest = record.results.get("longest", 0)
+            micro, steps = launch.split_batch(
+                config.batch_size, processes, training.launch, longest
+            )
+            plan = replace(plan, micro_batch_size=micro, accumulation=steps)
             launch.launch(plan, training.launch, in_process=training.in_process)
             _free_memory()
 
@@ -140,8 +146,8 @@ def check_trainable(base: Path) -> None:
         raise InputError(f"{base} is a {classes[0]}, not a language model that writes text")
 
 
-def _tokenise(examples: Iterable[Example], plan: FitJob) -> dict[str, Any]:
-    encoder = Encoder(Path(plan.model), plan.train)
+def _tokenise(examples: Iterable[Example], plan: FitJob, *, as_scored: bool) -> dict[str, Any]:
+    encoder = Encoder(Path(plan.model), plan.train, as_scored=as_scored)
     count = encoder.write(examples, Path(plan.work) / EXAMPLES, replies=2 if plan.dpo else 1)
     long = f"longer than {encoder.limit} tokens (--max-length, or the model's context)"
     if not count:
@@ -151,8 +157,8 @@ def _tokenise(examples: Iterable[Example], plan: FitJob) -> dict[str, Any]:
     if encoder.too_long:
         first = encoder.too_long[0]
         log.warning("left out %d examples %s, first at %s", len(encoder.too_long), long, first)
-    log.info("training on %d examples", count)
-    return {"examples": count, "too_long": len(encoder.too_long)}
+    log.info("training on %d examples of up to %d tokens", count, encoder.longest)
+    return {"examples": count, "too_long": len(encoder.too_long), "longest": encoder.longest}
 
 
 def _free_memory() -> None:

@@ -46,6 +46,8 @@ def command(
         click.echo(f"  {count:>{width},} {what}")
     if len(done.models) > 1:
         click.echo("  kept by model: " + ", ".join(f"{n:,} {m}" for m, n in done.models.items()))
+    if done.max_length:
+        click.echo(done.about_student())
     if done.url:
         click.echo(f"uploaded to {done.url}")
     if not done.rows:

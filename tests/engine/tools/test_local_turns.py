@@ -52,9 +52,9 @@ WRITTEN = {
     ),
     "qwen3_coder": (f"{XML_CALL}\n</tool_call><|im_end|>", "It is 42.<|im_end|>"),
     "glm4moe": (
-        "<think>\nRun it.\n</think>\n\n<tool_call>python\n<arg_key>code</arg_key>\n"
+        "\n<think>Run it.</think>\n<tool_call>python\n<arg_key>code</arg_key>\n"
         f"<arg_value>{CODE}</arg_value>\n</tool_call><|observation|>",
-        "<think>\nGood.\n</think>\n\nIt is 42.<|user|>",
+        "\n<think>Good.</think>\nIt is 42.<|user|>",
     ),
     "gptoss": (
         "<|channel|>analysis<|message|>Run it.<|end|><|start|>assistant"
@@ -140,14 +140,14 @@ def test_training_takes_loss_on_just_what_the_sample_wrote(model, name, tmp_path
     examples = sft_examples([(str(tmp_path / "rows.parquet"), 1)], SftConfig(), DataConfig(), 0)
     encoder = Encoder(model(name), TrainConfig())
     [(ids, labels)] = encoder.rows(examples)
-    decode = encoder._chat.tokenizer.decode
+    decode = encoder.student.chat.tokenizer.decode
     call += fenced.OUTPUT * (name == "smollm2")  # other software stops a model at this
     assert decode(ids[:-1]) == text[: text.rindex("<")]
     assert (
         decode([label for label in labels[:-1] if label >= 0])
         == 2 * call + answer.rpartition("<")[0]
     )
-    assert labels[-1] == ids[-1] and ids[-1] in encoder._prompts.end_tokens
+    assert labels[-1] == ids[-1] and ids[-1] in Prompts(model(name), EngineConfig()).end_tokens
 
 
 def test_neither_history_nor_results_take_loss_in_chats_text_and_pairs(model, tmp_path):
@@ -176,9 +176,11 @@ def test_neither_history_nor_results_take_loss_in_chats_text_and_pairs(model, tm
         batch = PairCollator(0)([dict(zip(names, row, strict=True)) for row in pairs])
         masks = batch["completion_mask"].bool()
         learnt += [ids[mask] for ids, mask in zip(batch["input_ids"], masks, strict=True)]
-        words = [re.findall(r"HISTORY|OUT\d|AAA|BBB|END", encoder._chat.decode(i)) for i in learnt]
+        words = [
+            re.findall(r"HISTORY|OUT\d|AAA|BBB|END", encoder.student.chat.decode(i)) for i in learnt
+        ]
         assert words == [["AAA", "BBB", "END"]] * 6
-        assert "OUT2" in encoder._chat.decode(batch["input_ids"][0])
+        assert "OUT2" in encoder.student.chat.decode(batch["input_ids"][0])
 
 
 def test_each_limit_has_its_finish_reason(model):
