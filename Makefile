@@ -32,7 +32,7 @@ test-vllm: .venv-vllm/made
 	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind .venv-vllm/bin/python -m pytest \
 		-m 'vllm and not gpu' --numprocesses 2 --dist loadfile $(TESTS)
 
-# verl and OpenRLHF, without their dependencies. The tests against their code skip without this.
+# Other trainers, without their dependencies. The tests against their code skip without this.
 trainers: .venv-trainers/made
 
 # The steps of bench/gpu.py, at toy sizes on a CPU.

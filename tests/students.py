@@ -1,4 +1,4 @@
-"""Tokenizers with the chat templates that TRL ships, and the tokens that TRL trains on."""
+"""Teachers' runs, students with the chat templates that TRL ships, and what TRL trains on."""
 
 import json
 import re
@@ -8,7 +8,11 @@ from pathlib import Path
 from tokenizers import processors
 
 from tiny import make_tokenizer
+from tool_replies import call
+from winnow.records import Candidate, Check, Problem, ToolCall, Turn
+from winnow.store import RunWriter
 
+QUESTION = "Which number is it?"
 TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
 _TOKEN = re.compile(r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z_]{4,}\]|<\w+_of_\w+>")
 # As in the real tokenizers, the first of these that a template has is its end of text.
@@ -20,6 +24,60 @@ _ENDS = [
     "<|END_OF_TURN_TOKEN|>",
     "<|eot|>",
 ]
+
+
+def save_run(path, samples):
+    """Each sample is the right one of a problem. The wrong one is a short one with no thinking."""
+    with RunWriter(path) as out:
+        out.manifest.checker = "c"
+        out.save_manifest()
+        for name, fields in samples.items():
+            out.add_problems([Problem(name, f"{name}: {QUESTION}", "42")])
+            out.add_candidates(pair := [Candidate(name, 0, **fields), Candidate(name, 1, "Wrong!")])
+            checks = Check("correct"), Check("incorrect")
+            out.add_labels("check", "c", zip([one.subject for one in pair], checks, strict=True))
+    return path
+
+
+def with_calls(messages):
+    *earlier, last = (
+        Turn(
+            one["role"],
+            one.get("content") or "",
+            one.get("reasoning_content"),
+            tuple(map(ToolCall.from_message, one.get("tool_calls") or ())),
+            one.get("tool_call_id"),
+        )
+        for one in messages
+        if one["role"] in ("assistant", "tool")
+    )
+    return {"text": last.content, "reasoning": last.reasoning, "turns": tuple(earlier)}
+
+
+def made_up():
+    calls = [call('text = "a<b"\nprint(6 * 7)', 0), call("print('once more')", 1)]
+    messages = [
+        {
+            "role": "assistant",
+            "content": "Let me run the code.",
+            "reasoning_content": "A program will do.",
+            "tool_calls": calls,
+        },
+        {"role": "tool", "content": "what the first printed"},
+        {"role": "tool", "content": "what the next printed"},
+        {
+            "role": "assistant",
+            "content": "That gives \\boxed{42}.",
+            "reasoning_content": "Both of them have run.",
+        },
+    ]
+    thinks = {"text": "It must be \\boxed{42}.", "reasoning": "Hmm, maybe.\n\nOr not."}
+    return {
+        "short": {"text": "Six sevens: \\boxed{42}."},
+        "r1": thinks,
+        "gpt-oss": thinks | {"thinking_format": "gpt-oss"},
+        "tools": with_calls(messages),
+    }
 
 
 def student_names():

@@ -12,74 +12,26 @@ import pytest
 import transformers
 
 import winnow
-from students import save_student, seen_and_learnt, student_names, trl_trainer
-from tool_replies import call
+from students import (
+    QUESTION,
+    made_up,
+    save_run,
+    save_student,
+    seen_and_learnt,
+    student_names,
+    trl_trainer,
+    with_calls,
+)
 from winnow.config.data import DataConfig
 from winnow.config.training import SftConfig, TrainConfig
 from winnow.data import read_rows
-from winnow.records import Candidate, Check, Problem, ToolCall, Turn
-from winnow.store import RunWriter
+from winnow.records import Candidate
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.tokens import Encoder
 
 KINDS = ["qwen3", "qwen3_8", "deepseek_r1_distill", "gptoss", "gemma", "glm4moe"]
 STUDENTS = student_names() if os.environ.get("WINNOW_ALL_STUDENTS") else KINDS
 TELLING = 12  # letters. A shorter part, such as an output of "2", may also occur by chance.
-QUESTION = "Which number is it?"
-
-
-def save_run(path, samples):
-    """Each sample is the right one of a problem. The wrong one is a short one with no thinking."""
-    with RunWriter(path) as out:
-        out.manifest.checker = "c"
-        out.save_manifest()
-        for name, fields in samples.items():
-            out.add_problems([Problem(name, f"{name}: {QUESTION}", "42")])
-            out.add_candidates(pair := [Candidate(name, 0, **fields), Candidate(name, 1, "Wrong!")])
-            checks = Check("correct"), Check("incorrect")
-            out.add_labels("check", "c", zip([one.subject for one in pair], checks, strict=True))
-    return path
-
-
-def with_calls(messages):
-    *earlier, last = (
-        Turn(
-            one["role"],
-            one.get("content") or "",
-            one.get("reasoning_content"),
-            tuple(map(ToolCall.from_message, one.get("tool_calls") or ())),
-            one.get("tool_call_id"),
-        )
-        for one in messages
-        if one["role"] in ("assistant", "tool")
-    )
-    return {"text": last.content, "reasoning": last.reasoning, "turns": tuple(earlier)}
-
-
-def made_up():
-    calls = [call('text = "a<b"\nprint(6 * 7)', 0), call("print('once more')", 1)]
-    messages = [
-        {
-            "role": "assistant",
-            "content": "Let me run the code.",
-            "reasoning_content": "A program will do.",
-            "tool_calls": calls,
-        },
-        {"role": "tool", "content": "what the first printed"},
-        {"role": "tool", "content": "what the next printed"},
-        {
-            "role": "assistant",
-            "content": "That gives \\boxed{42}.",
-            "reasoning_content": "Both of them have run.",
-        },
-    ]
-    thinks = {"text": "It must be \\boxed{42}.", "reasoning": "Hmm, maybe.\n\nOr not."}
-    return {
-        "short": {"text": "Six sevens: \\boxed{42}."},
-        "r1": thinks,
-        "gpt-oss": thinks | {"thinking_format": "gpt-oss"},
-        "tools": with_calls(messages),
-    }
 
 
 def recorded(data):
