@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import astuple
 from typing import Any
 
 import pyarrow.compute as pc
@@ -12,6 +12,7 @@ from winnow.config.base import flag
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig
 from winnow.data.dataset import Dataset
 from winnow.data.markup import markdown_table, markdown_text
+from winnow.selection.exclusion import Match
 from winnow.selection.exported import Exported
 from winnow.selection.names import public_name
 from winnow.selection.pool import Member, Pool
@@ -33,8 +34,9 @@ _DECIDERS = {
     "user": "the publisher, who overrode the checker",
 }
 _NOT_FILTERS = {
-    *("format", "trainer", "student", "carry", "encoding", "matches"),
+    *("format", "trainer", "student", "carry", "encoding"),
     *("shard_size", "license", "push_to_hub", "public"),
+    *("exclude", "exclude_threshold"),  # the test sets have a section of their own
 }
 _ALWAYS_SHOWN = ("temperature", "max_tokens")
 _TEXTS = {"prompt", "system", "stop", "require", "reject", "chat_template"}  # never paths
@@ -47,7 +49,8 @@ def data_card(pool: Pool, config: ExportConfig, done: Exported, dataset: Dataset
     sections = {
         "Models and settings": _models(pool, done),
         "Sources": _sources(pool),
-        "Filters": _filters(pool, config, done),
+        "Filters": _filters(config, done),
+        "Test sets": _test_sets(pool, config, done),
         "Counts": _counts(config, done),
         "Labels": _labels(pool, config, done),
     }
@@ -68,7 +71,7 @@ def data_card(pool: Pool, config: ExportConfig, done: Exported, dataset: Dataset
 def _models(pool: Pool, done: Exported) -> Iterator[str]:
     if done.models:
         rows = [(model, f"{count:,}") for model, count in done.models.most_common()]
-        yield markdown_table(["model", "solutions in the rows"], rows)
+        yield markdown_table(["model", "kept solutions"], rows)
     settings = [_settings(pool, member) for member in pool.members]
     names = dict.fromkeys(name for one in settings for name in one)
     rows_of = [[name, *(_shown(one.get(name)) for one in settings)] for name in names]
@@ -100,26 +103,42 @@ def _sources(pool: Pool) -> Iterator[str]:
     yield markdown_table(["run", "problems in the run", "dropped", "source", "fingerprint"], rows)
 
 
-def _filters(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
+def _filters(config: ExportConfig, done: Exported) -> Iterator[str]:
     if config.format in ("sft", "dpo", "best", "candidates"):
         bar = "" if done.min_score is None else f" Its score is {done.min_score:g} or more."
         yield f"A kept solution is whole, and is correct where its problem is graded.{bar}"
     changed = {n: value for n, value in config.changed().items() if n not in _NOT_FILTERS}
-    if config.exclude:
-        tests = [public_name(one.partition("=")[0]) for one in config.exclude]
-        changed |= {"exclude": tests, "exclude_threshold": config.exclude_threshold}
-    changed = _public("filters", changed)
-    if changed:
+    if changed := _public("filters", changed):
         yield markdown_table(["flag", "value"], [(flag(n), _shown(v)) for n, v in changed.items()])
-    matches = list(map(asdict, done.matches))
-    matches += [match for member in pool.members for match in member.run.manifest.excluded]
-    if found := list(dict.fromkeys(tuple(match.values()) for match in matches)):
-        yield f"Problems left out, as they overlap a test set: {len(found):,}."
-        yield markdown_table(["problem", "test set", "its problem", "overlap"], found)
-    elif config.exclude:
-        yield "No problem overlaps those test sets."
+
+
+def _test_sets(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
+    if done.test_sets:
+        yield "Every problem was checked against these test sets."
+        rows = [
+            (one["title"], f"{one['problems']:,}", one["fingerprint"], one["threshold"])
+            for one in done.test_sets
+        ]
+        yield markdown_table(["test set", "problems", "fingerprint", "threshold"], rows)
     else:
         yield "This export was not checked against any test set."
+    # A job lists what it never sampled, and the export what its runs hold.
+    listed = [Match(**one) for member in pool.members for one in member.run.manifest.excluded]
+    matches = dict.fromkeys(map(astuple, [*done.matches, *listed]))
+    held = {astuple(one) for one in done.matches}
+    left_out = [one for one in matches if one[0] not in done.matched_ids_written]
+    header = ["problem", "test set", "its problem", "overlap"]
+    if left_out:
+        yield f"Problems left out, as they overlap a test set: {len(left_out):,}."
+        yield markdown_table(header, left_out)
+    if shared := [one for one in matches if one in held and one[0] in done.matched_ids_written]:
+        if config.format == "candidates":
+            yield "These problems overlap a test set. The rows hold their candidates, as not kept."
+        else:
+            yield "These overlap a test set, and are in no row. Other problems have the same ids."
+        yield markdown_table(header, shared)
+    if done.test_sets and not (left_out or shared):
+        yield "No problem overlaps them."
 
 
 def _counts(config: ExportConfig, done: Exported) -> Iterator[str]:
@@ -149,7 +168,7 @@ def _labels(pool: Pool, config: ExportConfig, done: Exported) -> Iterator[str]:
         for who, count in done.decided_by.most_common()
     ]
     if rows:
-        yield markdown_table(["verdicts by", "name", "count, of the kept candidates"], rows)
+        yield markdown_table(["verdicts by", "name", "of the kept candidates"], rows)
     deciders = (member.marked[0]["decided_by"] for member in pool.members)
     if overridden := sum(len(one.filter(pc.equal(one, "user"))) for one in deciders):
         yield f"Verdicts that the publisher gave, on candidates kept or left out: {overridden:,}."

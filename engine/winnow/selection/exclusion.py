@@ -1,8 +1,9 @@
 """Leaving out the problems of test sets, in a job and in an export alike."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from winnow.config.data import DataConfig
 from winnow.config.evaluation import BENCHMARKS
 from winnow.config.overlap import ExcludeConfig
-from winnow.data import read_rows, write_rows
+from winnow.data import hub, read_rows, write_rows
 from winnow.data.benchmarks import TestSource, fingerprint, locate_tests, read_tests
 from winnow.data.dataset import is_export
 from winnow.errors import InputError
@@ -26,6 +27,9 @@ log = logging.getLogger(__name__)
 OVERLAPS = "of problems that overlap a test set"  # why their candidates are left out
 
 _FOLDER = "test_sets"  # in a run's folder
+_VAGUE = re.compile(
+    r"(?i)\W*|(?:tests?|dev|val|validation|eval|data|main|problems)(?:[\W_][\w-]*)?"
+)
 _LISTED = 20  # matches named in a notice
 _SHOWN = 60  # characters of each
 
@@ -76,7 +80,7 @@ class Exclusion:
         reviews: Sequence[Path] = (),
     ) -> None:
         """`reviews` are earlier files of matches, beside those of the runs."""
-        sets = [_read(_located(given), config, encoding) for given in config.exclude]
+        sets = [_read(_named(given), config, encoding) for given in config.exclude]
         for run in runs:
             known = {one.fingerprint for one in sets}
             sets += [
@@ -107,6 +111,26 @@ class Exclusion:
                 if (name := (pair.problem_id, pair.pair, pair.other_source)) not in self._listed:
                     self._listed.add(name)
                     self._apply(self.review.add(pair))
+
+    def apply_listed(self, runs: Sequence[Run]) -> None:
+        """A run made before version 0.3 lists its matches, and does not hold their test sets."""
+        searched = {one.name for one in self._sets}
+        listed = {
+            match["problem_id"]: Match(**match)
+            for run in runs
+            for match in run.manifest.excluded
+            if match["test_set"] not in searched
+        }
+        for problem in (one for run in runs for one in run.problems()) if listed else ():
+            if problem.id in listed and not self.excludes(problem):
+                self._excluded.add(text_key(problem))
+                self.matches.append(listed[problem.id])
+        if names := sorted({match.test_set for match in listed.values()}):
+            log.warning(
+                "problems are left out by their ids alone for %s, which no run holds: name each "
+                "with --exclude to search the problems' texts",
+                ", ".join(names),
+            )
 
     def _pairs(
         self, batch: Sequence[tuple[Problem, Instructions]], ruled: dict[str, list[int]]
@@ -256,6 +280,19 @@ def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> Tes
     return TestSet(
         place.name, place.title, problems, config.exclude_threshold, fingerprint(problems)
     )
+
+
+def _named(given: str) -> TestSource:
+    """By a name that a reader of a data card would know: gsm8k-test, and not only test."""
+    place = _located(given)
+    if place.name in BENCHMARKS or given.startswith(f"{place.name}="):
+        return place
+    if hub.is_named(given):
+        return replace(place, name=given.partition(":")[2].lstrip("/"))
+    folders = (part for part in reversed(Path(given).parts[:-1]) if not _VAGUE.fullmatch(part))
+    if _VAGUE.fullmatch(place.name) and (folder := next(folders, None)):
+        return replace(place, name=f"{folder}-{place.name}")
+    return place
 
 
 def _located(given: str) -> TestSource:

@@ -88,7 +88,7 @@ def _check_places(
 ) -> None:
     """`out`, and each file that an earlier export wrote in it."""
     sources = [*config.exclude, *(one.partition("=")[2] for one in config.exclude)]
-    sources.append(critic_data.labels or "" if critic_data else "")
+    sources += filter(None, [config.matches, critic_data.labels if critic_data else None])
     path, runs = Path(out).expanduser(), [member.run.path for member in pool.members]
     for place in out, *(path / name for name in OwnedFiles(path).hashes):
         check_output(place, sources, runs)
@@ -132,14 +132,16 @@ class Exporter:
                 f"{pool.why_no_pass_rates}, and a problem's pass rate could only be 0 or 1. "
                 "Repeat the run's command with --until-correct 4, or with no rule or budget"
             )
-        if (
-            config.trainer != "trl"
-            and not config.student
-            and any(member.prompt.raw_prompt for member in pool.members)
-        ):
+        raw = any(member.prompt.raw_prompt for member in pool.members)
+        if raw and config.trainer != "trl" and not config.student:
             raise InputError(f"--trainer {config.trainer} needs chat turns, and {pool} has none")
         self.filters = Filters(pool, config, reviews)
         self.result = Exported(candidates=len(pool), matches=self.filters.exclusion.matches)
+        self.result.test_sets = self.filters.exclusion.test_sets
+        self._matched = {match.problem_id for match in self.result.matches}
+        self._matched |= {
+            m["problem_id"] for one in pool.members for m in one.run.manifest.excluded
+        }
         self._listing, self._problems = Listing(pool), ProblemRows(pool)
         self._student, thinking = None, config.thinking
         if config.student:
@@ -147,7 +149,7 @@ class Exporter:
 
             self._student = StudentRows(config, self.result)
             if thinking != "none":  # apart, or for plain text where it was written
-                thinking = "inline" if pool.members[0].prompt.raw_prompt else "field"
+                thinking = "inline" if raw else "field"
         self._solutions = SolutionRows(pool, thinking, self._carried)
         if config.format not in (*PROBLEM_FORMATS, "critic"):
             self._chooser = Chooser(pool, config, self.filters)
@@ -203,7 +205,7 @@ class Exporter:
             if stood_in and format != "verl":
                 beside = {"majority_reference": pooled.stand_in or ""} | beside
             for row in make(pooled, why):
-                result.rows += 1
+                self._count(row.get("problem_id", pooled.problem.id))
                 yield with_columns(row, beside, set()) if beside else row
             result.problems += result.rows > before
         if disputed:
@@ -212,6 +214,11 @@ class Exporter:
                 "mended those, repeat each run's command with the mended file",
                 *(len(disputed), ", ".join(disputed[:5]), ", ..." * (len(disputed) > 5)),
             )
+
+    def _count(self, problem_id: str) -> None:
+        self.result.rows += 1
+        if problem_id in self._matched:
+            self.result.matched_ids_written.add(problem_id)
 
     def _of_problem(self, pooled: Pooled, why: str | None) -> Iterator[Row]:
         rows, result = self._problems, self.result
@@ -273,7 +280,8 @@ class Exporter:
             result.left_out[SPARE] += int((~member.marked[1]).sum())
             for position, row in placed_rows(run, data, names, result, scorer, config.encoding):
                 written.add(known[position][0])
-                result.rows, result.problems = result.rows + 1, len(written)
+                result.problems = len(written)
+                self._count(row["problem_id"])
                 if SOURCE in self._carried.names:
                     row[SOURCE] = sources[position]
                 if stood_in:

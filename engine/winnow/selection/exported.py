@@ -22,6 +22,9 @@ class Exported:
     models: Counter[str] = field(default_factory=Counter)  # these two count the kept
     decided_by: Counter[str] = field(default_factory=Counter)
     matches: list[Match] = field(default_factory=list)  # of the excluded problems
+    test_sets: list[dict[str, Any]] = field(default_factory=list)  # all that were searched
+    # The ids that a match has, here or in a run's manifest, and that a row has too.
+    matched_ids_written: set[str] = field(default_factory=set)
     graded_by: list[str] = field(default_factory=list)  # what labelled a critic's data
     student: str | None = None  # the model that the rows are for
     max_length: int | None = None  # the longest row, in its tokens
@@ -43,4 +46,5 @@ class Exported:
         )
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"matches": list(map(asdict, self.matches))}
+        values = {n: value for n, value in vars(self).items() if n != "matched_ids_written"}
+        return values | {"matches": list(map(asdict, self.matches))}

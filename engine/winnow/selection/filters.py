@@ -43,10 +43,12 @@ class Filters:
         self.exclusion = Exclusion(config, config.encoding, runs, reviews)
         for run in runs:
             self.exclusion.search(run.problems())
+        self.exclusion.apply_listed(runs)
 
     def of_problem(self, pooled: Pooled) -> str | None:
         config = self._config
-        if self.exclusion.excludes(pooled.problem):
+        twins = pooled.answered.values() if pooled.answered else [pooled.problem]
+        if any(map(self.exclusion.excludes, twins)):
             return OVERLAPS
         if pooled.disputed:
             return DISPUTED

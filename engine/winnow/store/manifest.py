@@ -15,7 +15,7 @@ FORMAT = 2
 NAME = "manifest.json"
 # What a run folder may hold, beside its tables.
 OWN_NAMES = {
-    *(NAME, "status.json", "unfinished.json", ".lock", ".dirty"),
+    *(NAME, "status.json", "unfinished.json", "matches.csv", ".lock", ".dirty"),
     *("retired", "damaged", "spend", "batches", "test_sets"),
 }
 
