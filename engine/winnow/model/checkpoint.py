@@ -141,7 +141,7 @@ def _fetch(name: str, with_code: bool, with_weights: bool) -> Path:
         for weights in _WEIGHT_FILES if with_weights else ():
             index = folder / f"{weights}.index.json"
             shards = _read_json(index).get("weight_map", {}).values() if index.exists() else ()
-            if _is_whole(download([glob.escape(one) for one in {*shards} or {weights}])):
+            if _is_whole(download([glob.escape(one) for one in {weights, *shards}])):
                 break
         return folder
     except errors.GatedRepoError:
