@@ -75,8 +75,7 @@ RECORDED = {
         "{T}\n</think>\n" + _XML + "\n<|im_end|>",
         "{T}\n</think>\n{A}<|im_end|>",
     ),
-    "qwen3.8": Recorded("Qwen/Qwen3.8-27B", r"qwen3_8(_v\d)?", *_QWEN3_5),
-    "qwen3.5": Recorded("Qwen/Qwen3.5-9B", r"qwen3_5_think|qwen3_6(_v\d)?", *_QWEN3_5),
+    "qwen3.5": Recorded("Qwen/Qwen3.5-9B", r"qwen3_5_think|qwen3_[68](_v\d)?", *_QWEN3_5),
     "qwen3": Recorded(
         "Qwen/Qwen3-8B",
         r"qwen3(_v\d)?",

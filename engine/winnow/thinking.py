@@ -16,7 +16,6 @@ from winnow.families import Format as Format
 from winnow.families import family_of, pattern
 
 FORMATS = tuple(families.FORMATS.values())
-THINK_FIELD = "think, as a field"  # `<think>`, for a template that would write the tags again
 # Tags that a prompt asks for. They hold no answer, but stay in the text: it was asked for so.
 _PROMPTED_TAGS = "think|thinking|thought|reasoning|scratchpad|analysis"
 _PROMPTED = Format(
@@ -106,20 +105,12 @@ def format_name(
 def format_name_for(model: str) -> str | None:
     """The same from a model's name, for a server that has set the thinking apart itself."""
     family = family_of(model)
-    if family is None or family.thinking is None:
-        return None
-    if family.thinking_in_field:
-        return THINK_FIELD
-    return None if family.thinking.name == THINK.name else family.thinking.name
+    format = family.thinking if family else None
+    return format.name if format and format.name != THINK.name else None
 
 
 def format_named(name: str | None) -> Format:
     return families.FORMATS.get(name or "", THINK)
-
-
-def joined(text: str, reasoning: str | None, name: str | None = None) -> str:
-    """The thinking and the answer, as the family writes them."""
-    return format_named(name).write(text, reasoning)
 
 
 def as_written(text: str, reasoning: str | None, format: Format, opened: Format | bool) -> str:
@@ -128,15 +119,6 @@ def as_written(text: str, reasoning: str | None, format: Format, opened: Format 
         return text
     thinking = reasoning if opened else format.opening + reasoning.lstrip("\n")
     return thinking.rstrip("\n") + format.closing + text.lstrip("\n") if text else thinking
-
-
-def as_message(text: str, reasoning: str | None, name: str | None = None) -> dict[str, str]:
-    """The assistant's turn, in the shape that the family's chat template renders."""
-    format = families.FORMATS.get(name or THINK.name)
-    if reasoning is None or (format and format.inline):
-        return {"role": "assistant", "content": joined(text, reasoning, name)}
-    turn = {"role": "assistant", "content": text, "reasoning_content": reasoning}
-    return turn | {format.field: reasoning} if format and format.field else turn
 
 
 def settled(reply: str, opened: Format | bool) -> str:

@@ -13,8 +13,8 @@ from winnow.thinking import (
     THINK,
     answer,
     format_name,
+    format_named,
     formats_in,
-    joined,
     opened_by,
     settled,
     split,
@@ -158,7 +158,7 @@ def test_template_tokens_are_removed(text, reasoning, expected):
 @each_reply
 def test_a_reply_written_again_reads_the_same(reply):
     name = format_name(reply)
-    again = joined(ANSWER, THOUGHT, name)
+    again = format_named(name).write(ANSWER, THOUGHT)
     assert (split(again), format_name(again)) == ((ANSWER, THOUGHT, False), name)
 
 

@@ -19,7 +19,6 @@ class Format:
     closes: str = ""
     frame: str = ""  # a pattern for what belongs to neither the thinking nor the answer
     prose: bool = False  # the markers are ordinary words, so one alone proves nothing
-    inline: bool = False  # its templates take the thinking inside a message's content
     field: str = ""  # a key that its templates read, beside `reasoning_content`
     decoded_from: str = ""  # the format that reads like this without its special tokens
 
@@ -85,7 +84,6 @@ class Family:
     encoders: Mapping[str, str] = field(default_factory=dict)
     thinks: str = ""  # a pattern for the names of those of its models that think by default
     thinking: Format | None = None  # with this family's white space
-    thinking_in_field: bool = False  # its template would put inline thinking in a second block
     turns: TurnFormat | None = None
     calls: str = ""  # what it was trained on: "fenced", "harmony" or the name of a `CallFormat`
     tool_prompt: str = ""  # a system prompt that offers the tool, where the template does not

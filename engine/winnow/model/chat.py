@@ -22,7 +22,7 @@ from winnow.families import SWITCHES, family_of
 from winnow.model.checkpoint import locate, read_config
 from winnow.model.tokenizer import load_tokenizer, vllm_encoder
 from winnow.records import Message
-from winnow.thinking import THINK, THINK_FIELD, Format, as_message, formats_in
+from winnow.thinking import THINK, Format, formats_in
 
 _MARK = "\ufdd0"  # a Unicode noncharacter: reserved for a program's own use
 # Stands for the BOS id. After the BOS's own text, SentencePiece would add no first space.
@@ -198,19 +198,6 @@ class Chat:
                 "the chat template leaves the problem out of the prompt: give the model's own "
                 "with --chat-template"
             )
-
-    @cached_property
-    def wants_thinking_field(self) -> bool:
-        """Whether the template takes `<think>` thinking as `reasoning_content`, and only so."""
-        asked = {"role": "user", "content": "a"}
-        try:
-            field, inline = (
-                self.apply([asked, as_message("b", "thought", name)], False)
-                for name in (THINK_FIELD, None)
-            )
-        except WinnowError:
-            return False
-        return "thought" in field and inline.count(THINK.close) > field.count(THINK.close)
 
     def _templated(self, messages: Sequence[Message], open_reply: bool, /, **kwargs: Any) -> str:
         turns = [{"role": m.role, "content": m.content} for m in messages]

@@ -21,7 +21,6 @@ from winnow.sampling.loops import first_loop
 from winnow.stages import Draw, Request
 from winnow.thinking import (
     THINK,
-    THINK_FIELD,
     Format,
     format_name,
     opened_by,
@@ -295,8 +294,6 @@ class Reply:
 
     def _candidate(self, reading: Reading) -> Candidate:
         text, reasoning, reason, name, _ = reading
-        if reasoning and name is None and self.prompt.maker.chat.wants_thinking_field:
-            name = THINK_FIELD
         kept, resumable = self.prompt.request.decoding.logprobs, self.prompt.request.resumable
         return Candidate(
             *self.key,

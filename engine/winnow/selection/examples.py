@@ -14,8 +14,6 @@ from winnow.tools.transcript import as_messages, schema, schemas_of
 
 Row = dict[str, Any]
 
-_IN_A_FIELD = "field"  # no family's name, so its thinking goes under reasoning_content
-
 
 def asked(member: Member, problem: Problem) -> list[Row] | str:
     prompt = prompt_for(problem, member.prompt)
@@ -41,7 +39,7 @@ def reply(
         return _as_text(member, turns, thinking)
     if thinking == "none":
         turns = _without_thinking(turns)
-    return list(as_messages(turns, _IN_A_FIELD if thinking == "field" else None))
+    return list(as_messages(turns, in_field=thinking == "field"))
 
 
 def response(problem: Problem, candidate: Candidate, thinking: Thinking) -> Row:

@@ -151,7 +151,6 @@ class Harmony(Syntax):
     """A message addressed to the built-in Python tool that the model was trained on."""
 
     template_kwargs: Mapping[str, Any] = {"builtin_tools": [PYTHON]}
-    FINAL = HARMONY["final"]
 
     def read(self, text: str, opened: Opened) -> Turn:
         earlier, _, last = text.rpartition(HARMONY["message"])

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from winnow.families import pattern
 from winnow.records import Message, ToolCall, Turn
-from winnow.thinking import as_message, split
+from winnow.thinking import THINK, split
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -76,10 +76,14 @@ def with_thinking_apart(turn: AnyMessage) -> AnyMessage:
     return replace(turn, content=content, reasoning=reasoning)
 
 
-def as_messages(turns: Sequence[Message], family: str | None) -> Iterator[dict[str, Any]]:
-    """In TRL's format. `family` is that of the thinking."""
+def as_messages(turns: Sequence[Message], *, in_field: bool = False) -> Iterator[dict[str, Any]]:
+    """In TRL's format. The thinking is inside the content, or `in_field` beside it."""
     for turn, results in rounds(turns):
-        message: dict[str, Any] = {**as_message(turn.content, turn.reasoning, family)}
+        message: dict[str, Any] = {"role": "assistant", "content": turn.content}
+        if in_field and turn.reasoning is not None:
+            message["reasoning_content"] = turn.reasoning
+        else:
+            message["content"] = THINK.write(turn.content, turn.reasoning)
         if turn.tool_calls:
             message["tool_calls"] = [call.as_message(call.values) for call in turn.tool_calls]
         yield message

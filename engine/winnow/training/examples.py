@@ -27,7 +27,7 @@ from winnow.records import Message
 from winnow.selection.critic import chance
 from winnow.selection.prompts import prompt_for
 from winnow.selection.student import Reply
-from winnow.thinking import joined
+from winnow.thinking import THINK
 from winnow.tools.transcript import count_calls, schemas_of
 from winnow.training.tokens import Example
 
@@ -159,7 +159,7 @@ def _of_turns(row: Row, name: str, turns: list[Message]) -> Reply:
         return transcript
     if [turn.role for turn in turns] != ["assistant"]:
         raise row.error(f"{name} must be text, or one assistant message")
-    return _text(row, name, joined(turns[0].content, turns[0].reasoning))
+    return _text(row, name, THINK.write(turns[0].content, turns[0].reasoning))
 
 
 def _text(row: Row, name: str, value: Any) -> str:

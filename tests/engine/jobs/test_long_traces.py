@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from api_server import ApiServer, prompt_of
 from scripted import rows, wait_for_candidates
-from winnow.thinking import joined, split
+from winnow.families import FORMATS, split
 from winnow_serving.cli.main import cli
 
 # Where each server puts the thinking. The first has no reasoning parser.
@@ -42,7 +42,7 @@ def as_served(trace):
     if trace["field"]:
         message = {trace["field"]: reasoning, "content": text}
     elif text:
-        message = {"content": joined(text, reasoning, "gpt-oss")}
+        message = {"content": FORMATS["gpt-oss"].write(text, reasoning)}
     else:
         message = {"content": f"<|channel|>analysis<|message|>{reasoning}"}
     usage = {"completion_tokens": trace["completion_tokens"]}

@@ -23,7 +23,7 @@ from winnow.errors import InputError, WinnowError
 from winnow.families import FAMILIES, FORMATS, THINK, TURNS, family_of
 from winnow.model.chat import Chat
 from winnow.sampling.defaults import default_max_tokens, makers_settings
-from winnow.thinking import THINK_FIELD, opened_by
+from winnow.thinking import opened_by
 from winnow.tools.syntax import Fenced, Harmony, Templated, syntax_of
 from winnow.tools.transcript import as_messages
 
@@ -134,6 +134,7 @@ def test_a_sample_is_read_back_and_written_again_as_the_model_saw_it(checkpoint,
             said = call.reasoning or ""
         elif opened_by(prompt):
             said = said.removeprefix(chat.thinking.opening)
+        assert re.search(FAMILIES[family].turns.opening, prompt)
         again = syntax.write(said, call.tool_calls, str)
         again += syntax.results(call.tool_calls, [output])
         assert seen == prompt + again + turns[1]
@@ -145,7 +146,7 @@ def test_a_sample_is_read_back_and_written_again_as_the_model_saw_it(checkpoint,
 
 def _rendered_whole(chat, syntax, turns):
     """The stored turns through the template in one piece, as a server would render them."""
-    messages = [{"role": "user", "content": "sum?"}, *as_messages(turns, THINK_FIELD)]
+    messages = [{"role": "user", "content": "sum?"}, *as_messages(turns, in_field=True)]
     [call] = messages[1]["tool_calls"]
     if chat.family.calls.startswith("deepseek"):
         call["function"]["arguments"] = turns[0].tool_calls[0].arguments
@@ -274,6 +275,9 @@ _NOT_ABOUT_CHAT = re.compile(r"winnow/(model/(?!chat)|scoring/vllm|trials/|famil
 def test_no_marker_or_name_of_a_family_is_spelt_outside_the_table():
     spelt = []
     for path in (*ROOT.glob("engine/**/*.py"), *ROOT.glob("serving/**/*.py")):
+        source = path.read_text().replace("\\", "")
+        if not (_NAMES.search(source) or any(one in source for one in _MARKERS)):
+            continue
         nodes = list(ast.walk(ast.parse(path.read_text())))
         docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
         for node in nodes:

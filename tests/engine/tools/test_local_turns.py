@@ -21,7 +21,7 @@ from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.records import Turn
 from winnow.sampling.text import Prompts
-from winnow.thinking import FORMATS, THINK, THINK_FIELD
+from winnow.thinking import FORMATS, THINK
 from winnow.tools import fenced
 from winnow.tools.calls import calls_in
 from winnow.tools.syntax import syntax_of
@@ -110,7 +110,7 @@ def test_a_call_is_read_and_answered_as_the_template_would(model, name):
         header = "<|start|>python to=assistant<|channel|>analysis<|message|>"
         assert between == f"{header}42<|end|><|start|>assistant"
     else:
-        messages = [{"role": "user", "content": "sum?"}, *as_messages(one.turns, THINK_FIELD)]
+        messages = [{"role": "user", "content": "sum?"}, *as_messages(one.turns, in_field=True)]
         chat = Prompts(model(name), EngineConfig()).chat
         rendered = chat.apply(messages, True, tools=[schema()])
         assert rendered.startswith(before) and rendered.endswith(WRITTEN[name][0][-30:] + between)
@@ -134,7 +134,7 @@ def test_training_takes_loss_on_just_what_the_sample_wrote(model, name, tmp_path
     """The export, tokenised for training, is the very sequence that the sampler made."""
     call, answer = WRITTEN[name]
     one, text = sample(model(name), [call, call, answer], FORGERY)
-    turns = as_messages(one.whole_turns, one.thinking_format)
+    turns = as_messages(one.whole_turns)
     row = {"messages": [{"role": "user", "content": "sum?"}, *turns], "tools": [schema()]}
     write_rows(tmp_path / "rows.parquet", [row])
     examples = sft_examples([(str(tmp_path / "rows.parquet"), 1)], SftConfig(), DataConfig(), 0)

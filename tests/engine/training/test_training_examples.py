@@ -14,7 +14,6 @@ from winnow.evaluation.styles import template
 from winnow.model.tokenizer import load_tokenizer
 from winnow.records import Message
 from winnow.scoring.rubric import critic_messages, read_grade
-from winnow.thinking import as_message
 from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.launch import split_batch
@@ -85,7 +84,10 @@ def test_a_think_block_that_the_template_opens_is_opened_once_and_closed(tmp_pat
 
 def test_thinking_in_a_field_is_trained_on_in_the_models_own_markers(tmp_path, file):
     folder = save_checkpoint(tmp_path / "model", "llama", special=["[THINK]", "[/THINK]"])
-    turns = [{"role": "user", "content": "1+1"}, as_message("2", "hm", "gpt-oss")]
+    turns = [
+        {"role": "user", "content": "1+1"},
+        {"role": "assistant", "content": "2", "reasoning_content": "hm", "thinking": "hm"},
+    ]
     [(ids, _)] = Encoder(folder, TrainConfig()).rows(iter(sft(file({"messages": turns}))))
     tokenizer = load_tokenizer(folder)
     assert tokenizer.decode(ids).endswith("assistant\n[THINK]hm[/THINK]2<|im_end|>")
