@@ -23,7 +23,7 @@ import sample
 import workloads
 from winnow.config.job import Job
 from winnow.pipeline.run import run_job
-from winnow.plan.recipes import plan_sampler
+from winnow.plan.build import build_plan
 from winnow.records import Candidate, Failure, Key
 from winnow.runtime.gpus import gpu_bytes
 from winnow.runtime.worker import Recipe
@@ -101,7 +101,7 @@ def ours(work: job_peer.Work, **settings: Any) -> dict:
                 times.append(time.perf_counter())
                 go.touch()
 
-        plan = plan_sampler(job, out, gpu_bytes())
+        plan = build_plan("run", job, out, gpu_bytes()).sampler
         plan = dataclasses.replace(
             plan, recipe=partial(Replayed, plan.recipe, work, go), fallback=None
         )

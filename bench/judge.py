@@ -24,6 +24,7 @@ from winnow.judging.rubric import Rubric
 from winnow.records import Message, Problem
 from winnow.remote.calls import ApiCall, make_call
 from winnow.remote.client import ApiClient
+from winnow.remote.ledger import Account
 
 QUOTAS = {"requests": {"rpm": 1500, "tpm": 6e6}, "tokens": {"rpm": 5000, "tpm": 2e6}}
 REPLY = "回答与参考答案一致。" * 30 + "{'事实正确性': 9, '综合得分': 8}"
@@ -39,7 +40,7 @@ def calls() -> list[ApiCall]:
 
 
 def pool_client(url: str, seconds: float, **limits: float) -> None:
-    async def work(ledger: Path) -> None:
+    async def work(ledger: Account) -> None:
         pool = ApiClient(RemoteConfig.pick({"base_url": url, "api_key": "none", **limits}), ledger)
         supply = itertools.cycle(calls())
 
@@ -54,7 +55,7 @@ def pool_client(url: str, seconds: float, **limits: float) -> None:
         await pool.close()
 
     with tempfile.TemporaryDirectory() as folder:
-        uvloop.run(work(Path(folder) / "ledger.jsonl"))
+        uvloop.run(work(Account(Path(folder) / "ledger.jsonl")))
 
 
 def thread_client(url: str, seconds: float, threads: int) -> None:

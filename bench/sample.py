@@ -21,7 +21,6 @@ import gpu_profile
 import harness
 import workloads
 from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.sampling.choose import choose, make_sampler
 from winnow.stages import Draw, Request, Sampler
@@ -149,7 +148,7 @@ def on_replicas(load: Callable[..., Generate], options: dict) -> Generate:
 def tuned_replicas(model: str, context: int) -> int:
     engine = EngineConfig(model=model, max_model_len=context, backend="vllm")
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory if ON_GPU else None
-    settings = (Decoding(max_tokens=context), Precision(), RemoteConfig())
+    settings = (Decoding(max_tokens=context), Precision())
     return choose(engine, *settings, gpu_bytes=gpu_bytes).replicas_per_gpu
 
 

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -20,7 +19,6 @@ import replay
 import traces
 from winnow.config.job import Job
 from winnow.config.sampling import Decoding
-from winnow.pipeline import scheduler
 from winnow.pipeline.run import run_job
 from winnow.records import Candidate, Key, Problem
 from winnow.sampling.native.admission import AdmissionLimit
@@ -149,7 +147,7 @@ class Simulated:
         self._done.append(Candidate(problem, index, text, reason, len(sample.tokens)))
 
 
-def play(count: int, seed: int, draft: str, fp8: bool, ordered: bool, **settings: Any) -> dict:
+def play(count: int, seed: int, draft: str, fp8: bool, **settings: Any) -> dict:
     draw = random.Random(seed)
     rows = draw.sample(traces.outcomes(), count)
     samples = {
@@ -161,19 +159,17 @@ def play(count: int, seed: int, draft: str, fp8: bool, ordered: bool, **settings
     sampler = Simulated(samples, draft, fp8)
     problems = [Problem(row["unique_id"], row["unique_id"], row["answer"]) for row in rows]
     job = Job.from_values({"n": N, "max_tokens": LONGEST, "in_process": True} | settings)
-    scouted = scheduler.SCOUTED if ordered else 0
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(scheduler, "SCOUTED", scouted):
+    with tempfile.TemporaryDirectory() as out:
         summary = run_job(problems, out, job, sampler=replay.plan(lambda _: sampler))
     return {"seconds": sampler.gpu.clock, "tokens": sampler.tokens, "kept": summary.kept}
 
 
 LEVERS = {
-    "none": ("off", False, False, {}),
-    "long problems first": ("off", False, True, {}),
-    "and drafts": ("auto", False, True, {}),
-    "and an FP8 cache, without drafts": ("off", True, True, {}),
-    "and both": ("auto", True, True, {}),
-    f"and --until-correct {KEEP}": ("auto", True, True, {"until_correct": KEEP}),
+    "none": ("off", False, {}),
+    "drafts": ("auto", False, {}),
+    "an FP8 cache, without drafts": ("off", True, {}),
+    "both": ("auto", True, {}),
+    f"both, and --until-correct {KEEP}": ("auto", True, {"until_correct": KEEP}),
 }
 
 

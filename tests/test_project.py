@@ -87,17 +87,26 @@ def _commands(group):
 def test_a_long_help_is_in_topics_and_shows_each_flag_once():
     entries, placed = set(), {entry for listed in TOPICS.values() for entry in listed}
     for command in _commands(root_command):
-        page = "Options:" + command.get_help(click.Context(command)).partition("\nOptions:")[2]
+        (context := click.Context(command)).meta["help_all"] = True
+        page = "Options:" + command.get_help(context).partition("\nOptions:")[2]
         listed = re.findall(r"^  (--?[\w-]+)", page, re.MULTILINE)
         assert len(listed) == len(set(listed))
         assert len(listed) == 1 + sum(isinstance(one, click.Option) for one in command.params)
         sections = re.split(r"^[A-Z].*:$", page, flags=re.MULTILINE)[1:]
-        assert max(section.count("\n  -") for section in sections) <= 24, command.name
         if len(sections) > 1:
             own = [one for one in command.params if not isinstance(one, SettingOption)]
             assert {one.entry for one in command.params if one not in own} <= placed
         entries |= {getattr(one, "entry", one.opts[0]) for one in command.params}
     assert placed <= entries
+
+
+def test_help_shows_the_common_flags_and_help_all_the_rest(cli):
+    def listed(flag):
+        return set(re.findall(r"^  (--?[\w-]+)", cli("run", flag).stdout, re.MULTILINE))
+
+    common, everything = listed("--help"), listed("--help-all")
+    assert len(common) <= 35 and {"--model", "--max-cost", "--help-all"} <= common < everything
+    assert {"--tolerance", "--judge-top-p"} <= everything
 
 
 def test_the_shell_completes_commands_and_flags(cli):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from winnow.plan.scorer import Scorer
     from winnow.store import Run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Check", "Failure", "Run", "Score", "Scorer", "WinnowError", "candidates", "correct",
     "evaluate", "export", "judge", "report", "run", "score", "verify", "vote",

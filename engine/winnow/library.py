@@ -8,25 +8,28 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from winnow.config.base import Settings, declared
+from winnow.config.base import Settings, settings_of
+from winnow.config.commands import (
+    JUDGE_SETTINGS,
+    RUN_SETTINGS,
+    SCORE_SETTINGS,
+    TABLE_SETTINGS,
+    Taken,
+)
 from winnow.config.correcting import CorrectConfig
-from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.config.evaluation import NOT_FOR_TABLES, EvalConfig, TableConfig
 from winnow.config.export import ChoiceConfig, ExportConfig
 from winnow.config.files import refuse_unknown
-from winnow.config.hosting import HostConfig
-from winnow.config.job import NOT_FOR_SCORING, SCORING_GROUPS, Job
-from winnow.config.judging import JUDGE_DECODING, JudgeConfig, JudgeJob
-from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
+from winnow.config.job import Job
+from winnow.config.models import flatten_tables
 from winnow.config.reports import ReportConfig
-from winnow.config.sampling import EngineConfig
 from winnow.config.training import CriticDataConfig
 from winnow.errors import InputError
 from winnow.store import Run, is_run
@@ -35,7 +38,8 @@ if TYPE_CHECKING:
     from winnow.evaluation.comparison import Evaluation
     from winnow.ingest.correct import Corrected
     from winnow.ingest.reading import Source
-    from winnow.pipeline.judge import Estimate, JudgeSummary
+    from winnow.pipeline.estimate import Estimate
+    from winnow.pipeline.judge import JudgeSummary
     from winnow.reports.summary import Summary
     from winnow.selection.exported import Exported
 
@@ -52,30 +56,26 @@ def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run
     """`winnow run`. `problems` is a file, or rows such as `{"problem": "1+1?", "answer": 2}`."""
     from winnow.pipeline.run import run_job
 
-    job = Job.from_values(settings, read_files=True)
-    return _finished(run_job(_rows(problems), _or_temporary(out), job))
+    job = _job(settings, RUN_SETTINGS)
+    return _finished(run_job(_rows(problems), _or_new_folder(out), job))
 
 
 def score(source: Candidates, *, out: Place | None = None, **settings: Any) -> Run:
     """`winnow score`. `source` is a run, a file of candidates, or such a file's rows."""
-    from winnow.pipeline.score import score_source
+    from winnow.pipeline.run import score_source
 
-    _refuse_others(settings, [*SCORING_GROUPS, CandidatesConfig], NOT_FOR_SCORING)
-    job = Job.from_values(_but(settings, CandidatesConfig), read_files=True)
-    return _finished(score_source(*_opened(source, out), job, CandidatesConfig.pick(settings)))
+    job = _job(settings, SCORE_SETTINGS)
+    return _finished(score_source(*_opened(source, out, keep=bool(job.roles)), job))
 
 
 def judge(
-    source: Candidates, *, out: Place | None = None, **settings: Any
+    source: Candidates, *, out: Place | None = None, dry_run: bool = False, **settings: Any
 ) -> "JudgeSummary | Estimate":
     """`winnow judge`. With `dry_run`, it gives the estimate."""
     from winnow.evaluation.judge_source import judge_source
 
-    groups = JudgeConfig, RemoteConfig, EngineConfig, Precision, HostConfig, DataConfig
-    own = {name: value for name, value in settings.items() if name not in JUDGE_DECODING}
-    _refuse_others(own, [*groups, CandidatesConfig], {"model"})
-    data, reading = DataConfig.pick(settings), CandidatesConfig.pick(settings)
-    return judge_source(*_opened(source, out), JudgeJob.from_values(settings), data, reading)
+    job = _job(settings, JUDGE_SETTINGS)
+    return judge_source(*_opened(source, out, keep=not dry_run), job, dry_run=dry_run)
 
 
 def correct(
@@ -124,25 +124,30 @@ def evaluate(*, out: Place | None = None, **settings: Any) -> "Evaluation":
     """`winnow eval table`. `model` and `benchmark` are each one, or a list."""
     from winnow.evaluation.suite import evaluate_all
 
-    _refuse_others(settings, [TableConfig, EvalConfig, *Job.groups().values()], NOT_FOR_TABLES)
+    own = settings_of(TableConfig, EvalConfig, but=NOT_FOR_TABLES)
+    job = _job({name: v for name, v in settings.items() if name not in own}, TABLE_SETTINGS)
     table, config = TableConfig.pick(settings), EvalConfig.pick(settings)
-    job = Job.from_values(_but(settings, TableConfig, EvalConfig), read_files=True)
-    done = evaluate_all(Path(_or_temporary(out)), table, config, job)
+    done = evaluate_all(_or_new_folder(out), table, config, job)
     for warning in done.warnings:
         log.warning("%s", warning)
     return done
 
 
-def _refuse_others(
-    settings: Mapping[str, Any], groups: Iterable[type[Settings]], skip: Collection[str] = ()
-) -> None:
-    known = [one.name for group in groups for one in declared(group) if one.name not in skip]
-    refuse_unknown(settings, known, "unknown setting")
+def _refuse_others(settings: Mapping[str, Any], groups: Iterable[type[Settings]]) -> None:
+    refuse_unknown(settings, settings_of(*groups), "unknown setting")
 
 
-def _but(settings: Mapping[str, Any], *groups: type[Settings]) -> dict[str, Any]:
-    taken = {one.name for group in groups for one in declared(group)}
-    return {name: value for name, value in settings.items() if name not in taken}
+def _job(settings: Mapping[str, Any], taken: Taken) -> Job:
+    refuse_unknown(values := flatten_tables(settings), taken, "unknown setting")
+    return Job.from_values({taken[name].name: v for name, v in values.items()}, read_files=True)
+
+
+def _or_new_folder(out: Place | None) -> Path:
+    """For a model's work, which took time or money, and so outlasts this process."""
+    if out is None:
+        out = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}").absolute()
+        log.warning("no `out` is given, so the results go to %s", out)
+    return Path(out)
 
 
 def _or_temporary(out: Place | None) -> str:
@@ -181,7 +186,7 @@ def _paths(runs: Runs) -> list[Path]:
     return list(map(_path, runs))
 
 
-def _opened(source: Candidates, out: Place | None) -> tuple[str, Path | None]:
+def _opened(source: Candidates, out: Place | None, *, keep: bool) -> tuple[str, Path | None]:
     """A source as the command would get it, and where its candidates are to go."""
     from winnow.data import write_rows
 
@@ -189,7 +194,9 @@ def _opened(source: Candidates, out: Place | None) -> tuple[str, Path | None]:
         name = os.fspath(source.path if isinstance(source, Run) else source)
     else:
         write_rows(name := f"{_or_temporary(None)}/rows.jsonl", _rows(source))
-    return name, None if out is None and is_run(name) else Path(_or_temporary(out))
+    if out is None and is_run(name):
+        return name, None
+    return name, _or_new_folder(out) if keep else Path(_or_temporary(out))
 
 
 def _finished(summary: "Summary") -> Run:

@@ -32,7 +32,10 @@ def invoke(*arguments):
     ],
 )
 def test_every_command_that_reads_a_file_has_the_flag(command):
-    assert "--encoding" in invoke(*command.split(), "--help")
+    page = invoke(*command.split(), "--help")
+    assert "--encoding" in (
+        invoke(*command.split(), "--help-all") if "--help-all" in page else page
+    )
 
 
 def test_an_export_reads_its_labels_and_its_test_set_in_it(tmp_path):

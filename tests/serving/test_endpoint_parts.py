@@ -1,20 +1,24 @@
 """The endpoint's logic where a real server cannot be steered: its models."""
 
+from pathlib import Path
+
 import pytest
 
-from winnow.config.checking import CheckConfig
-from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
-from winnow.config.scoring import ScoringConfig
+from winnow.config.commands import SERVE_SETTINGS
+from winnow.config.job import Job
 from winnow.config.serving import ServeConfig
 from winnow.errors import InputError
+from winnow.plan.build import build_plan
 from winnow.runtime.placement import Node, plan
 from winnow_serving.http.layout import lay_out
 
 
 def layout(gpu_bytes=80 << 30, **values):
-    groups = (ServeConfig, ScoringConfig, EngineConfig, Precision, CheckConfig)
-    return lay_out(*(group.pick(values) for group in groups), gpu_bytes)
+    config = ServeConfig.pick(values)
+    job = Job({name: value for name, value in values.items() if name in SERVE_SETTINGS})
+    return lay_out(
+        config, build_plan("serve", job, Path("unused"), gpu_bytes, scorers=config.replicas)
+    )
 
 
 @pytest.mark.parametrize(("gpus", "replicas"), [(1, None), (8, None), (2, 4)])

@@ -218,6 +218,7 @@ def test_one_command_answers_judges_reports_and_resumes(tmp_path, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         command += ["--model", "org/m", "--backend", "openai", "--api-key", "the-models-key"]
         command += ["--judge-model", "j", "--judge-base-url", judging.url]
+        command += ["--judge-api-key-env", "OPENAI_API_KEY"]
         command += ["--temperature-config-file", temperatures]
         for _ in range(2):
             assert "results.xlsx" in invoke(*command).stdout
@@ -273,9 +274,9 @@ def test_a_dry_run_counts_the_answers_and_the_grades_still_to_buy(tmp_path):
             invoke(*command, *prices, "--max-tokens", 10, "--dry-run", "--json").stdout
         )
     assert len(server.arrivals) == 4 and sorted(out.rglob("*")) == before
-    assert (guess["answers_estimate"]["calls"], guess["answers_estimate"]["cost"]) == (4, 40)
-    assert guess["estimate"]["calls"] == 4
-    assert guess["estimate"]["cost"] == 2 * guess["estimate"]["output_tokens"] > 0
+    answering, judging = guess["roles"]["sampler"], guess["roles"]["judge"]
+    assert answering["calls"] == judging["calls"] == 4
+    assert guess["expected_cost"] == answering["output_tokens"] + 2 * judging["output_tokens"] > 0
 
 
 def test_one_limit_covers_answers_and_judge(tmp_path):

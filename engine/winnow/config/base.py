@@ -3,9 +3,10 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
+from inspect import get_annotations
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
@@ -21,7 +22,7 @@ class Spec:
     least: float | None = None
     most: float | None = None
     above: float | None = None
-    aliases: tuple[str, ...] = ()  # other spellings of the flag
+    aliases: tuple[str, ...] = ()  # other spellings of the flag, which the manual shows
     from_file: bool = False  # `@path` stands for that file's text
     secret: bool = False  # never stored or printed
     function: bool = False  # from Python, the function itself may stand for module:function
@@ -50,6 +51,7 @@ class Declared:
     optional: bool
     default: Any
     spec: Spec
+    group: str  # the name of the class that declares it
 
     def checked(self, value: Any) -> Any:
         if value is None and self.optional:
@@ -110,6 +112,8 @@ def declared(cls: type["Settings"]) -> tuple[Declared, ...]:
 def _declared(cls: Any) -> tuple[Declared, ...]:
     hints, found = get_type_hints(cls), []
     for field in dataclasses.fields(cls):
+        if "spec" not in field.metadata:
+            continue
         hint = hints[field.name]
         options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
         hint = next(option for option in options if option is not NoneType)
@@ -117,9 +121,15 @@ def _declared(cls: Any) -> tuple[Declared, ...]:
         kind = str if choices else get_origin(hint) or hint
         factory = field.default_factory
         default = field.default if factory is dataclasses.MISSING else factory()
-        spec = field.metadata["spec"]
-        found.append(Declared(field.name, kind, choices, NoneType in options, default, spec))
+        spec, optional = field.metadata["spec"], NoneType in options
+        owner = next(base for base in cls.__mro__ if field.name in get_annotations(base))
+        found.append(Declared(field.name, kind, choices, optional, default, spec, owner.__name__))
     return tuple(found)
+
+
+def settings_of(*groups: type["Settings"], but: Collection[str] = ()) -> dict[str, Declared]:
+    """The settings of these groups, by name."""
+    return {one.name: one for group in groups for one in declared(group) if one.name not in but}
 
 
 @dataclass(frozen=True, kw_only=True)

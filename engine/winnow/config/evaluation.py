@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from winnow.config.base import Settings, declared, setting
-from winnow.config.job import StoppingConfig
-from winnow.config.overlap import ExcludeConfig
-from winnow.config.verifying import MajorityConfig
+from winnow.config.base import Settings, setting
 from winnow.errors import InputError
 
 
@@ -65,9 +62,4 @@ class TableConfig(Settings):
             )
 
 
-# Stopping early at a good sample would bias an accuracy, and a benchmark is taken whole, with
-# its own references.
-NOT_FOR_BENCHMARKS = {
-    one.name for group in (StoppingConfig, ExcludeConfig, MajorityConfig) for one in declared(group)
-} - {"n"}
-NOT_FOR_TABLES = NOT_FOR_BENCHMARKS | {"data", "confidence", "model_size", "shard"}
+NOT_FOR_TABLES = ("data", "confidence", "model_size")  # of `EvalConfig`

@@ -76,9 +76,7 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
     dedupe: Literal["text", "equations"] = setting(
         "text", "Duplicates have the same text but for white space, or the same equations."
     )
-    favour_hard: bool = setting(
-        False, "Keep fewer from a problem the more often it is solved.", aliases=("--favor-hard",)
-    )
+    favour_hard: bool = setting(False, "Keep fewer from a problem the more often it is solved.")
     thinking: Thinking = setting(
         "auto", "Where thinking goes; auto is inline, or as the template of --for takes it."
     )

@@ -1,18 +1,17 @@
 """Settings of a job as a whole."""
 
-import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, get_type_hints
+from typing import Any, Literal, get_type_hints
 
-from winnow.config.base import Settings, declared, flag, setting
+from winnow.config.base import Declared, Settings, setting, settings_of
 from winnow.config.checking import CheckConfig
-from winnow.config.data import DataConfig
+from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.config.files import read_text, refuse_unknown
 from winnow.config.hosting import HostConfig
-from winnow.config.judging import JobJudge
-from winnow.config.models import Precision
+from winnow.config.judging import JudgeConfig
+from winnow.config.models import ROLES, ModelSpec, Precision, Role, flatten_tables
 from winnow.config.overlap import ExcludeConfig
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig, SearchConfig
@@ -47,7 +46,7 @@ class StoppingConfig(Settings):
 
     n: int = setting(1, "Samples a problem; with a stopping rule, the most.", least=1, most=2**20)
     until_correct: int | None = setting(
-        None, "Stop at so many distinct solutions that an export would keep.", least=1
+        None, "Stop at K distinct solutions that an export would keep.", least=1
     )
     until_pair: bool = setting(False, "Stop at one good and one bad solution, a DPO pair.")
     until_score: float | None = setting(None, "Stop at a good solution with this score.")
@@ -82,12 +81,15 @@ class StoppingConfig(Settings):
 @dataclass(frozen=True, kw_only=True)
 class JobConfig(HostConfig):
     score_only: Literal["all", "correct"] = setting(
-        "all", "correct spares the critic and judge what an SFT export can never use."
+        "all", "With correct, skip scoring and judging samples that are wrong or cut off."
     )
     score_reasoning: bool = setting(False, "Show the scorer a reasoning model's thinking too.")
     retry_failed: bool = setting(False, "Try again what failed in earlier jobs on this run.")
     redraw_cut_off: bool = setting(
         False, "Draw cut-off samples afresh if their server cannot continue them."
+    )
+    reset: tuple[str, ...] = setting(
+        (), "Use this setting's default, and not the value that the run stored. May be repeated."
     )
     drop_missing: bool = setting(False, "Drop the run's problems that the source no longer has.")
     shard: str | None = setting(None, "Take share i of n of the problems, as i/n, from 0/n.")
@@ -104,76 +106,70 @@ class JobConfig(HostConfig):
             raise InputError("--scorer-gpus needs Ray: leave out --in-process")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Job:
-    """Every group of settings that a job takes. Their names share one namespace."""
+    """The settings that a command was given, and the same in typed groups with their defaults.
 
-    engine: EngineConfig = field(default_factory=EngineConfig)
-    stopping: StoppingConfig = field(default_factory=StoppingConfig)
-    data: DataConfig = field(default_factory=DataConfig)
-    excluding: ExcludeConfig = field(default_factory=ExcludeConfig)
-    prompt: PromptConfig = field(default_factory=PromptConfig)
-    decoding: Decoding = field(default_factory=Decoding)
-    search: SearchConfig = field(default_factory=SearchConfig)
-    tools: ToolConfig = field(default_factory=ToolConfig)
-    precision: Precision = field(default_factory=Precision)
-    checking: CheckConfig = field(default_factory=CheckConfig)
-    verifying: VerifierConfig = field(default_factory=VerifierConfig)
-    majority: MajorityConfig = field(default_factory=MajorityConfig)
-    scoring: ScoringConfig = field(default_factory=ScoringConfig)
-    judging: JobJudge = field(default_factory=JobJudge)
-    remote: RemoteConfig = field(default_factory=RemoteConfig)
-    work: JobConfig = field(default_factory=JobConfig)
+    What was not given stays apart from what was, because a resumed run fills it in. The groups
+    `engine`, `decoding`, `precision` and `remote` are the sampler's: `spec` gives any role's.
+    """
+
+    given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # it may hold keys
+    engine: EngineConfig = field(init=False)
+    decoding: Decoding = field(init=False)
+    precision: Precision = field(init=False)
+    remote: RemoteConfig = field(init=False)
+    stopping: StoppingConfig = field(init=False)
+    data: DataConfig = field(init=False)
+    candidates: CandidatesConfig = field(init=False)
+    excluding: ExcludeConfig = field(init=False)
+    prompt: PromptConfig = field(init=False)
+    search: SearchConfig = field(init=False)
+    tools: ToolConfig = field(init=False)
+    checking: CheckConfig = field(init=False)
+    verifying: VerifierConfig = field(init=False)
+    majority: MajorityConfig = field(init=False)
+    scoring: ScoringConfig = field(init=False)
+    judging: JudgeConfig = field(init=False)
+    work: JobConfig = field(init=False)
 
     def __post_init__(self) -> None:
-        if self.work.drop_missing and self.data.limit is not None:
-            raise InputError("--drop-missing needs the whole source: leave out --limit")
-        beam = self.search.search == "beam"
-        needs_critic = {"scorer_gpus": self.work.scorer_gpus is not None, "search": beam}
-        needs_scores = {
-            "until_score": self.stopping.until_score is not None,
-            "min_score": self.stopping.min_score is not None,
-            "score_only": self.work.score_only != "all",
-        }
-        if self.scoring.critic is None:
-            for name in (name for name, used in needs_critic.items() if used):
-                raise InputError(f"{flag(name)} needs --critic")
-            for name in (name for name, used in needs_scores.items() if used):
-                if self.judging.judge_model is None:
-                    raise InputError(f"{flag(name)} needs --critic or --judge-model")
-        if beam and self.tools.tools:
-            raise InputError("--search beam takes no --tools")
-        if beam and self.stopping.adaptive:
-            raise InputError("--search beam grows all N together: it takes no rule or token budget")
+        refuse_unknown(self.given, SETTINGS, "unknown setting")
+        given = {n: SETTINGS[n].checked(v) for n, v in self.given.items() if v is not None}
+        object.__setattr__(self, "given", given)
+        for name, group in _GROUPS.items():
+            object.__setattr__(self, name, group.pick(given))
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any], *, read_files: bool = False) -> "Job":
+        """From settings by name. With `read_files`, `@path` is read as on the command line."""
+        given = flatten_tables(values)
+        for name, value in given.items():
+            is_text = name in SETTINGS and SETTINGS[name].spec.from_file and type(value) is str
+            if read_files and is_text:
+                given[name] = read_text(value, given.get("encoding"))
+        return cls(given)
+
+    def updated(self, **values: Any) -> "Job":
+        """With these settings given too. None takes one back."""
+        return Job({**self.given, **values})
+
+    def without(self, names: Collection[str]) -> "Job":
+        return self.updated(**dict.fromkeys(names))
+
+    def spec(self, role: Role) -> ModelSpec:
+        return ModelSpec.of(role, self.given)
 
     @property
-    def reads_scores(self) -> bool:
-        return self.stopping.until_score is not None or self.stopping.min_score is not None
-
-    @classmethod
-    def groups(cls) -> dict[str, type[Settings]]:
-        hints = get_type_hints(cls)
-        return {group.name: hints[group.name] for group in dataclasses.fields(cls)}
-
-    @classmethod
-    def from_values(cls, values: Mapping[str, Any], *, read_files: bool = False) -> Self:
-        """From settings by name. With `read_files`, `@path` is read as on the command line."""
-        groups = cls.groups()
-        known = {one.name: one for group in groups.values() for one in declared(group)}
-        refuse_unknown(values, known, "unknown setting")
-        if read_files:
-            texts = {n: v for n, v in values.items() if known[n].spec.from_file and type(v) is str}
-            encoding = values.get("encoding")
-            values = {**values, **{name: read_text(text, encoding) for name, text in texts.items()}}
-        parts: dict[str, Any] = {name: group.pick(values) for name, group in groups.items()}
-        return cls(**parts)
+    def roles(self) -> list[Role]:
+        """Those for which a model is named."""
+        return [role for role in ROLES if role.name_of("model") in self.given]
 
 
-# The settings of scoring what a run or a file holds.
-SCORING_GROUPS = (
-    *(ScoringConfig, Precision, DataConfig, CheckConfig, VerifierConfig, MajorityConfig),
-    *(EngineConfig, JobConfig),
-)
-NOT_FOR_SCORING = {"shard", *(one.name for one in declared(EngineConfig))} - {
-    "gpu_memory_utilization"
+_GROUPS: dict[str, type[Settings]] = {
+    name: hint for name, hint in get_type_hints(Job).items() if name != "given"
+}
+SETTINGS: dict[str, Declared] = {
+    **{name: one for role in ROLES for name, one in role.settings().items()},
+    **settings_of(*_GROUPS.values()),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
-from winnow.config.base import Settings, setting
+from winnow.config.base import Settings, flag, setting
 from winnow.errors import InputError
 
 
@@ -13,7 +13,12 @@ class RemoteConfig(Settings):
         None, "An OpenAI-compatible server, such as http://host/v1. May be repeated."
     )
     api_key: str | None = setting(
-        None, "The API's key, for a config file. [default: $OPENAI_API_KEY]", secret=True
+        None, "The server's key. Keep it in a config file, or use --api-key-env.", secret=True
+    )
+    api_key_env: str | None = setting(
+        None,
+        "The environment variable that holds the server's key, or none. "
+        "[default: OPENAI_API_KEY, if this is the only server or OpenAI's]",
     )
     rpm: float | None = setting(
         None, "Requests per minute. [default: learnt from the server]", above=0
@@ -32,21 +37,24 @@ class RemoteConfig(Settings):
     input_price: float | None = setting(None, "Price of a million prompt tokens.", least=0)
     output_price: float | None = setting(None, "Price of a million reply tokens.", least=0)
     max_cost: float | None = setting(
-        None, "Spend no more than this, over all restarts. Needs both prices.", least=0
+        None, "The most to spend on all models together, over all restarts.", least=0
     )
     max_total_tokens: int | None = setting(
-        None, "Buy no more tokens than this, over all restarts.", least=0
+        None, "The most tokens to buy from all models together, over all restarts.", least=0
     )
+    prefix: str = ""  # that these settings' names have in a message, such as judge_
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "base_url", self.base_url or None)  # the flag, not given, is ()
+        object.__setattr__(self, "base_url", self.base_url or None)
         for url in self.base_url or ():
             check_url(url)
-        if (self.input_price is None) != (self.output_price is None):
-            raise InputError("give both --input-price and --output-price, or neither")
-        if self.max_cost is not None and self.input_price is None:
-            raise InputError("--max-cost needs --input-price and --output-price")
+        if self.api_key and not (self.api_key.isascii() and self.api_key.strip().isprintable()):
+            raise InputError("the API key holds a line break or another character that no key has")
+
+    def flag(self, name: str) -> str:
+        """The flag that gives this setting to this model."""
+        return flag(self.prefix + name)
 
     @property
     def limited(self) -> bool:
@@ -71,5 +79,12 @@ def check_url(url: str) -> None:
     if "@" in parts.netloc or set(parse_qs(parts.query, keep_blank_values=True)) - {"api-version"}:
         raise InputError(
             "the base URL may hold no password, and no query but api-version; "
-            "put a key in OPENAI_API_KEY or a config file"
+            "give a key with --api-key-env or in a config file"
         )
+
+
+def server_address(url: str) -> str:
+    """The base URL in one spelling, with no query."""
+    parts = urlsplit(url)
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{parts.scheme}://{parts.netloc}{path}"

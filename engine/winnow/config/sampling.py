@@ -37,9 +37,11 @@ _NOT_EXTRA = {
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding(Settings):
-    """How tokens are drawn. Nothing here is taken from a model's generation_config.json."""
+    """How tokens are drawn."""
 
-    temperature: float | None = setting(None, "0 is greedy. [default: 1]", least=0)
+    temperature: float | None = setting(
+        None, "0 is greedy. [default: 1, or what a reasoning model's makers advise]", least=0
+    )
     top_p: float | None = setting(None, "Keep this much of the probability.", above=0, most=1)
     top_k: int | None = setting(None, "Keep this many of the likeliest tokens.", least=1)
     min_p: float | None = setting(
@@ -58,10 +60,7 @@ class Decoding(Settings):
         None, "Most tokens in a sample. [default: 2048, or a reasoning model's context]", least=1
     )
     thinking_token_budget: int | None = setting(
-        None,
-        "End the thinking after so many tokens, and let the model answer.",
-        least=0,
-        aliases=("--thinking-budget",),
+        None, "End the thinking after N tokens, and let the model answer.", least=0
     )
     stop: tuple[str, ...] = setting((), "End a sample at this text. May be repeated.")
     stop_loops: bool = setting(False, "End samples that repeat themselves (finish reason: loop).")

@@ -22,14 +22,10 @@ class ScoringConfig(Settings):
         from_file=True,
     )
     hide_reference: bool = setting(False, "Grade without showing the critic the reference.")
-    critique: Literal["one-pass", "written", "cascade"] = setting(
-        "one-pass", "written analyses, then grades; cascade writes only where the choice is close."
+    critique: Literal["one-pass", "written"] = setting(
+        "one-pass", "With written, the critic writes an analysis before its grade."
     )
     critique_tokens: int = setting(1024, "Most tokens in a written critique.", least=1)
-    cascade_margin: float = setting(
-        1.0, "The cascade writes for candidates within this of a problem's best grade.", least=0
-    )
-    cascade_top: int = setting(4, "Most critiques that the cascade writes a problem.", least=2)
     combine_steps: Combine | None = setting(
         None, "How step scores make one score. [default: the preset's, or min]"
     )

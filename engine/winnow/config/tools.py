@@ -9,7 +9,7 @@ from winnow.errors import InputError
 
 ToolFormat = Literal["auto", "native", "fenced"]
 
-_DECIDE_A_SAMPLE = ("tools", "tool_format", "max_tool_calls", "tool_timeout", "max_tool_output")
+DECIDE_A_SAMPLE = ("tools", "tool_format", "max_tool_calls", "tool_timeout", "max_tool_output")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,4 +53,4 @@ class ToolConfig(Settings):
     @property
     def identity(self) -> dict[str, Any]:
         """What a run records of these. A run without tools records nothing."""
-        return {name: getattr(self, name) for name in _DECIDE_A_SAMPLE} if self.tools else {}
+        return {name: getattr(self, name) for name in DECIDE_A_SAMPLE} if self.tools else {}

@@ -8,22 +8,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from winnow.config.base import flag
 from winnow.config.data import DataConfig
 from winnow.config.evaluation import EvalConfig
 from winnow.config.job import Job, PromptConfig
-from winnow.config.sampling import Decoding
+from winnow.config.models import SAMPLER
 from winnow.data import read_problems, source_identity, worked_solution
 from winnow.data.benchmarks import check_version, default_source, only_test_split, read_tests
 from winnow.errors import InputError
 from winnow.evaluation import styles
 from winnow.ingest.intake import note_source
-from winnow.plan.limits import raw_prompt_of, runs_locally, stored_sampling
+from winnow.plan.models import sampler_thinks
+from winnow.plan.servers import place_of
 from winnow.records import Problem
 from winnow.sampling.custom import is_custom
-from winnow.sampling.defaults import SAMPLING, makers_settings, thinks
 from winnow.store import Manifest, Run, RunWriter
-from winnow.store.manifest import Identity, differences, is_run
+from winnow.store.manifest import differences, is_run
 
 log = logging.getLogger(__name__)
 
@@ -54,16 +53,16 @@ class Experiment:
             writer.save_manifest()
 
 
-def plan(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Experiment:
+def experiment_for(name: str, config: EvalConfig, job: Job, out: Path | None = None) -> Experiment:
     """Reads and checks everything, and loads no model."""
     if job.engine.model is None:
         raise InputError("name the model to evaluate with --model, or earlier runs with --compare")
     out = out or _default_folder(job.engine.model, _setup(name, config), job.tools.tools)
     source = only_test_split(config.data) if config.data else default_source(name)
-    return plan_on(name, {source: read_benchmark(name, source, job.data)}, config, job, out)
+    return experiment_on(name, {source: read_benchmark(name, source, job.data)}, config, job, out)
 
 
-def plan_on(
+def experiment_on(
     name: str, sets: Mapping[str, list[Problem]], config: EvalConfig, job: Job, out: Path
 ) -> Experiment:
     """One job for all of these `sets`, which are by their source. --limit holds for each."""
@@ -78,14 +77,15 @@ def plan_on(
             raise InputError(f"--hint needs worked solutions, and {source} has none")
 
     problems = [problem for some in sets.values() for problem in some]
-    reasons = thinks(job.engine, local=runs_locally(job), raw_prompt=raw_prompt_of(job))
-    stored = stored_sampling(out)
-    # A reply that we begin would be inside the thinking. A stored run goes on as it began.
-    can_start = _can_start_reply(job) and (
-        not reasons or (stored is not None and _began_replies(out))
-    )
-    job = _job_for(config, job, _examples(config, problems, job.data.encoding), can_start, stored)
-    job = replace(job, decoding=_sampling(job, reasons, stored))
+    has_samples = is_run(out) and len(Run(out).view("candidates")) > 0
+    if has_samples:  # it goes on as it began, with the decoding that it stored
+        can_start = _began_replies(out)
+    else:
+        reasons = sampler_thinks(job)
+        # A chat API cannot go on from our words, and a reasoning model would still be thinking.
+        can_start = not reasons and (job.prompt.raw_prompt or place_of(job, SAMPLER) == "local")
+        job = _with_decoding(config, job, reasons=reasons, can_start=can_start)
+    job = _job_for(config, job, _examples(config, problems, job.data.encoding), can_start)
     limited = (problem for some in sets.values() for problem in some[: job.data.limit])
     posed = [_posed(problem, config, can_start) for problem in limited]
     size = {"parameters": round(config.model_size * 1e9)} if config.model_size else {}
@@ -98,9 +98,11 @@ def _setup(name: str, config: EvalConfig) -> dict[str, Any]:
 
 def _default_folder(model: str, setup: dict[str, Any], tools: str | None) -> Path:
     parts = [setup["benchmark"], re.sub(r"[^\w.]+", "-", Path(model).name)]
-    parts += ["answer"] * (setup["style"] == "answer")
+    if setup["style"] == "answer":
+        parts.append("answer")
     parts += [f"{key}{setup[key]:g}" for key in ("shots", "hint") if setup[key]]
-    parts += [tools] if tools else []
+    if tools:
+        parts.append(tools)
     return Path("runs") / "-".join(parts)
 
 
@@ -132,56 +134,36 @@ def _examples(config: EvalConfig, tested: list[Problem], encoding: str | None) -
     return examples
 
 
-def _can_start_reply(job: Job) -> bool:
-    """Whether the model can be made to go on from our words. A chat API cannot."""
-    remote = job.engine.backend == "openai" or job.remote.base_url is not None
-    return job.prompt.raw_prompt or not (remote or is_custom(str(job.engine.model)))
-
-
 def _began_replies(out: Path) -> bool:
     return any("reply_prefix" in problem.extra for problem in Run(out).problems())
 
 
-def _sampling(job: Job, reasons: bool, stored: Identity | None) -> Decoding:
+def _with_decoding(config: EvalConfig, job: Job, *, reasons: bool, can_start: bool) -> Job:
     """One sample is drawn greedily, but not from a reasoning model, which then tends to loop."""
-    decoding = job.decoding
-    if decoding.temperature is not None:
-        return decoding
-    settings: dict[str, Any]
-    if reasons and stored:
-        settings, source = {name: stored.get(name) for name in SAMPLING}, "as the run stored them"
-    elif reasons and runs_locally(job):
-        settings, source = makers_settings(job.engine)
-    elif reasons:
-        log.info("this model thinks, so it is sampled with its server's own settings")
-        return decoding
-    else:
-        greedy = job.stopping.n == 1 and not decoding.reasoning_effort
-        return replace(decoding, temperature=0.0) if greedy else decoding
-    settings = {n: v for n, v in settings.items() if v is not None and getattr(decoding, n) is None}
-    said = " ".join(f"{flag(name)} {value:g}" for name, value in settings.items())
-    log.info("this model thinks, so it is sampled with %s (%s)", said or "no settings", source)
-    return replace(decoding, **settings)
+    values: dict[str, Any] = {}
+    if not reasons and job.stopping.n == 1 and not job.decoding.reasoning_effort:
+        values["temperature"] = 0.0
+    if config.style == "answer" and can_start:
+        values["max_tokens"] = _ANSWER_TOKENS
+    return job.updated(**{name: v for name, v in values.items() if name not in job.given})
 
 
-def _job_for(
-    config: EvalConfig, job: Job, examples: list[Problem], can_start: bool, stored: Identity | None
-) -> Job:
+def _job_for(config: EvalConfig, job: Job, examples: list[Problem], can_start: bool) -> Job:
     """What the user set stands; the experiment fills in the rest."""
-    prompt, decoding, raw = job.prompt, job.decoding, job.prompt.raw_prompt
-    if prompt.prompt == PromptConfig().prompt:
-        prompt = replace(prompt, prompt=styles.template(config.style, raw=raw, examples=examples))
+    raw, values, stop = job.prompt.raw_prompt, dict[str, Any](), list(job.decoding.stop)
+    if job.prompt.prompt == PromptConfig().prompt:
+        values["prompt"] = styles.template(config.style, raw=raw, examples=examples)
     elif examples:
         raise InputError("--shots writes the prompt itself: put your examples in --prompt instead")
-    stop = decoding.stop + (styles.NEXT_PROBLEM,) * raw
+    if raw:
+        stop.append(styles.NEXT_PROBLEM)
     if config.style == "answer" and can_start:  # no room for working after the box
-        stop += ("\n\n",)
-        if decoding.max_tokens is None and not stored:
-            decoding = replace(decoding, max_tokens=_ANSWER_TOKENS)
-    decoding = replace(decoding, stop=stop, logprobs=decoding.logprobs or config.confidence)
-    # Otherwise the hint's last number could pass for the model's answer.
-    checking = replace(job.checking, strict=job.checking.strict or config.hint > 0)
-    return replace(job, prompt=prompt, decoding=decoding, checking=checking)
+        stop.append("\n\n")
+    if config.confidence:
+        values["logprobs"] = True
+    if config.hint:  # or the hint's last number could pass for the model's answer
+        values["strict"] = True
+    return job.updated(stop=stop or None, **values)
 
 
 def _posed(problem: Problem, config: EvalConfig, can_start: bool) -> Problem:

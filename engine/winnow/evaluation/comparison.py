@@ -9,7 +9,7 @@ from statistics import fmean
 from winnow.errors import InputError
 from winnow.evaluation import display
 from winnow.evaluation.benchmark import NOTE, SEVERAL
-from winnow.evaluation.results import Result, result_and_shares
+from winnow.evaluation.results import BenchmarkResult, result_and_shares
 from winnow.reports.statistics import Interval, bootstrap_mean
 from winnow.store import Run, is_run
 from winnow.store.identity import asked_hash, plain_number
@@ -21,7 +21,7 @@ Shares = dict[int, tuple[float, bytes]]  # by what a problem asks: its share, an
 class Entry:
     """One model on one benchmark."""
 
-    result: Result
+    result: BenchmarkResult
     difference: Interval | None  # less the baseline's, over the problems that both have
 
 
@@ -87,7 +87,7 @@ def _short_names(models: Sequence[str]) -> list[str]:
     return [one if short.count(one) == 1 else m for one, m in zip(short, models, strict=True)]
 
 
-def _measure(run: Run, benchmark: str) -> tuple[Result, Shares]:
+def _measure(run: Run, benchmark: str) -> tuple[BenchmarkResult, Shares]:
     """Problems are paired by their text, as a row with no id may have been mended in between."""
     result, by_id = result_and_shares(run, benchmark)
     shares: Shares = {}
@@ -104,7 +104,7 @@ def _difference(shares: Shares, baseline: Shares) -> Interval | None:
     return bootstrap_mean([shares[key][0] - baseline[key][0] for key in common]) if common else None
 
 
-def _unlike(results: Mapping[str, Result], shares: Mapping[str, Shares]) -> Iterator[str]:
+def _unlike(results: Mapping[str, BenchmarkResult], shares: Mapping[str, Shares]) -> Iterator[str]:
     yield from display.unlike_settings(results)
     if len({result.setup for result in results.values()}) > 1:
         each = "; ".join(f"{name}: {result.setup}" for name, result in results.items())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from winnow.config.evaluation import BENCHMARKS
 from winnow.errors import InputError
 from winnow.evaluation import quoted
-from winnow.evaluation.results import Result, Share
+from winnow.evaluation.results import BenchmarkResult, Share
 from winnow.reports.plots import Chart, Line
 from winnow.reports.tables import Cell, Table, percent_cell
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 SETTINGS = ("N", "temperature", "token limit")
 
 
-def tables(results: Sequence[Result], figures: Sequence[quoted.Quoted]) -> Iterator[Table]:
+def tables(results: Sequence[BenchmarkResult], figures: Sequence[quoted.Quoted]) -> Iterator[Table]:
     rows = [
         [
             *map(Cell, (r.run, r.model, r.setup, *settings_of(r).values(), f"{r.problems:,}")),
@@ -48,13 +48,13 @@ def tables(results: Sequence[Result], figures: Sequence[quoted.Quoted]) -> Itera
         yield Table(title, ["who", "setup", "measure", "percent"], rows, quoted.CAVEAT, labels=3)
 
 
-def settings_of(result: Result) -> dict[str, str]:
+def settings_of(result: BenchmarkResult) -> dict[str, str]:
     temperature = "default" if result.temperature is None else f"{result.temperature:g}"
     limit = "default" if result.max_tokens is None else f"{result.max_tokens:,}"
     return dict(zip(SETTINGS, (str(result.n), temperature, limit), strict=True))
 
 
-def unlike_settings(results: Mapping[str, Result]) -> Iterator[str]:
+def unlike_settings(results: Mapping[str, BenchmarkResult]) -> Iterator[str]:
     """A warning for each setting in which these results, by their names, differ."""
     for setting in SETTINGS:
         values = {name: settings_of(result)[setting] for name, result in results.items()}
@@ -63,7 +63,7 @@ def unlike_settings(results: Mapping[str, Result]) -> Iterator[str]:
             yield f"The {setting} differs, so the figures are not like for like ({each})."
 
 
-def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
+def notes(benchmark: str, results: Sequence[BenchmarkResult]) -> Iterator[str]:
     about = BENCHMARKS.get(benchmark)
     yield from unlike_settings({r.run: r for r in results})
     for r in results:
@@ -84,7 +84,7 @@ def notes(benchmark: str, results: Sequence[Result]) -> Iterator[str]:
             yield f"{r.run} has {r.failures:,} failed samples, which are left out."
 
 
-def size_chart(benchmark: str, results: Sequence[Result], *, with_quoted: bool) -> Chart:
+def size_chart(benchmark: str, results: Sequence[BenchmarkResult], *, with_quoted: bool) -> Chart:
     """One line for each setup, with x in millions of parameters."""
     points = defaultdict(list)
     for r in results:
@@ -109,7 +109,9 @@ def size_chart(benchmark: str, results: Sequence[Result], *, with_quoted: bool) 
     return Chart(title, "millions of parameters", "accuracy", lines, log_x=True, percent=True)
 
 
-def _split(by: str, results: Sequence[Result], splits: list[dict[str, Share]]) -> Iterator[Table]:
+def _split(
+    by: str, results: Sequence[BenchmarkResult], splits: list[dict[str, Share]]
+) -> Iterator[Table]:
     def cells(share: Share | None) -> list[Cell]:
         share = share or Share(0, None)
         return [Cell(f"{share.problems:,}"), percent_cell(share.accuracy)]

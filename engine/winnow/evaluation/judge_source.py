@@ -1,32 +1,56 @@
 """Judging a run, a file of candidates, or a MathUserEval answer file."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
-from winnow.config.data import CandidatesConfig, DataConfig
-from winnow.config.judging import JudgeJob
+from winnow.config.job import Job
+from winnow.config.models import JUDGE
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as mathusereval
 from winnow.ingest.imports import open_source
-from winnow.pipeline.judge import Estimate, JudgeSummary, estimate, judge_run
-from winnow.plan.judge_setup import JudgeSetup
+from winnow.pipeline.estimate import Estimate, estimate_judging
+from winnow.pipeline.execute import OnProgress
+from winnow.pipeline.judge import JudgeSummary, judge_run
+from winnow.plan.build import build_plan
+from winnow.plan.resume import resumed, source_name
+from winnow.runtime.gpus import gpu_bytes
 from winnow.store import Run, is_run
 
 
 def judge_source(
-    source: str, out: Path | None, job: JudgeJob, data: DataConfig, candidates: CandidatesConfig
+    source: str,
+    out: Path | None,
+    job: Job,
+    on_progress: OnProgress | None = None,
+    *,
+    dry_run: bool = False,
 ) -> JudgeSummary | Estimate:
-    """A dry run gives the estimate."""
-    if out is None and not (is_run(source) or job.judge.dry_run):
+    if JUDGE not in job.roles:
+        raise InputError("name the judge with --judge-model")
+    if out is None and not (is_run(source) or dry_run):
         raise InputError("name a run folder for the judgments, with --out")
-    answer_file = not candidates.response_column and mathusereval.is_answer_file(source)
-    known = answer_file or (is_run(source) and mathusereval.NOTE in Run(source).manifest.notes)
-    setup = JudgeSetup(job, "mathusereval" if known else "critique")
-    with tempfile.TemporaryDirectory() as scratch:
-        if job.judge.dry_run and not (out and is_run(out)):  # it makes no folder
-            out = None if is_run(source) else Path(scratch)
-        if answer_file and out:
-            mathusereval.import_answers(mathusereval.read_answers(source, data.limit), source, out)
-        else:
-            out = open_source(source, out, data, candidates)
-        return estimate(out, setup) if job.judge.dry_run else judge_run(out, setup)
+    name, home = source_name(source), out if out and is_run(out) else Path(source)
+    job = resumed(job, "judge", home, name)
+    answer_file = not job.candidates.response_column and mathusereval.is_answer_file(source)
+    is_benchmark = is_run(source) and mathusereval.NOTE in Run(source).manifest.notes
+    if answer_file or is_benchmark:
+        job = job.updated(judge_rubric=job.judging.judge_rubric or "mathusereval")
+
+    def imported(folder: Path | None) -> Path:
+        if not (answer_file and folder):
+            return open_source(source, folder, job.data, job.candidates)
+        answers = mathusereval.read_answers(source, job.data.limit)
+        mathusereval.import_answers(answers, source, folder)
+        return folder
+
+    if not dry_run:
+        if not is_run(source):  # bad settings are refused before a long import
+            build_plan("judge", job, home, gpu_bytes())
+        return judge_run(imported(out), job, on_progress, name)
+    if home == Path(source) and is_run(source):
+        return estimate_judging(home, job)
+    with tempfile.TemporaryDirectory() as scratch:  # a dry run changes no folder
+        if is_run(home):
+            shutil.copytree(home, scratch, dirs_exist_ok=True)
+        return estimate_judging(imported(Path(scratch)), job)

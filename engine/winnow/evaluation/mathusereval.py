@@ -10,36 +10,42 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from winnow.config.base import settings_of
+from winnow.config.commands import JUDGE_ONLY
 from winnow.config.files import read_text
 from winnow.config.job import Job
-from winnow.config.judging import JudgeJob, MathUserEvalConfig
-from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import EngineConfig
+from winnow.config.judging import MathUserEvalConfig
+from winnow.config.models import JUDGE, SAMPLER
+from winnow.config.tools import ToolConfig
 from winnow.data import write_rows
 from winnow.data.xlsx import write_workbook
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
 from winnow.evaluation.mathusereval_report import read_judgments, sheets
-from winnow.pipeline.judge import Estimate, JudgeSummary, estimate, judge_run
-from winnow.plan.estimate import estimate as estimate_sampling
-from winnow.plan.judge_setup import JudgeSetup, is_served
+from winnow.pipeline.estimate import Estimate, estimate, estimate_judging
+from winnow.pipeline.judge import JudgeSummary, judge_run
+from winnow.plan.build import build_plan
+from winnow.plan.graders import rubric_of
+from winnow.plan.resume import resumed
+from winnow.plan.servers import place_of, with_servers
 from winnow.records import Candidate, Problem
-from winnow.remote.ledger import Ledger, ledger_path
+from winnow.remote.ledger import Spend
+from winnow.reports.summary import Summary
+from winnow.runtime.gpus import gpu_bytes
 from winnow.store import Run, is_run
 
 _log = logging.getLogger(__name__)
 
 _UNLISTED_TEMPERATURE = 0.7  # the original tool's, for a category that its file lacks
 
-Sample = Callable[[list[Problem], Path, Job], object]  # runs a job, perhaps showing its progress
+Runner = Callable[..., Summary]  # `run_job`, perhaps showing its progress
 
 
 @dataclass(slots=True)
-class Result:
+class MathUserEvalResult:
     answer_file: str | None = None
     unanswered: int = 0
-    answers_estimate: Estimate | None = None  # only for an API's model
-    estimate: Estimate | None = None  # the judge's
+    spend: Spend | None = None  # on the answers and the grades together
     judging: JudgeSummary | None = None
     judgment_file: str | None = None
     workbook: str | None = None
@@ -50,12 +56,15 @@ class Result:
         return not self.unanswered and (self.judging is None or self.judging.complete)
 
 
-class Evaluation:
-    """Making one checks every step's settings, so that none fails after money is spent."""
+class MathUserEval:
+    """Every step's settings are checked first, so that none fails after money is spent."""
 
-    def __init__(self, config: MathUserEvalConfig, answering: Job, judging: JudgeJob) -> None:
-        self._config, self._judging, self._out = config, judging, Path(config.out)
-        self._answering = _placed(answering)
+    def __init__(self, config: MathUserEvalConfig, job: Job) -> None:
+        self._config, self._out = config, Path(config.out)
+        # Keys are given out while both servers are in view. Each step then gets its own model.
+        job = with_servers(_as_the_original_runs(job.updated(encoding=config.encoding)))
+        self._answering = job.without(JUDGE_ONLY)
+        self._judging = job.without(["model", *settings_of(ToolConfig)]).updated(limit=config.limit)
         model, given = self._answering.engine.model, config.answers
         data, encoding = config.data, config.encoding
         if not (given or model) and data and files.is_answer_file(data, encoding):
@@ -66,7 +75,7 @@ class Evaluation:
         name = config.model_name or (
             given and files.read_answers(given, 1, encoding=encoding).model
         )
-        self._name = name or _short_name(self._answering.engine)
+        self._name = name or _short_name(self._answering)
         self._stem = re.sub(r"[^\w.+=-]", "_", self._name).lstrip(".") or "_"
         self._judgment_dir = Path(config.judgment_dir or self._out / "judgment")
         answer_dir = Path(config.answer_dir or self._out / "model_answer")
@@ -76,32 +85,33 @@ class Evaluation:
         self._sampled = self._out / "sampled" / self._stem
         self._check()
 
-    def run(self, sample: Sample) -> Result:
-        result = Result()
-        if self._judging.judge.dry_run:
-            if "answers" in self._steps and self._answering.engine.backend == "openai":
-                result.answers_estimate = self._estimate_answers()
-            if "judge" in self._steps:
-                result.estimate = self._estimate_judging()
-            return result
+    def estimate(self) -> Estimate:
+        parts = []
         if "answers" in self._steps:
-            result.unanswered = self._answer(sample)
-            result.answer_file = str(self._answer_file)
+            parts += [estimate(*job) for job in self._sampling_jobs()]
+        if "judge" in self._steps:
+            parts.append(self._estimate_judging())
+        return sum(parts, Estimate(0.0, (0.0, 0.0), 0, {}, []))
+
+    def run(self, runner: Runner) -> MathUserEvalResult:
+        if "judge" in self._steps:  # its settings are checked before any answer is paid for
+            build_plan("judge", self._judging, self._run, gpu_bytes())
+        result = MathUserEvalResult()
+        if "answers" in self._steps:
+            self._answer(runner, result)
         if "judge" in self._steps:
             result.judging = self._judge()
             result.judgment_file = str(self._judgment_file)
+            result.spend = result.judging.spend or result.spend
         if "report" in self._steps:
             self._report(result)
         return result
 
     def _usual_steps(self, *, answered: bool) -> set[str]:
-        model, judge = self._answering.engine.model, self._judging.judge.judge_model
-        if judge:
-            return {
-                "judge",
-                "report",
-                *["answers"] * bool(model and self._questions and not answered),
-            }
+        model = self._answering.engine.model
+        if JUDGE in self._judging.roles:
+            to_answer = model and self._questions and not answered
+            return {"answers", "judge", "report"} if to_answer else {"judge", "report"}
         if answered:
             raise InputError("name the judge of these answers with --judge-model")
         return {"answers"} if model else {"report"}
@@ -117,9 +127,10 @@ class Evaluation:
                 )
             self._by_temperature = self._temperatures()
         if "judge" in self._steps:
-            self._setup = JudgeSetup(self._judging, "mathusereval")
-            if self._setup.rubric.settles:
-                raise InputError("MathUserEval needs a rubric that grades from 1 to 10")
+            if JUDGE not in self._judging.roles:
+                raise InputError("name the judge with --judge-model")
+            job = resumed(self._judging, "judge", self._run)
+            self._judging = job.updated(judge_rubric=job.judging.judge_rubric or "mathusereval")
             if not self._name:
                 raise InputError(
                     "name the answers to judge, with --answers, --model or --model-name"
@@ -149,22 +160,20 @@ class Evaluation:
 
     def _sampling_jobs(self) -> Iterator[tuple[list[Problem], Path, Job]]:
         """A run has one temperature, so each temperature gets its own."""
-        job = self._answering
         for temperature, questions in self._by_temperature.items():
             path = self._sampled / f"temperature-{temperature:g}"
-            job = replace(
-                job,
-                decoding=replace(job.decoding, temperature=temperature),
-                remote=self._allowance(self._answering.remote, ledger_path(path, "sampling")),
-                work=replace(job.work, retry_failed=True),
-            )
+            job = self._answering.updated(temperature=temperature, retry_failed=True, n=1)
             # The references are for the judge: the checker can make nothing of worked text.
             yield [replace(question, reference=None) for question in questions], path, job
 
-    def _answer(self, sample: Sample) -> int:
+    def _runs(self) -> list[Path]:
+        """Those of this model, whose spending counts against the limits together."""
+        return [*self._sampled.glob("*"), self._run]
+
+    def _answer(self, runner: Runner, result: MathUserEvalResult) -> None:
         candidates: dict[str, Candidate] = {}
         for questions, path, job in self._sampling_jobs():
-            sample(questions, path, job)
+            result.spend = runner(questions, path, job, other_runs=self._runs()).spend
             run, asked = Run(path), {question.id for question in questions}
             answers = run.candidates(run.index.rows)
             candidates |= {
@@ -172,7 +181,8 @@ class Evaluation:
             }
         rows = files.answer_rows(files.Answers(self._name, self._questions, candidates))
         write_rows(self._answer_file, rows)
-        return len(self._questions) - len(candidates)
+        result.answer_file = str(self._answer_file)
+        result.unanswered = len(self._questions) - len(candidates)
 
     def _import(self, run: Path) -> None:
         source = str(self._answer_file)
@@ -181,19 +191,10 @@ class Evaluation:
 
     def _judge(self) -> JudgeSummary:
         self._import(self._run)
-        setup = self._setup
-        own = ledger_path(self._run, setup.name_in(Run(self._run)) or "")
-        setup.job = replace(setup.job, remote=self._allowance(setup.job.remote, own))
-        summary = judge_run(self._run, setup)
-        rows = files.judgment_rows(Run(self._run), summary.judge, setup.rubric)
+        summary = judge_run(self._run, self._judging, other_runs=self._runs())
+        rows = files.judgment_rows(Run(self._run), summary.judge, rubric_of(self._judging, JUDGE))
         write_rows(self._judgment_file, rows)
         return summary
-
-    def _estimate_answers(self) -> Estimate:
-        parts = [estimate_sampling(*job) for job in self._sampling_jobs()]
-        inputs, outputs = sum(p.input_tokens for p in parts), sum(p.output_tokens for p in parts)
-        cost = self._answering.remote.cost(inputs, outputs)
-        return Estimate(sum(part.samples for part in parts), inputs, outputs, cost)
 
     def _estimate_judging(self) -> Estimate:
         with tempfile.TemporaryDirectory() as scratch:
@@ -204,7 +205,7 @@ class Evaluation:
                 self._import(run)
             if "answers" in self._steps:
                 self._guess_answers(run)
-            return estimate(run, self._setup)
+            return estimate_judging(run, self._judging)
 
     def _guess_answers(self, run: Path) -> None:
         held = set(Run(run).outcomes()["problem_id"].to_pylist()) if is_run(run) else set()
@@ -214,7 +215,7 @@ class Evaluation:
             answers = files.Answers(self._name, missing, guesses)
             files.import_answers(answers, str(self._config.data), run)
 
-    def _report(self, result: Result) -> None:
+    def _report(self, result: MathUserEvalResult) -> None:
         sources = self._config.judgments or [str(self._judgment_dir)]
         tables = sheets(read_judgments(sources, self._questions))
         result.workbook = self._config.workbook or str(self._out / "results.xlsx")
@@ -224,39 +225,21 @@ class Evaluation:
                 dict(zip(table.header, r, strict=True)) for r in table.rows
             ]
 
-    def _allowance(self, remote: RemoteConfig, own: Path) -> RemoteConfig:
-        """The limits hold for answers and judge together: a step gets what the others left."""
-        judge = self._setup.name_in(Run(self._run)) if self._judges_here() else None
-        paths = {*self._sampled.glob("*/spend/*.jsonl"), ledger_path(self._run, judge or "")}
-        ledgers = [Ledger(path, remote) for path in paths - {own}]
-        tokens, cost = sum(one.tokens for one in ledgers), sum(one.cost for one in ledgers)
-        if not (remote.limited and tokens):
-            return remote
-        _log.info("the other steps have spent %d tokens, which count against the limits", tokens)
-        most_tokens, most_cost = remote.max_total_tokens, remote.max_cost
-        return replace(
-            remote,
-            max_total_tokens=None if most_tokens is None else max(0, most_tokens - tokens),
-            max_cost=None if most_cost is None else max(0.0, most_cost - cost),
-        )
 
-    def _judges_here(self) -> bool:
-        return "judge" in self._steps and is_run(self._run)
+def _short_name(job: Job) -> str:
+    name = Path(job.engine.model or "").name
+    return name.rpartition(":")[2] if name and place_of(job, SAMPLER) == "class" else name
 
 
-def _short_name(engine: EngineConfig) -> str:
-    name = Path(engine.model or "").name
-    return name if engine.backend == "openai" else name.rpartition(":")[2]
-
-
-def _placed(job: Job) -> Job:
-    """--base-url may be meant for the judge alone: a folder or a class stays local."""
-    engine, model = job.engine, job.engine.model
-    if not model:
-        return job
+def _as_the_original_runs(job: Job) -> Job:
+    """Its --model may name a plug-in. A folder stays local, and --base-url is then the judge's."""
+    model = job.engine.model or ""
     if model.isidentifier() and Path(f"inference/api_models/{model}.py").is_file():
-        engine = replace(engine, model=f"inference.api_models.{model}:{model}")  # the original's
-    on_disk = engine.backend == "auto" and Path(model).is_dir()
-    if on_disk or not is_served(str(engine.model), engine.backend, job.remote):
-        return replace(job, engine=engine, remote=RemoteConfig())
-    return replace(job, engine=replace(engine, backend="openai"))
+        return job.updated(model=f"inference.api_models.{model}:{model}")
+    if model and job.engine.backend == "auto" and Path(model).is_dir():
+        own = job.spec(JUDGE).remote.base_url
+        shared = job.remote.base_url if JUDGE in job.roles else None
+        if own and shared and own != shared:  # the plain key is for neither model
+            return job.without(["base_url", "api_key", "api_key_env"])
+        return job.updated(base_url=None, judge_base_url=own or shared)
+    return job

@@ -28,7 +28,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchmarkResult:
     run: str
     model: str
     parameters: int | None
@@ -57,13 +57,13 @@ def mean_share(shares: Floats) -> Interval | None:
     return bootstrap_mean(shares)
 
 
-def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> Result:
+def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> BenchmarkResult:
     return result_and_shares(Run(path), benchmark, confidence=confidence)[0]
 
 
 def result_and_shares(
     run: Run, benchmark: str, *, confidence: bool = False
-) -> tuple[Result, dict[str, float]]:
+) -> tuple[BenchmarkResult, dict[str, float]]:
     """With each tested problem's share of correct samples, by its id."""
     path, note, sampling = run.path, run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
     outcomes = _of_benchmark(run, benchmark, counted(run))
@@ -89,7 +89,7 @@ def result_and_shares(
     deciders = outcomes["decided_by"].to_pylist()
     failures = _of_benchmark(run, benchmark, run.table("failures", ["problem_id", "stage"]))
     stages = failures["stage"].to_pylist()
-    result = Result(
+    result = BenchmarkResult(
         run=str(path),
         model=model.get("name", "unknown"),
         parameters=note.get("parameters") or model.get("parameters"),

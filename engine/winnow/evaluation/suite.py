@@ -13,11 +13,11 @@ from winnow.config.evaluation import BENCHMARKS, EvalConfig, TableConfig
 from winnow.config.job import Job
 from winnow.data.benchmarks import locate_tests
 from winnow.errors import InputError
-from winnow.evaluation.benchmark import NOTE, SEVERAL, Experiment, plan_on, read_benchmark
+from winnow.evaluation.benchmark import NOTE, SEVERAL, Experiment, experiment_on, read_benchmark
 from winnow.evaluation.comparison import Evaluation, compare_runs, runs_in
 from winnow.evaluation.paper import save_tables
+from winnow.pipeline.execute import OnProgress
 from winnow.pipeline.run import run_job
-from winnow.pipeline.work import OnProgress
 from winnow.records import Problem
 from winnow.store import Manifest, is_run
 
@@ -32,23 +32,26 @@ def evaluate_all(
     """Do what `out` lacks, and write the table of all that it holds."""
     if is_run(out):
         raise InputError(f"{out} is a run; a table needs a folder of its own, for a run a model")
-    experiments, names = _plan(out, table, config, job)
+    experiments, names = _experiments(out, table, config, job)
     scope = () if job.data.limit else tuple(f"{name}/" for name in names)
-    complete = True
+    complete, spend, folders = True, None, [one.out for one in experiments]
     for one in experiments:
         log.info("%s: %d problems", one.job.engine.model, len(one.problems))
         with progress() as show:
-            summary = run_job(one.problems, one.out, one.job, show, scope=scope)
+            summary = run_job(one.problems, one.out, one.job, show, scope=scope, other_runs=folders)
+        spend = summary.spend
         one.record()
         complete &= summary.complete
         if summary.first_failure:
             log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
+    if spend:
+        log.info("spent on all of these models: %s", spend)
     evaluation = replace(compare_runs(out, table.baseline), complete=complete)
     save_tables(evaluation)
     return evaluation
 
 
-def _plan(
+def _experiments(
     out: Path, table: TableConfig, config: EvalConfig, job: Job
 ) -> tuple[list[Experiment], list[str]]:
     """Everything is read and checked before the first model loads."""
@@ -67,14 +70,13 @@ def _plan(
 
     experiments, order = [], [run.path for run in runs_in(out)]
     for (name, model), folder in zip(models, folders, strict=True):
-        own = replace(job, engine=replace(job.engine, model=model))
-        planned = plan_on(SEVERAL, sets, config, own, folder)
+        planned = experiment_on(SEVERAL, sets, config, job.updated(model=model), folder)
         before = Manifest.load(folder).notes.get(NOTE, {}) if is_run(folder) else {}
-        order += [folder] * (folder not in order)
+        if folder not in order:
+            order.append(folder)
         titles = before.get("benchmarks", {}) | {one.name: one.title for one in tests}
         note = planned.note | {"benchmarks": titles, "name": name, "order": order.index(folder)}
-        whole = replace(planned.job, data=replace(job.data, limit=None))
-        experiments.append(replace(planned, job=whole, note=note))
+        experiments.append(replace(planned, job=planned.job.without(["limit"]), note=note))
     return experiments, [one.name for one in tests]
 
 

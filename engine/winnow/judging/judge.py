@@ -1,19 +1,28 @@
-"""From a model's reply to a judgment, or to the reason why there is none."""
+"""What a judge or verifier is asked, and the judgment or failure that its reply makes."""
 
-from dataclasses import replace
+import random
 
+from winnow.config.sampling import Decoding
+from winnow.grading import Question
 from winnow.judging.rubric import Rubric
-from winnow.records import Candidate, Failure, Judgment, Problem
+from winnow.records import Candidate, Failure, Judgment, Message, Problem
 from winnow.remote.calls import Reply
+from winnow.stages import Draw, Request
 
 EMPTY = Failure("empty", "the answer is empty, so the judge was not asked")
 
 
-def as_reply(sampled: Candidate | Failure) -> Reply | Failure:
-    if isinstance(sampled, Failure):
-        return replace(sampled, problem_id="", index=0)
-    finish = "stop" if sampled.finish_reason == "stop" else "length"
-    return Reply(sampled.text, finish, sampled.reasoning, sampled.prompt_tokens, sampled.tokens)
+def ask(
+    rubric: Rubric, decoding: Decoding, name: str, problem: Problem, response: str
+) -> Question[Judgment]:
+    def read(reply: Candidate) -> Judgment | Failure:
+        finish = "stop" if reply.finish_reason == "stop" else "length"
+        whole = Reply(reply.text, finish, reply.reasoning, reply.prompt_tokens, reply.tokens)
+        return to_judgment(rubric, problem, response, whole)
+
+    prompt = Message("user", rubric.prompt(problem, response))
+    draw = Draw(0, random.getrandbits(63))  # a second try must not repeat the first
+    return Question(Request(name, (prompt,), [draw], decoding), read)
 
 
 def to_judgment(

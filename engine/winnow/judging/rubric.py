@@ -11,15 +11,16 @@ from winnow.errors import InputError
 from winnow.judging.grades import OVERALL, Grade, read_grade, read_ruling
 from winnow.records import Problem, digest
 
-BUILT_IN = ("mathusereval", "critique", "equivalence")
+BUILT_IN = ("mathusereval", "critique")
 PASS_GRADE = 7
 
+_NO_RULINGS = "a judge grades from 1 to 10; to settle undecided answers, use --verifier-model"
 _SLOT = re.compile(r"\{(problem|reference|response)\}")
 
 
 @dataclass(frozen=True, slots=True)
 class Rubric:
-    kind: str  # one of BUILT_IN
+    kind: str  # one of BUILT_IN, or equivalence for a verifier's
     text: str
 
     @classmethod
@@ -28,13 +29,15 @@ class Rubric:
         if name in BUILT_IN:
             return cls(name, _built_in(name))
         path = name.removeprefix("@")
+        if name == "equivalence":
+            raise InputError(_NO_RULINGS)
         if not Path(path).expanduser().exists():
-            raise InputError(f"--rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
+            raise InputError(f"the rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
         text = read_text(f"@{path}", encoding)
         if "{response}" not in text:
             raise InputError(f"{path}: a rubric needs {{response}}, where the candidate goes")
         if "[[yes]]" in text.lower():
-            return cls("equivalence", text)
+            raise InputError(f"{path}: {_NO_RULINGS}")
         return cls("mathusereval" if OVERALL in text else "critique", text)
 
     @classmethod

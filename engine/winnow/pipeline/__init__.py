@@ -1,1 +1,1 @@
-"""The job loop: what is missing from a run, and what to do next. It knows nothing of Ray."""
+"""Running a plan: what is missing from a run, and what to do next. It knows nothing of Ray."""

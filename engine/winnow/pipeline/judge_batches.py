@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
+from winnow.config.models import JUDGE
 from winnow.judging.judge import EMPTY, to_judgment
-from winnow.pipeline.judge_plan import Question, Unjudged
-from winnow.pipeline.stages.judge import StoredGrades, as_copy
-from winnow.plan.judge_setup import JudgeSetup
-from winnow.records import Failure, Judgment, Subject
+from winnow.pipeline.stages.grade import StoredGrades, as_copy
+from winnow.pipeline.unjudged import Unjudged, UnjudgedText
+from winnow.plan.build import Plan
+from winnow.records import Failure, Judgment, Message, Problem, Subject
 from winnow.remote.batches import Batches
+from winnow.remote.calls import ApiCall, make_call
 from winnow.remote.client import ApiClient
-from winnow.remote.ledger import ledger_path
 from winnow.selection.verdicts import Bools
 from winnow.store import RunWriter
 
@@ -23,14 +24,17 @@ def receipts_folder(run: Path, judge: str) -> Path:
 class BatchJudging:
     """One judge's work on the candidates that `chosen` marks."""
 
-    def __init__(self, writer: RunWriter, name: str, setup: JudgeSetup, chosen: Bools) -> None:
-        self._writer, self._name, self._setup, self._chosen = writer, name, setup, chosen
+    def __init__(self, writer: RunWriter, plan: Plan, chosen: Bools) -> None:
+        judge = plan.graders[JUDGE]
+        assert judge.model and judge.rubric
+        self._writer, self._chosen, self._account = writer, chosen, plan.account(JUDGE)
+        self._name, self._spec, self._rubric = judge.name, judge.model.spec, judge.rubric
         self._tried: set[str] = set()  # in this job
 
     async def run(self, *, order: bool) -> None:
         """Collect the batches that were ordered earlier. With `order`, go on to buy the rest."""
         path = self._writer.path
-        client = ApiClient(self._setup.job.remote, ledger_path(path, self._name))
+        client = ApiClient(self._spec.remote, self._account)
         try:
             batches = Batches(client, receipts_folder(path, self._name))
             await self._collect(batches)
@@ -52,10 +56,9 @@ class BatchJudging:
 
     async def _order(self, batches: Batches) -> None:
         """A batch holds its worst case, so a budget may need several rounds."""
-        setup = self._setup
         while True:
             refusal = await batches.submit(
-                (one.name, setup.call(setup.rubric.prompt(one.problem, one.response)))
+                (one.name, self._call(one.problem, one.response))
                 for one in self._unjudged().questions()
                 if one.response is not None and one.name not in self._tried
             )
@@ -65,8 +68,13 @@ class BatchJudging:
         if refusal:
             raise refusal
 
+    def _call(self, problem: Problem, response: str) -> ApiCall:
+        spec, prompt = self._spec, [Message("user", self._rubric.prompt(problem, response))]
+        template = spec.engine.chat_template_kwargs or None
+        return make_call(spec.model, prompt, spec.decoding, chat_template_kwargs=template)
+
     async def _collect(self, batches: Batches) -> None:
-        rubric = self._setup.rubric
+        rubric = self._rubric
         for receipt in batches.receipts():
             replies = await batches.collect(receipt)
             self._store(
@@ -76,7 +84,7 @@ class BatchJudging:
             self._tried.update(replies)
             batches.forget(receipt)
 
-    def _store(self, results: Iterable[tuple[Question, Judgment | Failure]]) -> None:
+    def _store(self, results: Iterable[tuple[UnjudgedText, Judgment | Failure]]) -> None:
         labels: list[tuple[Subject, Judgment | Failure]] = []
         for question, result in results:
             first, *repeats = question.subjects

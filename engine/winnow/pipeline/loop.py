@@ -64,7 +64,7 @@ class JobLoop:
         scheduler: Scheduler,
         writer: RunWriter,
         meter: Meter,
-        sandbox: SandboxPlan | None = None,
+        sandbox: SandboxPlan | None,
     ) -> None:
         self._backlog, self._scheduler = backlog, scheduler
         self._writer, self._meter = writer, meter
@@ -129,10 +129,10 @@ class JobLoop:
             self._move(samples[0].state)
 
     def _store(self, client: _StageClient[Any, Any], results: Finished) -> None:
-        tally = client.stage.store(self._writer, results)
-        self._meter.count(client.stage.name, client.pool.backend.name, tally)
+        counts = client.stage.store(self._writer, results)
+        self._meter.count(client.stage.name, client.pool.backend.name, counts)
         if client is self._sampler:
-            self._scheduler.spent(len(results), tally.tokens)
+            self._scheduler.spent(len(results), counts.tokens)
 
     def _move(self, state: ProblemState) -> None:
         """Send the problem's samples on to their next stages."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from winnow.pipeline.backlog import Backlog
-from winnow.pipeline.stages.base import Tally
+from winnow.pipeline.stages.base import StoredCounts
 from winnow.store import RunWriter, Status
 
 _SHOW_SECONDS = 0.5
@@ -58,15 +58,15 @@ class Meter:
         if used and used not in use.used:
             use.used.append(dict(used))
 
-    def count(self, stage: str, backend: str, tally: Tally) -> None:
-        self._counts[stage] += tally.stored
-        self._cancelled_tokens += tally.cancelled_tokens
-        self.status.done[stage] += tally.stored
-        self.status.failures += tally.failures
-        self.status.tokens += tally.tokens
-        if tally.stored and (use := self._uses.get((stage, backend))):
-            use.results += tally.stored
-            if use.results == tally.stored:  # so that a killed job still says what made its rows
+    def count(self, stage: str, backend: str, counts: StoredCounts) -> None:
+        self._counts[stage] += counts.stored
+        self._cancelled_tokens += counts.cancelled_tokens
+        self.status.done[stage] += counts.stored
+        self.status.failures += counts.failures
+        self.status.tokens += counts.tokens
+        if counts.stored and (use := self._uses.get((stage, backend))):
+            use.results += counts.stored
+            if use.results == counts.stored:  # so that a killed job still says what made its rows
                 self.save_session()
 
     def tick(self, finished: int, gpus: int = 0, *, force: bool = False) -> None:

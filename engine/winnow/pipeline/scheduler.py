@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 from collections import OrderedDict
 from collections.abc import Iterator
 
@@ -12,29 +11,18 @@ from winnow.pipeline.state import Phase, ProblemState
 _IDLE_BOLDNESS = 1.5
 # Where each sample slows the rest, or under a budget: only those that are very likely needed.
 _CAUTIOUS_BOLDNESS = 0.5
-SCOUTED = 64  # problems at the end of a job
 
 
 class Scheduler:
     """Open problems first, then new ones. Only when there is no other way to fill the slots does it
     draw samples that a stopping rule may turn out not to need.
-
-    The last problems each draw one sample first, as a scout. They then go on longest first, so that
-    the job does not end by waiting for a few long samples. No order changes what is kept, since a
-    sample has its own seed and the rules read a problem's samples by index.
     """
 
-    def __init__(
-        self, backlog: Iterator[ProblemState], *, speculate: bool, problems: int | None = None
-    ) -> None:
-        """`problems` is how many the backlog holds. Without it, none is scouted."""
+    def __init__(self, backlog: Iterator[ProblemState], *, speculate: bool) -> None:
         self.finished = 0  # problems
-        self._backlog, self._unopened = backlog, math.inf if problems is None else problems
-        self._speculate = speculate
+        self._backlog, self._speculate = backlog, speculate
         self._wanting = OrderedDict[ProblemState, None]()  # as ordered sets
         self._hopeful = OrderedDict[ProblemState, None]()
-        self._to_scout: set[ProblemState] = set()
-        self._scouted: dict[ProblemState, None] = {}  # waiting for their turn
 
     def next(self, most: int, *, cheap: bool = True) -> ProblemState | None:
         """A problem that has just been opened, or has drawn up to `most`. Call `changed` on it.
@@ -45,18 +33,8 @@ class Scheduler:
             boldness = 0.0
             if self._wanting:
                 state = _pop(self._wanting)
-                if state in self._to_scout and state.wanted():
-                    self._to_scout.remove(state)
-                    self._scouted[state], most = None, 1
             elif opened := next(self._backlog, None):
-                self._unopened -= 1
-                if self._unopened < SCOUTED:
-                    self._to_scout.add(opened)
                 return opened
-            elif self._scouted:
-                # A scout that is still running has outlasted the later ones.
-                state = max(self._scouted, key=lambda one: one.longest or math.inf)
-                del self._scouted[state]
             elif self._hopeful:
                 state = _pop(self._hopeful)
                 boldness = _IDLE_BOLDNESS if cheap else _CAUTIOUS_BOLDNESS
@@ -70,8 +48,7 @@ class Scheduler:
         """Some of the problem's samples have moved."""
         phase = state.phase
         if phase is Phase.OPEN:
-            if state not in self._scouted:
-                self._wanting[state] = None
+            self._wanting[state] = None
             if self._speculate:
                 self._hopeful[state] = None
         else:

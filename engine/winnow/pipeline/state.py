@@ -80,7 +80,6 @@ class ProblemState:
     ) -> None:
         self.position = position  # in the run
         self.seen = self.tokens = 0  # of the samples that the rules have seen
-        self.longest: int | None = None  # in tokens, of the samples that this job has drawn
         self._load, self._stopping, self._stages = load, stopping, stages
         self._problem: Problem | None = None
         self._undrawn = deque(undrawn)
@@ -139,8 +138,6 @@ class ProblemState:
         """These are back from their stage, and what it gave is stored and in their outcomes."""
         for sample in samples:
             self._at[sample.todo[0]] -= 1
-            if sample in self._drawing and sample.outcome:
-                self.longest = max(self.longest or 0, sample.outcome.tokens or 0)
             self._drawing.pop(sample, None)
             sample.todo = sample.todo[1:] if sample.outcome else ()
         self._route(samples)

@@ -8,16 +8,14 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import DEFAULT_MAX_TOKENS, Decoding
 from winnow.errors import WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import ApiCall, Reply, probe_for, with_trivial_prompt
 from winnow.remote.faults import Fault, backoff, refused_setting
 from winnow.remote.identity import ServedModel
-from winnow.remote.ledger import Ledger
+from winnow.remote.ledger import Account, Ledger
 from winnow.remote.server import Server
 from winnow.remote.throttle import most_in_flight
 
@@ -26,22 +24,17 @@ _log = logging.getLogger(__name__)
 _GRACE = 5.0  # seconds that calls in flight, which are paid for, get once the client has stopped
 _FIRST_PROBE_GAP, _LONGEST_PROBE_GAP = 0.25, 5.0  # seconds
 _MOST_OUTAGES = 10  # that one call outlives: it may be what brings the server down
+_BUDGET_POLL = 0.05  # seconds; another model's calls may settle, which this client does not hear
 _REMEMBERED_GROUPS = 8192
-
-
-def bounded(decoding: Decoding, config: RemoteConfig) -> Decoding:
-    """A budget can hold only if each reply has a limit."""
-    if config.limited and decoding.max_tokens is None:
-        return replace(decoding, max_tokens=DEFAULT_MAX_TOKENS)
-    return decoding
 
 
 class ApiClient:
     """Use it from one event loop. Once one `ask` has raised, every other soon ends as well."""
 
-    def __init__(self, config: RemoteConfig, ledger: Path | None = None) -> None:
+    def __init__(self, config: RemoteConfig, ledger: Account | None = None) -> None:
         self.config = config
-        served = ServedModel(ledger and ledger.with_suffix(".served.json"))
+        path = ledger.path if ledger else None
+        served = ServedModel(path and path.with_suffix(".served.json"))
         urls = dict.fromkeys(config.base_url or [None])
         self.servers = [Server(config, url, served) for url in urls]
         self.endpoint = self.servers[0].endpoint  # takes the batches
@@ -91,6 +84,7 @@ class ApiClient:
             finally:
                 server.load -= 1
                 if hold is not None:
+                    self.ledger.end_call()
                     server.throttle.finish()
                     self._changed.set()
 
@@ -127,15 +121,14 @@ class ApiClient:
         async with server.gate:
             while self._stopped is None and not server.down:
                 delay = server.throttle.delay(time.monotonic())
-                if refusal := self.ledger.refusal(*worst):
-                    if not any(one.throttle.in_flight for one in self.servers):
-                        self.stop(refusal)
-                        break
-                    delay = math.inf  # calls in flight will settle for less than they hold
                 if delay <= 0:
-                    hold = self.ledger.hold(*worst)
-                    server.throttle.start(call, time.monotonic())
-                    return hold
+                    hold, delay = self.ledger.start_call(*worst), _BUDGET_POLL
+                    if isinstance(hold, str):
+                        server.throttle.start(call, time.monotonic())
+                        return hold
+                    if hold is not None:
+                        self.stop(hold)
+                        break
                 self._changed.clear()
                 await _wait(self._changed, delay)
         return None

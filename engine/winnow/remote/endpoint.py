@@ -1,7 +1,6 @@
 """One server: its address, its key, and the `openai` client that talks to it."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,9 +12,9 @@ import aiohttp
 import httpx2
 import openai
 
-from winnow.config.remote import RemoteConfig, check_url
+from winnow.config.remote import RemoteConfig, server_address
 from winnow.errors import InputError, WinnowError
-from winnow.remote.faults import Fault, read_fault
+from winnow.remote.faults import BAD_KEY, Fault, read_fault
 
 CLIENT_ERRORS = (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, TimeoutError)
 _NOT_CONNECTED = (
@@ -28,17 +27,17 @@ _AZURE_PATH = re.compile(r"(?P<root>.*?)(/openai(/deployments/(?P<deployment>[^/
 
 class Endpoint:
     def __init__(self, config: RemoteConfig, url: str | None = None) -> None:
-        url = url or (config.base_url[0] if config.base_url else os.environ.get("OPENAI_BASE_URL"))
+        url = url or (config.base_url[0] if config.base_url else None)
         if not url:  # the client would go to OpenAI, which the user has not named
             raise InputError(
                 "name the server with --base-url (OpenAI's is https://api.openai.com/v1)"
             )
-        check_url(url)
-        parts = urlsplit(url)
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        self.url = f"{parts.scheme}://{parts.netloc}{path}"
-        version = parse_qs(parts.query).get("api-version", [None])[0]
-        self._key = _key(config, azure=bool(version) or str(parts.hostname).endswith(".azure.com"))
+        self.url = server_address(url)
+        version = parse_qs(urlsplit(url).query).get("api-version", [None])[0]
+        self._key = (config.api_key or "").strip()
+        self._key_advice = (
+            f"give it with {config.flag('api_key_env')} VARIABLE, or as {config.flag('api_key')}"
+        )
         self._timeout = config.request_timeout
         # With hundreds of calls in flight, aiohttp costs a fraction of the default transport's CPU.
         self._http = openai.DefaultAioHttpClient(
@@ -106,6 +105,8 @@ class Endpoint:
         cause = _transport_error(error)
         if isinstance(error, openai.APIStatusError):
             fault = read_fault(error.status_code, error.body, error.response.headers)
+            if fault.message.startswith(BAD_KEY):
+                fault = replace(fault, message=f"{fault.message}; {self._key_advice}")
         elif isinstance(cause, _NOT_CONNECTED):
             fault = Fault("retry", f"cannot connect: {cause}", outage=True)
         elif isinstance(cause, TimeoutError):
@@ -128,11 +129,3 @@ def _transport_error(error: BaseException) -> BaseException:
     while isinstance(error, openai.APIError | httpx2.HTTPError) and error.__cause__:
         error = error.__cause__
     return error
-
-
-def _key(config: RemoteConfig, *, azure: bool) -> str:
-    names = ["AZURE_OPENAI_API_KEY"] * azure + ["OPENAI_API_KEY"]
-    key = next(filter(None, [config.api_key, *map(os.environ.get, names)]), "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError("the API key holds a line break or another character that no key has")
-    return key

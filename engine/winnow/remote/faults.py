@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 BEGUN = 200  # the status of a fault that came after the reply had begun
+BAD_KEY = "the API key is missing or was refused"
 _LONGEST_WAIT = 600  # a server that asks for more has run out of a daily quota
 _EMPTY_ACCOUNT = re.compile(
     r"insufficient[_ ](quota|balance|credit)|billing_(hard_limit|not_act)|credit balance is too low"
@@ -78,8 +79,7 @@ def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
         return Fault("stop", f"the account has no credit left ({detail})")
     if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
         # Not the server's words: they quote part of the key.
-        advice = "set OPENAI_API_KEY, or api_key in a config file"
-        return Fault("stop", f"the API key is missing or was refused (HTTP {status}); {advice}")
+        return Fault("stop", f"{BAD_KEY} (HTTP {status})")
     if status == 403 and _FILTERED.search(f"{clues} {error.get('metadata')}"):  # OpenRouter
         return Fault("fail", detail, "filtered")
     if status == 403:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from winnow.records import MALFORMED
+from winnow.remote.ledger import Spend
 from winnow.reports.accuracy import PASS, VOTE, largest_n, measure
 from winnow.reports.arrays import load_arrays
 from winnow.reports.bias import Scope, scope_of
@@ -44,6 +45,7 @@ class Summary:
     failures: dict[str, int] = field(default_factory=dict)  # by "stage: kind"
     first_failure: str | None = None
     complete: bool = True
+    spend: Spend | None = None  # on APIs, over all restarts; None if no model is paid for
     seconds: dict[str, float] = field(default_factory=dict)  # this job's: in all, and by stage
 
 
@@ -76,8 +78,11 @@ def summarise(run: Run) -> Summary:
     _add_accuracy(summary, scope_of(run, load_arrays(run, (table, counts), failures)), scorer)
 
     critic = next(reversed(run.manifest.scorers), None)
-    makers = "", run.manifest.checker, scorer, critic, job.get("judge"), job.get("verifier")
-    current = [failure for failure in failures.to_pylist() if failure["maker"] in makers]
+    makers = run.manifest.checker, scorer, critic, job.get("judge"), job.get("verifier")
+    replaceable = "check", "verify", "score", "judge"  # an earlier maker's failures no longer count
+    current = [
+        f for f in failures.to_pylist() if f["maker"] in makers or f["stage"] not in replaceable
+    ]
     summary.failures = dict(Counter(f"{f['stage']}: {f['kind']}" for f in current))
     if current:
         summary.first_failure = f"problem {current[0]['problem_id']}: {current[0]['message']}"

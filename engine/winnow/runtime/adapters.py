@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
+from winnow.errors import WinnowError
+from winnow.grading import Grading
 from winnow.records import Candidate, Failure, Group, Hashes, Key
 from winnow.runtime.worker import Call, Out, Recipe, Results, WorkerInfo
 from winnow.stages import Request, Sampler, SamplerInfo
@@ -74,6 +76,28 @@ class SamplerWorker(Generic[Out]):
 
 def _worker_info(info: SamplerInfo) -> WorkerInfo:
     return WorkerInfo(info.slots, info.used, info.cheap_slots)
+
+
+class GradingWorker(Generic[Out]):
+    """A task is one response to grade. `role` names the model in errors."""
+
+    def __init__(self, role: str, grading: Grading[Out]) -> None:
+        self._role, self._grading = role, grading
+        self.info = WorkerInfo(grading.sampler.info.slots, grading.sampler.info.used)
+
+    def step(self, call: Call[Group]) -> Results[Out]:
+        self._grading.submit(
+            (ticket, group.problem, response)
+            for first, group in call.parcels
+            for ticket, response in enumerate(group.responses, first)
+        )
+        try:
+            return Results(self._grading.collect(COLLECT_SECONDS))
+        except WinnowError as error:  # a bad key or a spent limit could as well be the sampler's
+            raise type(error)(f"the {self._role}: {error}") from None
+
+    def close(self) -> None:
+        self._grading.sampler.close()
 
 
 def sample_worker(recipe: Recipe[Sampler], memory: float) -> SamplerWorker[Drawn]:

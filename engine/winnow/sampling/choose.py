@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Literal
 
 from winnow.config.base import flag
@@ -11,8 +10,9 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model import checkpoint
+from winnow.remote.ledger import Account
 from winnow.sampling import vllm_tuning
-from winnow.sampling.custom import CustomSampler, is_custom, load_class
+from winnow.sampling.custom import CustomSampler, is_custom
 from winnow.sampling.support import unhonoured
 from winnow.sampling.text import context_length
 from winnow.sampling.tuned import Contender, Tuned
@@ -26,12 +26,12 @@ _FASTEST_FIRST = {
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class BackendChoice:
     backend: str  # vllm, native, transformers, openai or custom
     why: str
     replicas_per_gpu: int
     identity: dict[str, Any]  # of the model, for the manifest
-    fallback: "Choice | None" = None  # what takes over if this backend fails
+    fallback: "BackendChoice | None" = None  # what takes over if this backend fails
     draft: Literal["auto", "on", "off"] | None = None  # in place of --draft auto, as tuned
 
 
@@ -39,27 +39,15 @@ def choose(
     engine: EngineConfig,
     decoding: Decoding,
     precision: Precision,
-    remote: RemoteConfig,
     *,
     gpu_bytes: int | None,
     last_backend: str | None = None,
-) -> Choice:
-    """`gpu_bytes` is one GPU's memory, or None with no GPU. `last_backend` is the one that last
-    stored samples in the run, which `auto` goes on with."""
-    model = engine.model
-    if not model:
-        raise InputError("name the model to sample from, with --model")
-    if engine.backend == "openai" or (engine.backend == "auto" and remote.base_url):
-        from winnow.remote.endpoint import Endpoint
+) -> BackendChoice:
+    """For a local model. `gpu_bytes` is one GPU's memory, or None with no GPU.
 
-        Endpoint(remote)
-        why = "as asked" if engine.backend == "openai" else "--base-url names a server"
-        return Choice("openai", why, 1, {"name": model})
-    if engine.backend == "auto" and is_custom(model):
-        load_class(model)
-        if obstacle := unhonoured("custom", engine, decoding):
-            raise InputError(f"{model} cannot be used: {obstacle}")
-        return Choice("custom", "--model names a Python class", 1, {"name": model})
+    `last_backend` is the one that last stored samples in the run, which `auto` goes on with.
+    """
+    model = str(engine.model)
     if decoding.reasoning_effort:
         raise InputError(
             "--reasoning-effort is for an API's model; a local one takes --chat-template-kwargs"
@@ -72,7 +60,7 @@ def choose(
     elif tuned and tuned.backend in usable and len(usable) > 1 and last_backend not in usable:
         first, why = tuned.backend, "it won `winnow tune`"
 
-    def choice(backend: str, why: str, fallback: Choice | None = None) -> Choice:
+    def choice(backend: str, why: str, fallback: BackendChoice | None = None) -> BackendChoice:
         replicas = _replicas(engine, precision, decoding, gpu_bytes) if backend == "vllm" else 1
         draft = None
         if tuned and tuned.backend == backend:
@@ -80,7 +68,7 @@ def choose(
             draft = (
                 tuned.draft if engine.draft == "auto" and vllm_tuning.can_draft(decoding) else None
             )
-        return Choice(backend, why, replicas, checkpoint.identity(model), fallback, draft)
+        return BackendChoice(backend, why, replicas, checkpoint.identity(model), fallback, draft)
 
     # Only native has a fallback. When vLLM fails, its cause is worth more than a slow job.
     others = [backend for backend in usable if backend != first and first == "native"]
@@ -135,7 +123,7 @@ def make_sampler(
     remote: RemoteConfig | None = None,
     *,
     memory: float = 0.9,
-    ledger: Path | None = None,
+    ledger: Account | None = None,
     decoding: Decoding | None = None,
 ) -> Sampler:
     """Load the backend that `choose` named. `memory` is this replica's share of its GPU."""

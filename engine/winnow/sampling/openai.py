@@ -9,7 +9,6 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 import uvloop
@@ -26,6 +25,7 @@ from winnow.families import family_of
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
 from winnow.remote.calls import ApiCall, Reply, guess_tokens, make_call
 from winnow.remote.client import ApiClient
+from winnow.remote.ledger import Account
 from winnow.replies import Reading, read
 from winnow.stages import Draw, Request, SamplerInfo
 from winnow.thinking import as_written, format_name_for, format_named, opened_by, split
@@ -44,7 +44,7 @@ class OpenAISampler:
     """One call a draw, since newer models refuse `n`. The calls run on a thread of their own."""
 
     def __init__(
-        self, engine: EngineConfig, remote: RemoteConfig, *, ledger: Path | None = None
+        self, engine: EngineConfig, remote: RemoteConfig, *, ledger: Account | None = None
     ) -> None:
         self._engine, self._remote = engine, remote
         self._api = ApiClient(remote, ledger)

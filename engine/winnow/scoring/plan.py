@@ -94,8 +94,6 @@ def describe(config: ScoringConfig, precision: Precision) -> dict[str, Any]:
         about |= {key: asdict(plan.preset)[key] for key in ("combine", "marker")}
     if config.critique != "one-pass":
         about["critique_tokens"] = config.critique_tokens
-    if config.critique == "cascade":
-        about |= {"cascade_margin": config.cascade_margin, "cascade_top": config.cascade_top}
     if config.truncate:
         about |= {"truncate": config.truncate, "max_len": plan.max_len}
     return about

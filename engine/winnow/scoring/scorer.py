@@ -62,12 +62,11 @@ class ModelScorer:
         from winnow.scoring import encoder, load, written
 
         encoding = encoder.Encoder(plan, config.truncate)
-        if config.critique != "written":
-            self._one_pass, self.used = load.load(plan, config, precision, encoding, memory)
-        if config.critique != "one-pass" and sampler is not None:
+        if config.critique == "written" and sampler is not None:
             self._written = written.Written(plan, config, encoding, sampler)
-            writer = {"backend": sampler.info.backend, **sampler.info.used}
-            self.used = {**self.used, "critiques": writer} if self.used else writer
+            self.used = {"backend": sampler.info.backend, **sampler.info.used}
+        else:
+            self._one_pass, self.used = load.load(plan, config, precision, encoding, memory)
 
     def score(
         self, problem: str, responses: Iterable[str], reference: str | float | None = None
@@ -90,10 +89,7 @@ class ModelScorer:
             results = self._written.score(items)
         else:
             raise WinnowError("this scorer is closed")
-        scored = [[_NOT_TEXT if p is None else results[p] for p in group] for group in places]
-        if self._config.critique == "cascade":
-            self._write_where_close(items, places, scored)
-        return scored
+        return [[_NOT_TEXT if p is None else results[p] for p in group] for group in places]
 
     def close(self) -> None:
         """Free the model's memory, on the GPU too."""
@@ -135,33 +131,6 @@ class ModelScorer:
             for key, group in zip(keys, groups, strict=True)
         ]
 
-    def _write_where_close(
-        self,
-        items: Sequence["Solution"],
-        places: Sequence[Sequence[int | None]],
-        scored: list[list[Score | Failure]],
-    ) -> None:
-        """The cascade. Where a critique fails, the one-pass score stands."""
-        from winnow.scoring.written import contenders
-
-        assert self._written is not None
-        margin, most, close = self._config.cascade_margin, self._config.cascade_top, []
-        for group, scores in zip(places, scored, strict=True):
-            pairs = zip(group, scores, strict=True)
-            values = {p: s.value for p, s in pairs if p is not None and s.value is not None}
-            close.append(contenders(values, margin, most))
-        wanted = sorted({place for chosen in close for place in chosen})
-        written = dict(zip(wanted, self._written.score([items[p] for p in wanted]), strict=True))
-        for group, scores, chosen in zip(places, scored, close, strict=True):
-            for index, place in enumerate(group):
-                if place is not None and place in chosen and isinstance(written[place], Score):
-                    scores[index] = written[place]
-        if failed := [one for one in written.values() if isinstance(one, Failure)]:
-            _log.warning(
-                "%d of %d critiques failed, so their one-pass grades stand: %s",
-                *(len(failed), len(written), failed[0].message),
-            )
-
     def _check_grade_mass(self, results: Sequence[Score | Failure]) -> None:
         masses = [
             r.grade_mass for r in results if isinstance(r, Score) and r.grade_mass is not None
@@ -178,12 +147,6 @@ class ModelScorer:
 _NOT_TEXT = Failure("error", "the response is not text")
 
 
-def make_scorer(
-    config: ScoringConfig,
-    precision: Precision,
-    *,
-    memory: float = 0.9,
-    sampler: Sampler | None = None,
-) -> ModelScorer:
+def make_scorer(config: ScoringConfig, precision: Precision, *, memory: float = 0.9) -> ModelScorer:
     settings = asdict(config) | asdict(precision)
-    return ModelScorer(settings.pop("critic"), memory=memory, sampler=sampler, **settings)
+    return ModelScorer(settings.pop("critic"), memory=memory, **settings)

@@ -20,8 +20,7 @@ from winnow.scoring.plan import ScorerSpec, has_vllm, make_plan
 _GPU_COUNTS = (1, 2, 4, 8)
 _BATCH_BYTES = 3 * GIB  # without a cache, at least; a large model gets a quarter of its weights
 _LEAST_BATCH_BYTES = GIB
-# In one-pass models: a written critique needs a cache, and a cascade a second model too.
-_COPIES = {"one-pass": 1, "written": 2, "cascade": 3}
+_COPIES = {"one-pass": 1, "written": 2}  # in one-pass models: a written critique needs a cache
 
 # On vLLM:
 _SEQUENCES = 128
@@ -66,7 +65,7 @@ def footprint(
     if asked is None and gpu_bytes is not None:
         heads = text_config(plan.folder).get("num_attention_heads") or 1
         counts = [count for count in _GPU_COUNTS if heads % count == 0]
-        room = memory * gpu_bytes / (copies if config.critique == "cascade" else 1)
+        room = memory * gpu_bytes
         fitting = (count for count in counts if one_copy(count, _LEAST_CONTEXT) <= room)
         gpus = next(fitting, counts[-1])
     return Footprint(backend, gpus, copies * one_copy(gpus, _WANTED_CONTEXT))

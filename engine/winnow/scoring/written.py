@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
+from winnow.grading import Grading, Question
 from winnow.records import Candidate, Failure, Message, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Solution
@@ -14,16 +16,20 @@ from winnow.scoring.rubric import ANALYSIS_CUE, NO_THINKING, critic_messages, re
 from winnow.stages import Draw, Request, Sampler
 from winnow.thinking import opened_by
 
-_SUBMITTED_AT_ONCE = 256
-
 
 class CritiquePrompts:
     """What a critic is asked for a written critique, in a job and at the endpoint alike."""
 
-    def __init__(self, plan: ScorerSpec, config: ScoringConfig, encoder: Encoder) -> None:
+    def __init__(
+        self,
+        plan: ScorerSpec,
+        config: ScoringConfig,
+        encoder: Encoder,
+        decoding: Decoding | None = None,
+    ) -> None:
         self._encoder, self._rubric = encoder, plan.rubric
         self._truncate, self._hide_reference = config.truncate, config.hide_reference
-        self._decoding = Decoding(temperature=0, max_tokens=config.critique_tokens)
+        self._decoding = decoding or Decoding(temperature=0, max_tokens=config.critique_tokens)
         # Thinking that the template opens whatever it is told is closed, as it is in training.
         chat, probe = encoder.chat, [Message("user", "?")]
         opened = opened_by(chat.render(probe)) if chat.has_template else None
@@ -45,6 +51,12 @@ class CritiquePrompts:
         )
         return request, fitted is not whole
 
+    def ask(self, name: str, problem: Problem, response: str) -> Question[Score] | Failure:
+        made = self.request(name, problem, response)
+        if isinstance(made, Failure):
+            return made
+        return Question(made[0], partial(_graded, truncated=made[1]))
+
     def _fitted(self, item: Solution) -> Solution | Failure:
         try:
             tokens = len(self._encoder.format.encode([item])[0].ids)
@@ -57,57 +69,21 @@ class CritiquePrompts:
 
 
 class Written:
+    """Written critiques for a caller that waits for them, as `winnow.Scorer` does."""
+
     def __init__(
         self, plan: ScorerSpec, config: ScoringConfig, encoder: Encoder, sampler: Sampler
     ) -> None:
-        self._prompts, self._sampler = CritiquePrompts(plan, config, encoder), sampler
+        self._grading = Grading(sampler, CritiquePrompts(plan, config, encoder).ask)
 
     def score(self, items: Sequence[Solution]) -> list[Score | Failure]:
-        results: dict[int, Score | Failure] = {}
-        waiting: dict[str, tuple[int, bool]] = {}  # by request: its place, and whether it was cut
-        submitted = 0
-        try:
-            while submitted < len(items) or waiting:
-                if submitted < len(items) and len(waiting) < 2 * self._sampler.info.slots:
-                    requests = []
-                    for item in items[submitted : submitted + _SUBMITTED_AT_ONCE]:
-                        name = f"critique {submitted}"
-                        made = self._prompts.request(name, item.problem, item.response)
-                        if isinstance(made, Failure):
-                            results[submitted] = made
-                        else:
-                            requests.append(made[0])
-                            waiting[name] = submitted, made[1]
-                        submitted += 1
-                    self._sampler.submit(requests)
-                for done in self._sampler.collect(0.2):
-                    place, truncated = waiting.pop(done.problem_id)
-                    results[place] = _graded(done, truncated)
-        except KeyboardInterrupt:
-            self._abandon(list(waiting))
-            raise
-        return [results[place] for place in range(len(items))]
-
-    def _abandon(self, names: list[str]) -> None:
-        """Leave the sampler empty, so that the next call cannot collect this one's critiques."""
-        self._sampler.cancel([(name, 0) for name in names])
-        while self._sampler.collect(0.2):
-            pass
+        return self._grading.grade_all([(item.problem, item.response) for item in items])
 
 
-def _graded(done: Candidate | Failure, truncated: bool) -> Score | Failure:
-    if isinstance(done, Failure):
-        return replace(done, problem_id="", index=0)
+def _graded(done: Candidate, truncated: bool) -> Score | Failure:
     critique = f"{ANALYSIS_CUE} {done.text.strip()}"
     if done.finish_reason != "stop":  # a grade in it may be a quotation, or a first thought
         return Failure("cut_off", "the critique did not end: see --critique-tokens", reply=critique)
     if (grade := read_grade(critique)) is None:
         return Failure("unreadable", "the critique has no grade from 1 to 10", reply=critique)
     return Score(grade, critique=critique, tokens=done.prompt_tokens, truncated=truncated)
-
-
-def contenders(scores: dict[int, float], margin: float, most: int) -> list[int]:
-    """The best few within `margin` of the top, if there are two or more to choose between."""
-    ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:most]
-    close = [place for place in ranked if scores[ranked[0]] - scores[place] <= margin]
-    return close if len(close) > 1 else []

@@ -168,7 +168,9 @@ class Index:
             accepted &= _flags(checks["verifier"].is_null())
             settled = _flags(pc.equal(checks["verifier"], maker))
             return ~(accepted | settled | _flags(pc.equal(checks["decided_by"], USER)))
-        return np.ones(len(self.slots), np.bool_)  # "continue": until the candidate is replaced
+        if stage == "continue":  # until the candidate is replaced
+            return np.ones(len(self.slots), np.bool_)
+        return self._lacking("score", maker) & self._lacking("judge", maker)
 
 
 def or_null(rows: Ints) -> pa.Array:

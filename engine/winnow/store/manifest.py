@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from winnow import __version__
 from winnow.atomic import replace_text
@@ -22,6 +22,17 @@ OWN_NAMES = {
 Identity = dict[str, Any]  # JSON: everything about a maker that changes its results
 
 
+MakerKind = Literal["scorers", "judges", "verifiers"]
+
+
+class StoredPlan(TypedDict):
+    """A command's plan, less its keys, limits and placement."""
+
+    source: str  # the name of the file that it read
+    settings: dict[str, Any]  # named as in a config file
+    names: dict[str, str]  # that its graders' rows go by, by role
+
+
 @dataclass
 class Manifest:
     format: int = FORMAT
@@ -32,6 +43,7 @@ class Manifest:
     sampling: Identity | None = None
     # What the latest job was asked for: n, the stopping rule, token_budget, score_only, search.
     job: dict[str, Any] = field(default_factory=dict)
+    plans: dict[str, StoredPlan] = field(default_factory=dict)  # by command; the latest is last
     checker: str | None = None  # the one whose verdicts count
     scorers: dict[str, Identity] = field(default_factory=dict)  # the default one is last
     judges: dict[str, Identity] = field(default_factory=dict)
@@ -65,6 +77,17 @@ class Manifest:
         if about is None:
             return True
         return about.get("readout") == "critic" and not about.get("hide_reference")
+
+    def register(self, kind: MakerKind, name: str, identity: Identity) -> str:
+        """The name that this maker's rows go by: its earlier one, else `name`, `name#2`, ..."""
+        makers: dict[str, Identity] = getattr(self, kind)
+        identity = json.loads(json.dumps(identity))
+        same = [known for known, about in makers.items() if not differences(about, identity)]
+        taken = {*self.scorers, *self.judges, *self.verifiers}
+        names = [name, *(f"{name}#{number}" for number in range(2, len(taken) + 2))]
+        name = same[0] if same else next(free for free in names if free not in taken)
+        makers[name] = makers.pop(name, identity)  # last, so the default
+        return name
 
     def save(self, folder: Path) -> None:
         replace_text(folder / NAME, json.dumps(dataclasses.asdict(self), indent=1) + "\n")

@@ -1,6 +1,5 @@
 """Writing a run. Only one process does."""
 
-import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager
@@ -25,7 +24,7 @@ from winnow.store.corrections import (
 )
 from winnow.store.index import Ints
 from winnow.store.journal import Journal
-from winnow.store.manifest import FORMAT, Identity, Manifest, differences, is_run
+from winnow.store.manifest import FORMAT, Identity, MakerKind, Manifest, is_run
 from winnow.store.migration import migrate
 from winnow.store.run import Run
 from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
@@ -124,17 +123,8 @@ class RunWriter:
         with self._writing():
             save_unfinished_sources(self.path, sources)
 
-    def register(
-        self, kind: Literal["scorers", "judges", "verifiers"], name: str, identity: Identity
-    ) -> str:
-        """The name that this maker's rows go by: its earlier one, else `name`, `name#2`, ..."""
-        makers: dict[str, Identity] = getattr(self.manifest, kind)
-        identity = json.loads(json.dumps(identity))
-        same = [known for known, about in makers.items() if not differences(about, identity)]
-        taken = {*self.manifest.scorers, *self.manifest.judges, *self.manifest.verifiers}
-        names = [name, *(f"{name}#{number}" for number in range(2, len(taken) + 2))]
-        name = same[0] if same else next(free for free in names if free not in taken)
-        makers[name] = makers.pop(name, identity)  # last, so the default
+    def register(self, kind: MakerKind, name: str, identity: Identity) -> str:
+        name = self.manifest.register(kind, name, identity)
         self.save_manifest()
         return name
 
@@ -226,10 +216,17 @@ class RunWriter:
         self._add_failures("continue", "", failures)
 
     def add_labels(
-        self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
+        self,
+        stage: LabelStage,
+        maker: str,
+        labels: Iterable[tuple[Subject, Label]],
+        own_name: str | None = None,
     ) -> None:
-        """Store checks, scores or judgments, and the failures among them."""
-        self._add(LABELS[stage][0], self._label_rows(stage, maker, labels))
+        """Store checks, scores or judgments, and the failures among them.
+
+        Another stage that writes to this one's table has its failures under its `own_name`.
+        """
+        self._add(LABELS[stage][0], self._label_rows(own_name or stage, maker, labels))
 
     def replace_labels(
         self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
@@ -238,7 +235,7 @@ class RunWriter:
         self._replace(LABELS[stage][0], self._label_rows(stage, maker, labels), maker)
 
     def _label_rows(
-        self, stage: LabelStage, maker: str, labels: Iterable[tuple[Subject, Label]]
+        self, stage: str, maker: str, labels: Iterable[tuple[Subject, Label]]
     ) -> list[rows.Row]:
         """Stores the failures, and returns the rest."""
         results, failures = [], []

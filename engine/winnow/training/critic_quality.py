@@ -1,7 +1,7 @@
 """How well a critic tells right from wrong, and what its choice gains over a vote."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -65,7 +65,7 @@ def measure_critic(
     """
     readout = describe(job.scoring, job.precision)["readout"]
     threshold = _THRESHOLDS.get(readout) if threshold is None else threshold
-    job = replace(job, work=replace(job.work, score_only="all"))
+    job = job.without(["score_only"])
     first = None if is_run(source) else next(read_rows(source, job.data.encoding), None)
     columns = first.values if first else {}
     if "steps" in columns and "label" in columns:

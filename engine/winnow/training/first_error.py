@@ -5,7 +5,7 @@ The scorer computes the shared starts once.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -45,17 +45,16 @@ def measure_first_error(
     labels = np.array([label for _, _, label in cases])
     if (labels == _SOUND).all() or (labels != _SOUND).all():
         raise InputError(f"{source}: F1 needs both sound and flawed solutions; raise --limit")
-    scoring = job.scoring
-    if readout == "critic" and scoring.rubric is None:
+    if readout == "critic" and job.scoring.rubric is None:
         rubric = files("winnow.training").joinpath("steps_rubric.txt").read_text("utf-8")
-        scoring = replace(scoring, rubric=rubric.removesuffix("\n"))
+        job = job.updated(rubric=rubric.removesuffix("\n"))
     if readout == "steps":  # so that it does not matter where the model's format splits a step
-        scoring = replace(scoring, combine_steps=scoring.combine_steps or "min")
+        job = job.updated(combine_steps=job.scoring.combine_steps or "min")
     groups = (
         (problem, ["\n\n".join(steps[: i + 1]) for i in range(len(steps))])
         for problem, steps, _ in cases
     )
-    _, outcomes = score_responses(groups, folder, replace(job, scoring=scoring))
+    _, outcomes = score_responses(groups, folder, job)
     lengths = np.array([len(steps) for _, steps, _ in cases])
     scores = np.full((len(cases), lengths.max()), math.inf)
     scores[np.arange(lengths.max()) < lengths[:, None]] = outcomes["score"].to_numpy()

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from winnow.atomic import replace_text
-from winnow.config.job import Job, StoppingConfig
+from winnow.config.base import settings_of
+from winnow.config.job import Job
 from winnow.config.scoring import ScoringConfig
 from winnow.config.training import (
     CriticDataConfig,
@@ -117,8 +118,7 @@ class _Stages:
             # As the loop will use it: its own problems may lack the references that these have.
             own = read_problems(loop.problems, loop.job.data)
             hidden = loop.job.scoring.hide_reference or all(p.reference is None for p in own)
-            scoring = replace(loop.job.scoring, critic=str(training.out), hide_reference=hidden)
-            job = replace(loop.job, scoring=scoring, data=replace(loop.job.data, encoding=None))
+            job = loop.job.updated(critic=training.out, hide_reference=hidden, encoding=None)
             result["quality"] = asdict(measure_critic(str(data), folder / "test", job))
             if not config.no_guard:
                 _check_trained_critic(training.out, result["quality"]["auroc"])
@@ -182,11 +182,8 @@ class _Stages:
 
     def _scored_by(self, critic: str | None, folder: Path) -> Job:
         job, stage = self._loop.job, folder.relative_to(self._out).as_posix()
-        return replace(
-            job,
-            prompt=replace(job.prompt, seed=int(digest(str(job.prompt.seed), stage)[:8], 16)),
-            scoring=replace(job.scoring, critic=critic) if critic else ScoringConfig(),
-        )
+        job = job.updated(seed=int(digest(str(job.prompt.seed), stage)[:8], 16))
+        return job.updated(critic=critic) if critic else job.without(settings_of(ScoringConfig))
 
     def _is_held_out(self, problem: Problem) -> bool:
         return preflight.wording(problem) in self._held_out
@@ -204,10 +201,10 @@ class _Stages:
 
     def _evaluate(self, model: str, folder: Path) -> Result:
         job, config = self._loop.job, self._config
-        decoding = replace(job.decoding, temperature=config.test_temperature)
-        whole = replace(job.data, limit=None)  # --limit is for the problems trained on
-        job = replace(job, data=whole, decoding=decoding, scoring=ScoringConfig())
-        problems = read_problems(self._loop.test, whole)
+        # --limit is for the problems trained on.
+        job = job.without(["limit", *settings_of(ScoringConfig)])
+        job = job.updated(temperature=config.test_temperature)
+        problems = read_problems(self._loop.test, job.data)
         shares = _shares(self._run(problems, folder / "test", job, model, config.test_n))
         known = shares[~np.isnan(shares)]
         if not len(known):
@@ -236,12 +233,7 @@ class _Stages:
         return result | {"validation_gain": gains[0] and asdict(gains[0]), "set_aside": set_aside}
 
     def _run(self, problems: Iterable[Problem], out: Path, job: Job, model: str, n: int) -> Run:
-        job = replace(
-            job,
-            engine=replace(job.engine, model=model),
-            stopping=StoppingConfig(n=n),
-            work=replace(job.work, retry_failed=True),
-        )
+        job = job.updated(model=model, n=n, retry_failed=True)
         if failures := self._runner(iter(problems), out, job).failures:
             log.warning("%s has failures, which are left out: %s", out, failures)
         return Run(out)

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from winnow.config.base import settings_of
 from winnow.config.data import DataConfig
 from winnow.config.job import Job
 from winnow.errors import WinnowError
-from winnow.pipeline.score import score_run
+from winnow.pipeline.run import score_run
 from winnow.records import Candidate, Problem, digest
 from winnow.selection.outcomes import counted
 from winnow.store import Run, RunWriter
@@ -33,7 +33,7 @@ def score_responses(
                 held.add(name)
                 writer.add_candidates([Candidate(name, *pair) for pair in enumerate(responses)])
                 writer.add_problems([Problem(name, problem.text, problem.reference)])
-    run, outcomes = score_folder(folder, replace(job, data=DataConfig()))
+    run, outcomes = score_folder(folder, job.without(settings_of(DataConfig)))
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(outcomes["problem_id"].to_pylist()):
         rows.setdefault(name, []).append(row)

@@ -4,22 +4,24 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from winnow.config.base import settings_of
 from winnow.config.checking import CheckConfig, CheckFileConfig
+from winnow.config.commands import CHECK_SETTINGS
 from winnow.config.data import CandidatesConfig
 from winnow.config.hosting import HostConfig
-from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import EngineConfig
-from winnow.config.verifying import VerifierConfig
+from winnow.config.job import Job
+from winnow.config.models import VERIFIER
 from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
-from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from winnow.data.layout import ProblemColumns
     from winnow.data.responses import ResponseColumns
     from winnow.data.stream import RowStream
-    from winnow.pipeline.verify_stream import VerifyStream
+    from winnow.pipeline.asking import Asker
+    from winnow.plan.build import Plan
+    from winnow.remote.ledger import Spend
 
     _Layout = tuple[ProblemColumns, ResponseColumns]
 
@@ -42,26 +46,15 @@ _ADDED = ("extracted_answer", "verdict", "reason")
 @click.argument("file")
 @click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
 @flags(CheckFileConfig, "source", skip=("id_column", "system_column", "image_column", "limit"))
-@flags(CheckConfig, "config")
-@flags(VerifierConfig, "verifying")
-@flags(HostConfig, "hosting")
+@job_flags(CHECK_SETTINGS)
 @config_option
 @json_option
-def command(
-    file: str,
-    out: Path | None,
-    source: CheckFileConfig,
-    config: CheckConfig,
-    verifying: VerifierConfig,
-    hosting: HostConfig,
-    as_json: bool,
-) -> int:
+def command(file: str, out: Path | None, source: CheckFileConfig, job: Job, as_json: bool) -> int:
     """Check a file's responses against its references, and print how many got each verdict.
 
     --out adds the columns extracted_answer, verdict and reason, and decided_by with a verifier.
     Where a row holds a list of responses, each of these is a list.
     """
-    from winnow.answers import checker_name
     from winnow.answers.parallel import check_stream
     from winnow.data import write_rows
     from winnow.data.batching import twice
@@ -69,64 +62,76 @@ def command(
 
     if out:
         check_output(out, [file])
-    checker = checker_name(config)
-    added = (*_ADDED, "decided_by") if verifying.verifier_model else _ADDED
+    added = (*_ADDED, "decided_by") if VERIFIER in job.roles else _ADDED
     counts: Counter[str] = Counter()
-    failures: list[Failure] = []
+    first: dict[str, Failure] = {}  # the first failure of the checker, and of the verifier
 
-    def checked(verifier: "VerifyStream | None") -> Iterator[dict[str, Any]]:
-        ahead, behind = twice(_groups(file, source, config))
+    def checked(plan: "Plan | None", asker: "Asker | None") -> Iterator[dict[str, Any]]:
+        ahead, behind = twice(_groups(file, source, job.checking))
         groups: Iterator[Group] = (group for _, group, _ in ahead)
-        if verifier:
+        results: Iterator[tuple[list[Check | Failure], list[Failure]]]
+        if plan and asker:
+            from winnow.pipeline.verifier import settle_stream
+
             groups, again = twice(groups)
-        results = check_stream(groups, config, source.workers)
-        if verifier:
-            results = verifier.settle(zip(again, results, strict=True))
-        for checks, (row, _, is_list) in zip(results, behind, strict=True):
+            by_rules = check_stream(groups, job.checking, source.workers)
+            results = settle_stream(plan.referral, asker, zip(again, by_rules, strict=True))
+        else:
+            results = (
+                (checks, []) for checks in check_stream(groups, job.checking, source.workers)
+            )
+        for (checks, unsettled), (row, _, is_list) in zip(results, behind, strict=True):
             cells = [_cells(check) for check in checks]
             counts.update(cell["verdict"] or "" for cell in cells)
             counts["model"] += sum(cell["decided_by"] == "model" for cell in cells)
             failed = [check for check in checks if isinstance(check, Failure)]
-            counts["failures"] += len(failed)
-            failures[1:] = failed[:1]
+            for who, failures in ("checker", failed), ("verifier", unsettled):
+                if failures:
+                    counts.update({who: len(failures), "failures": len(failures)})
+                    first.setdefault(who, failures[0])
             yield row.values | {
                 name: [cell[name] for cell in cells] if is_list else cells[0][name]
                 for name in added
             }
 
-    with _verifier(verifying, hosting, checker) as verifier:
-        rows = write_rows(out, checked(verifier)) if out else sum(1 for _ in checked(verifier))
-    if failures:
+    with _verifier(job) as (plan, asker):
+        rows = checked(plan, asker)
+        count = write_rows(out, rows) if out else sum(1 for _ in rows)
+        spend = plan.budget.spend() if plan else None
+    for who, failure in first.items():
+        left = "are undecided" if who == "checker" else "keep the rules' verdicts"
         log.warning(
-            "%d checks failed, and are undecided: %s", counts["failures"], failures[0].message
+            "the %s failed on %d responses, which %s: %s", who, counts[who], left, failure.message
         )
-    if verifier and verifier.first_failure:
-        counts["failures"] += verifier.failures
-        log.warning(
-            "the verifier failed on %d responses, which keep the rules' verdicts: %s",
-            *(verifier.failures, verifier.first_failure.message),
-        )
-    _show(rows, counts, verifier.asked if verifier else None, as_json)
+    _show(count, counts, asker.asked if asker else None, spend, as_json)
     return INCOMPLETE if counts["failures"] else 0
 
 
 @contextmanager
-def _verifier(
-    config: VerifierConfig, hosting: HostConfig, checker: str
-) -> Iterator["VerifyStream | None"]:
-    if config.verifier_model is None:
-        yield None
+def _verifier(job: Job) -> Iterator[tuple["Plan | None", "Asker | None"]]:
+    """The rules alone need no plan, which is slow to import."""
+    if not job.given.keys() - settings_of(CheckConfig, HostConfig):
+        from winnow.answers import checker_name
+
+        checker_name(job.checking)  # refuses a checker that cannot be loaded
+        yield None, None
         return
-    from winnow.pipeline.verify_stream import VerifyStream
-    from winnow.plan.verifier_setup import VerifierSetup
+    from winnow.pipeline.asking import Asker
+    from winnow.plan.build import build_plan
     from winnow.runtime.machines import open_machines
 
-    setup = VerifierSetup(config, EngineConfig(), RemoteConfig(), Precision())
-    with open_machines(hosting) as machines:
-        yield VerifyStream(setup, setup.referral(checker), machines)
+    with open_machines(job.work) as machines, TemporaryDirectory(prefix="winnow-") as ledger:
+        plan = build_plan("check", job, Path(ledger), machines.gpu_bytes)
+        if VERIFIER not in plan.graders:
+            yield None, None
+            return
+        with closing(Asker(plan.graders[VERIFIER].backends, machines, plan.memory)) as asker:
+            yield plan, asker
 
 
-def _show(rows: int, counts: Counter[str], asked: int | None, as_json: bool) -> None:
+def _show(
+    rows: int, counts: Counter[str], asked: int | None, spend: "Spend | None", as_json: bool
+) -> None:
     """`asked` is how many questions a verifier was given, if there is one."""
     total = sum(counts[verdict] for verdict in _VERDICTS)
     if as_json:
@@ -134,6 +139,7 @@ def _show(rows: int, counts: Counter[str], asked: int | None, as_json: bool) -> 
         if asked is not None:
             deciders = {"rules": total - counts["model"], "model": counts["model"]}
             summary |= {"decided_by": deciders, "verifier_questions": asked}
+            summary["spend"] = spend and asdict(spend)
         click.echo(json.dumps({"rows": rows, "responses": total, **summary}))
         return
     click.echo(f"{total:,} responses in {rows:,} rows")
@@ -141,6 +147,8 @@ def _show(rows: int, counts: Counter[str], asked: int | None, as_json: bool) -> 
         click.echo(f"{verdict:<10} {counts[verdict]:>9,} {counts[verdict] / (total or 1):>7.1%}")
     if asked is not None:
         click.echo(f"The verifier gave {counts['model']:,} of these, from {asked:,} questions.")
+    if spend:
+        click.echo(f"spent: {spend}")
 
 
 def _cells(check: Check | Failure) -> dict[str, str | None]:

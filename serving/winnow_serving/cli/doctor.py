@@ -15,7 +15,7 @@ from winnow_serving.cli.options import config_option, flags, json_option
 from winnow_serving.cli.topics import TopicCommand
 
 _PACKAGES = ("winnow", "torch", "transformers", "triton", "vllm", "flash-attn", "ray", "pyarrow")
-_UNUSED = ("critique", "critique_tokens", "cascade_margin", "cascade_top", "batch_tokens")
+_UNUSED = ("critique", "critique_tokens", "batch_tokens")
 _NOT_OF_THE_SELF_TEST = tuple(EngineConfig().stored().keys() - {"model", "kv_cache_dtype"})
 
 

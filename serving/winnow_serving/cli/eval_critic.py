@@ -6,17 +6,14 @@ import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from winnow.config.checking import CheckConfig
-from winnow.config.data import DataConfig
-from winnow.config.job import Job, JobConfig
-from winnow.config.models import Precision
-from winnow.config.scoring import ScoringConfig
+from winnow.config.commands import CRITIC_EVAL_SETTINGS
+from winnow.config.job import Job
 from winnow.errors import InputError
-from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.options import INCOMPLETE, config_option, job_flags, json_option
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 @click.command("critic", cls=TopicCommand)
 @click.argument("source")
-@flags(ScoringConfig, defaults={"hide_reference": True})
+@job_flags(CRITIC_EVAL_SETTINGS)
 @click.option(
     "--threshold",
     type=float,
@@ -36,21 +33,15 @@ if TYPE_CHECKING:
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Keep a file's scores in this run, to resume."
 )
-@flags(DataConfig)
-@flags(Precision)
-@flags(CheckConfig)
-@flags(JobConfig, skip={"score_only", "shard", "drop_missing"})
 @config_option
 @json_option
-def command(
-    source: str, threshold: float | None, out: Path | None, as_json: bool, **settings: Any
-) -> int:
+def command(source: str, threshold: float | None, out: Path | None, as_json: bool, job: Job) -> int:
     """Measure a critic on problems that it was not trained on.
 
     SOURCE is a critic export (its test split), a run, a file of candidates with references, or a
     ProcessBench file.
     """
-    job = Job.from_values(settings)
+    job = job.updated(hide_reference=job.given.get("hide_reference", True))
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"--threshold must be a finite number, not {threshold}")
 

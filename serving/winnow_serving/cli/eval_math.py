@@ -4,20 +4,21 @@ import dataclasses
 import json
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from winnow.config.evaluation import BENCHMARKS, NOT_FOR_BENCHMARKS, EvalConfig
+from winnow.config.commands import BENCHMARK_SETTINGS
+from winnow.config.evaluation import BENCHMARKS, EvalConfig
 from winnow.config.job import Job
 from winnow.errors import InputError
-from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
-from winnow_serving.cli.run import job_flags_but, run_with_progress
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
+from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
     from winnow.evaluation.quoted import Quoted
-    from winnow.evaluation.results import Result
+    from winnow.evaluation.results import BenchmarkResult
 
 log = logging.getLogger("winnow.evaluation")
 
@@ -38,7 +39,7 @@ def command_for(name: str) -> click.Command:
     @click.option("--plot", type=_PATH, help="Draw accuracy against size: .png, .svg or .pdf.")
     @click.option("--quoted", is_flag=True, help="Add the figures of the MATH paper of 2021.")
     @flags(EvalConfig, "config")
-    @job_flags_but(NOT_FOR_BENCHMARKS)
+    @job_flags(BENCHMARK_SETTINGS)
     @config_option
     @json_option
     def command(
@@ -48,13 +49,12 @@ def command_for(name: str) -> click.Command:
         quoted: bool,
         config: EvalConfig,
         as_json: bool,
-        **values: Any,
+        job: Job,
     ) -> None:
-        job = Job.from_values(values)
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
 
-        from winnow.evaluation.benchmark import plan
+        from winnow.evaluation.benchmark import experiment_for
         from winnow.evaluation.quoted import quoted_for
         from winnow.evaluation.results import result_of
 
@@ -64,11 +64,13 @@ def command_for(name: str) -> click.Command:
         results = [result_of(path, name, confidence=config.confidence) for path in compare]
         complete = True
         if job.engine.model or out or not compare:
-            experiment = plan(name, config, job, out)
+            experiment = experiment_for(name, config, job, out)
             summary = run_with_progress(experiment.problems, experiment.out, experiment.job)
             experiment.record()
             results.insert(0, result_of(experiment.out, name, confidence=config.confidence))
             complete = summary.complete
+            if summary.spend:
+                log.info("spent: %s", summary.spend)
             if summary.first_failure:
                 log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
         for result in results:
@@ -83,7 +85,7 @@ def command_for(name: str) -> click.Command:
 
 def _show(
     name: str,
-    results: "list[Result]",
+    results: "list[BenchmarkResult]",
     figures: "tuple[Quoted, ...]",
     as_json: bool,
     plot: Path | None,

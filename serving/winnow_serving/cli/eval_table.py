@@ -4,15 +4,14 @@ import dataclasses
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
 import click
 
+from winnow.config.commands import TABLE_SETTINGS
 from winnow.config.evaluation import NOT_FOR_TABLES, EvalConfig, TableConfig
 from winnow.config.job import Job
-from winnow_serving.cli.options import INCOMPLETE, config_option, flags, json_option
+from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
 from winnow_serving.cli.progress import showing_progress
-from winnow_serving.cli.run import job_flags_but
 from winnow_serving.cli.topics import TopicCommand
 
 log = logging.getLogger("winnow.evaluation")
@@ -27,19 +26,15 @@ log = logging.getLogger("winnow.evaluation")
 )
 @flags(TableConfig, "table")
 @flags(EvalConfig, "config", skip=NOT_FOR_TABLES)
-@job_flags_but(NOT_FOR_TABLES | {"model"})
+@job_flags(TABLE_SETTINGS)
 @config_option
 @json_option
-def command(
-    out: Path, table: TableConfig, config: EvalConfig, as_json: bool, **values: Any
-) -> None:
+def command(out: Path, table: TableConfig, config: EvalConfig, as_json: bool, job: Job) -> None:
     """Models by benchmarks, with intervals and paired differences. Resumes.
 
     Each model loads once. The table shows all that --out holds, so a later command can add a
     benchmark, or a model with flags of its own.
     """
-    job = Job.from_values(values)
-
     from winnow.evaluation import paper
     from winnow.evaluation.suite import evaluate_all
     from winnow.reports.terminal import print_section

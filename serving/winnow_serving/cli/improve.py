@@ -7,14 +7,10 @@ from typing import Any
 
 import click
 
-from winnow.config.checking import CheckConfig
-from winnow.config.data import DataConfig
-from winnow.config.job import Job, JobConfig, PromptConfig
-from winnow.config.models import Precision
-from winnow.config.sampling import Decoding, EngineConfig
-from winnow.config.scoring import ScoringConfig
+from winnow.config.commands import IMPROVE_SETTINGS
+from winnow.config.job import Job
 from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, LaunchConfig, TrainConfig
-from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.options import config_option, flags, job_flags, json_option
 from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
@@ -28,14 +24,7 @@ _NO_TOOLS = {"tool_format"}
 @click.option("--test", required=True, help="Held-out problems, to evaluate each stage on.")
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The loop's folder.")
 @flags(ImproveConfig, "config")
-@flags(EngineConfig)
-@flags(DataConfig)
-@flags(PromptConfig)
-@flags(Decoding, skip={"reasoning_effort"})
-@flags(Precision)
-@flags(CheckConfig)
-@flags(ScoringConfig)
-@flags(JobConfig, skip={"score_only", "retry_failed", "shard", "drop_missing"})
+@job_flags(IMPROVE_SETTINGS)
 @flags(TrainConfig, "train", skip=_SET_ELSEWHERE | _NO_TOOLS)
 @flags(CriticConfig, "forms")
 @flags(DpoConfig, "dpo")
@@ -52,14 +41,12 @@ def command(
     dpo: DpoConfig,
     launch: LaunchConfig,
     as_json: bool,
-    **settings: Any,
+    job: Job,
 ) -> None:
     """The self-critique loop on PROBLEMS: train a critic, sample, RFT, sample again, DPO.
 
     With --critic, that critic serves and none is trained. The same command resumes.
     """
-    job = Job.from_values(settings)
-
     from winnow.training.improve import improve
     from winnow.training.settings import Loop
 

@@ -7,53 +7,70 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from winnow.config.base import Declared, Settings, declared, flag
+from winnow.config.base import Declared, Settings, flag, settings_of
 from winnow.config.files import read_settings_file, read_text, refuse_unknown
+from winnow.config.job import Job
+from winnow.config.models import flatten_tables
 from winnow_serving.cli.topics import SettingOption, entry_for
 
 Command = Callable[..., Any]
 
 INCOMPLETE = 3  # the exit code of work that ended with something left to do
 
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Only estimate the cost of the work that is left."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def flags(
-    cls: type[Settings],
-    name: str | None = None,
-    *,
-    skip: Collection[str] = (),
-    defaults: Mapping[str, Any] | None = None,
-    aliases: Mapping[str, str] | None = None,
+    cls: type[Settings], name: str | None = None, *, skip: Collection[str] = ()
 ) -> Callable[[Command], Command]:
     """Add a flag for each setting of `cls`.
 
     With a `name`, the command gets one argument of that name, a `cls`. Without, it gets each
     setting as a keyword of its own.
     """
-    chosen = [one for one in declared(cls) if one.name not in skip]
+    chosen = settings_of(cls, but=skip)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def grouped(**values: Any) -> Any:
-            group = cls(**{one.name: values.pop(one.name) for one in chosen})
+            group = cls(**{setting: values.pop(setting) for setting in chosen})
             return command(**{str(name): group}, **values)
 
-        decorated: Command = grouped if name else command
-        for one in reversed(chosen):
-            default = (defaults or {}).get(one.name, one.default)
-            alias = (aliases or {}).get(one.name)
-            decorated = _option(one, default, alias, entry_for(cls, one.name))(decorated)
-        return decorated
+        return _with_options(grouped if name else command, chosen.values())
 
     return decorate
 
 
-def _option(
-    one: Declared, default: Any, alias: str | None, entry: str
-) -> Callable[[Command], Command]:
-    names = [flag(one.name), *one.spec.aliases, *([alias] if alias else [])]
+def job_flags(taken: Mapping[str, Declared]) -> Callable[[Command], Command]:
+    """Add a flag for each of these settings. The command gets a `job` of those that were given."""
+    chosen = {one.name: one for one in taken.values()}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_job(**values: Any) -> Any:
+            source = click.get_current_context().get_parameter_source
+            own = {name: values.pop(name) for name in chosen}
+            given = {n: value for n, value in own.items() if source(n) != ParameterSource.DEFAULT}
+            return command(job=Job(given), **values)
+
+        return _with_options(with_job, chosen.values())
+
+    return decorate
+
+
+def _with_options(command: Command, settings: Collection[Declared]) -> Command:
+    for one in reversed(list(settings)):
+        command = _option(one)(command)
+    return command
+
+
+def _option(one: Declared) -> Callable[[Command], Command]:
+    names, default = [flag(one.name), *one.spec.aliases], one.default
     keywords: dict[str, Any] = {"help": one.spec.help, "default": default}
     if one.kind is bool:
         keywords["is_flag"] = True
@@ -69,7 +86,7 @@ def _option(
     if one.spec.from_file:
         keywords["callback"] = _read_file
     keywords["is_eager"] = one.name == "encoding"  # `_read_file` needs it
-    return click.option(*names, one.name, cls=SettingOption, entry=entry, **keywords)
+    return click.option(*names, one.name, cls=SettingOption, entry=entry_for(one), **keywords)
 
 
 def _read_file(ctx: click.Context, _param: click.Parameter, text: str | None) -> str | None:
@@ -94,6 +111,7 @@ def apply_config(ctx: click.Context, values: Mapping[str, Any], origin: Path) ->
         for spelling in param.opts
         if param.expose_value
     }
+    values = flatten_tables(values)
     refuse_unknown(values, params, f"{origin}: unknown key")
     ctx.default_map = dict(ctx.default_map or {})
     for key, value in values.items():

@@ -20,7 +20,7 @@ _DONE = {
 
 def describe(status: "Status") -> str:
     stages = (
-        f"{count:,} {_DONE[stage]}"
+        f"{count:,} {_DONE.get(stage, stage)}"
         + (f" ({_rate(status, stage)})" if stage in status.rates else "")
         for stage, count in status.done.items()
     )

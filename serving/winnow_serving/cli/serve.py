@@ -1,40 +1,32 @@
 """winnow serve"""
 
+import logging
 import os
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
-from winnow.config.checking import CheckConfig
-from winnow.config.models import Precision
-from winnow.config.sampling import EngineConfig
-from winnow.config.scoring import ScoringConfig
+from winnow.config.commands import SERVE_SETTINGS
+from winnow.config.job import Job
 from winnow.config.serving import ServeConfig
-from winnow.config.verifying import VerifierConfig
-from winnow_serving.cli.options import config_option, flags
+from winnow_serving.cli.options import config_option, flags, job_flags
 from winnow_serving.cli.topics import TopicCommand
+
+log = logging.getLogger("winnow.serve")
 
 
 @click.command("serve", cls=TopicCommand)
-@flags(ScoringConfig, "scoring", skip=("critique", "cascade_margin", "cascade_top"))
 @flags(ServeConfig, "config")
-@flags(EngineConfig, "engine")
-@flags(Precision, "precision")
-@flags(CheckConfig, "check")
-@flags(VerifierConfig, "verifying")
+@job_flags(SERVE_SETTINGS)
 @config_option
-def command(
-    scoring: ScoringConfig,
-    config: ServeConfig,
-    engine: EngineConfig,
-    precision: Precision,
-    check: CheckConfig,
-    verifying: VerifierConfig,
-) -> None:
+def command(config: ServeConfig, job: Job) -> None:
     """Serve a critic to OpenAI clients and RL trainers, and print the address.
 
     With --model, also that model, and best-of-N over it. With no --critic, the checker scores.
     """
+    from winnow.plan.build import build_plan
     from winnow.runtime.machines import open_machines
     from winnow_serving.http import server
     from winnow_serving.http.layout import lay_out
@@ -42,8 +34,14 @@ def command(
 
     if config.api_key is None:
         config = replace(config, api_key=os.environ.get("WINNOW_API_KEY"))
-    with server.listen(config) as listener, open_machines(config) as machines:
-        layout = lay_out(config, scoring, engine, precision, check, machines.gpu_bytes, verifying)
-        service = Service(config, scoring, layout, machines.host(isolated=True))
+    with (
+        server.listen(config) as listener,
+        open_machines(config) as machines,
+        tempfile.TemporaryDirectory(prefix="winnow-") as ledger,
+    ):
+        plan = build_plan("serve", job, Path(ledger), machines.gpu_bytes, scorers=config.replicas)
+        service = Service(config, job.scoring, lay_out(config, plan), machines.host(isolated=True))
         click.echo(server.address(listener))
         server.serve(service, listener)
+        if spend := plan.budget.spend():
+            log.info("spent: %s", spend)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     from winnow.reports.summary import Summary
 
 
+def show(result: Any, as_json: bool, text: str | None = None) -> None:
+    """Print a dataclass as JSON, or else as `text` or its own string."""
+    click.echo(json.dumps(dataclasses.asdict(result)) if as_json else text or str(result))
+
+
 def finish(summary: "Summary", as_json: bool) -> None:
     """Print the summary, and end with the exit code that tells complete from incomplete."""
-    click.echo(json.dumps(dataclasses.asdict(summary)) if as_json else _text(summary))
+    show(summary, as_json, _text(summary))
     if not summary.complete:
         advice = "--retry-failed tries the failures again" if summary.failures else "work is left"
         click.echo(f"incomplete: {advice}", err=True)
@@ -53,6 +58,8 @@ def _text(summary: "Summary") -> str:
     rows.append(("failures", failures or "none"))
     if summary.first_failure:
         rows.append(("the first", summary.first_failure))
+    if summary.spend:
+        rows.append(("spent", str(summary.spend)))
     if summary.seconds:
         rows.append(("time", ", ".join(f"{name} {s:.1f} s" for name, s in summary.seconds.items())))
     head = f"{summary.run}: {summary.problems:,} problems, {summary.candidates:,} candidates"

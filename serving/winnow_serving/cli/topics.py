@@ -1,14 +1,13 @@
 """A long `--help`, in sections by topic."""
 
-from inspect import get_annotations
 from typing import Any
 
 import click
 
-from winnow.config.base import Settings
+from winnow.config.base import Declared
 
 # In the order shown. An entry is a settings class, for the flags that it declares itself; or
-# Class.setting, for one that belongs elsewhere; or a flag that a command declares by hand.
+# Class.setting, for one that belongs elsewhere; or a role, for its model's flags.
 TOPICS = {
     "Endpoint": ("ServeConfig",),
     "Input": (
@@ -20,18 +19,16 @@ TOPICS = {
     "API server, quotas and cost": ("RemoteConfig",),
     "Prompt": ("PromptConfig",),
     "How many samples": ("StoppingConfig",),
-    "Sampling": (
-        *("--temperature", "--max-tokens", "--reasoning-effort"),
-        *("Decoding", "PromptConfig.seed", "SearchConfig"),
-    ),
+    "Sampling": ("Decoding", "PromptConfig.seed", "SearchConfig"),
     "Tools": ("ToolConfig",),
     "Checking": ("CheckConfig", "MajorityConfig"),
-    "Verifier model": ("VerifierConfig",),
+    "Verifier": ("VerifierConfig", "verifier"),
     "Scoring": (
         *("ScoringConfig", "JobConfig.score_only", "JobConfig.score_reasoning"),
         "ServeConfig.score_reasoning",
     ),
-    "Judge": ("JudgeConfig", "JobJudge", "JudgeOverrides"),
+    "The critic's model": ("critic",),
+    "Judge": ("JudgeConfig", "judge"),
     "What is kept": ("ChoiceConfig", "ExportConfig.min_gap"),
     "Output": ("_Format", "ChoiceConfig.thinking", "ChoiceConfig.carry", "ExportConfig"),
     "Critic's examples": ("CriticConfig", "CriticDataConfig"),
@@ -46,10 +43,22 @@ _TOPIC_OF = {entry: topic for topic, entries in TOPICS.items() for entry in entr
 _RANK = {entry: rank for rank, entry in enumerate(_TOPIC_OF)}
 
 
-def entry_for(cls: type[Settings], name: str) -> str:
+# What a job's `--help` shows, beside the command's own options. `--help-all` has the rest.
+COMMON = {
+    *("model", "backend", "tensor_parallel_size", "base_url", "api_key_env"),
+    *("input_price", "output_price", "max_cost", "limit", "exclude", "system", "prompt"),
+    *("n", "until_correct", "until_pair", "temperature", "top_p", "max_tokens", "tools"),
+    *("checker", "strict", "verifier_model", "verifier_base_url", "critic", "score_only"),
+    *("judge_model", "judge_base_url", "retry_failed"),
+    *("top", "batch", "judge_rubric", "response_column", "reference_column"),
+}
+_OWN_GROUPS = (*TOPICS["Endpoint"], *TOPICS["Benchmark"], *TOPICS["The loop"], "CheckFileConfig")
+_MOST_FLAGS = 60  # a command with no more than these shows them all
+
+
+def entry_for(one: Declared) -> str:
     """A setting's entry in `TOPICS`. One that is not there stays among the command's options."""
-    owner = next(base for base in cls.__mro__ if name in get_annotations(base)).__name__
-    return own if (own := f"{owner}.{name}") in _TOPIC_OF else owner
+    return own if (own := f"{one.group}.{one.name}") in _TOPIC_OF else one.group
 
 
 class SettingOption(click.Option):
@@ -61,11 +70,22 @@ class SettingOption(click.Option):
 class TopicCommand(click.Command):
     """Lists its own options, then the topic of its first setting, then the other topics."""
 
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self._abridged = len(self.params) > _MOST_FLAGS
+        if self._abridged:
+            keywords = {"is_flag": True, "is_eager": True, "expose_value": False}
+            text = "Show every flag, and exit."
+            self.params.append(
+                click.Option(["--help-all"], callback=_show_all, help=text, **keywords)
+            )
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[int, tuple[str, str]]]] = {"Options": []}
+        shows_all = ctx.meta.get("help_all") or not self._abridged
         for param in self.get_params(ctx):
-            if record := param.get_help_record(ctx):
-                entry = param.entry if isinstance(param, SettingOption) else param.opts[0]
+            if (shows_all or _is_common(param)) and (record := param.get_help_record(ctx)):
+                entry = param.entry if isinstance(param, SettingOption) else ""
                 rows = sections.setdefault(_TOPIC_OF.get(entry, "Options"), [])
                 rows.append((_RANK.get(entry, 0), record))
         for title in dict.fromkeys([*list(sections)[:2], *TOPICS]):
@@ -73,3 +93,17 @@ class TopicCommand(click.Command):
                 rows = sorted(sections[title], key=lambda row: row[0])
                 with formatter.section(title):
                     formatter.write_dl([record for _, record in rows])
+
+
+def _is_common(param: click.Parameter) -> bool:
+    if not isinstance(param, SettingOption) or param.entry in _OWN_GROUPS:
+        return True
+    spellings = {spelling.lstrip("-").replace("-", "_") for spelling in param.opts}
+    return not COMMON.isdisjoint(spellings)
+
+
+def _show_all(ctx: click.Context, _param: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()

@@ -2,25 +2,18 @@
 
 import dataclasses
 import json
-from typing import Any
 
 import click
 
-from winnow.config.data import DataConfig
-from winnow.config.job import Job, PromptConfig
-from winnow.config.models import Precision
-from winnow.config.sampling import Decoding, EngineConfig
-from winnow_serving.cli.options import config_option, flags, json_option
+from winnow.config.commands import TUNE_SETTINGS
+from winnow.config.job import Job
+from winnow_serving.cli.options import config_option, job_flags, json_option
 from winnow_serving.cli.topics import TopicCommand
 
 
 @click.command("tune", cls=TopicCommand)
 @click.argument("source", required=False)
-@flags(EngineConfig, "engine")
-@flags(Decoding, "decoding", skip=("reasoning_effort", "extra_body"))
-@flags(PromptConfig, "prompt", skip=("seed",))
-@flags(Precision, "precision")
-@flags(DataConfig, "data")
+@job_flags(TUNE_SETTINGS)
 @click.option(
     "--seconds",
     type=click.FloatRange(0, min_open=True),
@@ -30,7 +23,7 @@ from winnow_serving.cli.topics import TopicCommand
 )
 @config_option
 @json_option
-def command(source: str | None, seconds: float, as_json: bool, **groups: Any) -> None:
+def command(source: str | None, seconds: float, as_json: bool, job: Job) -> None:
     """Race the backends and their settings on this GPU. Later jobs use the winner.
 
     Give the job's own --model and --max-tokens. SOURCE is its problems, or better an earlier run,
@@ -38,7 +31,7 @@ def command(source: str | None, seconds: float, as_json: bool, **groups: Any) ->
     """
     from winnow.tuning.race import tune
 
-    laps = tune(source, Job(**groups), seconds)
+    laps = tune(source, job, seconds)
     if as_json:
         click.echo(json.dumps([dataclasses.asdict(lap) for lap in laps], indent=2))
         return

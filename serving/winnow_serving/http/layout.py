@@ -4,26 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from winnow.answers import checker_name
 from winnow.answers.settling import Referral
-from winnow.config.checking import CheckConfig
-from winnow.config.job import Job
-from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
+from winnow.config.models import CRITIC, SAMPLER, VERIFIER
 from winnow.config.sampling import Decoding, EngineConfig
-from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
-from winnow.config.verifying import VerifierConfig
-from winnow.errors import InputError
 from winnow.model.checkpoint import locate
-from winnow.plan.limits import runs_locally
-from winnow.plan.recipes import checker_backends, scorer_backends
-from winnow.plan.samplers import plan_choice
-from winnow.plan.verifier_setup import VerifierSetup
+from winnow.plan.build import Plan
+from winnow.plan.graders import checker_backends
+from winnow.plan.models import resolve
+from winnow.plan.samplers import plan_workers
 from winnow.records import Check, Group, Judgment, Score
 from winnow.runtime.placement import Memory
 from winnow.runtime.worker import Backend
-from winnow.sampling.choose import choose
 from winnow.sampling.defaults import default_max_tokens
 from winnow.scoring.plan import ScorerSpec, make_plan
 from winnow.stages import Request
@@ -45,52 +37,37 @@ class Layout:
     verifier: tuple[Sequence[Backend[Group, Judgment]], Referral] | None
 
 
-def lay_out(
-    serve: ServeConfig,
-    scoring: ScoringConfig,
-    engine: EngineConfig,
-    precision: Precision,
-    check: CheckConfig,
-    gpu_bytes: int | None,
-    verifying: VerifierConfig | None = None,
-) -> Layout:
-    checker, verifier = checker_name(check), None
-    if verifying and verifying.verifier_model:
-        setup = VerifierSetup(verifying, engine, RemoteConfig(), precision)
-        verifier = setup.backends(gpu_bytes, None), setup.referral(checker)
-    plan = make_plan(scoring, precision) if scoring.critic else None
-    engines = {engine.model: engine} if engine.model else {}
-    critic_writer = None
-    if plan and plan.readout == "critic" and not serve.no_chat:
+def lay_out(serve: ServeConfig, plan: Plan) -> Layout:
+    job, scoring, model = plan.job, plan.job.scoring, plan.job.spec(SAMPLER)
+    critic, verifier = plan.graders.get(CRITIC), plan.graders.get(VERIFIER)
+    scorer = make_plan(scoring, job.spec(CRITIC).precision) if critic else None
+    specs, max_tokens, critic_writer = {}, None, None
+    if model.model:
+        max_tokens = default_max_tokens(model.engine)
+        specs[model.model] = replace(model, decoding=Decoding(max_tokens=max_tokens))
+    if scorer and scorer.readout == "critic" and not serve.no_chat:
         critic_writer = str(scoring.critic)
-        if engine.model and locate(engine.model).resolve() == plan.folder.resolve():
-            critic_writer = engine.model
+        if model.model and locate(model.model).resolve() == scorer.folder.resolve():
+            critic_writer = model.model
         else:  # the engine's flags are for --model, if there is one
-            own = EngineConfig(backend=engine.backend) if engine.model else engine
-            engines[critic_writer] = replace(own, model=critic_writer)
-
-    if not all(runs_locally(Job(engine=one)) for one in engines.values()):
-        raise InputError("winnow serve runs only local models")
-    max_tokens = default_max_tokens(engine) if engine.model else None
+            engine = EngineConfig(backend=model.engine.backend) if model.model else model.engine
+            engine = replace(engine, model=critic_writer)
+            specs[critic_writer] = replace(job.spec(CRITIC), engine=engine, decoding=Decoding())
 
     def writer(name: str) -> list[Backend[Request, Output]]:
-        critic = Critic(plan, scoring) if plan and name == critic_writer else None
-        decoding = Decoding(max_tokens=max_tokens if name == engine.model else None)
-        choice = choose(engines[name], decoding, precision, RemoteConfig(), gpu_bytes=gpu_bytes)
-        sampler = plan_choice(choice, engines[name], decoding, precision)
-        return sampler.backends(partial(WriterWorker, name, critic))
+        grades = Critic(scorer, scoring) if scorer and name == critic_writer else None
+        sampler = plan_workers(resolve(specs[name], "local", plan.memory.gpu_bytes))
+        return sampler.backends(partial(WriterWorker, name, grades))
 
-    # Requests come for every model at any time, so each GPU holds them all.
-    memory = Memory(gpu_bytes, engine.gpu_memory_utilization, may_take_turns=False)
     return Layout(
-        plan,
-        memory,
-        checker_backends(check),
-        check.checker is not None,
-        scorer_backends(scoring, precision, memory, workers=serve.replicas) if plan else [],
-        {name: writer(name) for name in engines},
+        scorer,
+        plan.memory,
+        checker_backends(job.checking),
+        job.checking.checker is not None,
+        critic.backends if critic else [],
+        {name: writer(name) for name in specs},
         critic_writer,
-        engine.model,
+        job.engine.model,
         max_tokens,
-        verifier,
+        (verifier.backends, plan.referral) if verifier else None,
     )

@@ -20,7 +20,7 @@ from winnow_serving.http.labelling import Labeller, Pair
 from winnow_serving.http.layout import Layout
 from winnow_serving.http.metrics import Metrics
 from winnow_serving.http.scales import scale_of
-from winnow_serving.http.verifying import Verifier
+from winnow_serving.http.verifying import ServedVerifier
 
 log = logging.getLogger("winnow.serve")
 
@@ -43,7 +43,7 @@ class Service:
         if layout.verifier:
             backends, referral = layout.verifier
             labeller = Labeller[Judgment]("verifier", backends, bridge, metrics)
-            self._verifier = Verifier(labeller, referral)
+            self._verifier = ServedVerifier(labeller, referral)
         self._scorer = None
         if layout.scorer:
             self._scorer = Labeller[Score]("scorer", layout.scorer, bridge, metrics)

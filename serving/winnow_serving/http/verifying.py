@@ -2,51 +2,42 @@
 epoch, so rulings are shared between requests."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
-from winnow.answers.settling import Dispute, Referral, dispute_over, settled
-from winnow.records import Check, Failure, Judgment, Problem, digest
+from winnow.answers.settling import Referral
+from winnow.pipeline.verifier import Case, Verifier
+from winnow.records import Check, Failure, Judgment
 from winnow_serving.http.labelling import Labeller, Pair
 
-_REMEMBERED = 1 << 16  # rulings; the one least recently used goes first
-
-_Ruling = asyncio.Task[Judgment | Failure]
+_REMEMBERED = 1 << 16  # rulings
 
 
-class Verifier:
+class ServedVerifier:
     def __init__(self, labeller: Labeller[Judgment], referral: Referral) -> None:
-        self.labeller, self._referral = labeller, referral
-        self._rulings = OrderedDict[Hashable, _Ruling]()
+        self.labeller, self._verifier = labeller, Verifier[asyncio.Event](referral, _REMEMBERED)
+        self._calls: set[asyncio.Task[None]] = set()  # they outlive a request that is cancelled
 
     async def settle(
         self, pairs: Sequence[Pair], cut_off: Sequence[bool], checks: Sequence[Check | Failure]
     ) -> list[Check | Failure]:
         """Where the verifier fails, its failure takes the check's place."""
-        asked = []
-        for at, ((problem, response), check) in enumerate(zip(pairs, checks, strict=True)):
+        verifier, cases = self._verifier, {}
+        for at, (pair, check) in enumerate(zip(pairs, checks, strict=True)):
             cut = bool(cut_off and cut_off[at])
-            if isinstance(check, Check) and self._referral.covers(check.verdict, cut):
-                # Reading a long response again must not hold up other requests.
-                dispute = await asyncio.to_thread(dispute_over, check, problem, response, cut)
-                if dispute:
-                    asked.append((at, check, dispute, self._ruling(problem, dispute)))
-        results = list(checks)
-        for at, check, dispute, task in asked:
-            ruling = await asyncio.shield(task)  # other requests may be waiting for it too
-            results[at] = ruling if isinstance(ruling, Failure) else settled(check, dispute, ruling)
-        return results
+            # Reading a long response again must not hold up other requests.
+            if verifier.refers(check, cut) and (
+                case := await asyncio.to_thread(verifier.case, asyncio.Event(), *pair, cut, check)
+            ):
+                cases[at] = case
+                if verifier.needs_call(case):
+                    self._calls.add(call := asyncio.create_task(self._ask(case)))
+                    call.add_done_callback(self._calls.discard)
+        for case in cases.values():
+            if case.ruling is None:
+                await case.owner.wait()
+        return [cases[at].result() if at in cases else check for at, check in enumerate(checks)]
 
-    def _ruling(self, problem: Problem, dispute: Dispute) -> _Ruling:
-        earlier = (turn.content for turn in problem.history)
-        key = digest(*earlier, problem.text, str(problem.reference)), dispute.key[1:]
-        task = self._rulings.pop(key, None)
-        if task is None or (task.done() and isinstance(task.result(), Failure)):
-            task = asyncio.create_task(self._ask(problem, dispute.answer))
-        self._rulings[key] = task
-        if len(self._rulings) > _REMEMBERED:
-            self._rulings.popitem(last=False)
-        return task
-
-    async def _ask(self, problem: Problem, answer: str) -> Judgment | Failure:
-        return (await self.labeller.ask([(problem, answer)]))[0]
+    async def _ask(self, case: Case[asyncio.Event]) -> None:
+        (ruling,) = await self.labeller.ask([(case.problem, case.dispute.answer)])
+        for settled in self._verifier.ruled(case, ruling):
+            settled.owner.set()

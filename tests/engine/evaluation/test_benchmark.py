@@ -12,9 +12,11 @@ from winnow.config.evaluation import EvalConfig
 from winnow.config.job import Job
 from winnow.data import write_rows
 from winnow.errors import InputError
-from winnow.evaluation.benchmark import plan
+from winnow.evaluation.benchmark import experiment_for
 from winnow.evaluation.results import mean_share, result_of
 from winnow.pipeline.run import run_job
+from winnow.plan.models import with_sampling_defaults
+from winnow.plan.resume import resumed
 from winnow.records import Candidate, Check, Problem
 from winnow.store import Run, RunWriter
 
@@ -55,7 +57,9 @@ def some_model(tiny_model, tmp_path_factory, monkeypatch):
 def planned(data, out=None, model="some/model", **values):
     config = EvalConfig.pick(values | {"data": data})
     job = {name: value for name, value in values.items() if not hasattr(config, name)}
-    return plan("math", config, Job.from_values(job | {"model": model, "in_process": True}), out)
+    return experiment_for(
+        "math", config, Job.from_values(job | {"model": model, "in_process": True}), out
+    )
 
 
 def test_command_reports_by_subject_and_level_and_plots_several_runs(cli, math_tree, tmp_path):
@@ -135,15 +139,16 @@ def test_an_experiment_that_cannot_be_run_is_refused(tmp_path, values, message):
 
 def test_a_reasoning_model_gets_its_makers_settings(math_tree, some_model, tmp_path, caplog):
     def sampled(**values):
-        decoding = planned(math_tree, tmp_path / "run", **values).job.decoding
+        job = resumed(planned(math_tree, tmp_path / "run", **values).job, "run", tmp_path / "run")
+        decoding = with_sampling_defaults(job).decoding
         return decoding.temperature, decoding.top_k, decoding.max_tokens
 
     caplog.set_level("INFO")
     (some_model / "chat_template.jinja").write_text("{{ messages[0].content }}<think>")
     (some_model / "generation_config.json").write_text('{"temperature": 0.7, "top_k": 20}')
-    assert sampled() == sampled(style="answer") == (0.7, 20, None)
+    assert sampled() == sampled(style="answer") == (0.7, 20, 4096)
     assert "--temperature 0.7 --top-k 20 (from its generation_config.json)" in caplog.text
-    assert (sampled(top_k=5), sampled(temperature=0)) == ((0.7, 5, None), (0, None, None))
+    assert (sampled(top_k=5), sampled(temperature=0)) == ((0.7, 5, 4096), (0, None, 4096))
     served = {"base_url": "http://127.0.0.1:1/v1"}  # planning calls nothing
     assert sampled(model="Qwen/Qwen3-8B", **served) == (None, None, None)
     assert sampled(model="gpt-4o", **served) == (0, None, None)
@@ -152,7 +157,7 @@ def test_a_reasoning_model_gets_its_makers_settings(math_tree, some_model, tmp_p
         writer.save_manifest()
         writer.add_problems([Problem("p", "?")])
         writer.add_candidates([Candidate("p", 0, "4")])
-    assert sampled() == (0, None, None)
+    assert sampled() == (0, None, 4096)
 
 
 def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):

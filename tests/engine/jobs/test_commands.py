@@ -97,7 +97,7 @@ def test_anyones_candidates_are_imported_once_scored_and_exported(tmp_path, cli,
     source, out = write(tmp_path / "c.jsonl", rows), tmp_path / "run"
     assert "with --out" in cli("score", source, code=2).stderr
     assert "33.3%" in cli("score", source, "--out", out, "--in-process").stdout
-    critic = ["--critic", tiny_model(), "--max-model-len", 1200, "--in-process"]
+    critic = ["--critic", tiny_model(), "--critic-max-len", 1200, "--in-process"]
     assert "1 (score: too_long)" in cli("score", source, "--out", out, *critic).stdout
     assert len(keys(out)) == len(keys(out, "checks")) == 3 and len(keys(out, "scores")) == 2
     cli("export", out, "--format", "dpo", "--min-score", 1, "--out", tmp_path / "dpo.jsonl")

@@ -15,8 +15,8 @@ from winnow.errors import InputError
 from winnow.ingest.correct import correct_run
 from winnow.ingest.imports import open_source
 from winnow.ingest.merge import merge
-from winnow.pipeline.score import score_run
-from winnow.plan.estimate import estimate
+from winnow.pipeline.estimate import estimate
+from winnow.pipeline.run import score_run
 from winnow.records import Candidate
 from winnow.selection.outcomes import counted
 from winnow.store import Run

@@ -3,13 +3,11 @@ import re
 import pytest
 
 from api_server import ApiServer, error, prompt_of
-from winnow.config.hosting import HostConfig
-from winnow.config.judging import JudgeConfig, JudgeJob
-from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.commands import JUDGE_SETTINGS
+from winnow.config.job import Job
 from winnow.errors import InputError, WinnowError
-from winnow.pipeline.judge import estimate, judge_run
-from winnow.plan.judge_setup import JudgeSetup
+from winnow.pipeline.estimate import estimate_judging
+from winnow.pipeline.judge import judge_run
 from winnow.records import Candidate, Check, Problem, Score
 from winnow.remote import batches, client
 from winnow.remote.ledger import read_spend
@@ -46,14 +44,7 @@ def make_run(path, *problems, scores=None, verdicts=None):
 
 def setup(server=None, **values):
     values = {"judge_model": "judge", "base_url": server and server.url, **values}
-    groups = {
-        "judge": JudgeConfig,
-        "remote": RemoteConfig,
-        "decoding": Decoding,
-        "engine": EngineConfig,
-        "hosting": HostConfig,
-    }
-    return JudgeSetup(JudgeJob(**{name: group.pick(values) for name, group in groups.items()}))
+    return Job({JUDGE_SETTINGS[name].name: value for name, value in values.items()})
 
 
 def shown(body):
@@ -120,25 +111,6 @@ def test_without_a_scorer_the_judges_own_grades_do_not_move_the_top(tmp_path):
     assert [shown(arrival.body) for arrival in server.arrivals] == ["a 2"]
 
 
-def test_equivalence_settles_only_the_undecided(tmp_path):
-    verdicts = ["correct", "undecided", "undecided", "incorrect", "undecided"]
-    run = make_run(tmp_path, ["a", "same", "other", "b", "unclear"], verdicts=verdicts)
-    replies = {"same": "Equivalent: [[yes]]", "other": "Equivalent: [[no]]", "unclear": "Hm."}
-    with ApiServer(lambda body: replies[shown(body)]) as server:
-        summary = judge_run(run, setup(server, rubric="equivalence"))
-    assert (summary.candidates, summary.judged) == (3, 2)
-    settled = Run(run).outcomes()["verdict"].to_pylist()
-    assert settled == ["correct", "correct", "incorrect", "incorrect", "undecided"]
-
-
-def test_equivalence_has_unchecked_candidates_checked_first(tmp_path):
-    run = make_run(tmp_path, ["\\boxed{1}", "\\boxed{2}"])
-    with ApiServer() as server:
-        assert judge_run(run, setup(server, rubric="equivalence")).candidates == 0
-    assert Run(run).outcomes()["verdict"].to_pylist() == ["correct", "incorrect"]
-    assert not server.arrivals
-
-
 def test_another_model_or_rubric_is_another_judge(tmp_path):
     run = make_run(tmp_path / "run", *numbered(2))
     (tmp_path / "mine.txt").write_text("Mark <solution>\n{response}\n</solution> as [[n]].")
@@ -166,14 +138,14 @@ def test_the_cost_limit_holds_over_restarts_and_a_higher_one_finishes(tmp_path, 
 
 def test_an_estimate_needs_no_server_and_counts_only_what_is_left(tmp_path):
     run = make_run(tmp_path, ["a 1", "a 2"], ["a 3", "a 4"])
-    before = estimate(run, setup(dry_run=True))
-    assert (before.calls, before.cost) == (4, None)
+    before = estimate_judging(run, setup(input_price=1e6, output_price=2e6))
+    assert (before.roles["judge"].calls, before.expected_cost) == (4, None)
+    assert "--limit" in before.notes[0]
     with ApiServer(by_number) as server:
         spend = judge_run(run, setup(server, top=1)).spend
-    after = estimate(run, setup(dry_run=True, input_price=1e6, output_price=2e6))
-    assert (after.calls, after.output_tokens) == (2, spend.output_tokens)
-    assert after.input_tokens == pytest.approx(spend.input_tokens, rel=0.25)
-    assert after.cost == after.input_tokens + 2 * after.output_tokens
+    after = estimate_judging(run, setup(base_url=server.url, input_price=1e6, output_price=2e6))
+    assert after.roles["judge"].calls == 2
+    assert after.expected_cost == spend.input_tokens + 2 * spend.output_tokens
 
 
 def test_an_account_that_runs_dry_keeps_the_grades_in_flight(tmp_path):
@@ -247,7 +219,7 @@ def test_a_local_model_judges_with_no_key_and_its_noise_is_no_grade(tmp_path, ti
     assert "fingerprint" in Run(run).manifest.judges[summary.judge]["model"]
 
 
-def test_no_address_is_ever_assumed(monkeypatch):
+def test_no_address_is_ever_assumed(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-set")
-    with pytest.raises(InputError, match="--base-url"):
-        setup(backend="openai")
+    with pytest.raises(InputError, match="base-url"):
+        judge_run(make_run(tmp_path, ["a"]), setup(backend="openai"))

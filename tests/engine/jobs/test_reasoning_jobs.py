@@ -8,10 +8,8 @@ import scripted
 import winnow
 from api_server import ApiServer, error, prompt_of
 from scripted import problems, rows
-from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
 from winnow.errors import InputError
-from winnow.plan.estimate import estimate
 from winnow.records import Candidate
 from winnow.reports.build import build_report
 from winnow.store import Run
@@ -33,12 +31,10 @@ def test_a_system_column_is_the_system_prompt(tmp_path, ids):
 
 
 @pytest.mark.parametrize(("model", "limit"), [("m", 2048), ("Qwen/Qwen3-8B", 32768)])
-def test_a_budget_and_an_estimate_count_a_served_sample_at_one_limit(tmp_path, model, limit):
+def test_a_token_budget_gives_a_served_sample_a_limit(tmp_path, model, limit):
     with ApiServer(lambda _: "4") as server:
         job = {"model": model, "base_url": server.url, "n": 2}
-        guess = estimate(problems(1), tmp_path / "run", Job.from_values(job))
         winnow.run(problems(1), out=tmp_path / "run", token_budget=10**5, **job)
-    assert guess.output_tokens == 2 * limit
     assert {arrival.body["max_completion_tokens"] for arrival in server.arrivals} == {limit}
 
 

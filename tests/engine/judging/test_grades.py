@@ -146,5 +146,5 @@ def test_a_rubric_must_exist_and_show_the_candidate(tmp_path):
     (tmp_path / "mine.txt").write_text("Grade {problem}")
     with pytest.raises(InputError, match="response"):
         Rubric.load(str(tmp_path / "mine.txt"))
-    with pytest.raises(InputError, match="critique, equivalence or a file"):
+    with pytest.raises(InputError, match="critique or a file"):
         Rubric.load("critic")

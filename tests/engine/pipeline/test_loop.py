@@ -15,8 +15,7 @@ from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.errors import EngineDied, InputError, WinnowError
 from winnow.pipeline import loop
-from winnow.pipeline.run import run_job
-from winnow.pipeline.score import score_run
+from winnow.pipeline.run import run_job, score_run
 from winnow.pipeline.stages.sample import sample_seed
 from winnow.records import Failure, Problem
 from winnow.runtime import placement

@@ -17,16 +17,18 @@ from scripted import all_keys, job, keys
 from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.errors import BackendFailed, EngineDied, InputError
-from winnow.pipeline import run as run_module
+from winnow.pipeline import execute
+from winnow.pipeline.run import run_job
 from winnow.pipeline.stages.base import LabelStage
-from winnow.plan import recipes
-from winnow.records import Candidate, Group, Judgment
+from winnow.plan.build import build_plan
+from winnow.records import Candidate, Failure, Group, Score
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.placement import Needs
 from winnow.runtime.worker import Backend
 from winnow.selection.export import export
 from winnow.selection.outcomes import counted
 from winnow.store import Run
+from winnow_serving.cli.progress import describe
 
 
 def shown(body):
@@ -90,9 +92,9 @@ def test_a_judge_with_a_wrong_key_is_named_and_leaves_no_trace(tmp_path, judge):
     assert job(tmp_path, 2, **judge[1])[0].complete
 
 
-def test_a_judges_flags_need_a_judge():
+def test_a_judges_flags_need_a_judge(tmp_path):
     with pytest.raises(InputError, match="--judge-rpm needs --judge-model"):
-        Job.from_values({"judge_rpm": 5})
+        job(tmp_path, judge_rpm=5)
 
 
 def test_a_job_that_loads_no_model_starts_no_ray(tmp_path, judge):
@@ -126,28 +128,34 @@ def test_checks_that_timed_out_are_redone_on_request(tmp_path):
 class LengthStage(LabelStage):
     """As docs/architecture.md says to write one."""
 
-    name = "judge"
+    name, kind, maker = "measure", "score", "length"
+    failing = False
+
+    @property
+    def backends(self):
+        return [Backend("len", lambda _: BatchWorker(self.measure), Needs("cpus"))]
+
+    def measure(self, groups):
+        if self.failing:
+            return [[Failure("error", "no ruler")] * len(group.responses) for group in groups]
+        return [[Score(len(text)) for text in group.responses] for group in groups]
 
     def pack(self, samples):
         return Group(samples[0].state.problem, [sample.candidate.text for sample in samples])
 
-    def apply(self, label, outcome, sample):
-        pass
-
 
 def test_a_new_stage_is_one_class_and_one_entry(tmp_path, monkeypatch):
-    def measure(groups):
-        return [[Judgment(len(text), "") for text in group.responses] for group in groups]
-
-    def with_it(stages, *rest, goal=run_module.Goal, **more):
-        backend = Backend("len", lambda _: BatchWorker(measure), Needs("cpus"))
-        return goal([*stages, LengthStage([backend], "length")], *rest, **more)
-
     job(tmp_path, 3, n=2)
-    monkeypatch.setattr(run_module, "Goal", with_it)
-    job(tmp_path, 3, n=4)
+    monkeypatch.setattr(execute, "STAGES", [*execute.STAGES, LengthStage])
+    with monkeypatch.context() as patch:
+        patch.setattr(LengthStage, "failing", True)
+        summary, _ = job(tmp_path, 3, n=2)
+    assert (summary.failures, summary.complete) == ({"measure: error": 6}, False)
+    summary, _ = job(tmp_path, 3, n=4, retry_failed=True)
     lengths = [len(scripted.sample(key).text) for key in all_keys(3, 4)]
-    assert np.array_equal(Run(tmp_path).table("judgments")["score"], lengths)
+    assert np.array_equal(Run(tmp_path).table("scores")["score"], lengths)
+    assert summary.complete and not Run(tmp_path).table("failures").num_rows
+    assert "12 measure" in describe(Run(tmp_path).status())
 
 
 def test_a_job_falls_back_and_its_session_says_what_made_the_run(tmp_path, caplog):
@@ -162,7 +170,7 @@ def test_a_job_falls_back_and_its_session_says_what_made_the_run(tmp_path, caplo
     slow = replace(replay.plan(lambda _: replay.SlotSampler(scripted.sample, 8)), backend="slow")
     fast = replace(replay.plan(lambda _: replay.SlotSampler(failing, 8)), fallback=slow)
     settings = Job.from_values({"in_process": True, "n": 4})
-    summary = run_module.run_job(scripted.problems(20), tmp_path, settings, sampler=fast)
+    summary = run_job(scripted.problems(20), tmp_path, settings, sampler=fast)
     assert summary.complete and not summary.failures and keys(tmp_path) == all_keys(20, 4)
     [notice] = [message for message in caplog.messages if "takes over" in message]
     assert "illegal memory access" in notice
@@ -189,4 +197,4 @@ def test_auto_goes_on_with_the_backend_that_last_worked(tmp_path, tiny_model, mo
     [use] = [one for one in run.manifest.sessions[-1]["workers"] if one["stage"] == "sample"]
     assert use["backend"] == "transformers" and use["used"][0]["dtype"] == "float32"
     del settings["out"]
-    assert recipes.plan_sampler(Job.from_values(settings), tmp_path, None).backend == "transformers"
+    assert build_plan("run", Job(settings), tmp_path, None).sampler.backend == "transformers"

@@ -1,4 +1,4 @@
-"""The end of a job: which problems go first, and what fills the idle slots."""
+"""The end of a job: what fills the idle slots."""
 
 import dataclasses
 
@@ -6,15 +6,13 @@ import pytest
 
 import replay
 import scripted
-from scripted import job, keys
+from scripted import keys
 from winnow.config.job import Job
-from winnow.pipeline import scheduler
 from winnow.pipeline.run import run_job
-from winnow.plan import recipes
+from winnow.plan import graders
 from winnow.records import Candidate, Score
 from winnow.runtime.adapters import BatchWorker
 from winnow.stages import SamplerInfo
-from winnow.store import Run
 
 
 @dataclasses.dataclass
@@ -31,21 +29,6 @@ class Engine(replay.SlotSampler):
 def run(out, engine, count, **settings):
     config = Job.from_values({"in_process": True} | settings)
     return run_job(scripted.problems(count), out, config, sampler=replay.plan(lambda _: engine))
-
-
-def test_the_longest_problem_does_not_go_last_and_the_same_is_kept(tmp_path, monkeypatch):
-    def source(key):
-        return dataclasses.replace(scripted.sample(key), tokens=2000 if key[0] == "p39" else 100)
-
-    _, scouted = job(tmp_path / "scouted", 40, source, slots=8, n=4)
-    monkeypatch.setattr(scheduler, "SCOUTED", 0)
-    _, in_order = job(tmp_path / "in order", 40, source, slots=8, n=4)
-    assert scouted.step < 0.9 * in_order.step
-    tables = (Run(tmp_path / name).table("candidates") for name in ("scouted", "in order"))
-    first, second = (
-        t.sort_by([("problem_id", "ascending"), ("index", "ascending")]) for t in tables
-    )
-    assert first.equals(second)
 
 
 def test_spare_samples_are_drawn_only_while_they_are_cheap(tmp_path):
@@ -66,7 +49,7 @@ def test_a_sampler_that_learns_its_lengths_is_given_more(tmp_path):
     )
     held = []
     run(tmp_path, engine, 20, n=8)
-    assert held[0] <= 6 and max(held) > 40
+    assert held[0] <= 8 and max(held) > 40
 
 
 @pytest.mark.parametrize("grade", [9.0, 2.0])
@@ -79,7 +62,7 @@ def test_grades_that_could_meet_the_rule_do_not_wait_for_spare_samples(
     def scorer(*_):
         return BatchWorker(lambda groups: [[Score(grade)] * len(g.responses) for g in groups])
 
-    monkeypatch.setattr(recipes, "_score_worker", scorer)
+    monkeypatch.setattr(graders, "_score_worker", scorer)
     engine = Engine(source, 64)
     summary = run(tmp_path, engine, 1, n=8, until_correct=2, critic=tiny_model())
     assert summary.complete

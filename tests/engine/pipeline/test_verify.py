@@ -18,7 +18,7 @@ from winnow.errors import InputError
 from winnow.evaluation import display
 from winnow.evaluation.results import result_of
 from winnow.ingest.merge import merge
-from winnow.pipeline.score import score_run
+from winnow.pipeline.run import score_run
 from winnow.records import Candidate, Problem
 from winnow.reports.build import build_report
 from winnow.reports.tables import run_tables
@@ -198,7 +198,14 @@ def test_a_local_model_verifies_with_the_users_prompt(tmp_path, tiny_model):
     [
         ({"verifier_review": True}, "--verifier-review needs --verifier-model"),
         ({"verifier_model": "v", "verifier_prompt": "{response}?"}, "must hold {reference}"),
-        ({"verifier_model": MODEL, "verifier_max_cost": 1}, "needs --verifier-input-price"),
+        (
+            {
+                "verifier_model": "v",
+                "verifier_base_url": "http://127.0.0.1:9",
+                "verifier_max_cost": 1,
+            },
+            "needs --verifier-input-price",
+        ),
         ({"judge_model": MODEL, "judge_rubric": "equivalence"}, "use --verifier-model"),
         ({"majority_share": 0.9}, "needs --majority-reference"),
         ({"majority_reference": True, "n": 2, "until_correct": 1}, "stop with --until-agree"),
@@ -258,7 +265,9 @@ def test_a_majority_follows_the_samples_and_the_flags(tmp_path):
     job(tmp_path, OPEN, POOLS, n=10, majority_reference=True, majority_share=0.7)
     assert stand_ins() == {("split", "1")}
     assert checks(tmp_path, "verdict")[:10] == [None] * 4 + ["no_answer"] + [None] * 5
-    assert job(tmp_path, OPEN, POOLS, n=10)[0].by_majority == 0 and not stand_ins()
+    assert job(tmp_path, OPEN, POOLS, n=10)[0].by_majority == 1
+    summary, _ = job(tmp_path, OPEN, POOLS, n=10, reset="majority-reference")
+    assert summary.by_majority == 0 and not stand_ins()
 
 
 def test_a_majority_moves_no_stopping_point_and_the_verifier_settles_against_it(tmp_path):

@@ -8,6 +8,7 @@ from winnow.config.sampling import Decoding
 from winnow.records import Message
 from winnow.remote import batches, client
 from winnow.remote.calls import make_call
+from winnow.remote.ledger import Account
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,7 @@ def ask():
 
     def run(url, count=1, ledger=None, *, model="m", group=1, **settings):
         async def work():
-            api = client.ApiClient(RemoteConfig(base_url=url, **settings), ledger)
+            api = client.ApiClient(RemoteConfig(base_url=url, **settings), Account(ledger))
             prompts = [[Message("user", f"question {i}")] for i in range(count)]
             calls = [make_call(model, prompt, Decoding(max_tokens=20)) for prompt in prompts]
             asks = [api.ask(call, str(i // group)) for i, call in enumerate(calls)]

@@ -9,7 +9,7 @@ from winnow.errors import BudgetSpent, InputError, WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import Reply
 from winnow.remote.client import ApiClient
-from winnow.remote.ledger import Ledger
+from winnow.remote.ledger import Account, Ledger, LedgerFile
 
 KEY = "sk-test-0123456789abcdef"
 STREAM = {"stream", "stream_options"}
@@ -113,7 +113,7 @@ def test_the_budget_counts_calls_in_flight_and_holds_across_restarts(ask, tmp_pa
         # Tokens bought before there was a price count at the price given now.
         ask(server.url, 300, ledger, max_cost=2.0, input_price=1000, output_price=1000)
         assert 1800 < server.billed <= 2000
-    spend = Ledger(ledger, RemoteConfig()).spend
+    spend = LedgerFile(ledger, RemoteConfig()).spend
     assert spend.input_tokens + spend.output_tokens == server.billed
     assert spend.cost is None and spend.unconfirmed_calls == 0
 
@@ -122,28 +122,27 @@ def test_a_lost_reply_still_counts_and_a_refused_call_does_not(ask, tmp_path):
     responses = [error(429, "later"), web.Response(text="<html>"), "ok"]
     with ApiServer(lambda _: responses.pop(0)) as server:
         ask(server.url, 1, tmp_path / "ledger")
-    spend = Ledger(tmp_path / "ledger", RemoteConfig()).spend
+    spend = LedgerFile(tmp_path / "ledger", RemoteConfig()).spend
     assert (spend.calls, spend.unconfirmed_calls) == (1, 1)
 
 
 def test_a_torn_ledger_line_spoils_no_other(tmp_path):
     path, config = tmp_path / "ledger", RemoteConfig(max_total_tokens=100)
-    first = Ledger(path, config)
+    first = Ledger(Account(path), config)
     first.settle(first.hold(30, 30), 10, 5)
     first.close()
     path.write_bytes(path.read_bytes()[:-4])
-    second = Ledger(path, config)
+    second = Ledger(Account(path), config)
     second.hold(10, 10)
     second.close()
-    third = Ledger(path, config)
+    third = Ledger(Account(path), config)
     assert third.refusal(10, 10) is None and third.refusal(10, 11) is not None
 
 
-def test_an_azure_deployment_gets_its_version_and_its_own_key_header(ask, monkeypatch):
-    monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
+def test_an_azure_deployment_gets_its_version_and_its_own_key_header(ask):
     path = "/openai/deployments/judge/chat/completions?api-version=2024-10-21"
     with ApiServer(key=KEY) as server:
-        (reply,) = ask(server.url.removesuffix("/v1") + path)
+        (reply,) = ask(server.url.removesuffix("/v1") + path, api_key=KEY)
     assert isinstance(reply, Reply)
     assert (server.arrivals[0].path, server.arrivals[0].headers["api-key"]) == (path, KEY)
 
@@ -160,7 +159,6 @@ def test_without_an_address_there_is_no_client():
         {"base_url": f"http://127.0.0.1/v1?key={KEY}"},
         {"base_url": KEY},
         {"base_url": "http://127.0.0.1/v1", "api_key": f"{KEY}\nmore"},
-        {"max_cost": 1.0},
     ],
 )
 def test_unusable_settings_are_refused_without_showing_the_key(settings):

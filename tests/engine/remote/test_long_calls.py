@@ -15,7 +15,7 @@ from winnow.config.remote import RemoteConfig
 from winnow.errors import WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import read_reply
-from winnow.remote.ledger import Ledger
+from winnow.remote.ledger import LedgerFile
 from winnow.remote.stream import Stream
 
 FAST = {"rpm": 1e6}  # no slow start
@@ -134,7 +134,7 @@ def test_a_long_outage_stops_the_job_and_costs_nothing(ask, tmp_path):
     with ApiServer(gateway_status=502) as server:
         results = ask(server.url, 20, tmp_path / "ledger", outage_timeout=0.2, **FAST)
     assert all(type(r) is WinnowError and "down for 0.2 s" in str(r) for r in results)
-    assert Ledger(tmp_path / "ledger", RemoteConfig()).tokens == 0
+    assert LedgerFile(tmp_path / "ledger", RemoteConfig()).tokens == 0
 
 
 def test_a_call_that_alone_gets_502_is_a_failure_and_no_outage(ask):

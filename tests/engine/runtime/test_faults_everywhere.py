@@ -8,18 +8,13 @@ from functools import partial
 import pytest
 
 from scripted import MODEL
-from winnow.config.checking import CheckConfig
-from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
-from winnow.config.judging import JudgeConfig, JudgeJob
-from winnow.config.models import Precision
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.pipeline.judge import judge_run
 from winnow.pipeline.run import run_job
-from winnow.plan.judge_setup import JudgeSetup
-from winnow.plan.recipes import plan_sampler
+from winnow.plan.build import build_plan
 from winnow.records import Candidate, Problem
 from winnow.runtime.machines import open_machines
 from winnow.runtime.ray_start import ray_session
@@ -50,15 +45,14 @@ def judge(out):
     with RunWriter(out) as writer:
         writer.add_problems(PROBLEMS)
         writer.add_candidates([Candidate(problem.id, 0, "4") for problem in PROBLEMS])
-    hosting = HostConfig(stall_timeout=STALL_TIMEOUT)
-    judge_run(out, JudgeSetup(JudgeJob(judge=JudgeConfig(judge_model=MODEL), hosting=hosting)))
+    judge_run(out, Job({"judge_model": MODEL, "stall_timeout": STALL_TIMEOUT}))
     return stored(out, "judgments")
 
 
 def endpoint(out):
     config, scoring = ServeConfig(stall_timeout=STALL_TIMEOUT), ScoringConfig()
-    layout = lay_out(config, scoring, EngineConfig(), Precision(), CheckConfig(), None)
-    plan = plan_sampler(Job.from_values({"model": MODEL}), out, None)
+    layout = lay_out(config, build_plan("serve", Job(), out, None))
+    plan = build_plan("run", Job({"model": MODEL}), out, None).sampler
     writers = {MODEL: plan.backends(partial(WriterWorker, MODEL, None))}
     layout = replace(layout, writers=writers, model_writer=MODEL)
 

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.sampling import choose as choosing
@@ -14,7 +13,7 @@ H100 = 80 * GIB
 
 
 def choose(gpu_bytes=None, last=None, **values):
-    groups = (EngineConfig, Decoding, Precision, RemoteConfig)
+    groups = (EngineConfig, Decoding, Precision)
     settings = (group.pick(values) for group in groups)
     return choosing.choose(*settings, gpu_bytes=gpu_bytes, last_backend=last)
 
@@ -46,14 +45,9 @@ def test_auto_resumes_on_the_last_backend_and_a_named_one_wins(tiny_model, has_v
     assert (named.backend, named.fallback) == ("native", None)
 
 
-def test_a_base_url_means_an_api_whatever_the_models_name():
-    assert choose(model="llama3:latest", base_url="http://127.0.0.1:9/v1").backend == "openai"
-
-
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"model": None}, "--model"),
         ({"model": "/no/such/model"}, "no such folder"),
         ({"backend": "transformers", "quantization": "fp8"}, "--quantization"),
         ({"backend": "transformers", "replicas_per_gpu": 2}, "--replicas-per-gpu is for vLLM"),
@@ -75,6 +69,6 @@ def test_choosing_loads_no_torch(tiny_model):
 import sys
 from winnow.sampling.choose import *
 engine = EngineConfig(model={tiny_model()!r})
-choose(engine, Decoding(), Precision(), RemoteConfig(), gpu_bytes=None)
+choose(engine, Decoding(), Precision(), gpu_bytes=None)
 sys.exit("torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

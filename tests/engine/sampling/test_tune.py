@@ -25,9 +25,7 @@ def settings(**values):
 
 
 def choose(gpu_bytes=H100, last=None, **values):
-    return choosing.choose(
-        *settings(**values), Job().remote, gpu_bytes=gpu_bytes, last_backend=last
-    )
+    return choosing.choose(*settings(**values), gpu_bytes=gpu_bytes, last_backend=last)
 
 
 def test_later_jobs_take_the_winner_unless_told_otherwise(tiny_model, monkeypatch):

@@ -228,17 +228,13 @@ def test_the_description_holds_what_changes_a_score_and_no_more(tiny_model, tmp_
         del about["model"]["name"]
         return json.dumps(about)
 
-    same = [{"batch_tokens": 7}, {"cascade_top": 3}, {"readout": "critic"}, {"preset": "none"}]
+    same = [{"batch_tokens": 7}, {"readout": "critic"}, {"preset": "none"}]
     same.append({"folder": shutil.copytree(tiny_model(), tmp_path / "copy")})
     assert {described(**settings) for settings in same} == {described()}
     different = [
         *({}, {"folder": tiny_model("qwen2")}, {"dtype": "bfloat16"}, {"rubric": RUBRIC}),
         *({"hide_reference": True}, {"truncate": "end"}, {"truncate": "end", "critic_max_len": 99}),
-        *(
-            {"critique": "written"},
-            {"critique": "cascade"},
-            {"critique": "cascade", "cascade_top": 3},
-        ),
+        {"critique": "written"},
         *({"readout": "steps"}, {"readout": "steps", "combine_steps": "last"}),
         *({"preset": "math-shepherd"}, {"readout": "logprob"}),
     ]

@@ -38,7 +38,6 @@ def test_vllm_takes_what_we_do_not_cover_and_what_one_gpu_cannot_hold(tiny_model
     assert placed(covered, critic_tensor_parallel_size=1) == ("native", 1)
     weigh(54)
     assert placed(other, critique="written")[1] == 1
-    assert placed(other, critique="cascade")[1] == (4 if has_vllm else 1)
 
 
 @pytest.mark.parametrize("has_vllm", [True], indirect=True)

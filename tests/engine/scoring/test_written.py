@@ -1,13 +1,14 @@
-"""Written critiques and the cascade, with a tiny critic that has learnt a few replies by heart."""
+"""Written critiques, with a tiny critic that has learnt a few replies by heart."""
 
 import pytest
 import torch
 
+import winnow
+from api_server import ApiServer
 from scoring_oracle import Oracle
 from tiny import save_checkpoint
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
-from winnow.records import Group, Problem
 from winnow.sampling.choose import make_sampler
 from winnow.scoring import ModelScorer
 from winnow.scoring.rubric import critic_messages, one_pass_reply, written_reply
@@ -77,24 +78,21 @@ def test_a_long_response_is_truncated_to_leave_room_for_its_critique(critic, sam
     assert (score.value, score.truncated) == (10, True)
 
 
-def test_the_cascade_writes_only_where_the_choice_is_close(critic, sampler, caplog):
-    scorer = ModelScorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC)
-    groups = [Group(Problem("", "?"), list(names)) for names in ("abcd", "ac", "aa")]
-    (a, b, c, d), clear, repeated = scorer.score_groups(groups)
-    assert (a.value, b.value, b.critique) == (10, 4, REPLIES["b"][1])
-    assert (round(c.value), c.critique) == (2, None)
-    assert (round(d.value), d.critique) == (9, None)
-    assert "1 of 3 critiques failed" in caplog.text
-    assert "on a grade" not in caplog.text
-    assert [(round(s.value), s.critique) for s in clear + repeated] == [
-        (g, None) for g in (9, 2, 9, 9)
-    ]
+ROWS = [{"problem": "?", "responses": ["a", "b", "a", "d"]}]
 
-    wide = {"cascade_margin": 9, "cascade_top": 2}
-    scorer = ModelScorer(critic, critique="cascade", sampler=sampler, rubric=RUBRIC, **wide)
-    assert [score.value for score in scorer.score("?", ["a", "c"])] == [10, 1]
-    assert [score.critique is None for score in scorer.score("?", list("abc"))] == [
-        False,
-        False,
-        True,
-    ]
+
+def test_a_job_writes_each_distinct_critique_once(critic, tmp_path):
+    flags = {"critique": "written", "rubric": RUBRIC, "critic_backend": "transformers"}
+    run = winnow.score(ROWS, out=tmp_path, critic=critic, in_process=True, **flags)
+    assert run.table("scores")["score"].to_pylist() == [10, 4, 10]
+    assert run.table("failures")["kind"].to_pylist() == ["unreadable"]
+
+
+def test_a_server_can_write_the_critiques(critic, tmp_path):
+    with ApiServer(lambda _: written_reply("right", 10).removeprefix("Analysis:")) as server:
+        flags = {"critique": "written", "critic_base_url": server.url, "critic_top_p": 0.5}
+        run = winnow.score(ROWS, out=tmp_path, critic=critic, **flags)
+    assert run.table("scores")["score"].to_pylist() == [10] * 4
+    assert [(one.body["top_p"], one.body["temperature"]) for one in server.arrivals] == [
+        (0.5, 0)
+    ] * 3

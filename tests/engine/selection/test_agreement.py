@@ -16,8 +16,8 @@ import scripted
 from report_runs import random_pools, write_run
 from winnow.config.export import ExportConfig
 from winnow.config.reports import ReportConfig
-from winnow.pipeline import run as run_module
-from winnow.plan import recipes
+from winnow.pipeline.stages import check
+from winnow.plan import graders as planning
 from winnow.records import Candidate, Check, Failure, Problem, Score
 from winnow.reports.build import build_report
 from winnow.reports.summary import summarise
@@ -115,11 +115,12 @@ def test_every_reader_agrees(
     told = {p.id: [invent(rng, k) for _ in range(N)] for p, k in zip(problems, kinds, strict=True)}
     flags = {"n": N, "until_correct": KEEP if rule else None, "slots": rng.choice([1, 4, 100])}
     score = None
-    monkeypatch.setattr(recipes, "checker_backends", lambda _: labelling(as_check))
+    monkeypatch.setattr(check, "checker_backends", lambda _: labelling(as_check))
     if "critic" in graders:
         scoring = labelling(lambda score, **_: Score(float(score)))
-        plan = recipes.ScorerPlan(scoring, {"readout": "critic"}, "critic")
-        monkeypatch.setattr(run_module, "plan_scorer", lambda *_: plan)
+        critic = planning.Grader("critic", {"readout": "critic"}, None)
+        monkeypatch.setattr(planning, "_critic", lambda *_: critic)
+        monkeypatch.setattr(planning, "_one_pass_backend", lambda *_: scoring[0])
         flags["critic"], score = "critic", lambda one: one.score
     if "judge" in graders:
         flags["judge_model"], score = judge, lambda one: one.grade

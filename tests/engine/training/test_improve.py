@@ -176,7 +176,7 @@ def test_a_critic_at_chance_stops_the_loop_before_it_trains(loop, tiny_model, tm
     """Through a window of two tokens, a critic never sees the solution."""
     blind = tiny_model("mistral", sliding_window=2)
     if ready:
-        loop = replace(loop, job=replace(loop.job, scoring=replace(loop.job.scoring, critic=blind)))
+        loop = replace(loop, job=loop.job.updated(critic=blind))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(WinnowError, match="than chance"):
         trained = loop_module.train_critic
         patch.setattr(

@@ -1,18 +1,18 @@
 """What a stage is to the job loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from winnow.pipeline.state import ProblemState, Sample
+from winnow.pipeline.state import Sample
+from winnow.plan.build import Plan
 from winnow.records import Check, Failure, Group, Judgment, Score
 from winnow.runtime.worker import Backend, In, Out
-from winnow.selection.keeping import Outcome, flaw_before_scoring, may_be_kept
+from winnow.selection.keeping import Outcome
 from winnow.selection.rules import Stopping
 from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
@@ -22,8 +22,8 @@ Label = TypeVar("Label", bound=Check | Score | Judgment)
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
-    """What some results came to."""
+class StoredCounts:
+    """What a batch of results came to."""
 
     stored: int
     failures: int
@@ -37,8 +37,16 @@ class Stage(ABC, Generic[In, Out]):
     whole_groups = False  # the samples of a problem that wait together go to a worker together
     labels_uncounted = False  # it also takes samples past their problem's stopping point
 
-    def __init__(self, backends: Sequence[Backend[In, Out]]) -> None:
-        self.backends = backends
+    backends: Sequence[Backend[In, Out]]
+
+    def __init__(self, plan: Plan, run: Run) -> None:
+        """`run` is the folder as it stands when the job begins."""
+        self.plan, self.run = plan, run
+
+    @classmethod
+    def is_in(cls, plan: Plan) -> bool:
+        """Whether this plan's job has the stage."""
+        return True
 
     def wants(self, outcome: Outcome) -> bool:
         """False to let this sample pass."""
@@ -65,95 +73,38 @@ class Stage(ABC, Generic[In, Out]):
         """What a worker is sent for these samples of one problem."""
 
     @abstractmethod
-    def store(self, writer: RunWriter, results: list[tuple[Sample, Out | Failure]]) -> Tally:
+    def store(self, writer: RunWriter, results: list[tuple[Sample, Out | Failure]]) -> StoredCounts:
         """Write the results, and only then put them into the samples."""
 
 
 class LabelStage(Stage[Group, Label]):
     """Adds a row to its table for each candidate."""
 
-    name: Literal["check", "verify", "score", "judge"]
-
-    def __init__(self, backends: Sequence[Backend[Group, Label]], maker: str) -> None:
-        super().__init__(backends)
-        self.maker = maker
+    kind: Literal["check", "score", "judge"]  # of label, which picks its table
+    maker: str  # the name that its rows go by
 
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
         """Which stored candidates have this stage's label. `outcomes` has a row for each."""
-        return run.index.label_rows(LABELS[self.name][0], self.maker) >= 0
+        return run.index.label_rows(LABELS[self.kind][0], self.maker) >= 0
 
     def may_want(self, outcomes: pa.Table, changing: Bools) -> Bools:
         """`wants` for stored candidates, or more. Those `changing` lack an earlier label."""
         return np.ones(len(outcomes), dtype=np.bool_)
 
-    @abstractmethod
     def apply(self, label: Label, outcome: Outcome, sample: Sample) -> None:
         """Put into the outcome what selection reads of the label."""
 
     def write(self, writer: RunWriter, results: list[tuple[Sample, Label | Failure]]) -> None:
-        assert self.name != "verify"  # which has no table of its own
-        writer.add_labels(self.name, self.maker, [(s.subject, label) for s, label in results])
+        labels = [(sample.subject, label) for sample, label in results]
+        writer.add_labels(self.kind, self.maker, labels, self.name)
 
-    def store(self, writer: RunWriter, results: list[tuple[Sample, Label | Failure]]) -> Tally:
+    def store(
+        self, writer: RunWriter, results: list[tuple[Sample, Label | Failure]]
+    ) -> StoredCounts:
         self.write(writer, results)
         stored = 0
         for sample, label in results:
             if sample.outcome and not isinstance(label, Failure):
                 self.apply(label, sample.outcome, sample)
                 stored += 1
-        return Tally(stored, len(results) - stored)
-
-
-class GradeStage(LabelStage[Label]):
-    """Gives scores. The stopping rules read those of one such stage, the job's `decider`."""
-
-    def __init__(
-        self,
-        backends: Sequence[Backend[Group, Label]],
-        maker: str,
-        *,
-        decider: bool,
-        only_keepable: bool,
-    ) -> None:
-        super().__init__(backends, maker)
-        self.decider, self._only_keepable = decider, only_keepable
-
-    def wants(self, outcome: Outcome) -> bool:
-        return not (self._only_keepable and flaw_before_scoring(outcome))
-
-    def may_want(self, outcomes: pa.Table, changing: Bools) -> Bools:
-        return may_be_kept(outcomes) | changing | (not self._only_keepable)
-
-    def decides(self, outcome: Outcome, stopping: Stopping) -> bool:
-        graded = outcome.verdict is not None
-        hopeless = graded and flaw_before_scoring(outcome)
-        return self.decider and not hopeless and stopping.reads_scores(graded)
-
-
-class AskOnce(Generic[Label]):
-    """For a stage's `screen` and `spread`: one call serves a problem's samples with equal keys."""
-
-    def __init__(self) -> None:
-        # By problem and key: the label, or else the samples that wait for it.
-        self._known = WeakKeyDictionary[ProblemState, dict[Hashable, Label | list[Sample]]]()
-
-    def label(self, sample: Sample, key: Hashable) -> Label | None:
-        known = self._known.get(sample.state, {}).get(key)
-        return None if isinstance(known, list) else known
-
-    def is_first(self, sample: Sample, key: Hashable) -> bool:
-        """If not, the sample waits here for the first one's result."""
-        known = self._known.setdefault(sample.state, {})
-        if isinstance(waiting := known.get(key), list):
-            waiting.append(sample)
-            return False
-        known[key] = []
-        return True
-
-    def answered(self, sample: Sample, key: Hashable, result: Label | Failure) -> list[Sample]:
-        """The samples that waited for this result. After a failure, the next one asks again."""
-        known = self._known[sample.state]
-        waiting = known.pop(key)
-        if not isinstance(result, Failure):
-            known[key] = result
-        return waiting if isinstance(waiting, list) else []
+        return StoredCounts(stored, len(results) - stored)

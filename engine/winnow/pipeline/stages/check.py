@@ -1,7 +1,5 @@
 """The check stage."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,8 +7,9 @@ import pyarrow.compute as pc
 from winnow.answers import TIME_OUT_REASONS
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import Sample
+from winnow.plan.build import Plan
+from winnow.plan.graders import checker_backends
 from winnow.records import Candidate, Check, Failure, Group, Problem
-from winnow.runtime.worker import Backend
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import reply_prefix
 from winnow.selection.verdicts import Bools, verdict_of
@@ -23,18 +22,20 @@ def checked_text(problem: Problem, candidate: Candidate) -> str:
 
 
 class CheckStage(LabelStage[Check]):
-    name = "check"
+    name = kind = "check"
     labels_uncounted = True  # a check is cheap, and a later job's rule may count the sample
 
-    def __init__(
-        self, backends: Sequence[Backend[Group, Check]], maker: str, *, redo_time_outs: bool
-    ) -> None:
-        super().__init__(backends, maker)
-        self._redo_time_outs = redo_time_outs
+    def __init__(self, plan: Plan, run: Run) -> None:
+        super().__init__(plan, run)
+        self.backends, self.maker = checker_backends(plan.job.checking), str(plan.checker)
+
+    @classmethod
+    def is_in(cls, plan: Plan) -> bool:
+        return plan.checker is not None
 
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
         checked = np.array(outcomes["checked"])
-        if self._redo_time_outs:
+        if self.plan.job.work.retry_failed:
             undecided = np.flatnonzero(pc.equal(outcomes["check"], "undecided").fill_null(False))
             rows = np.asarray(outcomes["check_row"].take(undecided))
             reasons = run.view("checks").take(rows, ["reason"])["reason"].to_pylist()

@@ -1,6 +1,6 @@
 """The check stage again, with a majority's answer for the reference that a problem lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from winnow.pipeline.stages.check import CheckStage
 from winnow.pipeline.state import Sample
+from winnow.plan.build import Plan
 from winnow.records import Check, Failure, Group, Subject
-from winnow.runtime.worker import Backend
 from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
 
@@ -18,10 +18,8 @@ from winnow.store import Run, RunWriter
 class MajorityStage(CheckStage):
     """`stand_ins` are by problem position. A problem that has lost its own loses its verdicts."""
 
-    def __init__(
-        self, backends: Sequence[Backend[Group, Check]], maker: str, stand_ins: Mapping[int, str]
-    ) -> None:
-        super().__init__(backends, maker, redo_time_outs=False)
+    def __init__(self, plan: Plan, run: Run, stand_ins: Mapping[int, str]) -> None:
+        super().__init__(plan, run)
         self._stand_ins = stand_ins
 
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:

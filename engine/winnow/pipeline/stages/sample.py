@@ -1,22 +1,20 @@
 """The sample stage."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
-from winnow.config.job import Job
 from winnow.pipeline.cut_off import CutOff
-from winnow.pipeline.stages.base import Stage, Tally
+from winnow.pipeline.stages.base import Stage, StoredCounts
 from winnow.pipeline.state import Sample
+from winnow.plan.build import Plan
 from winnow.records import Candidate, Failure, Hashes, digest
-from winnow.runtime.adapters import Drawn
+from winnow.runtime.adapters import Drawn, sample_worker
 from winnow.runtime.pool import CANCELLED
-from winnow.runtime.worker import Backend
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.verdicts import verdict_of
 from winnow.stages import Draw, Request
-from winnow.store import RunWriter
+from winnow.store import Run, RunWriter
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +30,21 @@ def sample_seed(run_seed: int, problem_id: str, index: int) -> int:
 class SampleStage(Stage[Request, Drawn]):
     name = "sample"
 
-    def __init__(
-        self, backends: Sequence[Backend[Request, Drawn]], job: Job, cut_off: CutOff
-    ) -> None:
-        super().__init__(backends)
-        self._job, self._cut_off = job, cut_off
+    def __init__(self, plan: Plan, run: Run) -> None:
+        super().__init__(plan, run)
+        assert plan.sampler
+        self.backends, self._job = plan.sampler.backends(sample_worker), (job := plan.job)
+        again = job.work.retry_failed or job.work.redraw_cut_off
+        self.cut_off = CutOff(run, job.decoding.max_tokens, retry_failed=again)
         self.whole_groups = job.search.search == "beam"  # a problem's beams are one request
-        self._continues = backends[0].needs.kind == "model" and not self.whole_groups
-        self._served = backends[0].needs.kind == "api"
+        self._continues = plan.sampler.needs.kind == "model" and not self.whole_groups
+        self._served = plan.sampler.needs.kind == "api"
         self._drawn = self._at_limit = 0
         self._warned = False
+
+    @classmethod
+    def is_in(cls, plan: Plan) -> bool:
+        return plan.sampler is not None
 
     def pack(self, samples: list[Sample]) -> Request:
         problem, config = samples[0].state.problem, self._job.prompt
@@ -59,7 +62,9 @@ class SampleStage(Stage[Request, Drawn]):
         decoding, redraw = self._job.decoding, self._job.work.redraw_cut_off
         return Request(problem.id, prompt, draws, decoding, reply_prefix(problem), redraw=redraw)
 
-    def store(self, writer: RunWriter, results: list[tuple[Sample, Drawn | Failure]]) -> Tally:
+    def store(
+        self, writer: RunWriter, results: list[tuple[Sample, Drawn | Failure]]
+    ) -> StoredCounts:
         new: list[tuple[Sample, Candidate, Hashes]] = []
         longer: list[tuple[Sample, Candidate, Hashes]] = []
         failures, unfinished = [], []
@@ -103,11 +108,13 @@ class SampleStage(Stage[Request, Drawn]):
             outcome = Outcome(one.index, one.finish_reason, one.tokens, solution_hash, verdict)
             sample.fill(one, text_hash, outcome)
         self._warn_of_cut_offs([one for _, one, _ in new])
-        return Tally(len(new) + len(longer), len(failures) + len(unfinished), tokens, unstored)
+        return StoredCounts(
+            len(new) + len(longer), len(failures) + len(unfinished), tokens, unstored
+        )
 
     def _earlier(self, sample: Sample) -> Candidate | None:
         """What the run holds of this sample, if a lower limit cut it off."""
-        return self._cut_off.stored(sample.state.position, sample.index)
+        return self.cut_off.stored(sample.state.position, sample.index)
 
     def _goes_on_from(self, earlier: Candidate) -> bool:
         """Not after a call, since its interpreter is gone."""

@@ -1,25 +1,29 @@
 """The verify stage: a model rules on the answers that the rules left open."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.answers.settling import Dispute, Referral, dispute_over, settled
-from winnow.pipeline.stages.base import AskOnce, LabelStage
+from winnow.answers.settling import Dispute
+from winnow.config.models import VERIFIER
+from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.stages.check import checked_text
-from winnow.pipeline.stages.judge import Judged
-from winnow.pipeline.state import Sample
+from winnow.pipeline.state import ProblemState, Sample
+from winnow.pipeline.verifier import Case, Verifier
+from winnow.plan.build import Plan
 from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
-from winnow.runtime.worker import Backend
 from winnow.selection.keeping import Outcome
 from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
 from winnow.store.index import Ints, or_null
 from winnow.store.rows import check_from
+
+Rulings = list[tuple[Sample, Judgment | Failure]]
 
 _NOTHING = Failure("empty", "there is no reference or no answer, so the verifier was not asked")
 _CACHED_PROBLEMS = 256
@@ -71,18 +75,21 @@ class VerifyStage(LabelStage[Judgment]):
     It also takes what another verifier settled, so that one model's rulings count.
     """
 
-    name = "verify"
+    name, kind = "verify", "check"
 
-    def __init__(
-        self, backends: Sequence[Backend[Group, Judgment]], maker: str, run: Run, referral: Referral
-    ) -> None:
-        super().__init__(backends, maker)
-        self._stored, self._referral = StoredChecks(run, maker), referral
-        self._asked = AskOnce[Judgment]()
-        self._disputes: dict[Sample, Dispute] = {}  # of the samples that are at this stage
+    def __init__(self, plan: Plan, run: Run) -> None:
+        super().__init__(plan, run)
+        self.backends, self.maker = plan.graders[VERIFIER].backends, plan.graders[VERIFIER].name
+        self._stored, self._referral = StoredChecks(run, self.maker), plan.referral
+        self._verifiers = WeakKeyDictionary[ProblemState, Verifier[Sample]]()
+        self._cases: dict[Sample, Case[Sample]] = {}  # of the samples that are at this stage
+
+    @classmethod
+    def is_in(cls, plan: Plan) -> bool:
+        return VERIFIER in plan.graders
 
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
-        """With it go the user's verdicts and an equivalence judge's, which it must leave alone."""
+        """It also leaves alone the user's verdicts, and stored rulings of an equivalence judge."""
         final = np.asarray(pc.is_in(outcomes["decided_by"], pa.array(["user", "model"])), np.bool_)
         return self._stored.own | (final & np.asarray(self._stored.verifiers.is_null(), np.bool_))
 
@@ -95,44 +102,48 @@ class VerifyStage(LabelStage[Judgment]):
         referred = self._referral.covers(outcome.check, outcome.finish_reason != "stop")
         return graded and (referred or outcome.decided_by == "model")
 
-    def screen(self, samples: list[Sample]) -> tuple[list[Sample], Judged]:
-        ask, answered = [], Judged()
+    def screen(self, samples: list[Sample]) -> tuple[list[Sample], Rulings]:
+        ask, answered = [], Rulings()
         for sample in samples:
-            assert sample.candidate
-            sample.check = check = sample.check or self._stored.of(sample)
-            text = checked_text(sample.state.problem, sample.candidate)
-            cut_off = sample.candidate.finish_reason != "stop"
-            if not (dispute := dispute_over(check, _as_checked(sample), text, cut_off)):
+            state, candidate = sample.state, sample.candidate
+            assert candidate
+            sample.check = sample.check or self._stored.of(sample)
+            verifier = self._verifiers.setdefault(state, Verifier(self._referral))
+            text, cut_off = (
+                checked_text(state.problem, candidate),
+                candidate.finish_reason != "stop",
+            )
+            if not (
+                case := verifier.case(sample, _as_checked(sample), text, cut_off, sample.check)
+            ):
                 answered.append((sample, _NOTHING))
                 continue
-            self._disputes[sample], key = dispute, dispute.key
-            stored = self._stored.rulings(sample.state.position)
-            if known := self._asked.label(sample, key) or stored.get(key):
-                answered.append((sample, known))
-            elif self._asked.is_first(sample, key):
+            self._cases[sample] = case
+            case.ruling = self._stored.rulings(state.position).get(case.dispute.key)
+            if verifier.needs_call(case):
                 ask.append(sample)
+            elif case.ruling:
+                answered.append((sample, case.ruling))
         return ask, answered
 
-    def spread(self, results: Judged) -> Judged:
-        return results + [
-            (repeat, result)
-            for sample, result in results
-            for repeat in self._asked.answered(sample, self._disputes[sample].key, result)
+    def spread(self, results: Rulings) -> Rulings:
+        return [
+            (case.owner, ruling)
+            for sample, ruling in results
+            for case in self._verifiers[sample.state].ruled(self._cases[sample], ruling)
         ]
 
     def pack(self, samples: list[Sample]) -> Group:
-        return Group(_as_checked(samples[0]), [self._disputes[one].answer for one in samples])
+        cases = [self._cases[sample] for sample in samples]
+        return Group(cases[0].problem, [case.dispute.answer for case in cases])
 
-    def write(self, writer: RunWriter, results: Judged) -> None:
+    def write(self, writer: RunWriter, results: Rulings) -> None:
         labels: list[tuple[Subject, Check | Failure]] = []
-        for sample, ruling in results:
-            dispute = self._disputes.pop(sample, None)
-            if isinstance(ruling, Failure):
-                labels.append((sample.subject, ruling))
-            else:
-                assert sample.check and dispute
-                sample.check = settled(sample.check, dispute, ruling)
-                labels.append((sample.subject, sample.check))
+        for sample, _ in results:
+            case = self._cases.pop(sample, None)
+            labels.append((sample.subject, result := case.result() if case else _NOTHING))
+            if isinstance(result, Check):
+                sample.check = result
         writer.settle_checks(self.maker, labels)
 
     def apply(self, label: Judgment, outcome: Outcome, sample: Sample) -> None:

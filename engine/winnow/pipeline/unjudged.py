@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.config.judging import JudgeJob
-from winnow.pipeline.stages.judge import judged_text
+from winnow.config.job import Job
+from winnow.pipeline.stages.grade import judged_text
 from winnow.records import Problem, Subject, digest
 from winnow.selection.outcomes import counting
 from winnow.store import Run
@@ -18,7 +18,7 @@ _CHUNK = 256  # questions looked up at once
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class UnjudgedText:
     """One call's worth: a text, and every candidate of the problem that has this very text."""
 
     problem: Problem
@@ -30,18 +30,15 @@ class Question:
         return _name(self.problem.id, self.subjects[0][2])
 
 
-def chosen(run: Run, job: JudgeJob, *, undecided_only: bool) -> np.ndarray:
+def chosen(run: Run, job: Job) -> np.ndarray:
     """A flag for each row of the run's outcomes. It does not change as judgments come in."""
-    config = job.judge
+    config = job.judging
     # The run's default may be this very judge, whose grades must not choose what it grades.
     scorer = config.scorer or next(reversed(run.manifest.scorers), None)
     outcomes = run.outcomes(scorer)
     verdicts = run.view("checks").read(["verdict"])["verdict"].take(outcomes["check_row"])
-    flags = _equal(verdicts, "undecided") if undecided_only else np.ones(len(outcomes), np.bool_)
     problems, counts = np.asarray(outcomes["problem"]), counting(run)
-    flags = flags & counts
-    if job.limit is not None:
-        flags = flags & (problems < job.limit)
+    flags = counts if job.data.limit is None else counts & (problems < job.data.limit)
     if config.top is None:
         return flags
     merit = (
@@ -76,7 +73,7 @@ class Unjudged:
             self._outcomes["problem"].take(rows).to_pylist(), self._subjects(rows), strict=True
         )
 
-    def questions(self, names: set[str] | None = None) -> Iterator[Question]:
+    def questions(self, names: set[str] | None = None) -> Iterator[UnjudgedText]:
         """What is left to buy; or with `names`, those ungraded questions, chosen or not."""
         wanted = self._flags & ~self._bought[self._text]
         if names is not None:
@@ -94,7 +91,7 @@ class Unjudged:
             subjects = iter(self._subjects(np.concatenate(part)))
             for same, problem, candidate in zip(part, problems, candidates, strict=True):
                 text = judged_text(problem, candidate.solution)
-                yield Question(problem, text, [next(subjects) for _ in same])
+                yield UnjudgedText(problem, text, [next(subjects) for _ in same])
 
     def _subjects(self, rows: np.ndarray) -> list[Subject]:
         columns = self._outcomes.select(["problem_id", "index", "text_hash"]).take(rows)

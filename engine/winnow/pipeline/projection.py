@@ -1,0 +1,127 @@
+"""How many samples and grader calls a problem still needs, judged from a pilot.
+
+Each problem of the pilot is played to its end under the job's stopping rule. A sample that is yet
+to be drawn is a copy of one of the problem's own, or now and then of another problem's, since two
+wrong samples do not show that a problem is never solved. The other is one of about the same length,
+because long problems tend to be the hard ones.
+"""
+
+import random
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, pvariance
+
+from winnow.config.models import SAMPLER, Role
+from winnow.selection.keeping import Outcome, flaw_before_scoring
+from winnow.selection.rules import Stopping, StoppingPoint
+
+# What a grader would be asked about a sample, as a key that equal questions share; or None.
+Asks = Callable[[Outcome], Hashable | None]
+
+_LEAST_BORROWED, _MOST_BORROWED = 0.1, 50.0
+_REACH, _LEAST_REACH = 0.1, 3  # a problem's neighbours on either side: a share of all, or so many
+
+
+@dataclass(frozen=True)
+class PilotProblem:
+    outcomes: list[Outcome]
+    redrawn: Collection[int]  # the indices of cut-off samples that the job draws again
+    failed: Collection[int]  # the indices that it gives up on
+    labelled: Mapping[Role, Collection[int]]  # the indices that need no call to each grader
+
+
+class Projection:
+    def __init__(
+        self, pilot: Sequence[PilotProblem], stopping: Stopping, graders: Mapping[Role, Asks]
+    ) -> None:
+        self._stopping, self._graders, self._random = stopping, graders, random.Random(0)
+        self._by_length = sorted((problem.outcomes for problem in pilot), key=_mean_length)
+        self._lengths = list(map(_mean_length, self._by_length))
+        outcomes = (outcome for problem in pilot for outcome in problem.outcomes)
+        self._scores = [o.score for o in outcomes if o.score is not None and _may_be_kept(o)]
+        self._borrowed = _borrowed_weight([problem.outcomes for problem in pilot])
+
+    def play(self, problem: PilotProblem) -> tuple[Counter[Role], Counter[Role]]:
+        """One way that it may go: its samples and calls in all, and those still to come."""
+        stored = {o.index: o for o in problem.outcomes if o.index not in problem.redrawn}
+        seen = Counter(key for o in problem.outcomes for key in (o.solution_hash, o.answer_key))
+        length = _mean_length(problem.outcomes)
+        urn, point = list(problem.outcomes), StoppingPoint(self._stopping)
+        total, left = Counter[Role](), Counter[Role]()
+        asked: set[tuple[Role, Hashable]] = set()
+        answered = {
+            (role, asks(stored[index]))
+            for role, asks in self._graders.items()
+            for index in problem.labelled[role]
+            if index in stored
+        }
+        for index in range(self._stopping.config.n):
+            if point.reached:
+                break
+            if index in problem.failed:
+                point.add(index, None)
+                continue
+            if (outcome := stored.get(index)) is None:
+                urn.append(outcome := self._draw(urn, seen, length, index))
+                left[SAMPLER] += 1
+            total[SAMPLER] += 1
+            for role, asks in self._graders.items():
+                if (key := asks(outcome)) is not None and (role, key) not in asked:
+                    asked.add((role, key))
+                    total[role] += 1
+                    left[role] += (role, key) not in answered
+            if outcome.score is None and self._scores and _may_be_kept(outcome):
+                outcome = replace(outcome, score=self._random.choice(self._scores))
+            point.add(index, outcome)
+        return total, left
+
+    def _draw(
+        self, urn: list[Outcome], seen: Counter[str | None], length: float, index: int
+    ) -> Outcome:
+        """A text or wrong answer that the problem gave only once stands for those still unseen."""
+        is_own = self._random.random() * (len(urn) + self._borrowed) < len(urn)
+        like = self._random.choice(urn if is_own else self._neighbour(length))
+        text, key = like.solution_hash, like.answer_key
+        if not (is_own and seen[text] > 1):
+            text = f"new {index}"
+        if like.check == "correct" and like.decided_by == "rules":
+            key = next((one.answer_key for one in urn if one.check == "correct"), key)
+        elif key and not (is_own and seen[key] > 1):
+            key = f"new {index}"
+        return replace(like, index=index, solution_hash=text, answer_key=key)
+
+    def _neighbour(self, length: float) -> list[Outcome]:
+        """The samples of a problem whose mean length is near this one."""
+        count, lengths = len(self._lengths), self._lengths
+        reach = max(_LEAST_REACH, round(_REACH * count))
+        place = self._random.randint(
+            bisect_left(lengths, length), bisect_right(lengths, length) - 1
+        )
+        return self._by_length[
+            self._random.randrange(max(0, place - reach), min(count, place + reach + 1))
+        ]
+
+
+def _mean_length(outcomes: Sequence[Outcome]) -> float:
+    return fmean(outcome.tokens or 0 for outcome in outcomes)
+
+
+def _may_be_kept(outcome: Outcome) -> bool:
+    return flaw_before_scoring(outcome) is None
+
+
+def _borrowed_weight(problems: Sequence[Sequence[Outcome]]) -> float:
+    """How many of a problem's own samples the other problems' together count as.
+
+    It is the beta-binomial prior's strength, by the method of moments: large where the problems
+    are alike, and small where each is either easy or hard.
+    """
+    several = [one for one in problems if len(one) > 1]
+    shares = [fmean(map(_may_be_kept, one)) for one in several]
+    if len(shares) < 2 or (mean := fmean(shares)) in (0, 1):
+        return 1.0
+    noise = fmean(p * (1 - p) / (len(one) - 1) for p, one in zip(shares, several, strict=True))
+    between = max(pvariance(shares) - noise, 1e-9)
+    return min(max(mean * (1 - mean) / between - 1, _LEAST_BORROWED), _MOST_BORROWED)
