@@ -37,6 +37,8 @@ _NO_PILOT = (
 )
 _PLAYS = 400  # at least, over all of the pilot's problems
 _LENGTH_SPREAD = 0.6  # the assumed standard deviation of a call's length, as a share of its mean
+# Playing problems on from a few samples each missed recorded runs by about this share.
+_RULE_ERROR = 0.08
 _STAGES = {VERIFIER: "verify", CRITIC: "score", JUDGE: "judge"}
 
 
@@ -173,6 +175,8 @@ def _projected(job: Job, run: Run, paid: list[Role], prompts: Mapping[str, int])
     between = costs.var(ddof=1) if len(pilot) > 1 else costs.mean() ** 2
     variance = between * len(new) * (1 + len(new) / len(pilot))
     variance += costs_left[:, is_wanted].var(axis=0, ddof=1).sum()
+    if stopping.config.has_rule:
+        variance += (_RULE_ERROR * costs_left[:, is_wanted].sum(axis=1).mean()) ** 2
     variance += sum(_length_variance(found[role], calls_seen[role]) for role in paid)
     return _total(round(samples), found, float(variance))
 

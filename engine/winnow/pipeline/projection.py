@@ -11,7 +11,8 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, pvariance
+from itertools import pairwise
+from statistics import fmean
 
 from winnow.config.models import SAMPLER, Role
 from winnow.selection.keeping import Outcome, flaw_before_scoring
@@ -41,7 +42,7 @@ class Projection:
         self._lengths = list(map(_mean_length, self._by_length))
         outcomes = (outcome for problem in pilot for outcome in problem.outcomes)
         self._scores = [o.score for o in outcomes if o.score is not None and _may_be_kept(o)]
-        self._borrowed = _borrowed_weight([problem.outcomes for problem in pilot])
+        self._borrowed = _borrowed_weight(self._by_length)
 
     def play(self, problem: PilotProblem) -> tuple[Counter[Role], Counter[Role]]:
         """One way that it may go: its samples and calls in all, and those still to come."""
@@ -115,13 +116,13 @@ def _may_be_kept(outcome: Outcome) -> bool:
 def _borrowed_weight(problems: Sequence[Sequence[Outcome]]) -> float:
     """How many of a problem's own samples the other problems' together count as.
 
-    It is the beta-binomial prior's strength, by the method of moments: large where the problems
-    are alike, and small where each is either easy or hard.
+    It is the beta-binomial prior's strength, by the method of moments: large where problems that
+    are next to each other in length are solved equally often, and small where they are not.
     """
     several = [one for one in problems if len(one) > 1]
     shares = [fmean(map(_may_be_kept, one)) for one in several]
     if len(shares) < 2 or (mean := fmean(shares)) in (0, 1):
         return 1.0
     noise = fmean(p * (1 - p) / (len(one) - 1) for p, one in zip(shares, several, strict=True))
-    between = max(pvariance(shares) - noise, 1e-9)
+    between = max(fmean((a - b) ** 2 / 2 for a, b in pairwise(shares)) - noise, 1e-9)
     return min(max(mean * (1 - mean) / between - 1, _LEAST_BORROWED), _MOST_BORROWED)

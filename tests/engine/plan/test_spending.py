@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -30,13 +31,15 @@ def rows(count):
 
 def models():
     """Problem K is solved K times in 4, modulo 4, and a hard one's samples are longer."""
-    rng = random.Random(0)
+    asked = Counter()
 
     def reply(body):
         if body["model"] == "j":
             return {"content": "Grade: [[9]]", "usage": {"completion_tokens": 60}}
         if body["model"] == "v":
             return {"content": "[[no]]", "usage": {"completion_tokens": 30}}
+        asked[prompt_of(body)] += 1  # so that the order of the calls changes no sample
+        rng = random.Random(f"{prompt_of(body)} {asked[prompt_of(body)]}")
         chance = (1 + int(re.search(r"Problem (\d+)", prompt_of(body))[1]) % 4) / 5
         answer = "7.14" if rng.random() < chance else rng.choice(["3", "50/7", "7.141"])
         usage = {"completion_tokens": round(rng.uniform(50, 150) / chance)}
@@ -101,6 +104,7 @@ def test_a_limit_over_two_servers_needs_the_prices_of_both(tmp_path):
     [
         ({"n": 4, "limit": 16}, {"n": 4}),
         ({"n": 16, "until_correct": 2, "limit": 20}, {"n": 16, "until_correct": 2}),
+        ({"n": 2}, {"n": 16, "until_correct": 3, "score_only": "correct"}),
     ],
 )
 def test_a_dry_run_projects_from_the_pilot_for_every_role(tmp_path, pilot, whole):
