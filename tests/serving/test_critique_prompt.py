@@ -67,7 +67,7 @@ def ways(folder, truncate, hide):
     config = ScoringConfig(**flags, truncate=truncate, hide_reference=hide, critic_max_len=120)
     in_job, served = Recorder(folder), Recorder(folder)
     critic = Critic(make_plan(config, Precision()), config)
-    worker = WriterWorker(str(folder), critic, lambda _: served, 1)
+    worker = WriterWorker(EngineConfig(model=folder), critic, lambda _: served, 1)
     return make_scorer(config, Precision(), sampler=in_job), in_job, worker, served
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from winnow.data.benchmarks import check_version, default_source, only_test_spli
 from winnow.errors import InputError
 from winnow.evaluation import styles
 from winnow.ingest.intake import note_source
+from winnow.plan.build import server_thinks
 from winnow.plan.models import sampler_thinks
 from winnow.plan.servers import place_of
 from winnow.records import Problem
@@ -37,13 +38,26 @@ _ANSWER_TOKENS = 64
 
 @dataclass(frozen=True)
 class Experiment:
-    """Run `job` on `problems` into `out`, then call `record`."""
+    """Run `job_to_run()` on `problems` into `out`, then call `record`."""
 
     problems: list[Problem]
     job: Job
     out: Path
     sources: list[str]
     note: dict[str, Any]
+    asks_server: bool = False  # only a served model's name has said whether to decode greedily
+
+    def job_to_run(self, other_runs: Sequence[Path] = ()) -> Job:
+        """With a served model's decoding settled by one call, which shows whether it thinks."""
+        if not self.asks_server:
+            return self.job
+        with RunWriter(self.out):  # the call is booked in the run's ledger
+            thinks = server_thinks(self.job, self.out, other_runs)
+        if thinks is None:
+            return self.job
+        if thinks:
+            log.info("this model thinks, so it is sampled with its server's own settings")
+        return self.job.without(["temperature"]) if thinks else self.job.updated(temperature=0.0)
 
     def record(self) -> None:
         with RunWriter(self.out) as writer:
@@ -78,18 +92,21 @@ def experiment_on(
 
     problems = [problem for some in sets.values() for problem in some]
     has_samples = is_run(out) and len(Run(out).view("candidates")) > 0
+    asks_server = False
     if has_samples:  # it goes on as it began, with the decoding that it stored
         can_start = _began_replies(out)
     else:
         reasons = sampler_thinks(job)
         # A chat API cannot go on from our words, and a reasoning model would still be thinking.
         can_start = not reasons and (job.prompt.raw_prompt or place_of(job, SAMPLER) == "local")
+        served_chat = place_of(job, SAMPLER) == "server" and not job.prompt.raw_prompt
+        asks_server = served_chat and _may_be_greedy(job)
         job = _with_decoding(config, job, reasons=reasons, can_start=can_start)
     job = _job_for(config, job, _examples(config, problems, job.data.encoding), can_start)
     limited = (problem for some in sets.values() for problem in some[: job.data.limit])
     posed = [_posed(problem, config, can_start) for problem in limited]
     size = {"parameters": round(config.model_size * 1e9)} if config.model_size else {}
-    return Experiment(posed, job, out, list(sets), setup | size)
+    return Experiment(posed, job, out, list(sets), setup | size, asks_server)
 
 
 def _setup(name: str, config: EvalConfig) -> dict[str, Any]:
@@ -138,10 +155,15 @@ def _began_replies(out: Path) -> bool:
     return any("reply_prefix" in problem.extra for problem in Run(out).problems())
 
 
+def _may_be_greedy(job: Job) -> bool:
+    unsaid = "temperature" not in job.given and not job.decoding.reasoning_effort
+    return unsaid and job.stopping.n == 1
+
+
 def _with_decoding(config: EvalConfig, job: Job, *, reasons: bool, can_start: bool) -> Job:
     """One sample is drawn greedily, but not from a reasoning model, which then tends to loop."""
     values: dict[str, Any] = {}
-    if not reasons and job.stopping.n == 1 and not job.decoding.reasoning_effort:
+    if not reasons and _may_be_greedy(job):
         values["temperature"] = 0.0
     if config.style == "answer" and can_start:
         values["max_tokens"] = _ANSWER_TOKENS

@@ -73,7 +73,7 @@ def notes(benchmark: str, results: Sequence[BenchmarkResult]) -> Iterator[str]:
             yield (
                 f"Of {r.samples:,} samples in {r.run}, {r.no_answer:,} have no answer and "
                 f"{r.undecided:,} are undecided, which count as not correct; "
-                f"{r.cut_off:,} were cut off."
+                f"{r.cut_off:,} were cut off or malformed."
             )
         if by_model := r.decided_by.get("model"):
             yield (

@@ -38,7 +38,8 @@ def evaluate_all(
     for one in experiments:
         log.info("%s: %d problems", one.job.engine.model, len(one.problems))
         with progress() as show:
-            summary = run_job(one.problems, one.out, one.job, show, scope=scope, other_runs=folders)
+            job = one.job_to_run(folders)
+            summary = run_job(one.problems, one.out, job, show, scope=scope, other_runs=folders)
         spend = summary.spend
         one.record()
         complete &= summary.complete

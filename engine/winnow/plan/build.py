@@ -106,6 +106,16 @@ def build_plan(
     return plan
 
 
+def server_thinks(job: Job, out: Path, other_runs: Sequence[Path]) -> bool | None:
+    """Whether the job's served model thinks, by one call on the run's bill. None if that fails."""
+    from winnow.sampling.openai import OpenAISampler, replies_think
+
+    job = with_servers(job)
+    budget = _budget(job, out, {SAMPLER: SAMPLING_LEDGER}, [out, *other_runs])
+    spec, account = job.spec(SAMPLER), Account(ledger_path(out, SAMPLING_LEDGER), budget)
+    return replies_think(OpenAISampler(spec.engine, spec.remote, ledger=account), spec.decoding)
+
+
 def check_settings(job: Job) -> None:
     """Refuse settings that need each other, or exclude each other."""
     for role, asked in (JUDGE, JudgeConfig), (VERIFIER, VerifierConfig):
@@ -148,7 +158,7 @@ def _budget(job: Job, out: Path, names: Mapping[Role, str], whole_runs: Sequence
     """The ledger has a file for each paid model, and all the files of `whole_runs`."""
     files = {path: RemoteConfig() for run in whole_runs for path in ledger_paths(run)}
     for role in job.roles:
-        if place_of(job, role) == "server":
+        if role in names and place_of(job, role) == "server":
             remote = job.spec(role).remote
             prices = RemoteConfig(input_price=remote.input_price, output_price=remote.output_price)
             files[ledger_path(out, names[role])] = prices

@@ -36,6 +36,11 @@ def resolve(
 ) -> ResolvedModel:
     """`gpu_bytes` is one GPU's memory, or None with no GPU."""
     named = {"name": spec.model}
+    if place != "local" and spec.engine.chat_template:
+        raise InputError(
+            f"{spec.model} does not run here, so --chat-template cannot reach it: give the "
+            "template to its server, or its class"
+        )
     if place == "server":
         return ResolvedModel(spec, place, BackendChoice("openai", "a server is named", 1, named))
     if place == "class":

@@ -24,7 +24,7 @@ _TEMPLATE_FILES = ("chat_template.jinja", "tokenizer_config.json")
 
 def thinks(engine: EngineConfig, *, local: bool, raw_prompt: str | None = None) -> bool:
     """Whether the model will think before it answers. Behind an API this is a guess from its
-    name: `openai.replies_think` asks the model itself.
+    name: `sampling.openai.replies_think` asks the model itself.
 
     `raw_prompt` is the prompt's template, where the chat template is left out.
     """

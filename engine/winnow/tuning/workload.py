@@ -17,7 +17,6 @@ from winnow.data import read_problems
 from winnow.data.generate import generate
 from winnow.errors import InputError
 from winnow.model.chat import Chat
-from winnow.model.checkpoint import locate
 from winnow.records import Problem
 from winnow.sampling.text import resolve
 from winnow.sampling.tuned import LONG
@@ -41,7 +40,7 @@ class Workload:
     def requests(self, seed: int) -> Iterator[Request]:
         """Without end. Each has a name and seeds of its own."""
         chance, job = random.Random(seed), self.job
-        chat, limit = Chat(locate(str(job.engine.model))), resolve(job.decoding).max_tokens
+        chat, limit = Chat.of(job.engine), resolve(job.decoding).max_tokens
         for number in itertools.count(seed << 32):
             at = chance.randrange(len(self.problems))
             draws = [Draw(index, chance.getrandbits(63)) for index in range(_SIBLINGS)]
@@ -71,7 +70,7 @@ def workload(source: str | None, job: Job) -> Workload:
     if limit <= LONG:
         return Workload(job, problems, [], about)
     chance, solutions = random.Random(0), [row["solution"] for row in rows]
-    each = np.mean([len(ids) for ids in Chat(locate(str(job.engine.model))).encode(solutions)])
+    each = np.mean([len(ids) for ids in Chat.of(job.engine).encode(solutions)])
     count = int(_MADE_UP_SHARE * limit / each) + 1
     texts = [
         ["\n\n".join(chance.choices(solutions, k=count)) for _ in range(_SIBLINGS)]

@@ -65,7 +65,9 @@ def command_for(name: str) -> click.Command:
         complete = True
         if job.engine.model or out or not compare:
             experiment = experiment_for(name, config, job, out)
-            summary = run_with_progress(experiment.problems, experiment.out, experiment.job)
+            summary = run_with_progress(
+                experiment.problems, experiment.out, experiment.job_to_run()
+            )
             experiment.record()
             results.insert(0, result_of(experiment.out, name, confidence=config.confidence))
             complete = summary.complete

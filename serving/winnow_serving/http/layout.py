@@ -57,7 +57,7 @@ def lay_out(serve: ServeConfig, plan: Plan) -> Layout:
     def writer(name: str) -> list[Backend[Request, Output]]:
         grades = Critic(scorer, scoring) if scorer and name == critic_writer else None
         sampler = plan_workers(resolve(specs[name], "local", plan.memory.gpu_bytes))
-        return sampler.backends(partial(WriterWorker, name, grades))
+        return sampler.backends(partial(WriterWorker, specs[name].engine, grades))
 
     return Layout(
         scorer,

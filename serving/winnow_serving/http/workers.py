@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from winnow.config.sampling import EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.model.chat import Chat
-from winnow.model.checkpoint import locate
 from winnow.records import Candidate, Failure, Problem
 from winnow.runtime.adapters import SamplerWorker
 from winnow.runtime.worker import Call, Recipe, Results
@@ -47,10 +47,10 @@ class CritiqueRequest(Request):
 
 class WriterWorker(SamplerWorker[Output]):
     def __init__(
-        self, model: str, critic: Critic | None, recipe: Recipe[Sampler], memory: float
+        self, engine: EngineConfig, critic: Critic | None, recipe: Recipe[Sampler], memory: float
     ) -> None:
         super().__init__(recipe(memory), lambda one: self._output(one, True), _STEP_SECONDS)
-        self._model, self._critic = model, critic
+        self._engine, self._critic = engine, critic
         self._piece = cache(self._spell)
 
     def step(self, call: Call[Request]) -> Results[Output]:
@@ -89,7 +89,7 @@ class WriterWorker(SamplerWorker[Output]):
 
     @cached_property
     def _chat(self) -> Chat:
-        return Chat(locate(self._model))
+        return Chat.of(self._engine)
 
     def _spell(self, token: int) -> bytes:
         """A token's bytes, which may be only part of a character. A control token has none."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from api_server import ApiServer
 from winnow.config.evaluation import EvalConfig
 from winnow.config.job import Job
 from winnow.data import write_rows
@@ -18,6 +19,7 @@ from winnow.pipeline.run import run_job
 from winnow.plan.models import with_sampling_defaults
 from winnow.plan.resume import resumed
 from winnow.records import Candidate, Check, Problem
+from winnow.remote.ledger import read_spend
 from winnow.store import Run, RunWriter
 
 # Right on even numbers; it cannot answer 7 at all.
@@ -158,6 +160,23 @@ def test_a_reasoning_model_gets_its_makers_settings(math_tree, some_model, tmp_p
         writer.add_problems([Problem("p", "?")])
         writer.add_candidates([Candidate("p", 0, "4")])
     assert sampled() == (0, None, 4096)
+
+
+@pytest.mark.parametrize(
+    ("model", "reply", "temperature"),
+    [("own-name", {"content": "4", "reasoning": "Hm."}, None), ("Qwen/Qwen3-8B", "4", 0)],
+)
+def test_a_served_model_is_greedy_unless_its_replies_think(
+    math_tree, tmp_path, model, reply, temperature
+):
+    with ApiServer(lambda _: reply) as server:
+        settings = {"base_url": server.url, "limit": 2, "in_process": True}
+        for _ in range(2):  # the second has samples, and asks nothing
+            experiment = planned(math_tree, tmp_path / "run", model, **settings)
+            run_job(experiment.problems, experiment.out, experiment.job_to_run())
+    sent = [arrival.body.get("temperature") for arrival in server.arrivals]
+    assert sent == [None, temperature, temperature]
+    assert read_spend(tmp_path / "run")["sampling"].calls == 3
 
 
 def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):

@@ -153,6 +153,11 @@ def test_a_refused_setting_stops_the_job_at_once(ask, status, words):
     assert len(server.arrivals) <= 3
 
 
+def test_a_server_cannot_be_given_a_template(tmp_path):
+    with ApiServer() as server, pytest.raises(WinnowError, match="--chat-template cannot reach"):
+        run(server, tmp_path, chat_template="{{ messages }}")
+
+
 def test_a_refused_prompt_fails_alone(ask):
     def reply(body):
         return error(400, "bad prompt") if body["messages"][0]["content"] == "question 0" else "4"

@@ -9,7 +9,7 @@ import pytest
 
 from scripted import MODEL
 from winnow.config.job import Job
-from winnow.config.sampling import Decoding
+from winnow.config.sampling import Decoding, EngineConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.pipeline.judge import judge_run
@@ -53,7 +53,7 @@ def endpoint(out):
     config, scoring = ServeConfig(stall_timeout=STALL_TIMEOUT), ScoringConfig()
     layout = lay_out(config, build_plan("serve", Job(), out, None))
     plan = build_plan("run", Job({"model": MODEL}), out, None).sampler
-    writers = {MODEL: plan.backends(partial(WriterWorker, MODEL, None))}
+    writers = {MODEL: plan.backends(partial(WriterWorker, EngineConfig(model=MODEL), None))}
     layout = replace(layout, writers=writers, model_writer=MODEL)
 
     async def ask(service):
