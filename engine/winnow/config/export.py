@@ -132,7 +132,8 @@ class ExportConfig(ChoiceConfig, _Format):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in sorted(self.changed().keys() & _USED_BY["dpo"] - _USED_BY[self.format]):
-            raise InputError(f"{flag(name)} does not apply to --format {self.format}")
+            given = "--for" if name == "student" else flag(name)
+            raise InputError(f"{given} does not apply to --format {self.format}")
         if self.trainer == "llama-factory" and self.thinking == "field":
             raise InputError("LLaMA-Factory never reads thinking from a field: drop --thinking")
         if self.trainer == "llama-factory" and self.student:

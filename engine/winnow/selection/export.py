@@ -54,12 +54,12 @@ def export(
     review = file_beside(Path(out))
     exporter = Exporter(runs, config, critic_data, [review])
     _check_places(out, exporter.pool, config, critic_data)
-    done, rows = exporter.result, map(_encodable, exporter.rows())
+    done, rest = exporter.result, map(_encodable, exporter.rows())
     done.out = str(out)
-    first = list(islice(rows, 1))
+    first = list(islice(rest, 1))
     if not first and _holds_something(Path(out).expanduser()):
         raise InputError(f"the export is empty, so {out} is left as it is. {done.why_empty()}")
-    rows, types = chain(first, rows), exporter.types()
+    rows, types = chain(first, rest), exporter.types()
     if folder:
         with writing_dataset(Path(out)) as dataset:
             split = "split" if config.format == "critic" else None

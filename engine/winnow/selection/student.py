@@ -24,7 +24,7 @@ from winnow.sampling.text import configured_ends
 from winnow.thinking import opened_by, split
 from winnow.tools import fenced
 from winnow.tools.syntax import Fenced, Harmony, Syntax, escaped_json, escaped_outputs, syntax_of
-from winnow.tools.transcript import call_with, defused, rounds, with_thinking_apart
+from winnow.tools.transcript import PYTHON, call_with, defused, rounds, with_thinking_apart
 
 IGNORED = -100  # the label of a token that takes no loss
 
@@ -257,6 +257,8 @@ class _Frame:
         pieces, escape = [self.prompt], self._chat.escape
         for turn, results in calling:
             calls, outputs = turn.tool_calls, list(escaped_outputs(self._chat, results))
+            if "tools" not in syntax.template_kwargs:  # then the prompt offers only our own
+                calls = tuple(replace(c, name=PYTHON) if c.code else c for c in calls)
             size = 1 if syntax.one_call_a_turn else len(calls)
             for at in range(0, len(calls), size):
                 said = self._escaped(Message("assistant", "") if at else turn)
