@@ -37,8 +37,8 @@ _NO_PILOT = (
 )
 _PLAYS = 400  # at least, over all of the pilot's problems
 _LENGTH_SPREAD = 0.6  # the assumed standard deviation of a call's length, as a share of its mean
-# Playing problems on from a few samples each missed recorded runs by about this share.
-_RULE_ERROR = 0.08
+# Played on from k samples a problem, recorded runs were missed by about this share over root k.
+_RULE_ERROR = 0.16
 _STAGES = {VERIFIER: "verify", CRITIC: "score", JUDGE: "judge"}
 
 
@@ -176,7 +176,8 @@ def _projected(job: Job, run: Run, paid: list[Role], prompts: Mapping[str, int])
     variance = between * len(new) * (1 + len(new) / len(pilot))
     variance += costs_left[:, is_wanted].var(axis=0, ddof=1).sum()
     if stopping.config.has_rule:
-        variance += (_RULE_ERROR * costs_left[:, is_wanted].sum(axis=1).mean()) ** 2
+        played_on = costs_left[:, is_wanted].sum(axis=1).mean()
+        variance += (_RULE_ERROR * played_on) ** 2 * len(pilot) / len(table)
     variance += sum(_length_variance(found[role], calls_seen[role]) for role in paid)
     return _total(round(samples), found, float(variance))
 

@@ -48,7 +48,7 @@ COMMON = {
     *("model", "backend", "tensor_parallel_size", "base_url", "api_key_env"),
     *("input_price", "output_price", "max_cost", "limit", "exclude", "system", "prompt"),
     *("n", "until_correct", "until_pair", "temperature", "top_p", "max_tokens", "tools"),
-    *("checker", "strict", "verifier_model", "verifier_base_url", "critic", "score_only"),
+    *("checker", "verifier_model", "verifier_base_url", "critic"),
     *("judge_model", "judge_base_url", "retry_failed"),
     *("top", "batch", "judge_rubric", "response_column", "reference_column"),
 }

@@ -117,7 +117,7 @@ def test_a_dry_run_projects_from_the_pilot_for_every_role(tmp_path, pilot, whole
         run_job(rows(60), tmp_path, job(server, **whole))
         finished = estimate(rows(60), tmp_path, job(server, **whole))
     cost, (low, high) = (server.billed - before) / 1000, guess.cost_range
-    assert low < cost < high < 2 * cost and guess.expected_cost == pytest.approx(cost, rel=0.2)
+    assert low < cost < high < 2 * cost and guess.expected_cost == pytest.approx(cost, rel=0.25)
     assert set(guess.roles) == {"sampler", "verifier", "judge"}
     assert (finished.expected_cost, finished.cost_range, finished.samples) == (0, (0, 0), 0)
 

@@ -110,7 +110,8 @@ def test_every_reader_agrees(
     rng, folder = random.Random(f"{seed} {graders} {rule}"), tmp_path_factory.mktemp("run")
     kinds = [["reference", "checker", "neither"][number % 3] for number in range(PROBLEMS)]
     problems = [
-        Problem(f"p{n}", "?", "r" if k == "reference" else None) for n, k in enumerate(kinds)
+        Problem(f"p{n}", f"Why {n}?", "r" if k == "reference" else None)
+        for n, k in enumerate(kinds)
     ]
     told = {p.id: [invent(rng, k) for _ in range(N)] for p, k in zip(problems, kinds, strict=True)}
     flags = {"n": N, "until_correct": KEEP if rule else None, "slots": rng.choice([1, 4, 100])}
