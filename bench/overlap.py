@@ -178,7 +178,7 @@ def write_problems(path: Path, count: int) -> None:
 
 def take_in_problems(path: Path, out: Path) -> dict[str, object]:
     job = Job.from_values({"exclude": [harness.data_file(name) for name in TEN_SETS]})
-    start = time.perf_counter()
+    start = time.process_time()
     with (
         collecting_seldom(),
         spooled(source := JobProblems(path, job, out)) as spool,
@@ -189,7 +189,7 @@ def take_in_problems(path: Path, out: Path) -> dict[str, object]:
         "test problems": sum(one["problems"] for one in source.exclusion.test_sets),
         "left out as test problems": len(source.exclusion.matches),
         "stored": len(positions),
-        "seconds": time.perf_counter() - start,
+        "CPU seconds": time.process_time() - start,
         "peak memory (MB)": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
 

@@ -40,7 +40,7 @@ class CopyFinder:
         self._short = {
             tuple(test.tokens[start:end]): number
             for number, test in enumerate(self._tests)
-            for start, end in pairwise(sorted(test.stops))
+            for start, end in pairwise(test.stops)
             if end - start < GRAM
         }
 

@@ -17,7 +17,7 @@ _FEWEST_ROWS = 5  # fewer than this may share a sentence because they share a st
 _SHORTEST_TEMPLATE = 60  # characters; a shorter text, such as "Simplify.", says what is asked
 
 _SENTENCE_END = re.compile(
-    r"(?<=[.?!:])\s+|\s*\n\s*|(?<=[。？！：])\s*"
+    r"(?<=[.?!:])\s+|\n|(?<=[。？！：])\s*"
     r"|(?<=[.?$\]])\s*(?=[A-Z][a-z])|\s(?=Let's |Please )"
 )
 _NUMBERING = re.compile(
@@ -125,7 +125,7 @@ def source_of(problem: Problem) -> str:
 
 
 def _sentences(text: str) -> list[str]:
-    return [piece for piece in _SENTENCE_END.split(text.strip()) if piece]
+    return list(filter(None, map(str.strip, _SENTENCE_END.split(text))))
 
 
 def _at_edges(text: str) -> set[str]:

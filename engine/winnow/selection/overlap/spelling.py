@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from operator import itemgetter
 
 _GREEK = {
     unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda"): letter
@@ -45,7 +46,7 @@ _ENVIRONMENT = re.compile(
 _BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+\}"
 _ARGUMENT = rf"\s*({_BRACED}|\\[a-zA-Z]+|\w)"
 _FRACTION = re.compile(rf"\\[dtc]?frac{_ARGUMENT}{_ARGUMENT}")
-_MOST_NESTED_FRACTIONS = 8
+_MOST_NESTED = 8  # levels of fractions, or of braces around one symbol, that are respelt
 _BINOMIAL = re.compile(rf"\\[dt]?binom{_ARGUMENT}{_ARGUMENT}")
 _MODULUS = re.compile(rf"\\pmod{_ARGUMENT}")
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
@@ -53,12 +54,12 @@ _SUBSCRIPT = re.compile("[₀-₉ₙ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _DEGREES = re.compile(r"\^\s*(?:°|\{\s*°\s*\})")
 _TAG = re.compile(r"</?(?:p|br|div|span|em|strong|math)\s?/?>|\*\*(?![\d(])")
-_THOUSANDS = re.compile(r"(?<=\d)(?: *(?:,|\{ *,? *\})\s*| +)(?=\d{3}(?!\d))")
+_THOUSANDS = re.compile(r"(\d)(?: *+(?:,|\{ *+,? *+\})\s*+| ++)(?=\d{3}(?!\d))")
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]]\.)(?=\d)")
 
-_ONE_IN_BRACES = re.compile(r"\{\s*([\d.]+|[^\s{}])?\s*\}")
+_ONE_IN_BRACES = re.compile(r"\{\s*+([\d.]++|[^\s{}])?\s*+\}")
 _BRACES = str.maketrans("{}", "()")
-_BETWEEN_DIGITS = re.compile(r"(?<=\d)\s+(?=\d)")
+_BETWEEN_DIGITS = re.compile(r"\d\s++(?=\d)")
 _FULL_STOP = re.compile(r"\.(?!\d)|\?")
 
 
@@ -78,14 +79,14 @@ def respelt(text: str) -> str:
     if "<" in text or "**" in text:
         text = _TAG.sub(" ", text).replace("**", "^").replace("<=", "≤")
     text = text.replace("$", " ").replace("~", " ").replace(">=", "≥")
-    return _BARE_POINT.sub("0.", _THOUSANDS.sub("", text))
+    return _BARE_POINT.sub("0.", _THOUSANDS.sub(itemgetter(1), text))
 
 
 def _without_commands(text: str) -> str:
     text = _FONT.sub(r" \1 ", text)
     if "\\begin" in text:
         text = _ENVIRONMENT.sub(" ", text)
-    for _ in range(_MOST_NESTED_FRACTIONS):
+    for _ in range(_MOST_NESTED):
         if "frac" not in text:
             break
         text, found = _FRACTION.subn(r" \1/\2 ", text)
@@ -103,8 +104,10 @@ def squeezed(text: str) -> str:
 
     Letter case and every bracket count, since they can change what a formula means.
     """
-    text, found = respelt(text), 1
-    while found and "{" in text:
+    text = respelt(text)
+    for _ in range(_MOST_NESTED if "{" in text else 0):
         text, found = _ONE_IN_BRACES.subn(r" \1 ", text)
-    text = _BETWEEN_DIGITS.sub("·", _FULL_STOP.sub(" ", text))
+        if not found or "{" not in text:
+            break
+    text = _BETWEEN_DIGITS.sub(r"\g<0>·", _FULL_STOP.sub(" ", text))
     return "".join(text.split()).translate(_BRACES)

@@ -1,6 +1,7 @@
 """A problem as a sequence of words, numbers and operators, and how two of those compare."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -40,6 +41,7 @@ _DIGITS = re.compile(r"\d+")
 
 _GRAM = 3
 _LONG = 12  # a problem of so many tokens cannot be the start of another by chance
+_LONGEST_REMARK = 40  # tokens
 _TELLING_NUMBERS = 3
 _SIBLING_OVERLAP = 0.75
 
@@ -79,13 +81,13 @@ class Wording:
             if _DIGITS.search(stem) or len(stem.split()) >= _LONG:
                 text, self.had_options = stem, True
         self.tokens: list[str] = []
-        self.stops = {0}  # the places between sentences
+        self.stops = [0]  # the places between sentences
         for word in _TOKEN_OR_STOP.findall(_lowered(text)):
             if word in _STOPS or (word == "!" and not self._ends_in_number()):
-                self.stops.add(len(self.tokens))
+                self.stops.append(len(self.tokens))
             else:
                 self.tokens.append(token_of(word))
-        self.stops.add(len(self.tokens))
+        self.stops.append(len(self.tokens))
         if self.tokens == [VARIABLE]:  # with nothing else to go by, its name counts
             self.tokens = [text.strip()]
 
@@ -120,12 +122,17 @@ class Wording:
     def holds(self, other: "Wording") -> bool:
         """Whether all of `other` stands in it, and not as a piece of a longer question."""
         at = self.line.find(other.line) if other.tokens else -1
+        start = counted = 0
         while at >= 0:
-            start = self.line.count(" ", 0, at)
+            start, counted = start + self.line.count(" ", counted, at), at
             end = start + len(other.tokens)
             is_long = len(other.tokens) >= _LONG
-            starts = start in self.stops or any(map(_is_word, self.tokens[start - 1 : start + 1]))
-            rest = self.tokens[end : min(stop for stop in self.stops if stop >= end)]
+            starts = self.stops[bisect_left(self.stops, start)] == start or any(
+                map(_is_word, self.tokens[start - 1 : start + 1])
+            )
+            rest = self.tokens[
+                end : min(self.stops[bisect_left(self.stops, end)], end + _LONGEST_REMARK)
+            ]
             ends = not rest or (rest[0] not in _OPERATORS if is_long else _is_remark(other, rest))
             if (starts or is_long) and ends:
                 return True
@@ -135,7 +142,7 @@ class Wording:
     def formulas_near(self, other: "Wording") -> Counter[str]:
         """Those of its sentences that are mostly `other`'s wording."""
         passage = []
-        for start, end in pairwise(sorted(self.stops)):
+        for start, end in pairwise(self.stops):
             grams = _grams(self.shape[start:end])
             if 2 * len(grams & other.shape_grams) >= len(grams) > 0:
                 passage += self.tokens[start:end]
