@@ -30,7 +30,10 @@ class ExcludeConfig(Settings):
         DEFAULT_EMBEDDING_MODEL, "The sentence-transformers model that finds paraphrases."
     )
     embedding_similarity: float = setting(
-        0.7, "The least cosine similarity of a possible paraphrase.", least=0, most=1
+        0.7,
+        "The least similarity of a possible paraphrase. Lower finds more, and asks more.",
+        least=0,
+        most=1,
     )
     matches: str | None = setting(
         None, "A file of matches that you have corrected, in its column `same`."

@@ -1,6 +1,7 @@
 """Possible paraphrases and translations of test problems, by the embeddings of their texts."""
 
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from winnow.selection.overlap.spelling import respelt
 from winnow.selection.overlap.wording import numbers_in, without_diagrams
 
 _NEIGHBOURS = 3  # most test problems that one problem is paired with
-_SEARCHED = 10  # the nearest so many are tried, since siblings may be nearer than a paraphrase
-_LEAST_SHARED_NUMBERS = 0.75
+_SEARCHED = 50  # the nearest so many are tried, since siblings may be nearer than a paraphrase
+# Embeddings hardly see numbers, so these adjust the cosine similarity.
+_FOR_SHARED_NUMBER, _MOST_SHARED_NUMBERS = 0.05, 3
+_FOR_MISSING_NUMBER = -0.1  # a restatement may put one in words
+_EVERYDAY_NUMBERS = frozenset("012")
 
 
 class ParaphraseFinder:
@@ -26,12 +30,19 @@ class ParaphraseFinder:
     def search(self, texts: Sequence[str]) -> Iterator[tuple[int, int, float]]:
         """The place of a text, a test problem that it may restate, and their cosine similarity."""
         for place, similarities in enumerate(self._embed(texts) @ self._tests.T if texts else ()):
-            near = np.flatnonzero(similarities >= self._least)
+            near = np.flatnonzero(
+                similarities >= self._least - _FOR_SHARED_NUMBER * _MOST_SHARED_NUMBERS
+            )
             nearest = near[np.argsort(-similarities[near])[:_SEARCHED]].tolist()
             numbers = numbers_in(texts[place]) if nearest else set()
-            fitting = [test for test in nearest if _may_restate(numbers, self._numbers[test])]
-            for test in fitting[:_NEIGHBOURS]:
-                yield place, test, float(similarities[test])
+            scores = {
+                test: float(similarities[test]) + _for_numbers(numbers, self._numbers[test])
+                for test in nearest
+                if len(numbers ^ self._numbers[test]) <= 1
+            }
+            for test in nlargest(_NEIGHBOURS, scores, scores.__getitem__):
+                if scores[test] >= self._least:
+                    yield place, test, float(similarities[test])
 
     def _embed(self, texts: Sequence[str]) -> npt.NDArray[np.float32]:
         plain = [" ".join(respelt(without_diagrams(text)).split()) for text in texts]
@@ -39,10 +50,9 @@ class ParaphraseFinder:
         return np.asarray(vectors, np.float32)
 
 
-def _may_restate(numbers: set[str], others: set[str]) -> bool:
-    """A restatement keeps the numbers, though it may put a few of them in words."""
-    shared, fewer, more = len(numbers & others), *sorted([len(numbers), len(others)])
-    return shared >= _LEAST_SHARED_NUMBERS * fewer and 2 * shared + 1 >= more
+def _for_numbers(numbers: set[str], others: set[str]) -> float:
+    shared = min(len(numbers & others - _EVERYDAY_NUMBERS), _MOST_SHARED_NUMBERS)
+    return _FOR_SHARED_NUMBER * shared + (_FOR_MISSING_NUMBER if numbers != others else 0)
 
 
 def _load(name: str) -> Any:
