@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from winnow.config.base import Settings, settings_of
 from winnow.config.commands import (
+    EXPORT_SETTINGS,
     JUDGE_SETTINGS,
     RUN_SETTINGS,
     SCORE_SETTINGS,
@@ -53,7 +54,7 @@ Candidates = Run | Place | Iterable[Mapping[str, Any]]
 
 
 def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run:
-    """`winnow run`. `problems` is a file, or rows such as `{"problem": "1+1?", "answer": 2}`."""
+    """`winnow run`. `problems` is one file or several, or rows like `{"problem": "1+1?"}`."""
     from winnow.pipeline.run import run_job
 
     job = _job(settings, RUN_SETTINGS)
@@ -92,11 +93,14 @@ def correct(
 
 def export(runs: Runs, out: Place | None = None, **settings: Any) -> "Exported":
     """`winnow export`. `out` is a file, or a folder for Parquet shards and a data card."""
+    from winnow.pipeline.paraphrases import verifier_for_export
     from winnow.selection.export import export
 
-    _refuse_others(settings, [ExportConfig, CriticDataConfig])
+    own = settings_of(ExportConfig, CriticDataConfig)
+    job = _job({n: value for n, value in settings.items() if n not in own}, EXPORT_SETTINGS | own)
     config, critic_data = ExportConfig.pick(settings), CriticDataConfig.pick(settings)
-    return export(_paths(runs), _or_temporary(out), config, critic_data)
+    with verifier_for_export(job) as verifier:
+        return export(_paths(runs), _or_temporary(out), config, critic_data, verifier)
 
 
 def candidates(runs: Runs, **settings: Any) -> pa.RecordBatchReader:

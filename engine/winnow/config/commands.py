@@ -51,6 +51,7 @@ SCORE_SETTINGS = {
     **_named("gpu_memory_utilization"),
 }
 CHECK_SETTINGS = _CHECKING | settings_of(HostConfig)
+EXPORT_SETTINGS = VERIFIER.settings() | _LIMITS | settings_of(HostConfig)  # for paraphrases
 SERVE_SETTINGS = {
     **settings_of(ScoringConfig, EngineConfig, Precision, but=["critique"]),
     **_named("critic_dtype", "critic_quantization"),

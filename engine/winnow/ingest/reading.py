@@ -82,8 +82,10 @@ class JobProblems:
     def __init__(self, source: Source, job: Job, out: str | os.PathLike[str]) -> None:
         self.shape = Shape()  # whole once the source has been read
         self._source, self._config = source, job.data
-        self.exclusion = Exclusion(job.excluding, job.data.encoding, reviews=[Path(out) / FILE])
         run = Run(Path(out)) if is_run(Path(out)) else None
+        goes_on = not {"exclude", "--exclude"} & set(job.work.reset)
+        earlier = [run] if run and goes_on else []  # whose test sets still hold
+        self.exclusion = Exclusion(job.excluding, job.data.encoding, earlier, [Path(out) / FILE])
         paths = paths_in(source)
         self.files = problem_files(paths, run.manifest.sources if run else []) if paths else []
         if run and job.data.system_column is None and ignores_system_column(run):

@@ -45,6 +45,11 @@ class Rubric:
         """A verifier's: it is shown a final answer, and says yes or no."""
         return cls("equivalence", text or _built_in("verifier"))
 
+    @classmethod
+    def to_compare_problems(cls) -> "Rubric":
+        """A verifier's: it is shown two problems, and says whether they are the same."""
+        return cls("equivalence", _built_in("same_problem"))
+
     @property
     def settles(self) -> bool:
         """Whether it rules on undecided answers, instead of grading."""

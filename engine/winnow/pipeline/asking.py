@@ -125,19 +125,3 @@ class Asker(Client[_Asked, Group, Judgment]):
         for task, result in results:
             del self._open[task]
             task.deliver(result)
-
-
-def ask_each(
-    backends: Sequence[Backend[Group, Judgment]],
-    machines: Machines,
-    memory: Memory,
-    pairs: Sequence[tuple[Problem, str]],
-) -> list[Judgment | Failure]:
-    """One result for each problem and response, in order."""
-    results: list[list[Judgment | Failure]] = [[] for _ in pairs]
-    with closing(Asker(backends, machines, memory)) as asker:
-        for (problem, response), result in zip(pairs, results, strict=True):
-            asker.ask(problem, response, result.append)
-        while asker.pending:
-            asker.step(STEP_SECONDS)
-    return [result for (result,) in results]

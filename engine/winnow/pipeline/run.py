@@ -15,6 +15,7 @@ from winnow.ingest.imports import open_source
 from winnow.ingest.intake import take_in
 from winnow.ingest.reading import JobProblems, Source, spooled
 from winnow.pipeline.execute import OnProgress, execute
+from winnow.pipeline.paraphrases import pair_verifier
 from winnow.plan.build import build_plan
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.samplers import SamplerPlan
@@ -52,7 +53,8 @@ def run_job(
         assert plan.sampler
         with RunWriter(out) as writer:
             _check_same_sampling(writer, plan.sampler.identity)
-            positions, everything = take_in(writer, job, source, batches, scope)
+            verifier = pair_verifier(plan, machines)
+            positions, everything = take_in(writer, job, source, batches, scope, verifier)
             _check_stopping(writer, job, everything=everything)
             log.info("sampling on %s: %s", plan.sampler.backend, plan.sampler.why)
             if everything:  # the job draws whatever a merge left out

@@ -16,10 +16,10 @@ from winnow.data.benchmarks import TestSource, fingerprint, locate_tests, read_t
 from winnow.data.dataset import is_export
 from winnow.errors import InputError
 from winnow.records import Problem
-from winnow.selection.overlap.copies import CopyFinder
+from winnow.selection.overlap.copies import CopyFinder, without_instructions
 from winnow.selection.overlap.instructions import Instructions, with_instructions
 from winnow.selection.overlap.paraphrases import ParaphraseFinder
-from winnow.selection.overlap.review import FILE, Kind, Pair, Review, text_key
+from winnow.selection.overlap.review import FILE, RULES, Kind, Pair, Review, text_key
 from winnow.store import Run, RunWriter, is_run
 
 log = logging.getLogger(__name__)
@@ -62,8 +62,8 @@ class PairVerifier:
     """A model that says whether two texts are the same problem."""
 
     name: str
-    # It is given the pairs of texts, and calls back with the place of each that it has ruled on.
-    ask: Callable[[Sequence[tuple[str, str]], Callable[[int, bool], None]], None]
+    # It takes pairs of texts, and calls back with each one's place and ruling (None if unsure).
+    ask: Callable[[Sequence[tuple[str, str]], Callable[[int, bool | None], None]], None]
 
 
 class Exclusion:
@@ -90,7 +90,7 @@ class Exclusion:
             raise InputError("--exclude-paraphrases needs a test set: name one with --exclude")
         self._sets, self._config = sets, config
         self.test_sets = [one.entry() for one in sets]
-        self.review = Review([*reviews, *(run.path / FILE for run in runs)], config.matches)
+        self.review = Review({*reviews, *(run.path / FILE for run in runs)}, config.matches)
         self.matches: list[Match] = []
         self._tests = [(one, test) for one in sets for test in one.problems]
         self._excluded: set[str] = set()  # text keys
@@ -159,12 +159,7 @@ class Exclusion:
                     yield pair("similar", place, test, None)
 
     def _make_finders(self) -> tuple[CopyFinder, ParaphraseFinder | None]:
-        texts = [
-            instructions.removed_from(test.text)
-            for one in self._sets
-            for batch in with_instructions(one.problems, whole_templates=True)
-            for test, instructions in batch
-        ]
+        texts = [text for one in self._sets for text in without_instructions(one.problems)]
         copies = CopyFinder(texts, [one.threshold for one, _ in self._tests])
         if not self._config.exclude_paraphrases:
             return copies, None
@@ -193,11 +188,11 @@ class Exclusion:
         """Ask about each possible paraphrase that has no ruling, once for equal texts."""
         pairs, places = self.review.pairs, dict[str, list[int]]()
         for place, pair in enumerate(pairs):
-            if pair.same is None:
+            if pair.same is None and pair.decided_by == RULES:
                 places.setdefault(pair.pair, []).append(place)
         questions = list(places.values())
 
-        def record(question: int, same: bool) -> None:
+        def record(question: int, same: bool | None) -> None:
             for place in questions[question]:
                 pairs[place] = pairs[place].ruled(same, verifier.name)
                 self._apply(pairs[place])
@@ -238,6 +233,7 @@ class Exclusion:
 
     def keep_in(self, writer: RunWriter) -> None:
         """So that every export of the run leaves these test sets out. Save the manifest next."""
+        writer.manifest.test_sets = []
         _keep(writer, self._sets)
 
 

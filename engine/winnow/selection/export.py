@@ -25,6 +25,7 @@ from winnow.selection.card import data_card
 from winnow.selection.choosing import SPARE, Chooser, Selected
 from winnow.selection.critic import placed_rows
 from winnow.selection.examples import Row
+from winnow.selection.exclusion import PairVerifier
 from winnow.selection.exported import Exported
 from winnow.selection.filters import DISPUTED, Filters
 from winnow.selection.listing import Listing
@@ -45,15 +46,29 @@ _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 16 << 20
 
 @collecting_seldom()
 def export(
-    runs: Runs, out: str | Path, config: ExportConfig, critic_data: CriticDataConfig | None = None
+    runs: Runs,
+    out: str | Path,
+    config: ExportConfig,
+    critic_data: CriticDataConfig | None = None,
+    verifier: PairVerifier | None = None,
 ) -> Exported:
     """`out` is a file, or a folder for Parquet shards and a data card."""
     folder = is_folder(out)
     for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
         raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
+    if verifier and not config.exclude_paraphrases:
+        raise InputError("in an export, --verifier-model needs --exclude-paraphrases")
     review = file_beside(Path(out))
     exporter = Exporter(runs, config, critic_data, [review])
     _check_places(out, exporter.pool, config, critic_data)
+    exclusion = exporter.filters.exclusion
+    try:
+        if verifier:
+            exclusion.settle(verifier)
+    finally:  # its rulings were paid for
+        if exclusion.test_sets:
+            exclusion.review.save(review)
+    exclusion.tell(f"in {review}")
     done, rest = exporter.result, map(_encodable, exporter.rows())
     done.out = str(out)
     first = list(islice(rest, 1))
@@ -73,9 +88,6 @@ def export(
         if config.trainer == "llama-factory":
             entry = trainers.llama_factory_entry(Path(out).name, pairs=config.format == "dpo")
             log.info("its entry for %s: %s", trainers.DATASET_INFO, json.dumps(entry))
-    if exporter.filters.exclusion.review.pairs:
-        exporter.filters.exclusion.review.save(review)
-        exporter.filters.exclusion.tell(f"in {review}")
     if config.push_to_hub and not done.rows:
         raise InputError(f"{out} is empty, so it was not uploaded")
     if config.push_to_hub:

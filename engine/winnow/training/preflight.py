@@ -13,6 +13,7 @@ from winnow.errors import InputError
 from winnow.model import checkpoint
 from winnow.records import Problem, digest
 from winnow.scoring import describe
+from winnow.selection.overlap.copies import copies_among
 from winnow.training import launch
 from winnow.training.settings import Loop
 from winnow.training.train import check_trainable
@@ -44,7 +45,7 @@ def has_test_split(data: Path) -> bool:
 
 
 def check(loop: Loop) -> tuple[dict[str, Any], set[str]]:
-    """All that decides the loop's results, and the `wording` of each test problem."""
+    """All that decides the loop's results, and the `wording` of each test problem and copy."""
     job, config = loop.job, loop.config
     if job.engine.model is None:
         raise InputError("no model: name one with --model")
@@ -78,6 +79,7 @@ def _check_problems(loop: Loop) -> set[str]:
     held_out = set(map(wording, tests))
     labelled = config.critic_problems or loop.problems
     for source in dict.fromkeys([loop.problems, labelled]):
+        held_out.update(map(wording, copies_among(read_problems(source, data), tests)))
         shared = usable = referenced = 0
         for problem in read_problems(source, data):
             leaks = wording(problem) in held_out

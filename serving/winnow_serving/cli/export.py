@@ -4,9 +4,11 @@ import json
 
 import click
 
+from winnow.config.commands import EXPORT_SETTINGS
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig
+from winnow.config.job import Job
 from winnow.config.training import CriticDataConfig
-from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.options import config_option, flags, job_flags, json_option
 from winnow_serving.cli.topics import TopicCommand
 
 
@@ -20,6 +22,7 @@ from winnow_serving.cli.topics import TopicCommand
 )
 @flags(ExportConfig, "config")
 @flags(CriticDataConfig, "critic_data")
+@job_flags(EXPORT_SETTINGS)
 @config_option
 @json_option
 def command(
@@ -27,15 +30,18 @@ def command(
     out: str,
     config: ExportConfig,
     critic_data: CriticDataConfig,
+    job: Job,
     as_json: bool,
 ) -> None:
     """Write the best of RUNS as training data, for TRL, verl or OpenRLHF. Several are one pool.
 
     Where a problem has a reference, a wrong or cut-off solution is never kept, whatever its score.
     """
+    from winnow.pipeline.paraphrases import verifier_for_export
     from winnow.selection.export import export
 
-    done = export(runs, out, config, critic_data)
+    with verifier_for_export(job) as verifier:
+        done = export(runs, out, config, critic_data, verifier)
     if as_json:
         click.echo(json.dumps(done.as_json()))
         return

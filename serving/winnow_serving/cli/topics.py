@@ -52,7 +52,15 @@ COMMON = {
     *("judge_model", "judge_base_url", "retry_failed"),
     *("top", "batch", "judge_rubric", "response_column", "reference_column"),
 }
-_OWN_GROUPS = (*TOPICS["Endpoint"], *TOPICS["Benchmark"], *TOPICS["The loop"], "CheckFileConfig")
+_OWN_GROUPS = (
+    *TOPICS["Endpoint"],
+    *TOPICS["Benchmark"],
+    *TOPICS["The loop"],
+    "CheckFileConfig",
+    *TOPICS["What is kept"],
+    *TOPICS["Output"],
+    "CriticDataConfig",
+)
 _MOST_FLAGS = 60  # a command with no more than these shows them all
 
 

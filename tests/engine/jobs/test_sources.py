@@ -175,3 +175,10 @@ def test_the_file_of_matches_shows_both_texts_and_takes_corrections():
         InputError, match=r"matches\.csv, line 2: same must be true, false or empty"
     ):
         exported()
+
+
+def test_a_run_keeps_its_test_sets_until_they_are_reset():
+    a = write("a.jsonl", ("copy", ROOT, 2), ("other", SUM, 1))
+    assert job(a, exclude=write("tests.jsonl", ("t", ROOT, 2))) == ["other"]
+    assert job(a) == []
+    assert job(a, reset="exclude") == ["copy"] and len(exported()) == 2

@@ -171,3 +171,9 @@ def test_math_500_in_every_disguise(shared_data):
     assert len(overlap.left_out(overlap.matched(texts, tests))) == 500
     others = overlap.texts_of(overlap.MATH_TRAIN)
     assert len(overlap.left_out(overlap.matched(others, tests))) < 0.005 * len(others)
+
+
+def test_copies_are_found_among_problems_in_memory():
+    tests = [Problem(str(at), text) for at, text in enumerate(TESTS)]
+    problems = [Problem("copy", with_instruction(TESTS[0])), Problem("other", "What is 1 + 1?")]
+    assert [problem.id for problem in copies.copies_among(problems, tests)] == ["copy"]

@@ -1,15 +1,16 @@
 """Test problems, and the search for their copies, edits and siblings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from winnow.config.overlap import ExcludeConfig
 from winnow.records import Problem
 from winnow.selection.overlap.index import GRAM, GramIndex, encode
-from winnow.selection.overlap.instructions import Instructions
+from winnow.selection.overlap.instructions import Instructions, with_instructions
 from winnow.selection.overlap.wording import Likeness, Wording, compare, token_of, words_of
 
 # The share of indexed n-grams from which two problems are compared, and how many a problem gets.
@@ -70,6 +71,20 @@ class CopyFinder:
             ]
             found.sort(key=lambda one: (_BEST_FIRST.index(one.likeness), -one.overlap))
             yield from [one for one in found if one.likeness != "sibling"] or found[:1]
+
+
+def without_instructions(tests: Iterable[Problem]) -> list[str]:
+    batches = with_instructions(tests, whole_templates=True)
+    return [own.removed_from(test.text) for batch in batches for test, own in batch]
+
+
+def copies_among(problems: Iterable[Problem], tests: Sequence[Problem]) -> Iterator[Problem]:
+    """Those that `--exclude` would leave out, with its default settings."""
+    threshold = ExcludeConfig().exclude_threshold
+    finder = CopyFinder(without_instructions(tests), [threshold] * len(tests))
+    for batch in with_instructions(problems, whole_templates=True):
+        places = {one.place for one in finder.search(batch) if one.likeness != "sibling"}
+        yield from (batch[place][0] for place in sorted(places))
 
 
 def shown_text(problem: Problem) -> str:

@@ -17,16 +17,19 @@ RULES, USER = "rules", "user"
 
 Kind = Literal["copy", "edit", "sibling", "similar", "paraphrase", "different", "twin", "dispute"]
 
-# What winnow writes under `same` for each kind. Any other value there is the user's correction.
+# The kinds in the file's order, each with what winnow writes under `same`. Any other value there is
+# the user's correction.
 _SAME: dict[Kind, bool | None] = {
-    **dict.fromkeys(("copy", "edit", "paraphrase", "twin", "dispute"), True),
-    **dict.fromkeys(("sibling", "different"), False),
+    "dispute": True,
     "similar": None,
+    "paraphrase": True,
+    "edit": True,
+    "copy": True,
+    "twin": True,
+    "different": False,
+    "sibling": False,
 }
-_TRUE, _FALSE = (
-    {"true", "yes", "y", "1", "same", "wahr", "vrai"},
-    {"false", "no", "n", "0", "different", "falsch", "faux"},
-)
+_TRUE, _FALSE = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,10 +79,9 @@ class Pair:
     def is_of_twins(self) -> bool:
         return self.kind in ("twin", "dispute")
 
-    def ruled(self, same: bool, verifier: str) -> "Pair":
-        return replace(
-            self, same=same, kind="paraphrase" if same else "different", decided_by=verifier
-        )
+    def ruled(self, same: bool | None, verifier: str) -> "Pair":
+        kind: Kind = "similar" if same is None else "paraphrase" if same else "different"
+        return replace(self, same=same, kind=kind, decided_by=verifier)
 
 
 def file_beside(export: Path) -> Path:
@@ -115,30 +117,23 @@ class Review:
         if ruling and ruling.decided_by == USER:
             return replace(pair, same=ruling.same, decided_by=USER)
         if ruling and pair.same is None:
-            return pair.ruled(bool(ruling.same), ruling.decided_by)
+            return pair.ruled(ruling.same, ruling.decided_by)
         return pair
 
     def add(self, pair: Pair) -> Pair:
         self.pairs.append(pair := self.with_ruling(pair))
         return pair
 
-    def save(self, path: Path) -> bool:
-        """Rulings on pairs that were not found this time stay in it. Says if there is a file."""
+    def save(self, path: Path) -> None:
+        """Rulings on pairs that were not found this time stay in it."""
         found = set(map(_name, self.pairs)) if self.rulings else set()
         pairs = self.pairs + [pair for name, pair in self.rulings.items() if name not in found]
-        if pairs or path.exists():
-            order: list[Kind] = [
-                "dispute",
-                "similar",
-                "paraphrase",
-                "edit",
-                "copy",
-                "twin",
-                "different",
-                "sibling",
-            ]
-            write_rows(path, map(_row, sorted(pairs, key=lambda pair: order.index(pair.kind))))
-        return bool(pairs)
+        if not pairs:
+            path.unlink(missing_ok=True)
+        else:
+            write_rows(
+                path, map(_row, sorted(pairs, key=lambda pair: list(_SAME).index(pair.kind)))
+            )
 
 
 def _name(pair: Pair) -> tuple[str, bool]:
@@ -155,8 +150,8 @@ def _rulings_in(path: str | Path) -> Iterator[Pair]:
         kind, decided_by = _text(row, "kind"), _text(row, "decided_by") or RULES
         if kind not in _SAME or ":" not in _text(row, "pair") or not find(row, ["same"]):
             raise row.error("a file of matches must keep its columns same, kind and pair")
-        if (same := _truth(row)) is None:
-            continue
+        if (same := _truth(row)) is None and (kind != "similar" or decided_by == USER):
+            continue  # an emptied cell takes a ruling back
         if same != _SAME[kind]:
             decided_by = USER
         if decided_by != RULES:
