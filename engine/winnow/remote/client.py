@@ -136,7 +136,11 @@ class ApiClient:
     async def _send(self, server: Server, call: ApiCall, hold: str) -> Reply | Fault:
         sent_at, throttle = time.monotonic(), server.throttle
         result = await server.post(call)
-        self._settle(hold, result)
+        if isinstance(result, Reply) and result.input_tokens is None and result.output_tokens:
+            # It was cut off before its usage came, and has cost more than was held.
+            self.ledger.settle(hold, call.input_bound, result.output_tokens)
+        else:
+            self._settle(hold, result)
         if isinstance(result, Fault):
             if result.sign:
                 throttle.slow_down(result.sign, sent_at, time.monotonic())

@@ -15,7 +15,7 @@ from winnow.tools.syntax import Fenced, Syntax, escaped_outputs, with_calls
 from winnow.tools.transcript import rounds, schema
 
 # A sampler knows nothing of tools, so to it a turn that ends with a call may look malformed.
-_MAY_CALL = ("stop", "unrun_call", "only_thinking")
+MAY_CALL = ("stop", "unrun_call", "only_thinking")
 
 
 class Exchange(Protocol):
@@ -77,7 +77,7 @@ class ByTokens:
         cut_off = drawn.finish_reason in ("length", "loop", "cancelled")
         whole = read(text, None, opened, drawn.finish_reason if cut_off else "stop")
         turn, reason = Turn("assistant", whole.text, whole.reasoning), whole.finish_reason
-        if reason in _MAY_CALL and (calling := self._syntax.read(text, opened)).tool_calls:
+        if reason in MAY_CALL and (calling := self._syntax.read(text, opened)).tool_calls:
             turn = calling
         return replace(turn, tokens=len(ids)), replace(drawn, finish_reason=reason)
 
@@ -114,7 +114,7 @@ class ByMessages:
 
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         turn = drawn.turns[0] if drawn.turns else Turn("assistant", drawn.text, drawn.reasoning)
-        if drawn.finish_reason in _MAY_CALL and not drawn.turns:  # no parser took its calls out
+        if drawn.finish_reason in MAY_CALL and not drawn.turns:  # no parser took its calls out
             turn = with_calls(turn)
             if turn.tool_calls and turn.reasoning:
                 turn = replace(turn, verbatim={"reasoning_content": turn.reasoning})
@@ -135,7 +135,7 @@ class ByText:
 
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         turn = Turn("assistant", drawn.text, drawn.reasoning, tokens=drawn.tokens)
-        if drawn.finish_reason in _MAY_CALL:
+        if drawn.finish_reason in MAY_CALL:
             raw = request.prompt if isinstance(request.prompt, str) else ""
             opened = opened_by(raw, request.prefix) or False
             format = format_named(drawn.thinking_format)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from winnow.records import Candidate, Failure, FinishReason, Key, Turn
 from winnow.stages import Draw, Request, Sampler, SamplerInfo
-from winnow.tools.exchanges import Exchange
+from winnow.tools.exchanges import MAY_CALL, Exchange
 from winnow.tools.transcript import count_calls, numbered
 
 
@@ -73,7 +73,8 @@ class TurnSampler:
         tokens = _tokens([*turns, turn])
         if turn.tool_calls:
             turns, turn = (*turns, numbered(turn, turns)), Turn("assistant", "")
-            reason = self._after_call(turns, tokens, limit)
+            if reason in MAY_CALL:  # or the sample ends here, as malformed
+                reason = self._after_call(turns, tokens, limit)
         if reason != "tool_calls":
             turns = tuple(replace(one, verbatim=None) for one in turns)
         # A cut-off sample can be continued only if it has no interpreter to lose.

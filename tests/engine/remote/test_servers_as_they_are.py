@@ -78,6 +78,12 @@ def test_a_call_that_the_parser_missed_is_run(tmp_path, isolation, field):
         assert summarise(run(server, tmp_path, tools="python")).kept == 1
 
 
+def test_a_malformed_turn_ends_its_sample_though_it_has_a_call(tmp_path, isolation):
+    with ApiServer(lambda body: calling("6 * 7")(body) | {"content": "No.</think>Go."}) as server:
+        run(server, tmp_path, tools="python")
+    assert (rows(tmp_path)[0]["finish_reason"], len(server.arrivals)) == ("stray_marker", 1)
+
+
 def test_a_served_model_that_was_trained_on_fences_gets_them(tmp_path, isolation):
     def reply(body):
         last = body["messages"][-1]["content"]
