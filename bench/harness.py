@@ -28,6 +28,8 @@ CPU_WEIGHTS = """Both sides multiply in float32, but winnow reads the checkpoint
 T = TypeVar("T")
 Row = Mapping[str, Any]
 
+_residents: dict[str, ProcessPoolExecutor] = {}
+
 
 def has(*names: str) -> bool:
     return all((DATA / name).exists() for name in names)
@@ -82,6 +84,19 @@ def apart(work: Callable[..., T], *arguments: Any) -> T:
         return process.submit(work, *arguments).result()
 
 
+def resident(name: str, work: Callable[..., T], *arguments: Any) -> T:
+    """In the one process of that name, until `in_turns` ends, so its caches serve each run.
+
+    vLLM's CPU build compiles for minutes at each start. A GPU cannot hold two sides at once, so
+    there each run has a process of its own.
+    """
+    if shutil.which("nvidia-smi"):
+        return apart(work, *arguments)
+    if name not in _residents:
+        _residents[name] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    return _residents[name].submit(work, *arguments).result()
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--runs", type=int, default=LEAST_RUNS, help="of each side, in turn")
     parser.add_argument(
@@ -105,6 +120,8 @@ def in_turns(
                 print(f"{name}: {side}: {results[side][-1]}"[:300], flush=True)
                 if options.keep:
                     options.keep.write_text(json.dumps(kept))
+    while _residents:
+        _residents.popitem()[1].shutdown()
     return results
 
 

@@ -141,7 +141,12 @@ def main() -> None:
     options = parser.parse_args()
 
     def measure(way: str, run: int) -> dict:
-        return harness.apart(one, options.shape, options.problems, way, SCALE, options.backend)
+        arguments = (options.shape, options.problems, way, SCALE, options.backend)
+        return (
+            harness.apart(one, *arguments)
+            if way in WAYS
+            else harness.resident(way, one, *arguments)
+        )
 
     sides = {way: partial(measure, way) for way in (*WAYS, "the script")}
     runs = harness.in_turns("job", sides, options)

@@ -36,12 +36,24 @@ class Work:
 class Vllm:
     """Stock vLLM: compiled, with its own sampler, and with no seeds, which would slow that."""
 
-    def __init__(self, model: str, context: int = 8192, **settings: Any) -> None:
-        settings = workloads.vllm_settings(model) | settings
+    _running: "Vllm | None" = None
+
+    def __init__(self, model: str, context: int, **settings: Any) -> None:
+        began, settings = time.perf_counter(), workloads.vllm_settings(model) | settings
         import vllm
 
         self._llm = vllm.LLM(model, max_model_len=context, enable_prefix_caching=True, **settings)
         self._params = vllm.SamplingParams
+        self.generate(["1 + 1", "2 + 2"], [[4], [8]], temperature=1)
+        self.loading_seconds = time.perf_counter() - began
+
+    @classmethod
+    def started(cls, model: str, context: int = 8192, **settings: Any) -> "Vllm":
+        """This process's engine, with nothing left in its prefix cache from an earlier run."""
+        if cls._running is None:
+            cls._running = cls(model, context, **settings)
+        cls._running._llm.reset_prefix_cache()
+        return cls._running
 
     def generate(self, prompts: list, lengths: list[list[int]], **sampling: Any) -> int:
         draws = [(p, length) for p, own in zip(prompts, lengths, strict=True) for length in own]
@@ -65,10 +77,8 @@ def _is_correct(reference: str, text: str) -> bool:
 
 
 def script(work: Work, keep: int, temperature: float) -> dict:
-    began = time.perf_counter()
     with multiprocessing.get_context("spawn").Pool() as pool:
-        engine = Vllm(work.model)
-        engine.generate(["1 + 1"], [[8]], temperature=temperature)
+        engine = Vllm.started(work.model)
         pool.starmap(_is_correct, [("1", "1")] * 64)
         start = time.perf_counter()
 
@@ -91,7 +101,7 @@ def script(work: Work, keep: int, temperature: float) -> dict:
         seconds = time.perf_counter() - start
     workloads.stop_engines()
     result = {"kept/s": kept / seconds, "kept": kept, "seconds": seconds, "tokens": tokens}
-    return result | {"loading, s": start - began, "sampled tokens/s": tokens / sampling}
+    return result | {"loading, s": engine.loading_seconds, "sampled tokens/s": tokens / sampling}
 
 
 def _filled(rubric: str, problem: str, reference: str, response: str) -> str:

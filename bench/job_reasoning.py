@@ -48,14 +48,13 @@ def stock_vllm(out: Path) -> dict:
     samples = winnow.candidates(out).read_all().to_pylist()
     used = json.loads((out / "manifest.json").read_text())["sampling"]
     decoding = {name: used[name] for name in ("temperature", "top_p") if used.get(name)}
-    loading, engine = harness.timed(lambda: job_peer.Vllm(str(locate(MODEL)), dtype="auto"))
-    warming, _ = harness.timed(lambda: engine.generate(["1 + 1", "2 + 2"], [[4], [8]], **decoding))
+    engine = job_peer.Vllm.started(str(locate(MODEL)), dtype="auto")
     prompts = [engine.rendered(sample["problem"]) for sample in samples]
     lengths = [[sample["tokens"]] for sample in samples]
     seconds, tokens = harness.timed(lambda: engine.generate(prompts, lengths, **decoding))
     workloads.stop_engines()
     figures = {"tokens": tokens, "seconds": seconds, "tokens/s": tokens / seconds}
-    return figures | {"loading, s": loading + warming}
+    return figures | {"loading, s": engine.loading_seconds}
 
 
 def main() -> None:
@@ -67,7 +66,9 @@ def main() -> None:
         folder = options.keep.parent if options.keep else Path(scratch)
         sides = {
             "winnow": lambda run: ours(folder / f"reasoning-{run}", options.problems),
-            "stock vLLM": lambda run: harness.apart(stock_vllm, folder / f"reasoning-{run}"),
+            "stock vLLM": lambda run: harness.resident(
+                "vLLM", stock_vllm, folder / f"reasoning-{run}"
+            ),
         }
         runs = harness.in_turns("reasoning", sides, options)
     own, theirs = ([result["tokens/s"] for result in results] for results in runs.values())

@@ -29,7 +29,6 @@ DECODING = Decoding(temperature=0.9)
 ON_GPU = torch.cuda.is_available()
 SCALE = 1.0 if ON_GPU else workloads.CPU_SCALE
 _PROFILED_TOKENS = 64 if ON_GPU else 2
-_COLUMNS = ("tokens/s", "seconds", "start-up, s")
 Generate = Callable[[list[Request]], int]  # returns the tokens that it drew
 
 
@@ -68,7 +67,7 @@ def decoding_kernels(sampler: Sampler, model: str, problems: int, context: int) 
 def stock_vllm(model: str, context: int) -> Generate:
     from job_peer import Vllm
 
-    engine = Vllm(model, context)
+    engine = Vllm.started(model, context)
 
     def generate(requests: list[Request]) -> int:
         lengths = [[draw.length for draw in request.draws] for request in requests]
@@ -215,6 +214,8 @@ def run(workload: str, shape: str, arguments: argparse.Namespace) -> list[dict]:
     def measure(sampler: str, run: int) -> dict:
         if sampler == "llama.cpp":
             return llama_cpp(arguments.gguf, workload_of(workload, shape, problems, SCALE))
+        if sampler == "stock vLLM":
+            return harness.resident(sampler, one, workload, shape, problems, sampler)
         return harness.apart(one, workload, shape, problems, sampler)
 
     if arguments.gguf:
@@ -224,7 +225,8 @@ def run(workload: str, shape: str, arguments: argparse.Namespace) -> list[dict]:
     rates = {name: [result["tokens/s"] for result in results] for name, results in found.items()}
     return [
         {"workload": title, "sampler": name}
-        | harness.medians(results, *(c for c in _COLUMNS if c in results[0]))
+        | harness.medians(results, "tokens/s")
+        | {"first start-up, s": results[0].get("start-up, s")}
         | {
             "native against it": None
             if name == "native"

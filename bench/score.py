@@ -4,9 +4,6 @@ python bench/score.py [speed] [fp8] [memory] [--shape 1.5B|7B]
 """
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from importlib import metadata, util
 from pathlib import Path
@@ -73,18 +70,11 @@ def timed(make, options, readout, run=0):
 
 
 def in_turns(makers, options, readout):
-    """Each scorer has a process of its own. On a GPU that ends after each run, to free it."""
-    spawn, tasks = multiprocessing.get_context("spawn"), 1 if ON_GPU else None
-
-    def measure(process, make, run):
-        return process.submit(timed, make, options, readout, run).result()
-
-    with ExitStack() as processes:
-        sides = {}
-        for name, make in makers.items():
-            process = ProcessPoolExecutor(1, spawn, max_tasks_per_child=tasks)
-            sides[name] = partial(measure, processes.enter_context(process), make)
-        return harness.in_turns(readout, sides, options)
+    sides = {
+        name: partial(harness.resident, name, timed, make, options, readout)
+        for name, make in makers.items()
+    }
+    return harness.in_turns(readout, sides, options)
 
 
 def rates(results):
