@@ -1,5 +1,6 @@
 """Ways in which a test problem turns up in training data. Each keeps the problem the same."""
 
+import html
 import random
 import re
 from collections.abc import Callable
@@ -123,6 +124,9 @@ DISGUISES: dict[str, Disguise] = {
     "diagram removed": lambda text, _: _DIAGRAM.sub("", text),
     "an example in a few-shot prompt": _as_an_example,
     "lightly reworded": _reworded,
+    "backslashes doubled": lambda text, _: text.replace("\\", "\\\\"),
+    "in a chat template": lambda text, _: f"<|im_start|>user\n{text}<|im_end|>\n",
+    "as HTML": lambda text, _: f"<p>{html.escape(text)}</p>",
     "template, number and LaTeX together": _together,
 }
 

@@ -1,6 +1,7 @@
 """A cell as a reference: text, a number, a list, or an object of named parts."""
 
 import re
+import unicodedata
 from typing import Any
 
 from winnow.answers import all_of, any_of, verify
@@ -81,7 +82,9 @@ def is_proof(problem: str, solution: str, marked: str | None) -> bool:
 
 def with_scale(row: Row, layout: ProblemColumns, reference: str) -> str:
     """Beside the unit "million", 3.5 may be answered as 3.5, as 3.5 million or as 3500000."""
-    unit = _PREFIXED_UNIT.sub("", as_text(cell(row, layout.unit)) or "")
+    unit = _PREFIXED_UNIT.sub(
+        "", unicodedata.normalize("NFKC", as_text(cell(row, layout.unit)) or "")
+    )
     if power := _POWER_OF_TEN.search(unit):
         factor = f"10^{{{power[1]}}}"
     elif words := _SCALE_WORD.findall(unit):

@@ -103,6 +103,7 @@ def keys(*files):
         (r"Compute $\frac12 + x^2$.", "12. Compute \\(\\dfrac{1}{2}+x^{2}\\)\n"),
         (r"Is $3 \times \pi \le 1{,}000^\circ$?", "Problem 4: Is 3 × π ≤ 1000°?"),
         (r"Find $\left(\sqrt2\right)^3 \text{ cm}$.", r"**Question:** Find $(\sqrt{2})³$ cm."),
+        (r"Find $\log_2512$.", r"- Find $\\log_{2} 512$."),
         (r"Find $\binom{5}{2}$", with_instruction(r"Find ${5 \choose 2}$.")),
     ],
 )
@@ -138,6 +139,7 @@ def test_a_shared_instruction_is_set_aside_and_a_shared_task_is_not():
         return len(set(keys(*([f"{lead}\n{body}" for body in bodies] for lead in leads))))
 
     assert count("", "Be brief and tidy.", "Antworte auf Deutsch.", "You are a tutor.") == 6
+    assert count("", 'End your reply as follows: $Answer (no quotes), after "Answer:".\n---') == 6
     assert count("Differentiate.", "Find the integral.", "Give your answer in radians.", "") == 24
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +36,12 @@ class CopyFinder:
             first_of_shape.setdefault(tuple(test.shape), number)
         self._shaped = list(first_of_shape.values())
         self._shapes = GramIndex(encode([self._tests[at].tokens for at in self._shaped])[1])
-        # A problem with no whole n-gram may still be a sentence of a test problem.
+        # A problem with no whole n-gram may still end a sentence of a test problem.
         self._short = {
-            tuple(test.tokens[start:end]): number
+            tuple(test.tokens[end - size : end]): number
             for number, test in enumerate(self._tests)
-            for start, end in pairwise(test.stops)
-            if end - start < GRAM
+            for end in test.stops
+            for size in range(1, min(GRAM, end + 1))
         }
 
     def search(self, batch: Sequence[tuple[Problem, Instructions]]) -> Iterator[Alike]:

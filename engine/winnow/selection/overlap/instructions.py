@@ -18,7 +18,7 @@ _SHORTEST_TEMPLATE = 60  # characters; a shorter text, such as "Simplify.", says
 
 _SENTENCE_END = re.compile(
     r"(?<=[.?!:])\s+|\n|(?<=[。？！：])\s*"
-    r"|(?<=[.?$\]])\s*(?=[A-Z][a-z])|\s(?=Let's |Please )"
+    r"|(?:(?<=[.?\]])\s*|(?<=\$)\s+)(?=[A-Z][a-z])|\s(?=Let's |Please )"
 )
 _NUMBERING = re.compile(
     r"""[#*\s]*(?:
@@ -27,6 +27,7 @@ _NUMBERING = re.compile(
         | 第\ ?\d+\ ?题[.:：、]? | (?:问题|题目)[:：]
         | \d{1,7}(?:\.\d+)*\.(?=[\s*]) | \d{1,7}[、．](?!\d)
         | [(（\[]?\d{1,7}[)）\]](?=\s*[A-Z$\u4e00-\u9fff]) | \(\d+\ ?(?:points?|marks?|分)\)
+        | [-•](?=\s+[A-Z][a-z])
     )[*\s]*""",
     re.X,
 )
@@ -47,6 +48,7 @@ _STATES_A_TASK = re.compile(
     r"|solve for|modulo|largest|smallest|greatest|least|maxim|minim)|求|计算|化简|分解|证明",
     re.I,
 )
+_SCRAP = re.compile(r"(?=[!-~]{1,4}\Z).*[\w$)\]\\].*")
 _BOX = re.compile(r"\\boxed ?\{[^{}]*\}")
 
 
@@ -129,10 +131,10 @@ def _sentences(text: str) -> list[str]:
 
 
 def _at_edges(text: str) -> set[str]:
-    """Only sentences of two words or more, or labels: "e.g." and "B." are neither."""
+    """Without scraps such as "e.g." and "B.", which could be the start or end of anything."""
     sentences = _sentences(text)
     edges = {*sentences[:_EDGE], *sentences[-_EDGE:]}
-    return {one for one in edges if " " in one or len(one) > 4 or not one.isascii()}
+    return {one for one in edges if not _SCRAP.fullmatch(one)}
 
 
 def _states_a_task(sentence: str) -> bool:

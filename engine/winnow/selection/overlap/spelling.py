@@ -49,12 +49,13 @@ _FRACTION = re.compile(rf"\\[dtc]?frac{_ARGUMENT}{_ARGUMENT}")
 _MOST_NESTED = 8  # levels of fractions, or of braces around one symbol, that are respelt
 _BINOMIAL = re.compile(rf"\\[dt]?binom{_ARGUMENT}{_ARGUMENT}")
 _MODULUS = re.compile(rf"\\pmod{_ARGUMENT}")
+_ONE_DIGIT_SCRIPT = re.compile(r"\\(?:log_(?!10\b)|(?:sin|cos|tan)\^)\d(?=\d)")  # as in \log_28
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
 _SUBSCRIPT = re.compile("[₀-₉ₙ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _DEGREES = re.compile(r"\^\s*(?:°|\{\s*°\s*\})")
-_TAG = re.compile(r"</?(?:p|br|div|span|em|strong|math)\s?/?>|\*\*(?![\d(])")
-_THOUSANDS = re.compile(r"(\d)(?: *+(?:,|\{ *+,? *+\})\s*+| ++)(?=\d{3}(?!\d))")
+_TAG = re.compile(r"<\|\w+\|>|</?(?:p|br|div|span|em|strong|math)\s?/?>|\*\*(?![\d(])")
+_THOUSANDS = re.compile(r"(\d)(?<![_^]\d)(?: *+(?:,|\{ *+,? *+\})\s*+| ++)(?=\d{3}(?!\d))")
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]]\.)(?=\d)")
 
 _ONE_IN_BRACES = re.compile(r"\{\s*+([\d.]++|[^\s{}])?\s*+\}")
@@ -73,6 +74,8 @@ def respelt(text: str) -> str:
         text = _VULGAR_FRACTION.sub(r" \g<0> ", text)
         text = unicodedata.normalize("NFKC", text).translate(_CHARACTERS)
     if "\\" in text:
+        if "\\" not in text.replace("\\\\", ""):  # it was escaped once too often
+            text = text.replace("\\\\", "\\")
         text = _without_commands(text)
     if "°" in text:
         text = _DEGREES.sub("°", text)
@@ -83,7 +86,7 @@ def respelt(text: str) -> str:
 
 
 def _without_commands(text: str) -> str:
-    text = _FONT.sub(r" \1 ", text)
+    text = _ONE_DIGIT_SCRIPT.sub(r"\g<0> ", _FONT.sub(r" \1 ", text))
     if "\\begin" in text:
         text = _ENVIRONMENT.sub(" ", text)
     for _ in range(_MOST_NESTED):

@@ -71,7 +71,7 @@ class Wording:
     """Letter case, punctuation, brackets and the names of variables are not part of it."""
 
     def __init__(self, text: str, *, keep_options: bool = False) -> None:
-        self.diagram = _DIGITS.findall("".join(_DIAGRAM.findall(text)))
+        self.diagram = "".join(_DIGITS.findall(respelt("".join(_DIAGRAM.findall(text)))))
         text = respelt(_FORMULA_ENDS_SENTENCE.sub("\\g<0>\n", without_diagrams(text)))
         self._names = set(map(str.lower, _NAME.findall(text)))
         self.had_options = False
