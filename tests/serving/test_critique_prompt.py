@@ -1,5 +1,6 @@
 """A critic is served the very tokens that a job sends it, and that it was trained on."""
 
+from dataclasses import asdict
 import shutil
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from winnow.data import write_rows
 from winnow.records import Failure, Group, Problem
 from winnow.runtime.worker import Call
 from winnow.sampling.text import Prompts
-from winnow.scoring import make_scorer
+from winnow.scoring import ModelScorer
 from winnow.scoring.plan import make_plan
 from winnow.scoring.rubric import NO_THINKING
 from winnow.stages import Draw, SamplerInfo
@@ -68,7 +69,8 @@ def ways(folder, truncate, hide):
     in_job, served = Recorder(folder), Recorder(folder)
     critic = Critic(make_plan(config, Precision()), config)
     worker = WriterWorker(EngineConfig(model=folder), critic, lambda _: served, 1)
-    return make_scorer(config, Precision(), sampler=in_job), in_job, worker, served
+    settings = asdict(config)
+    return ModelScorer(settings.pop("critic"), sampler=in_job, **settings), in_job, worker, served
 
 
 @cache

@@ -33,6 +33,8 @@ def _also_spelt(taken: Taken, spellings: Mapping[str, str]) -> dict[str, Declare
     found = dict(taken)
     for second, name in spellings.items():
         spec = replace(MODEL_SETTINGS.get(second, taken[name]).spec, aliases=(flag(second),))
+        if second in settings_of(Decoding):  # its help gives the sampler's default
+            spec = replace(spec, help=taken[name].spec.help)
         found[name] = found[second] = replace(taken[name], spec=spec)
     return found
 

@@ -84,7 +84,7 @@ def experiment_on(
     earlier = Manifest.load(out).notes.get(NOTE, setup) if is_run(out) else setup
     if changed := differences({key: earlier.get(key) for key in setup}, setup):
         raise InputError(f"{out} holds another experiment; use a new --out: {'; '.join(changed)}")
-    if config.confidence and is_custom(str(job.engine.model)):
+    if config.confidence and place_of(job, SAMPLER) == "class":
         raise InputError("--confidence needs log-probabilities, which a model class does not give")
     for source, some in sets.items():
         if config.hint and not any(map(worked_solution, some)):

@@ -1,5 +1,6 @@
 """The plan: all of a command's settings, resolved once. Building one loads no model."""
 
+from winnow.plan.models import samples_locally
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -71,7 +72,7 @@ def build_plan(
     `sampler` stands in for the job's model, as when a benchmark replays stored samples. What
     `other_runs` have spent counts against the limits too. The critic gets so many `scorers`.
     """
-    if command == "serve" and (job.engine.backend == "openai" or place_of(job, SAMPLER) == "class"):
+    if command == "serve" and SAMPLER in job.roles and not samples_locally(job):
         raise InputError("winnow serve runs only local models")
     job = with_servers(job.without(["model"]) if sampler else job)
     check_settings(job)

@@ -57,7 +57,7 @@ def resolve(
 def with_sampling_defaults(job: Job) -> Job:
     """A local model gets every value. A server keeps its own, unless a token budget needs one."""
     decoding, values = job.decoding, dict[str, Any]()
-    if _samples_locally(job):
+    if samples_locally(job):
         reasons = sampler_thinks(job)
         if decoding.temperature is None:
             values = _advised(job) if reasons else {"temperature": DEFAULT_TEMPERATURE}
@@ -85,11 +85,12 @@ def with_grading_defaults(spec: ModelSpec, place: Place, *, batch: bool = False)
 
 
 def sampler_thinks(job: Job) -> bool:
-    return thinks(job.engine, local=_samples_locally(job), raw_prompt=_raw_prompt(job))
+    return thinks(job.engine, local=samples_locally(job), raw_prompt=_raw_prompt(job))
 
 
-def _samples_locally(job: Job) -> bool:
-    return SAMPLER in job.roles and place_of(job, SAMPLER) == "local"
+def samples_locally(job: Job) -> bool:
+    named = SAMPLER in job.roles and job.engine.backend != "openai"  # which needs a server named
+    return named and place_of(job, SAMPLER) == "local"
 
 
 def _raw_prompt(job: Job) -> str | None:

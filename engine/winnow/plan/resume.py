@@ -47,7 +47,7 @@ _ASKED = {
     JUDGE: ("judge_rubric",),
 }
 _READING = tuple(settings_of(DataConfig, CandidatesConfig, but=["limit"]))
-_RULE = (*settings_of(StoppingConfig, but=["n"]), "score_only")
+_RULE = (*settings_of(StoppingConfig, but=["n", "min_score"]), "score_only")
 _CHECKER_NAME = re.compile(r"(?:winnow-\d+|(?P<checker>.+)@\w+)(?P<options>(?: \S+)*)")
 
 
@@ -59,7 +59,7 @@ def source_name(source: object) -> str:
 
 
 def stored_plan(job: Job, source: str, names: Mapping[Role, str]) -> StoredPlan:
-    kept = [*_READING, "n", *_RULE, *settings_of(CheckConfig, MajorityConfig)]
+    kept = [*_READING, "n", "min_score", *_RULE, *settings_of(CheckConfig, MajorityConfig)]
     values = dict(job.given)
     for role in job.roles:
         kept += [*_deciding(role), *map(role.name_of, _SERVER)]
@@ -90,11 +90,18 @@ def resumed(job: Job, command: Command, out: Path | None, source: str = "") -> J
     for role in ROLES:
         if role.name_of("model") not in reset and (command == "run" or role in job.roles):
             found |= _of_model(job, role, command, manifest)
+    if command == "run" and earlier and _same_scale({**found, **job.given}, earlier["settings"]):
+        found |= _pick(manifest.job, ["min_score"])
     taken = {name: v for name, v in found.items() if name not in reset and name not in job.given}
     job = job.updated(**taken)
     if told := [name for name in taken if job.given[name] != SETTINGS[name].default]:
         log.info("taken from %s: %s", out, " ".join(_as_flag(n, job.given[n]) for n in told))
     return job
+
+
+def _same_scale(now: Mapping[str, Any], before: Mapping[str, Any]) -> bool:
+    """Whether the same models give the scores, so that a pass mark still means the same."""
+    return all(now.get(name) == before.get(name) for name in ("critic", "judge_model"))
 
 
 def _deciding(role: Role) -> list[str]:

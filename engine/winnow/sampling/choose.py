@@ -79,8 +79,6 @@ def contenders(
     engine: EngineConfig, decoding: Decoding, precision: Precision, gpu_bytes: int | None
 ) -> list[Contender]:
     """What `winnow tune` races, the default first. It varies only what the user has not set."""
-    if not engine.model or engine.backend == "openai" or is_custom(engine.model):
-        raise InputError("name a local model to tune for, with --model")
     usable, _ = _usable_backends(engine, decoding, precision, gpu_bytes is not None)
     field = []
     for backend in usable:

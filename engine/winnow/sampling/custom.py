@@ -5,6 +5,7 @@ keywords that it wants, or else the original MathUserEval tool's `get_api_result
 `generate` may also take the penalties, `thinking_token_budget` and `extra_body`, when they are set.
 """
 
+from winnow.sampling.text import resolve
 import importlib
 import inspect
 import queue
@@ -135,7 +136,8 @@ class CustomSampler:
     def _generate(self, request: Request, draw: Draw) -> object:
         prompt, decoding = request.prompt, request.decoding
         turns = [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
-        temperature = DEFAULT_TEMPERATURE if decoding.temperature is None else decoding.temperature
+        used = resolve(decoding)
+        temperature = used.temperature
         if hasattr(self._model, "get_api_result"):
             question = "\n\n".join(
                 [turn.content for turn in turns] + [request.prefix] * bool(request.prefix)
@@ -145,7 +147,7 @@ class CustomSampler:
             turns.append(Message("assistant", request.prefix))
         offered = {
             "temperature": temperature,
-            "max_tokens": decoding.max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": used.max_tokens,
             "seed": draw.seed,
             **decoding.in_effect,
         }

@@ -1,5 +1,6 @@
 """The three ways to give a sampler a call's result: as tokens, as messages, or as text."""
 
+from winnow.sampling.text import resolve
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -60,7 +61,7 @@ class ByTokens:
         budget = decoding.thinking_token_budget
         decoding = replace(
             decoding,
-            max_tokens=start + (decoding.max_tokens or DEFAULT_MAX_TOKENS),
+            max_tokens=start + resolve(decoding).max_tokens,
             thinking_token_budget=None if budget is None else start + budget,
         )
         return replace(request, draws=[draw], decoding=decoding)

@@ -1,5 +1,6 @@
 """Checking a loop's inputs before its first stage, as a later one may be hours away."""
 
+from winnow.plan.models import samples_locally
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -49,7 +50,7 @@ def check(loop: Loop) -> tuple[dict[str, Any], set[str]]:
     job, config = loop.job, loop.config
     if job.engine.model is None:
         raise InputError("no model: name one with --model")
-    if job.engine.backend == "openai":
+    if not samples_locally(job):
         raise InputError("the loop samples from the models that it trains: use a local --backend")
     launch.check_setup()
     launch.split_batch(loop.train.batch_size, launch.count_processes(loop.launch), loop.launch)

@@ -51,12 +51,13 @@ def test_a_repeated_command_keeps_the_checkers_settings(server, tmp_path, has_pl
 
 def test_the_source_and_folder_alone_resume_every_model(server, tmp_path):
     graders = {"judge_model": "j", "judge_temperature": 0.2, "verifier_model": "v"}
-    first = {"model": "m", "base_url": server.url, "n": 2, "system": "Be brief.", **graders}
+    first = {"model": "m", "base_url": server.url, "n": 2, "min_score": 8, **graders}
     winnow.run(ROWS, out=tmp_path, limit=1, max_total_tokens=10**6, verifier_review=True, **first)
     run = winnow.run(ROWS, out=tmp_path)
     assert run.table("judgments").num_rows == run.table("candidates").num_rows == 6
     assert list(run.manifest.judges) == ["j"] and sent(server, "j", "temperature") == {0.2}
     assert set(run.table("checks")["verifier"].to_pylist()) == {"v"}
+    assert resumed(Job({"n": 3}), "run", tmp_path).stopping.min_score == 8
     assert resumed(Job(), "run", tmp_path).remote.max_total_tokens is None
 
     run = winnow.run(ROWS, out=tmp_path, n=3, reset=["--judge-model"])
