@@ -14,7 +14,7 @@ _COLLECT_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Question(Generic[Label]):
+class GradeRequest(Generic[Label]):
     request: Request
     read: Callable[[Candidate], Label | Failure]
 
@@ -28,12 +28,12 @@ class Grading(Generic[Label]):
     def __init__(
         self,
         sampler: Sampler,
-        ask: Callable[[str, Problem, str], Question[Label] | Failure],
+        ask: Callable[[str, Problem, str], GradeRequest[Label] | Failure],
         tries: int = 1,
     ) -> None:
         self.sampler, self._ask, self._tries = sampler, ask, tries
         self._open: dict[
-            int, tuple[Problem, str, Question[Label], int]
+            int, tuple[Problem, str, GradeRequest[Label], int]
         ] = {}  # with the try's number
         self._refused: list[tuple[int, Label | Failure]] = []
 

@@ -1,7 +1,7 @@
 """A critic is served the very tokens that a job sends it, and that it was trained on."""
 
-from dataclasses import asdict
 import shutil
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 

@@ -96,11 +96,6 @@ def checker_name(config: CheckConfig) -> str:
     return " ".join([name, *(k if v is True else f"{k}={v}" for k, v in changed.items())])
 
 
-def is_outdated(name: str | None) -> bool:
-    """Whether a stored checker's name is that of our earlier rules, with their default settings."""
-    return name in [f"winnow-{version}" for version in range(1, _VERSION)]
-
-
 def is_strict(name: str) -> bool:
     """Whether the checker of this name accepts only marked answers."""
     return "strict" in name.split()[1:]

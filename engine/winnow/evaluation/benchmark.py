@@ -21,7 +21,6 @@ from winnow.plan.build import server_thinks
 from winnow.plan.models import sampler_thinks
 from winnow.plan.servers import place_of
 from winnow.records import Problem
-from winnow.sampling.custom import is_custom
 from winnow.store import Manifest, Run, RunWriter
 from winnow.store.manifest import differences, is_run
 

@@ -3,7 +3,7 @@
 import random
 
 from winnow.config.sampling import Decoding
-from winnow.grading import Question
+from winnow.grading import GradeRequest
 from winnow.judging.rubric import Rubric
 from winnow.records import Candidate, Failure, Judgment, Message, Problem
 from winnow.remote.calls import Reply
@@ -14,7 +14,7 @@ EMPTY = Failure("empty", "the answer is empty, so the judge was not asked")
 
 def ask(
     rubric: Rubric, decoding: Decoding, name: str, problem: Problem, response: str
-) -> Question[Judgment]:
+) -> GradeRequest[Judgment]:
     def read(reply: Candidate) -> Judgment | Failure:
         finish = "stop" if reply.finish_reason == "stop" else "length"
         whole = Reply(reply.text, finish, reply.reasoning, reply.prompt_tokens, reply.tokens)
@@ -22,7 +22,7 @@ def ask(
 
     prompt = Message("user", rubric.prompt(problem, response))
     draw = Draw(0, random.getrandbits(63))  # a second try must not repeat the first
-    return Question(Request(name, (prompt,), [draw], decoding), read)
+    return GradeRequest(Request(name, (prompt,), [draw], decoding), read)
 
 
 def to_judgment(

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from winnow.answers.settling import Referral
 from winnow.config.job import Job
 from winnow.config.models import CRITIC, JUDGE, SAMPLER, VERIFIER, Role
+from winnow.errors import InputError
 from winnow.ingest.held import HeldProblems
 from winnow.ingest.reading import JobProblems, Source, spooled
 from winnow.pipeline.cut_off import CutOff
@@ -32,8 +33,8 @@ from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
 
 _NO_PILOT = (
-    "It cannot know the cost before a pilot has shown how long the {}'s replies are. Run the same "
-    "command with --limit 20 and without --dry-run, and then ask again: the job keeps that work."
+    "winnow cannot know the cost before a pilot has shown how long the {}'s replies are. Run the "
+    "same command with --limit 20 and without --dry-run, then ask again. The job keeps that work."
 )
 _PLAYS = 400  # at least, over all of the pilot's problems
 _LENGTH_SPREAD = 0.6  # the assumed standard deviation of a call's length, as a share of its mean
@@ -68,11 +69,8 @@ class Estimate:
             before = vars(roles.get(name, RoleEstimate(0, 0, 0, 0.0))).values()
             sums = (_sum(pair) for pair in zip(before, vars(one).values(), strict=True))
             roles[name] = RoleEstimate(*sums)  # type: ignore[arg-type]
-        a, b, cost = (
-            self.cost_range,
-            other.cost_range,
-            _sum([self.expected_cost, other.expected_cost]),
-        )
+        cost = _sum([self.expected_cost, other.expected_cost])
+        a, b = self.cost_range, other.cost_range
         spread = (a[0] + b[0], a[1] + b[1]) if a and b else None
         notes = list(dict.fromkeys([*self.notes, *other.notes]))
         return Estimate(cost, spread, self.samples + other.samples, roles, notes)
@@ -108,6 +106,8 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
         one.id: _prompt_tokens(one, job) for one in _wanted(JobProblems(problems, job, out), out)
     }
     if is_run(out) and len((run := Run(out)).index.rows):
+        if SAMPLER in paid and run.manifest.model != job.engine.model:
+            raise InputError(f"{out} was not sampled from {job.engine.model}: use a new --out")
         return _projected(job, run, paid, prompts)
     samples = job.stopping.n * len(prompts)
     prompt_tokens = {SAMPLER: job.stopping.n * sum(prompts.values())}
@@ -128,58 +128,81 @@ def estimate_judging(path: Path, job: Job) -> Estimate:
     return _total(0, {JUDGE: judge}, _length_variance(judge, spend.calls))
 
 
+class _PlayedPilot:
+    """The pilot, played to its end several times. In each array, role 0 is the sampler."""
+
+    def __init__(self, job: Job, run: Run, graders: list[Role]) -> None:
+        table, spends = as_rules_see(run, run.manifest.job.get("scorer")), read_spend(run.path)
+        names = {role: stored_name(job, role, run.manifest) for role in graders}
+        pilot = _pilot(job, run, table, names)
+        stopping = stopping_of(replace(run.manifest, job=run.manifest.job | job.stopping.stored()))
+        asks = {role: _asks(job, role) for role in graders}
+        projection = Projection(list(pilot.values()), stopping, asks)
+
+        self.roles = [SAMPLER, *graders]
+        self.ids: list[str] = run.index.problem_ids.take(list(pilot)).to_pylist()
+        self.samples, self.tokens = len(table), pc.sum(table["tokens"]).as_py() or 0
+        # [round, problem, role]: a problem's samples or calls in all, and those still to come.
+        shape = max(2, math.ceil(_PLAYS / len(pilot))), len(pilot), len(self.roles)
+        self.total, self.left = np.zeros(shape), np.zeros(shape)
+        for round_number in range(shape[0]):
+            for row, problem in enumerate(pilot.values()):
+                total, left = projection.play(problem)
+                self.total[round_number, row] = [total[role] for role in self.roles]
+                self.left[round_number, row] = [left[role] for role in self.roles]
+
+        # [problem, role, 3]: the calls, prompt tokens and reply tokens of one sample or call.
+        self.usage = np.zeros((len(pilot), len(self.roles), 3))
+        self.usage[:, 0] = _per_sample(job, table, pilot, spends.get(SAMPLING_LEDGER, Spend()))
+        self.measured = {SAMPLER: len(table) - table["tokens"].null_count}  # calls of known length
+        for place, role in enumerate(graders, 1):
+            spend = spends.get(names[role] or "", Spend())
+            self.usage[:, place], self.measured[role] = _per_call(spend), spend.calls
+
+
 def _projected(job: Job, run: Run, paid: list[Role], prompts: Mapping[str, int]) -> Estimate:
-    table, spends = as_rules_see(run, run.manifest.job.get("scorer")), read_spend(run.path)
-    names = {role: stored_name(job, role, run.manifest) for role in paid if role is not SAMPLER}
-    pilot = _pilot(job, run, table, names)
-    stopping = stopping_of(replace(run.manifest, job=run.manifest.job | job.stopping.stored()))
-    projection = Projection(list(pilot.values()), stopping, {r: _asks(job, r) for r in names})
-    roles, ids = [SAMPLER, *names], run.index.problem_ids.to_pylist()
+    """`prompts` has the prompt tokens of each problem that the job wants, by id."""
+    pilot = _PlayedPilot(job, run, [role for role in paid if role is not SAMPLER])
+    is_wanted = np.array([name in prompts for name in pilot.ids])
+    begun = {*pilot.ids, *_given_up(job, run)}
+    new = [size for name, size in prompts.items() if name not in begun]
+    total, left = pilot.total.mean(axis=0), pilot.left.mean(axis=0)[is_wanted]
 
-    # By play, problem and role: the samples or calls in all, and those that are still to come.
-    rounds = max(2, math.ceil(_PLAYS / len(pilot)))
-    played = (projection.play(problem) for _ in range(rounds) for problem in pilot.values())
-    plays = np.array([[[one[role] for role in roles] for one in pair] for pair in played])
-    plays = plays.reshape(rounds, len(pilot), 2, len(roles)).transpose(2, 0, 1, 3)
-    counts = plays.mean(axis=1)
-    # By problem and role: the calls, prompt tokens and reply tokens of one sample or call.
-    seen = {role: spends.get(name or "", Spend()) for role, name in names.items()}
-    rates = np.zeros((len(pilot), len(roles), 3))
-    rates[:, 0] = _per_sample(job, table, pilot, spends.get(SAMPLING_LEDGER, Spend()))
-    rates[:, 1:] = [_per_call(spend) for spend in seen.values()] or 0
-
-    is_wanted = np.array([ids[position] in prompts for position in pilot])
-    sampled = {ids[position] for position in pilot}
-    given_up = set() if job.work.retry_failed else _failed_whole(run, job, ids)
-    new = [size for name, size in prompts.items() if name not in sampled and name not in given_up]
-    typical = (counts[0, :, :, None] * rates).mean(axis=0)
-    if new and is_wanted.any() and not job.tools.tools:  # the new problems may be longer or shorter
-        typical[0, 1] *= np.mean(new) / np.mean([prompts[n] for n in sampled if n in prompts])
-    work = (counts[1, is_wanted, :, None] * rates[is_wanted]).sum(axis=0) + len(new) * typical
-    samples = counts[1, is_wanted, 0].sum() + len(new) * counts[0, :, 0].mean()
+    # [role, 3]: what a new problem takes, and then all of the work.
+    typical = (total[:, :, None] * pilot.usage).mean(axis=0)
+    if new and is_wanted.any() and not job.tools.tools:  # the new prompts may be longer or shorter
+        typical[0, 1] *= np.mean(new) / np.mean([prompts[n] for n in pilot.ids if n in prompts])
+    work = (left[:, :, None] * pilot.usage[is_wanted]).sum(axis=0) + len(new) * typical
+    samples = left[:, 0].sum() + len(new) * total[:, 0].mean()
+    affordable = 1.0
     if job.stopping.token_budget and work[0, 2]:
-        left = job.stopping.token_budget - (pc.sum(table["tokens"]).as_py() or 0)
-        share = min(1.0, max(0, left) / work[0, 2])
-        work, samples = work * share, samples * share
+        affordable = min(1.0, max(0, job.stopping.token_budget - pilot.tokens) / work[0, 2])
 
-    found = {role: _priced(job, role, work[roles.index(role)]) for role in paid}
-    calls_seen = {SAMPLER: len(table) - table["tokens"].null_count} | {
-        r: s.calls for r, s in seen.items()
-    }
-    for role, one in found.items():
-        if one.calls and not calls_seen[role]:
-            found[role] = RoleEstimate(one.calls, None, None, None)
-    prices = np.array([_prices(job, role) if role in paid else (0, 0, 0) for role in roles])
-    costs, costs_left = (plays * (rates * prices).sum(axis=2)).sum(axis=3)
+    roles = {}
+    variance = _problem_variance(job, pilot, paid, is_wanted, len(new)) * affordable**2
+    for role in paid:
+        one = _priced(job, role, affordable * work[pilot.roles.index(role)])
+        if one.calls and not pilot.measured[role]:
+            one = RoleEstimate(one.calls, None, None, None)
+        roles[role] = one
+        variance += _length_variance(one, pilot.measured[role])
+    return _total(round(affordable * samples), roles, variance)
+
+
+def _problem_variance(
+    job: Job, pilot: _PlayedPilot, paid: list[Role], is_wanted: np.ndarray, new: int
+) -> float:
+    """Of the cost, from how problems differ and from how many samples each will need."""
+    prices = np.array([_prices(job, role) if role in paid else (0, 0, 0) for role in pilot.roles])
+    unit_costs, problems = (pilot.usage * prices).sum(axis=2), len(pilot.ids)
+    costs = (pilot.total * unit_costs).sum(axis=2)  # [round, problem]
+    costs_left = (pilot.left * unit_costs).sum(axis=2)[:, is_wanted]
     # One problem says nothing of how problems differ, so they are taken to differ by their mean.
-    between = costs.var(ddof=1) if len(pilot) > 1 else costs.mean() ** 2
-    variance = between * len(new) * (1 + len(new) / len(pilot))
-    variance += costs_left[:, is_wanted].var(axis=0, ddof=1).sum()
-    if stopping.config.has_rule:
-        played_on = costs_left[:, is_wanted].sum(axis=1).mean()
-        variance += (_RULE_ERROR * played_on) ** 2 * len(pilot) / len(table)
-    variance += sum(_length_variance(found[role], calls_seen[role]) for role in paid)
-    return _total(round(samples), found, float(variance))
+    between = costs.var(ddof=1) if problems > 1 else costs.mean() ** 2
+    variance = between * new * (1 + new / problems) + costs_left.var(axis=0, ddof=1).sum()
+    if job.stopping.has_rule:
+        variance += (_RULE_ERROR * costs_left.sum(axis=1).mean()) ** 2 * problems / pilot.samples
+    return float(variance)
 
 
 def _pilot(
@@ -201,28 +224,28 @@ def _pilot(
             done = np.asarray(pc.equal(ruled, name or "").fill_null(False), np.bool_)
         else:
             done = run.index.label_rows("judgments" if role is JUDGE else "scores", name) >= 0
-        labelled[role] = (
-            indices(done),
-            {} if retry else failed_indices(run, _STAGES[role], name or ""),
-        )
-    redrawn = indices(
-        CutOff(run, job.decoding.max_tokens, retry_failed=retry or job.work.redraw_cut_off).flags
-    )
+        labelled[role] = indices(done)
+        for at, lost in ({} if retry else failed_indices(run, _STAGES[role], name or "")).items():
+            labelled[role].setdefault(at, set()).update(lost)
+    again = retry or job.work.redraw_cut_off
+    redrawn = indices(CutOff(run, job.decoding.max_tokens, retry_failed=again).flags)
     failed = {} if retry else failed_indices(run, "sample")
     return {
         at: PilotProblem(
             outcomes,
             redrawn.get(at, ()),
             failed.get(at, ()),
-            {r: done.get(at, set()) | lost.get(at, set()) for r, (done, lost) in labelled.items()},
+            {role: by_position.get(at, ()) for role, by_position in labelled.items()},
         )
         for at, outcomes in by_problem(table)
     }
 
 
-def _failed_whole(run: Run, job: Job, ids: list[str]) -> set[str]:
-    failed = failed_indices(run, "sample").items()
-    return {ids[at] for at, indices in failed if indices.issuperset(range(job.stopping.n))}
+def _given_up(job: Job, run: Run) -> list[str]:
+    """The ids of the problems whose every sample has failed, and is not tried again."""
+    failed = {} if job.work.retry_failed else failed_indices(run, "sample")
+    whole = [at for at, indices in failed.items() if indices.issuperset(range(job.stopping.n))]
+    return [run.index.problem_ids[at].as_py() for at in whole]
 
 
 def _asks(job: Job, role: Role) -> Asks:

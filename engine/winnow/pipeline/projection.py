@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import comb
 from statistics import fmean
 
 from winnow.config.models import SAMPLER, Role
@@ -22,7 +23,7 @@ from winnow.selection.rules import Stopping, StoppingPoint
 Asks = Callable[[Outcome], Hashable | None]
 
 _LEAST_BORROWED, _MOST_BORROWED = 0.1, 50.0
-_REACH, _LEAST_REACH = 0.1, 3  # a problem's neighbours on either side: a share of all, or so many
+_REACH, _LEAST_REACH = 0.15, 3  # a problem's neighbours on either side: a share of all, or so many
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,13 @@ class Projection:
         self._lengths = list(map(_mean_length, self._by_length))
         outcomes = (outcome for problem in pilot for outcome in problem.outcomes)
         self._scores = [o.score for o in outcomes if o.score is not None and _may_be_kept(o)]
+        self._variety = _variety(self._by_length)
         self._borrowed = _borrowed_weight(self._by_length)
 
     def play(self, problem: PilotProblem) -> tuple[Counter[Role], Counter[Role]]:
         """One way that it may go: its samples and calls in all, and those still to come."""
         stored = {o.index: o for o in problem.outcomes if o.index not in problem.redrawn}
-        seen = Counter(key for o in problem.outcomes for key in (o.solution_hash, o.answer_key))
+        seen = Counter(outcome.solution_hash for outcome in problem.outcomes)
         length = _mean_length(problem.outcomes)
         urn, point = list(problem.outcomes), StoppingPoint(self._stopping)
         total, left = Counter[Role](), Counter[Role]()
@@ -78,18 +80,18 @@ class Projection:
             point.add(index, outcome)
         return total, left
 
-    def _draw(
-        self, urn: list[Outcome], seen: Counter[str | None], length: float, index: int
-    ) -> Outcome:
-        """A text or wrong answer that the problem gave only once stands for those still unseen."""
+    def _draw(self, urn: list[Outcome], seen: Counter[str], length: float, index: int) -> Outcome:
+        """A text that the problem gave only once stands for those that it has not given yet."""
         is_own = self._random.random() * (len(urn) + self._borrowed) < len(urn)
         like = self._random.choice(urn if is_own else self._neighbour(length))
-        text, key = like.solution_hash, like.answer_key
-        if not (is_own and seen[text] > 1):
-            text = f"new {index}"
-        if like.check == "correct" and like.decided_by == "rules":
-            key = next((one.answer_key for one in urn if one.check == "correct"), key)
-        elif key and not (is_own and seen[key] > 1):
+        text = like.solution_hash if is_own and seen[like.solution_hash] > 1 else f"new {index}"
+        key, others = like.answer_key, list(filter(_is_another_answer, urn))
+        if not _is_another_answer(like):
+            key = key and next((one.answer_key for one in urn if one.check == "correct"), key)
+        elif self._random.random() * (len(others) + self._variety) < len(others):
+            again = self._random.choice(others)
+            like, key = replace(again, tokens=like.tokens), again.answer_key
+        else:
             key = f"new {index}"
         return replace(like, index=index, solution_hash=text, answer_key=key)
 
@@ -111,6 +113,22 @@ def _mean_length(outcomes: Sequence[Outcome]) -> float:
 
 def _may_be_kept(outcome: Outcome) -> bool:
     return flaw_before_scoring(outcome) is None
+
+
+def _is_another_answer(outcome: Outcome) -> bool:
+    """Whether it has an answer that the rules did not accept as the reference."""
+    accepted = outcome.check == "correct" and outcome.decided_by == "rules"
+    return outcome.answer_key is not None and not accepted
+
+
+def _variety(problems: Sequence[Sequence[Outcome]]) -> float:
+    """After j such answers, a problem's next is a new one with chance variety / (variety + j)."""
+    same = pairs = 0
+    for outcomes in problems:
+        counts = Counter(one.answer_key for one in outcomes if _is_another_answer(one))
+        same += sum(comb(count, 2) for count in counts.values())
+        pairs += comb(counts.total(), 2)
+    return (pairs - same + 1) / (same + 1)
 
 
 def _borrowed_weight(problems: Sequence[Sequence[Outcome]]) -> float:

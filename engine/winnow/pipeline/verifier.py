@@ -23,7 +23,7 @@ _ROWS_A_POLL = 256
 
 
 @dataclass(slots=True, eq=False)
-class Case(Generic[Owner]):
+class VerifierCase(Generic[Owner]):
     """A check that the verifier is to rule on."""
 
     owner: Owner  # whatever the caller knows it by
@@ -50,7 +50,7 @@ class Verifier(Generic[Owner]):
     """It makes no call itself: the caller makes one for each case that `needs_call`."""
 
     def __init__(self, referral: Referral, remembered: int | None = None) -> None:
-        self._referral, self._asked = referral, AskOnce[Judgment, Case[Owner]](remembered)
+        self._referral, self._asked = referral, AskOnce[Judgment, VerifierCase[Owner]](remembered)
 
     def refers(self, check: Check | Failure, cut_off: bool) -> bool:
         """Also what another verifier has settled, so that one model's rulings count."""
@@ -60,19 +60,21 @@ class Verifier(Generic[Owner]):
 
     def case(
         self, owner: Owner, problem: Problem, response: str, cut_off: bool, check: Check | Failure
-    ) -> Case[Owner] | None:
+    ) -> VerifierCase[Owner] | None:
         """None if there is nothing to ask. It changes no state, so any thread may call it."""
         if isinstance(check, Failure) or not self.refers(check, cut_off):
             return None
         dispute = dispute_over(check, problem, response, cut_off)
-        return dispute and Case(owner, problem, check, dispute)
+        return dispute and VerifierCase(owner, problem, check, dispute)
 
-    def needs_call(self, case: Case[Owner]) -> bool:
+    def needs_call(self, case: VerifierCase[Owner]) -> bool:
         """If not, the case has its ruling now, or gets it with that of an equal one."""
         case.ruling = case.ruling or self._asked.answer(case.key)
         return case.ruling is None and self._asked.is_first(case.key, case)
 
-    def ruled(self, case: Case[Owner], ruling: Judgment | Failure) -> list[Case[Owner]]:
+    def ruled(
+        self, case: VerifierCase[Owner], ruling: Judgment | Failure
+    ) -> list[VerifierCase[Owner]]:
         """Take the result of this case's call. Returns all the cases that it settles."""
         cases = [case, *self._asked.answered(case.key, ruling)]
         for one in cases:
@@ -85,9 +87,9 @@ def settle_stream(
 ) -> Iterator[tuple[Checks, list[Failure]]]:
     """For `winnow check`: each row's checks in order, with the verifier's failures on it."""
     verifier = Verifier[int](referral)
-    waiting, size = deque[tuple[Checks, list[Case[int]], int]](), 0
+    waiting, size = deque[tuple[Checks, list[VerifierCase[int]], int]](), 0
 
-    def finished(checks: Checks, cases: list[Case[int]]) -> tuple[Checks, list[Failure]]:
+    def finished(checks: Checks, cases: list[VerifierCase[int]]) -> tuple[Checks, list[Failure]]:
         while not all(case.ruling for case in cases):
             asker.step(STEP_SECONDS)
         failures = []

@@ -1,6 +1,5 @@
 """The plan: all of a command's settings, resolved once. Building one loads no model."""
 
-from winnow.plan.models import samples_locally
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,12 +15,12 @@ from winnow.config.remote import RemoteConfig
 from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
 from winnow.plan.graders import KINDS, Grader, describe_grader, with_backends
-from winnow.plan.models import resolve, with_sampling_defaults
+from winnow.plan.models import resolve, samples_locally, with_sampling_defaults
 from winnow.plan.resume import Command, keeps_own_verdicts, stored_plan
 from winnow.plan.samplers import SamplerPlan, plan_workers, sampling_identity, with_beams
 from winnow.plan.servers import place_of, with_servers
 from winnow.plan.tools import with_tools
-from winnow.remote.ledger import Account, Budget, ledger_path, ledger_paths
+from winnow.remote.ledger import Account, SharedBudget, ledger_path, ledger_paths
 from winnow.runtime.placement import Memory
 from winnow.store import Manifest, is_run
 from winnow.store.manifest import StoredPlan
@@ -40,7 +39,7 @@ class Plan:
     referral: Referral  # which of the checker's verdicts go on to the verifier
     sampler: SamplerPlan | None
     graders: Mapping[Role, Grader]
-    budget: Budget
+    budget: SharedBudget
 
     @property
     def decider(self) -> Role | None:
@@ -155,7 +154,9 @@ def _check_token_budget(job: Job) -> None:
         raise InputError(f"--token-budget {budget} does not cover one sample of {longest} tokens")
 
 
-def _budget(job: Job, out: Path, names: Mapping[Role, str], whole_runs: Sequence[Path]) -> Budget:
+def _budget(
+    job: Job, out: Path, names: Mapping[Role, str], whole_runs: Sequence[Path]
+) -> SharedBudget:
     """The ledger has a file for each paid model, and all the files of `whole_runs`."""
     files = {path: RemoteConfig() for run in whole_runs for path in ledger_paths(run)}
     for role in job.roles:
@@ -164,7 +165,7 @@ def _budget(job: Job, out: Path, names: Mapping[Role, str], whole_runs: Sequence
             prices = RemoteConfig(input_price=remote.input_price, output_price=remote.output_price)
             files[ledger_path(out, names[role])] = prices
     limits = job.remote.max_cost, job.remote.max_total_tokens
-    return Budget(files, RemoteConfig(max_cost=limits[0], max_total_tokens=limits[1]))
+    return SharedBudget(files, RemoteConfig(max_cost=limits[0], max_total_tokens=limits[1]))
 
 
 def _plan_sampler(plan: Plan, manifest: Manifest) -> SamplerPlan:

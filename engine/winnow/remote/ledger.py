@@ -55,7 +55,7 @@ def money(cost: float | None) -> str:
 
 
 @dataclass(frozen=True)
-class Budget:
+class SharedBudget:
     """The files of a command's ledger, and the limits that hold for all of them together."""
 
     # With the prices for calls that were made before any price was given.
@@ -73,7 +73,7 @@ class Account:
     """One model's part of a budget."""
 
     path: Path | None = None
-    budget: Budget = field(default_factory=Budget)
+    budget: SharedBudget = field(default_factory=SharedBudget)
     # A sampler lets waiting graders go first, so that the last money labels the samples it has.
     yields: bool = False
 

@@ -12,7 +12,7 @@ from winnow.errors import InputError
 from winnow.model import checkpoint
 from winnow.remote.ledger import Account
 from winnow.sampling import vllm_tuning
-from winnow.sampling.custom import CustomSampler, is_custom
+from winnow.sampling.custom import CustomSampler
 from winnow.sampling.support import unhonoured
 from winnow.sampling.text import context_length
 from winnow.sampling.tuned import Contender, Tuned

@@ -5,7 +5,6 @@ keywords that it wants, or else the original MathUserEval tool's `get_api_result
 `generate` may also take the penalties, `thinking_token_budget` and `extra_body`, when they are set.
 """
 
-from winnow.sampling.text import resolve
 import importlib
 import inspect
 import queue
@@ -18,10 +17,11 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, EngineConfig
+from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError
 from winnow.records import Candidate, Failure, Key, Message
 from winnow.replies import read
+from winnow.sampling.text import resolve
 from winnow.stages import Draw, Request, SamplerInfo
 
 _NAME = re.compile(r"(.+\.py|[^\W\d]\w*(\.\w+)*):[^\W\d]\w*")

@@ -7,7 +7,7 @@ from functools import partial
 from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
-from winnow.grading import Grading, Question
+from winnow.grading import GradeRequest, Grading
 from winnow.records import Candidate, Failure, Message, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Solution
@@ -51,11 +51,11 @@ class CritiquePrompts:
         )
         return request, fitted is not whole
 
-    def ask(self, name: str, problem: Problem, response: str) -> Question[Score] | Failure:
+    def ask(self, name: str, problem: Problem, response: str) -> GradeRequest[Score] | Failure:
         made = self.request(name, problem, response)
         if isinstance(made, Failure):
             return made
-        return Question(made[0], partial(_graded, truncated=made[1]))
+        return GradeRequest(made[0], partial(_graded, truncated=made[1]))
 
     def _fitted(self, item: Solution) -> Solution | Failure:
         try:

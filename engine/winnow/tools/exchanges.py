@@ -1,14 +1,12 @@
 """The three ways to give a sampler a call's result: as tokens, as messages, or as text."""
 
-from winnow.sampling.text import resolve
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from winnow.config.sampling import DEFAULT_MAX_TOKENS
 from winnow.records import Candidate, Turn
 from winnow.replies import read
-from winnow.sampling.text import Prompts
+from winnow.sampling.text import Prompts, resolve
 from winnow.stages import Draw, Request
 from winnow.thinking import Format, as_written, format_named, opened_by
 from winnow.tools import fenced

@@ -1,6 +1,5 @@
 """Checking a loop's inputs before its first stage, as a later one may be hours away."""
 
-from winnow.plan.models import samples_locally
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +11,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.data import read_problems, read_rows, source_identity
 from winnow.errors import InputError
 from winnow.model import checkpoint
+from winnow.plan.models import samples_locally
 from winnow.records import Problem, digest
 from winnow.scoring import describe
 from winnow.selection.overlap.copies import copies_among

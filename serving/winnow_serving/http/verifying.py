@@ -5,7 +5,7 @@ import asyncio
 from collections.abc import Sequence
 
 from winnow.answers.settling import Referral
-from winnow.pipeline.verifier import Case, Verifier
+from winnow.pipeline.verifier import Verifier, VerifierCase
 from winnow.records import Check, Failure, Judgment
 from winnow_serving.http.labelling import Labeller, Pair
 
@@ -37,7 +37,7 @@ class ServedVerifier:
                 await case.owner.wait()
         return [cases[at].result() if at in cases else check for at, check in enumerate(checks)]
 
-    async def _ask(self, case: Case[asyncio.Event]) -> None:
+    async def _ask(self, case: VerifierCase[asyncio.Event]) -> None:
         (ruling,) = await self.labeller.ask([(case.problem, case.dispute.answer)])
         for settled in self._verifier.ruled(case, ruling):
             settled.owner.set()

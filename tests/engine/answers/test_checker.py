@@ -6,7 +6,7 @@ import pytest
 
 import scripted
 from winnow import Check, Failure, Run, WinnowError
-from winnow.answers import checker, checker_name, is_failure, is_outdated, make_checker
+from winnow.answers import checker, checker_name, is_failure, make_checker
 from winnow.config.checking import CheckConfig
 from winnow.records import Group, Problem
 
@@ -83,11 +83,6 @@ def test_the_name_changes_with_whatever_changes_a_verdict(mine):
     assert checker_name(own) == names[-1]
     mine.write_text(MINE + "# edited\n")
     assert len({*names, checker_name(own)}) == 4
-
-
-def test_only_our_earlier_rules_are_outdated():
-    names = ["winnow-1", checker_name(CheckConfig()), "mine:check@0123abcd", None]
-    assert list(map(is_outdated, names)) == [True, False, False, False]
 
 
 def test_a_run_checked_by_earlier_rules_opens_and_is_checked_again_on_resuming(

@@ -14,7 +14,7 @@ from winnow.config.models import VERIFIER
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.stages.check import checked_text
 from winnow.pipeline.state import ProblemState, Sample
-from winnow.pipeline.verifier import Case, Verifier
+from winnow.pipeline.verifier import Verifier, VerifierCase
 from winnow.plan.build import Plan
 from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
 from winnow.selection.keeping import Outcome
@@ -82,7 +82,9 @@ class VerifyStage(LabelStage[Judgment]):
         self.backends, self.maker = plan.graders[VERIFIER].backends, plan.graders[VERIFIER].name
         self._stored, self._referral = StoredChecks(run, self.maker), plan.referral
         self._verifiers = WeakKeyDictionary[ProblemState, Verifier[Sample]]()
-        self._cases: dict[Sample, Case[Sample]] = {}  # of the samples that are at this stage
+        self._cases: dict[
+            Sample, VerifierCase[Sample]
+        ] = {}  # of the samples that are at this stage
 
     @classmethod
     def is_in(cls, plan: Plan) -> bool:
