@@ -78,13 +78,11 @@ class Estimate:
     def __str__(self) -> str:
         lines = [f"samples to draw: {self.samples:,}"] if self.samples else []
         for name, one in self.roles.items():
-            counts = {
-                "calls": one.calls,
-                "prompt tokens": one.input_tokens,
-                "reply tokens": one.output_tokens,
-            }
-            known = (f"{count:,} {unit}" for unit, count in counts.items() if count is not None)
-            lines.append(f"{name}: about {', '.join(known)}")
+            if one.output_tokens is None:
+                lines.append(f"{name}: up to {one.calls:,} calls")
+            elif one.calls:
+                tokens = f"{one.input_tokens:,} prompt and {one.output_tokens:,} reply tokens"
+                lines.append(f"{name}: about {one.calls:,} calls, {tokens}")
         if self.cost_range:
             low, high = map(money, self.cost_range)
             lines.append(f"expected cost: {money(self.expected_cost)} (likely {low} to {high})")

@@ -23,7 +23,7 @@ from winnow.config.sampling import Decoding, SearchConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.tools import DECIDE_A_SAMPLE
 from winnow.config.verifying import MajorityConfig, VerifierConfig
-from winnow.plan.servers import GENERAL_KEYS
+from winnow.plan.servers import GENERAL_KEYS, place_of
 from winnow.sampling.custom import is_custom
 from winnow.store import Manifest, Run, is_run
 from winnow.store.manifest import StoredPlan
@@ -65,8 +65,9 @@ def stored_plan(job: Job, source: str, names: Mapping[Role, str]) -> StoredPlan:
         kept += [*_deciding(role), *map(role.name_of, _SERVER)]
         if not job.judging.batch:  # whose prices are not those of ordinary calls
             kept += map(role.name_of, _PRICES)
-        for name in job.given.keys() & settings_of(Precision):
-            values.setdefault(role.name_of(name), job.given[name])
+        if place_of(job, role) == "local":
+            for name in job.given.keys() & settings_of(Precision):
+                values.setdefault(role.name_of(name), job.given[name])
     makers = {role.name: name for role, name in names.items()}
     return StoredPlan(source=source, settings=_pick(values, kept), names=makers)
 

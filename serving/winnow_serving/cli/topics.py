@@ -22,13 +22,13 @@ TOPICS = {
     "Sampling": ("Decoding", "PromptConfig.seed", "SearchConfig"),
     "Tools": ("ToolConfig",),
     "Checking": ("CheckConfig", "MajorityConfig"),
-    "Verifier": ("VerifierConfig", "verifier"),
+    "Verifier": ("verifier", "VerifierConfig"),
     "Scoring": (
         *("ScoringConfig", "JobConfig.score_only", "JobConfig.score_reasoning"),
         "ServeConfig.score_reasoning",
     ),
     "The critic's model": ("critic",),
-    "Judge": ("JudgeConfig", "judge"),
+    "Judge": ("judge", "JudgeConfig"),
     "What is kept": ("ChoiceConfig", "ExportConfig.min_gap"),
     "Output": ("_Format", "ChoiceConfig.thinking", "ChoiceConfig.carry", "ExportConfig"),
     "Critic's examples": ("CriticConfig", "CriticDataConfig"),
@@ -92,6 +92,8 @@ class TopicCommand(click.Command):
         sections: dict[str, list[tuple[int, tuple[str, str]]]] = {"Options": []}
         shows_all = ctx.meta.get("help_all") or not self._abridged
         for param in self.get_params(ctx):
+            if not isinstance(param, click.Option):
+                continue
             if (shows_all or _is_common(param)) and (record := param.get_help_record(ctx)):
                 entry = param.entry if isinstance(param, SettingOption) else ""
                 rows = sections.setdefault(_TOPIC_OF.get(entry, "Options"), [])
