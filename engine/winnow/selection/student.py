@@ -114,17 +114,18 @@ class Student:
             pieces.append([reply[start:stop] for start, stop in pairwise(cuts)])
         return Rendered(self.chat.raw(prompt), pieces, end)
 
-    def template_keeps(
+    def through_template(
         self, messages: Sequence[Mapping[str, Any]], tools: Tools, whole: str
-    ) -> bool:
-        """Whether the template makes of these messages the prompt and reply in `whole`, and then
-        ends the turn. White space aside, it then neither drops nor doubles any part."""
+    ) -> str | None:
+        """The template's text for these messages, if that is the prompt and reply in `whole` and
+        an end of the turn. White space aside, it then neither drops nor doubles any part."""
         tail = self._plain.tail
         try:
             text = self.chat.apply(messages, False, tools=list(tools) or None)
         except InputError:
-            return False
-        return self._stop in tail and "".join(text.split()) == "".join((whole + tail).split())
+            return None
+        same = "".join(text.split()) == "".join((whole + tail).split())
+        return text if same and self._stop in tail else None
 
     def tokenise(self, examples: Sequence[Rendered]) -> Iterator[Tokenised]:
         texts = [

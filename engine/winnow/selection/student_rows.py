@@ -16,7 +16,7 @@ from winnow.records import Message, ToolCall
 from winnow.sampling.text import context_length
 from winnow.selection.exported import Exported
 from winnow.selection.names import public_name
-from winnow.selection.student import Asked, Rendered, Reply, Student
+from winnow.selection.student import Rendered, Reply, Student, Tokenised
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,8 @@ class StudentRows:
         self._folder = locate_tokenizer(str(config.student))
         self._student, self._result = Student(self._folder, config.chat_template_kwargs), result
         result.student = public_name(str(config.student))
-        self._halves = ("chosen", "rejected") if config.format == "dpo" else ("completion",)
+        self._pairs = config.format == "dpo"
+        self._halves = ("chosen", "rejected") if self._pairs else ("completion",)
         shapes = {"auto": ["inline", "field"], "none": ["inline"]}
         self._shapes = shapes.get(config.thinking, [config.thinking])  # that have held so far
         # A trainer would not know the keywords, and axolotl keeps only a half's last message.
@@ -48,64 +49,91 @@ class StudentRows:
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """From TRL's rows, with their thinking in `reasoning_content` where they have turns."""
-        rows, count = iter(rows), 0
+        rows, count, longest = iter(rows), 0, dict[str, int]()
         with scratch_file() as spool:
             while batch := list(islice(rows, _TOKENISED_AT_ONCE)):
-                spill(spool, [pickle.dumps(one) for one in self._proven(batch)])
+                rendered = list(map(self._rendered, batch))
+                for row, one, ids in zip(
+                    batch, rendered, self._student.tokenise(rendered), strict=True
+                ):
+                    texts = self._texts(one)
+                    lengths = self._lengths(self._templated(row, one), texts, ids)
+                    longest |= {
+                        shape: max(n, longest.get(shape, 0)) for shape, n in lengths.items()
+                    }
+                    tokens = (
+                        {} if self._pairs else {"input_ids": ids.wholes[0], "labels": ids.labels}
+                    )
+                    spill(spool, [pickle.dumps((row, texts, lengths, tokens))])
                 count += len(batch)
-            self._result.as_text = not self._shapes
+            self._result.as_text, self._result.max_length = (
+                not self._shapes,
+                longest.get(self.shape),
+            )
             self._warn_if_too_long()
             spool.seek(0)
-            for _ in range(count):
-                row, texts, tokens = pickle.load(spool)
-                if self._shapes:
-                    own = {n: self._shaped(row[n], self.shape) for n in _TURNS & row.keys()}
-                    yield row | own | tokens
-                else:
-                    rest = {n: v for n, v in row.items() if n not in {*_TURNS, *texts, "tools"}}
-                    yield texts | rest | tokens
+            yield from (self._final(*pickle.load(spool)) for _ in range(count))
 
-    def _proven(self, batch: list[Row]) -> Iterator[tuple[Row, Row, Row]]:
-        """Each row, its columns as text, and its columns of tokens."""
-        rendered, portable = list(map(self._rendered, batch)), self._student.chat.portable
-        for row, one, ids in zip(batch, rendered, self._student.tokenise(rendered), strict=True):
-            texts, spans = {"prompt": portable(one.prompt)}, []
-            for name, pieces in zip(self._halves, one.replies, strict=True):
-                parts = list(map(portable, pieces))
-                texts[name], ends = "".join(parts) + one.end, list(accumulate(map(len, parts)))
-                spans.append(list(zip(ends[::2], ends[1::2], strict=False)))
-            texts["tool_results"] = json.dumps(spans)
-            tokens: Row = {"length": ids.length}
-            if len(one.replies) == 1:
-                tokens |= {"input_ids": ids.wholes[0], "labels": ids.labels}
-            self._result.max_length = max(self._result.max_length or 0, ids.length)
-            yield row, texts, tokens
+    def _final(self, row: Row, texts: Row, lengths: dict[str, int], tokens: Row) -> Row:
+        if self._shapes:
+            row |= {name: self._shaped(row[name], self.shape) for name in _TURNS & row.keys()}
+        else:
+            row = texts | {n: v for n, v in row.items() if n not in {*_TURNS, *texts, "tools"}}
+        return row | {"length": lengths[self.shape]} | tokens
+
+    def _parts(self, row: Row) -> tuple[Any, list[Any]]:
+        """The prompt and each reply, as messages or as plain text."""
+        if "messages" not in row:
+            return row["prompt"], [row[name] for name in self._halves]
+        turns = row["messages"]
+        start = max(at for at, turn in enumerate(turns) if turn["role"] == "user") + 1
+        return turns[:start], [turns[start:]]
 
     def _rendered(self, row: Row) -> Rendered:
-        if "messages" in row:
-            turns = row["messages"]
-            start = max(at for at, turn in enumerate(turns) if turn["role"] == "user") + 1
-            prompt, replies = turns[:start], [turns[start:]]
-        else:
-            prompt, replies = row["prompt"], [row[name] for name in self._halves]
-        tools = row.get("tools") or ()
+        prompt, replies = self._parts(row)
+        asked = prompt if isinstance(prompt, str) else tuple(map(_message, prompt))
         try:
-            asked: Asked = prompt if isinstance(prompt, str) else tuple(map(_message, prompt))
-            made = self._student.render(asked, list(map(_reply, replies)), tools)
+            return self._student.render(asked, list(map(_reply, replies)), row.get("tools") or ())
         except InputError as error:
             where = f"problem {row['problem_id']!r} cannot be written --for {self._result.student}"
             raise InputError(f"{where}: {error}") from None
-        wholes = [made.prompt + "".join(pieces) for pieces in made.replies]
-        self._shapes = [
-            shape
-            for shape in self._shapes
-            if not isinstance(prompt, str)
-            and all(
-                self._student.template_keeps(self._shaped(prompt + reply, shape), tools, whole)
-                for reply, whole in zip(replies, wholes, strict=True)
-            )
-        ]
-        return made
+
+    def _texts(self, one: Rendered) -> Row:
+        portable = self._student.chat.portable
+        texts, spans = {"prompt": portable(one.prompt)}, []
+        for name, pieces in zip(self._halves, one.replies, strict=True):
+            parts = list(map(portable, pieces))
+            texts[name], ends = "".join(parts) + one.end, list(accumulate(map(len, parts)))
+            spans.append(list(zip(ends[::2], ends[1::2], strict=False)))
+        return texts | {"tool_results": json.dumps(spans)}
+
+    def _templated(self, row: Row, one: Rendered) -> dict[str, list[str]]:
+        """By shape, the template's text with each reply. A shape that fails is not tried again."""
+        (prompt, replies), tools, found = self._parts(row), row.get("tools") or (), {}
+        for shape in () if isinstance(prompt, str) else self._shapes:
+            texts = [
+                self._student.through_template(
+                    self._shaped(prompt + reply, shape), tools, one.prompt + "".join(pieces)
+                )
+                for reply, pieces in zip(replies, one.replies, strict=True)
+            ]
+            if all(texts):
+                found[shape] = list(map(str, texts))
+        self._shapes = list(found)
+        return found
+
+    def _lengths(
+        self, templated: dict[str, list[str]], texts: Row, ids: Tokenised
+    ) -> dict[str, int]:
+        """By shape. A pair has no tokens of ours, so it is counted as TRL will tokenise it."""
+        if not self._pairs:
+            return dict.fromkeys([*templated, "text"], ids.length)
+        chat = self._student.chat
+        end = chat.tokenizer.eos_token or ""
+        plain = [texts["prompt"] + texts[name].removesuffix(end) + end for name in self._halves]
+        encoded = {shape: chat.encode(wholes) for shape, wholes in templated.items()}
+        encoded["text"] = chat.tokenizer(plain, verbose=False)["input_ids"]
+        return {shape: max(map(len, halves)) for shape, halves in encoded.items()}
 
     def _shaped(self, messages: list[Row], shape: str) -> list[Row]:
         marks, shaped = self._student.chat.thinking or THINK, []

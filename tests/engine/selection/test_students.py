@@ -29,7 +29,7 @@ from winnow.records import Candidate
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.tokens import Encoder
 
-KINDS = ["qwen3", "qwen3_8", "deepseek_r1_distill", "gptoss", "gemma", "glm4moe"]
+KINDS = ["qwen3", "qwen3_8", "deepseek_r1_distill", "gptoss", "gemma", "nemotron_3_ultra"]
 STUDENTS = student_names() if os.environ.get("WINNOW_ALL_STUDENTS") else KINDS
 TELLING = 12  # letters. A shorter part, such as an output of "2", may also occur by chance.
 
@@ -93,8 +93,9 @@ def test_trl_takes_loss_on_the_reply_whole_and_once(teachers, model, tmp_path, n
         out = tmp_path / f"{number}.parquet"
         done = winnow.export(run, out, format=format, student=student)
         trainer = trl_trainer(format, out, model, tokenizer, done.max_length)
-        sequences = list(seen_and_learnt(trainer))[:: 2 if format == "dpo" else 1]
-        assert done.max_length - 2 <= max(len(ids) for ids, _ in sequences)
+        sequences = list(seen_and_learnt(trainer))
+        assert done.max_length == max(len(ids) for ids, _ in sequences)
+        sequences = sequences[:: 2 if format == "dpo" else 1]
         for fields, (ids, learnt) in zip(samples.values(), sequences, strict=True):
             text = tokenizer.decode(learnt)
             seen, loss, (written, given) = (
