@@ -125,6 +125,10 @@ def in_turns(
     return results
 
 
+def how_often(runs: int) -> str:
+    return f"Medians of {runs} runs of each, in turn." if runs > 1 else "One run of each."
+
+
 def medians(results: Sequence[dict], *columns: str) -> dict:
     return {column: median(result[column] for result in results) for column in columns}
 

@@ -170,7 +170,7 @@ def main() -> None:
         same model grades the correct ones under a 300-token rubric. winnow runs through Ray, on
         {runs["fixed N"][0]["backend"]}. The script generates all N on stock vLLM (compiled and
         unseeded), runs Math-Verify on all cores, and then asks vLLM for a one-token grade. Loading
-        is timed apart. Medians of {options.runs} runs of each, in turn.""",
+        is timed apart. {harness.how_often(options.runs)}""",
         rows,
         note="" if ON_GPU else harness.CPU_WEIGHTS,
     )

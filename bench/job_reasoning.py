@@ -80,7 +80,7 @@ def main() -> None:
         backend, with its default settings but for `--max-tokens {MAX_TOKENS}`, and `winnow export`
         writes what it keeps. Stock vLLM (compiled, unseeded, and with no drafts, as by default)
         draws as many tokens for the same prompts, and checks and stores nothing. Loading is timed
-        apart. Medians of {options.runs} runs of each, in turn.""",
+        apart. {harness.how_often(options.runs)}""",
         [
             {"sampler": "winnow"}
             | harness.medians(runs["winnow"], *_COLUMNS)

@@ -255,8 +255,8 @@ def main() -> None:
         f"Sampling on a {'GPU' if ON_GPU else 'CPU'}",
         f"""Prompts of 130 tokens, {workloads.N} samples each, at temperature 0.9. Each sample has
         the length of a real one, of Llama-3.1-8B on MATH-500; {lengths}. The time runs from the
-        prompts' text to the last sample's text, after a warm-up. Medians of
-        {arguments.runs} runs of each, in turn. Stock vLLM is compiled, unseeded and on its own
+        prompts' text to the last sample's text, after a warm-up.
+        {harness.how_often(arguments.runs)} Stock vLLM is compiled, unseeded and on its own
         sampler.""",
         rows,
         note=""

@@ -151,7 +151,7 @@ def speed(options):
         details.append(detail)
     method = f"""{setup(options)}, from text to scores, after a warm-up. Rubric, problem and
         reference are {options.scale:g} of their usual 300, 100 and 200 tokens, as the candidates
-        are of theirs. Medians of {options.runs} runs of each, in turn, each on new problems.
+        are of theirs. {harness.how_often(options.runs)} Each run has new problems.
         transformers runs batches sorted by length. vLLM is compiled, has its prefix cache on and
         writes a one-token grade. {", ".join(versions)}."""
     note = """Tokens are means for a candidate. The peers read a critic's grade from its first token

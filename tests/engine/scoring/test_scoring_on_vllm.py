@@ -64,6 +64,14 @@ def add_head(folder, architecture, prefix, head):
     (folder / "own.py").write_text("raise SystemExit('remote code was run')")
 
 
+def test_yarns_attn_factor_reaches_vllm(tmp_path, one_engine):
+    """tests/engine/model/test_published_weights.py holds transformers to the right gain."""
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": LONGEST // 4}
+    rotary = yarn | {"attn_factor": 0.5, "rope_theta": 1e4}
+    folder = save_checkpoint(tmp_path, "qwen3", rope_parameters=rotary, **SMALL)
+    check(folder, readout="logprob", critic_backend="vllm")
+
+
 def test_a_language_models_read_outs(tiny_model, one_engine):
     folder = tiny_model("granite", logits_scaling=0.5, attention_multiplier=0.125, **SMALL)
     check(folder, readout="logprob")
