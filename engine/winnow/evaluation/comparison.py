@@ -70,6 +70,9 @@ def compare_runs(folder: Path, baseline: str | None) -> Evaluation:
         for name, run, note in zip(names, found, notes, strict=True):
             if benchmark in note["benchmarks"]:
                 results[name], shares[name] = _measure(run, benchmark)
+        size = max(note.get("sizes", {}).get(benchmark, 0) for note in notes)
+        if (fewest := min(result.problems for result in results.values())) < size:
+            titles[benchmark] = f"{title} ({fewest:,} of {size:,} problems)"
         for name, result in results.items():
             paired = name != base and base in shares
             difference = _difference(shares[name], shares[base]) if paired else None

@@ -76,7 +76,9 @@ def _experiments(
         if folder not in order:
             order.append(folder)
         titles = before.get("benchmarks", {}) | {one.name: one.title for one in tests}
-        note = planned.note | {"benchmarks": titles, "name": name, "order": order.index(folder)}
+        sizes = before.get("sizes", {}) | {one.name: len(sets[one.source]) for one in tests}
+        note = planned.note | {"benchmarks": titles, "sizes": sizes}
+        note |= {"name": name, "order": order.index(folder)}
         experiments.append(replace(planned, job=planned.job.without(["limit"]), note=note))
     return experiments, [one.name for one in tests]
 

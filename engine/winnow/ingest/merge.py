@@ -39,7 +39,7 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
         else:
             held.sampling, held.checker = manifests[0].sampling, manifests[0].checker
             held.job, held.notes = dict(manifests[0].job), manifests[0].notes
-            held.columns = manifests[0].columns
+            held.columns, held.plans = manifests[0].columns, manifests[0].plans
         # Before the rows are read, since a source's job may end in between.
         statuses = {path: status for path in paths if (status := Status.load(path))}
         unfinished = [p for p, one in statuses.items() if one.state in ("running", "interrupted")]

@@ -1,7 +1,6 @@
 """Names of models, runs and files as an export gives them, without the folders they lie in."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 _IN_HUB_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+/?")
@@ -39,14 +38,3 @@ class PublicNames:
             count = self._taken[bare] = self._taken.get(bare, 0) + 1
             self._given[name] = bare if count == 1 else f"{bare}#{count}"
         return self._given[name]
-
-
-def public_run_names(paths: Sequence[Path]) -> list[str]:
-    """Each folder's name, after as few of the folders above it as tell it from the others."""
-    everyone, names = [path.resolve().parts for path in paths], []
-    for parts in everyone:
-        depth = 1
-        while sum(other[-depth:] == parts[-depth:] for other in everyone) > 1:
-            depth += 1
-        names.append(Path(*parts[-depth:]).as_posix())
-    return names

@@ -21,7 +21,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.selection.keeping import Outcome, default_threshold
 from winnow.selection.majority import stand_ins
-from winnow.selection.names import PublicNames, public_run_names
+from winnow.selection.names import PublicNames
 from winnow.selection.outcomes import by_problem, marked, stopping_of
 from winnow.selection.overlap.instructions import SOURCE
 from winnow.selection.overlap.review import FILE, Review
@@ -30,6 +30,7 @@ from winnow.selection.pass_rates import Estimates, estimates_of
 from winnow.selection.verdicts import Bools
 from winnow.store import Run
 from winnow.store.manifest import differences
+from winnow.store.run import run_names
 from winnow.store.schemas import with_column
 from winnow.store.status import unfinished_note
 
@@ -107,7 +108,7 @@ class Pool:
         paths = [run.path.resolve() for run in opened]
         if not paths or len(set(paths)) < len(paths):
             raise InputError("name at least one run, and each run once")
-        names = public_run_names([run.path for run in opened])
+        names = run_names([run.path for run in opened])
         self.members = [Member(run, name, scorer) for run, name in zip(opened, names, strict=True)]
         self.several = len(opened) > 1
         self.model_name = PublicNames()

@@ -178,9 +178,14 @@ class Run:
 
 
 def run_names(paths: Sequence[str | Path]) -> list[str]:
-    """The folders' names, or their paths as given where two names are the same."""
-    names = [Path(path).resolve().name for path in paths]
-    return names if len(set(names)) == len(names) else [str(path) for path in paths]
+    """Each folder's name, after as few of the folders above it as tell it from the others."""
+    everyone, names = [Path(path).resolve().parts for path in paths], []
+    for parts in everyone:
+        depth = 1
+        while sum(other[-depth:] == parts[-depth:] for other in everyone) > everyone.count(parts):
+            depth += 1
+        names.append(Path(*parts[-depth:]).as_posix())
+    return names
 
 
 def _settles(judge: dict[str, Any]) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
-import numpy as np
 import pyarrow as pa
 
 from winnow.errors import InputError, WinnowError
@@ -266,17 +265,6 @@ class RunWriter:
         now = time.time()
         checks = [(*rows.check_row(subject, USER, one, "user"), now) for subject, one in labels]
         self._replace("checks", checks, USER)
-
-    def drop_labels(self, stage: LabelStage, maker: str, keys: Sequence[Key]) -> None:
-        """So that a job makes them again. The maker of the user's verdicts is USER."""
-        run, (table, column) = self._sealed(), LABELS[stage]
-        ids, indices = [key[0] for key in keys], np.array([key[1] for key in keys], np.int64)
-        named = pa.table({"problem_id": pa.array(ids, pa.string()), "index": indices})
-        places = run.index.find(run.index.slots_of(named))
-        found = run.index.label_rows(table, maker)[places[places >= 0]]
-        found = found[found >= 0]
-        own = [name == maker for name in run.view(table).take(found, [column])[0].to_pylist()]
-        self._compact({table: found[np.array(own, np.bool_)]})
 
     def forget_failures(self) -> None:
         self._mark_dirty()

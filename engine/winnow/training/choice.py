@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from winnow.config.job import PromptConfig
 from winnow.config.training import ImproveConfig
 from winnow.data import write_rows
+from winnow.selection import examples
 from winnow.selection.critic import chance
 from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.outcomes import by_problem, counted
-from winnow.selection.prompts import prompt_for, reply_prefix
+from winnow.selection.pool import Member
 from winnow.selection.voting import ballot_weights, by_votes, top_scored
 from winnow.store import Run
 
@@ -66,7 +66,7 @@ class Chooser:
 
     def __init__(self, run: Run, config: ImproveConfig, *, hide_reference: bool) -> None:
         self._run, self._config, self._hidden = run, config, hide_reference
-        self._prompt = PromptConfig.pick(run.manifest.sampling or {})
+        self._member = Member(run, run.path.name, None)
         self._bar = Bar()
         if config.by_critic:
             usual = default_threshold(run.manifest, run.scorer())
@@ -124,7 +124,7 @@ class Chooser:
         return replace(outcome, verdict=None) if alone else outcome
 
     def _lot(self, *parts: object) -> float:
-        return chance(self._prompt.seed, *parts)
+        return chance(self._member.prompt.seed, *parts)
 
     def _write(
         self, out: Path, picks: list[_Pick], most: int | None, names: tuple[str, ...]
@@ -141,12 +141,7 @@ class Chooser:
         """In TRL's formats, as `winnow export` writes them."""
         problems = self._run.problems([pick.problem for pick in picks])
         for pick, problem in zip(picks, problems, strict=True):
-            prompt = prompt_for(problem, self._prompt)
-            row: dict[str, Any] = {"problem_id": problem.id, "prompt": prompt}
+            row = {"problem_id": problem.id, "prompt": examples.asked(self._member, problem)}
             candidates = self._run.candidates([outcome.row for outcome in pick.outcomes])
-            for name, candidate in zip(names, candidates, strict=True):
-                row[name] = reply_prefix(problem) + candidate.full_text
-            if not isinstance(prompt, str):
-                row["prompt"] = [{"role": turn.role, "content": turn.content} for turn in prompt]
-                row |= {name: [{"role": "assistant", "content": row[name]}] for name in names}
-            yield row
+            replies = (examples.reply(self._member, problem, one, "inline") for one in candidates)
+            yield row | dict(zip(names, replies, strict=True))

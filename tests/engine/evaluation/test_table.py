@@ -1,5 +1,6 @@
 import csv
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -150,3 +151,19 @@ def test_every_benchmark_names_a_split_on_the_hub_or_a_pinned_file():
 def test_the_published_files_have_their_sizes(shared_data, name, file, off):
     problems = read_benchmark(name, str(shared_data / f"benchmarks/{file}.gz"), DataConfig())
     assert len(problems) == BENCHMARKS[name].size + off
+
+
+def test_a_column_of_a_subset_says_so_in_its_heading(tmp_path, events):
+    part = table(tmp_path, limit=5)
+    assert part.benchmarks["mine"] == "mine (5 of 10 problems)"
+    assert "problems" not in part.benchmarks["aime25"]
+    assert "| mine (5 of 10 problems) |" in Path(part.out, "table.md").read_text()
+    assert table(tmp_path).benchmarks["mine"] == "mine"
+
+
+def test_a_table_that_the_user_edited_stays(tmp_path, events):
+    out = Path(table(tmp_path, limit=2).out)
+    (out / "table.tex").write_text("mine")
+    table(tmp_path)
+    assert (out / "table.tex").read_text() == "mine"
+    assert "toprule" in (out / "table.new.tex").read_text()

@@ -131,10 +131,6 @@ def test_the_users_verdict_outlasts_a_new_checker_until_it_is_dropped(out):
     out.add_labels("check", "v2", [(WHOLE.subject, Check("incorrect"))])
     assert verdict() == ("correct", "user")
     assert len(found(out.path, "checks", "index")) == 3
-    out.drop_labels("check", "v2", [("a", 1)])
-    assert verdict() == ("correct", "user")
-    out.drop_labels("check", USER, [("a", 1), ("a", 7), ("c", 0)])
-    assert verdict() == (None, None)
 
 
 def test_a_models_verdict_replaces_the_rules_and_its_failure_stands_until_then(out, tmp_path):
