@@ -6,6 +6,7 @@ python bench/drafts.py [replay] [real]
 import argparse
 import time
 from functools import partial
+from statistics import median
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ from winnow.records import Message
 from winnow.sampling.native import NativeSampler
 from winnow.sampling.native.capacity import MOST_ENTRIES
 from winnow.sampling.native.draft_policy import CHANCES, FIXED_CHANCE
-from winnow.sampling.native.drafter import Drafter, scopes_of
+from winnow.sampling.native.ngram_drafter import NgramDrafter
+from winnow.sampling.native.rows import Rows
 from winnow.stages import Draw, Request
 from winnow_kernels.ngrams import CONTEXT
 
@@ -27,7 +29,7 @@ from winnow_kernels.ngrams import CONTEXT
 @torch.inference_mode()
 def replayed(problems: list[traces.Traces], least_chance: float) -> dict:
     """All samples advance together, and the recorded tokens stand in for the drawn ones."""
-    drafter = Drafter(MOST_ENTRIES, torch.device("cpu"))
+    drafter = NgramDrafter(MOST_ENTRIES, torch.device("cpu"))
     drafter.require(least_chance)
     text, spans = [], []
     for number, problem in enumerate(problems):
@@ -47,11 +49,11 @@ def replayed(problems: list[traces.Traces], least_chance: float) -> dict:
         state["alive"] = torch.ones(count, dtype=torch.bool)
         began = time.process_time()
         # A real sampler does not know where a sample will end, so it drafts past there.
-        rows = drafter.rows(state | {"end": state["end"] + CONTEXT}, padded=False)
+        rows = Rows.drafted(state, drafter.propose(state | {"end": state["end"] + CONTEXT}))
         places = state["position"][rows.owners] + rows.offsets + 1
         drawn = script[places.clamp(max=len(script) - 1)]
         kept = rows.reached(drawn, places >= state["end"][rows.owners])
-        drafter.learn(rows, scopes_of(state)[rows.owners], drawn, kept)
+        drafter.learn(state, rows, drawn, kept)
         seconds.append((count, time.process_time() - began))
         reads, rows_in_all = reads + count, rows_in_all + len(places)
         state["position"].index_add_(0, rows.owners, kept.long())
@@ -93,40 +95,45 @@ def requests(problems: range, n: int, decoding: Decoding) -> list[Request]:
     ]
 
 
-def real_table() -> list[dict]:
-    """Each sampler works for a second in turn, so that a busy machine slows both alike."""
+def real_table(runs: int) -> list[dict]:
+    """Each sampler works for a quarter of a second in turn, so that a busy machine slows both."""
     found = []
-    for name, slots, asked in (
-        ("1 in flight", 1, requests(range(2), 4, Decoding(temperature=0.6, max_tokens=256))),
-        ("4 in flight", 4, requests(range(4), 8, Decoding(temperature=0.6, max_tokens=256))),
-        (
-            "a full batch of 128",
-            128,
-            requests(range(8), 32, Decoding(temperature=0.6, max_tokens=64)),
-        ),
+    for name, slots, problems, n, tokens in (
+        ("1 in flight", 1, 1, 4, 256),
+        ("4 in flight", 4, 2, 8, 256),
+        ("a full batch of 128", 128, 4, 32, 64),
     ):
-        engine = {"model": harness.SMOLLM, "max_num_seqs": slots, "max_model_len": 1024}
-        samplers = {
-            d: NativeSampler(EngineConfig(draft=d, **engine), Precision()) for d in ("off", "auto")
-        }
-        seconds, texts = dict.fromkeys(samplers, 0.0), {draft: {} for draft in samplers}
-        for sampler in samplers.values():
-            sampler.submit(asked)
-        total = sum(len(request.draws) for request in asked)
-        while going := [draft for draft in samplers if len(texts[draft]) < total]:
-            for draft in going:
-                taken, done = harness.timed(partial(samplers[draft].collect, 1))
-                seconds[draft] += taken
-                texts[draft] |= {(c.problem_id, c.index): (c.text, c.tokens) for c in done}
-        row = {"samples": f"{total}, {name}"}
-        row |= {
-            f"--draft {d}, tokens/s": sum(n for _, n in texts[d].values()) / seconds[d]
-            for d in samplers
-        }
-        same = sum(texts["auto"][key] == one for key, one in texts["off"].items())
-        gain = row["--draft auto, tokens/s"] / row["--draft off, tokens/s"]
-        found.append(row | {"gain": f"{gain:.2f}x", "same text": f"{same} of {total}"})
+        decoding = Decoding(temperature=0.6, max_tokens=tokens)
+        rates, same = {"off": [], "auto": []}, 0
+        for run in range(runs):
+            asked = requests(range(run * problems, (run + 1) * problems), n, decoding)
+            seconds, texts = _side_by_side(slots, asked)
+            for draft, own in rates.items():
+                own.append(sum(count for _, count in texts[draft].values()) / seconds[draft])
+            same += sum(texts["auto"][key] == one for key, one in texts["off"].items())
+        row = {"samples": f"{problems * n} a run, {name}"}
+        row |= {f"--draft {draft}, tokens/s": median(own) for draft, own in rates.items()}
+        row["gain"] = harness.ratio(rates["auto"], rates["off"])
+        found.append(row | {"same text": f"{same} of {runs * problems * n}"})
     return found
+
+
+def _side_by_side(slots: int, asked: list[Request]) -> tuple[dict, dict]:
+    """By `--draft`, the seconds taken and each sample's text and length."""
+    engine = {"model": harness.SMOLLM, "max_num_seqs": slots, "max_model_len": 1024}
+    samplers = {
+        d: NativeSampler(EngineConfig(draft=d, **engine), Precision()) for d in ("off", "auto")
+    }
+    seconds, texts = dict.fromkeys(samplers, 0.0), {draft: {} for draft in samplers}
+    for sampler in samplers.values():
+        sampler.submit(asked)
+    total = sum(len(request.draws) for request in asked)
+    while going := [draft for draft in samplers if len(texts[draft]) < total]:
+        for draft in going:
+            taken, done = harness.timed(partial(samplers[draft].collect, 0.25))
+            seconds[draft] += taken
+            texts[draft] |= {(c.problem_id, c.index): (c.text, c.tokens) for c in done}
+    return seconds, texts
 
 
 def main() -> None:
@@ -148,9 +155,11 @@ def main() -> None:
         harness.publish(
             "drafts-cpu",
             "Drafts on a CPU",
-            """SmolLM2-135M in float32 samples GSM8K problems at temperature 0.6, up to 256 tokens
-            (64 in the full batch), with the prefill and the tail included. One run.""",
-            real_table(),
+            f"""SmolLM2-135M in float32 samples GSM8K problems at temperature 0.6, up to 256 tokens
+            (64 in the full batch), with the prefill and the tail included. Each of
+            {harness.LEAST_RUNS} runs has problems of its own, and the two samplers take turns
+            within it. On a CPU `auto` drafts from n-grams alone.""",
+            real_table(harness.LEAST_RUNS),
         )
 
 

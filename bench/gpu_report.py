@@ -9,7 +9,7 @@ from gpu_steps import name_in_run, steps
 
 SHAPES = ("1.5B", "7B")
 _SIDES = ("winnow", "peer")
-NGRAMS = "tokens a read, its n-gram drafts in a replay"
+REPLAYED_DRAFTS = "tokens a read, the better of its n-gram and suffix drafts in a replay"
 
 
 def data() -> str:
@@ -57,11 +57,13 @@ def _comparisons(results: dict, run: int) -> dict[tuple[str, str], dict]:
         against(f"job {shape}", "kept/s", "fixed N", "the script", (2.5, 1.3)[at])
         against(f"job {shape}", "kept/s", "--until-correct 4", "the script", (4, 2)[at])
     against("long 7B", "tokens/s", "native", "tuned vLLM", 1)
-    against("think 8B", "tokens/s", "drafts", "stock vLLM", 1.5)
-    against("think 8B", "tokens/s", "drafts, FP8 cache", "stock vLLM", 2.8)
-    rate, drafts = (figure("think 8B: vLLM, FP8 cache", name) for name in ("tokens/s", NGRAMS))
+    against("think 8B", "tokens/s", "drafts", "stock vLLM", 3)
+    against("think 8B", "tokens/s", "drafts, FP8 cache", "stock vLLM", 5.5)
+    rate, drafts = (
+        figure("think 8B: vLLM, FP8 cache", name) for name in ("tokens/s", REPLAYED_DRAFTS)
+    )
     peer = "vLLM with an FP8 cache, and its drafts for free"
-    add("think 8B", "tokens/s", "drafts, FP8 cache", peer, 1.15, rate and rate * drafts)
+    add("think 8B", "tokens/s", "drafts, FP8 cache", peer, 1.8, rate and rate * drafts)
     for readout in ("critic", "outcome", "steps", "logprob"):
         over_vllm = (1.35, 1.15) if readout in ("critic", "outcome") else (1.8, 1.4)
         for at, shape in enumerate(SHAPES):

@@ -12,6 +12,7 @@ ORDER = [
     "job",
     "sample",
     "drafts",
+    "self",
     "think",
     "score",
     "kernels",

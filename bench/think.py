@@ -2,22 +2,29 @@
 
 `gpu.py` runs it. Each sampler fills the same share of its own cache with samples whose contexts are
 spread as in a long job. Random weights accept no draft, so in ours the recorded tokens stand in
-for the drawn ones.
+for the drawn ones, and a draft pass draws the recorded token as often as a real model agreed with
+itself in `self_drafts.py`.
 """
 
 import itertools
 import time
 from dataclasses import dataclass
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import torch
 
+import gpu_profile
+import self_drafts
 import traces
 import workloads
+from gpu_report import REPLAYED_DRAFTS
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.sampling.native import NativeSampler
 from winnow.sampling.native.draft_policy import DraftPolicy
+from winnow.sampling.native.paged_model import PagedModel
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
 from winnow.stages import Draw, Request
@@ -33,9 +40,10 @@ class Size:
     scale: float = 1.0  # of the recorded lengths
     ahead: int = 4000  # recorded tokens that each sample still has to draw
     most_cached: int = 1 << 40
+    other_drafts: tuple[str, ...] = ("on", "off")  # timed after auto
 
 
-TOY = Size("tiny", seconds=0.5, scale=0.01, most_cached=600)
+TOY = Size("tiny", seconds=0.5, scale=0.01, most_cached=600, other_drafts=("self", "on", "off"))
 
 
 @dataclass(frozen=True)
@@ -79,26 +87,33 @@ class _Replaying(Runner):
 
     def __init__(self, backbone, *arguments, **keywords):
         self.script = torch.zeros(1 << 21, dtype=torch.int64, device=backbone.device)
-        self.reads = self.rows = 0
+        chances = torch.rand(len(self.script), generator=torch.Generator().manual_seed(0))
+        self._disagrees = (chances > self_drafts.measured()["agreement"]).to(backbone.device)
+        self.plan = None
         super().__init__(backbone, *arguments, **keywords)
 
     def start(self, states, table, steps, plan):
-        self.reads, self.rows = self.reads + steps * len(states), self.rows + steps * plan.rows
+        self.plan = plan
         super().start(states, table, steps, plan)
 
-    def _draw(self, hidden, own, positions, filtered):
-        _, logprobs = super()._draw(hidden, own, positions, filtered)
-        return self.script[(own["seed"] + positions) % len(self.script)], logprobs
+    def _run(self, one):
+        self._model.draw = partial(self._draw, one.kind == "draft")
+        super()._run(one)
+
+    def _draw(self, is_draft, hidden, own, positions, filtered):
+        _, logprobs = PagedModel.draw(self._model, hidden, own, positions, filtered)
+        places = (own["seed"] + positions) % len(self.script)
+        tokens = self.script[places]
+        if is_draft:
+            tokens = (tokens + self._disagrees[places]) % self._model.shape.vocabulary
+        return tokens, logprobs
 
 
-class _Sampler(NativeSampler):
-    _runner_class = _Replaying
-
-
-def started_native(size: Size, cache: str) -> tuple[_Sampler, list[InFlight]]:
+def started_native(size: Size, cache: str) -> tuple[NativeSampler, list[InFlight]]:
     folder = workloads.checkpoint(size.shape)
-    engine = EngineConfig(model=str(folder), backend="native", kv_cache_dtype=cache)
-    sampler = _Sampler(engine, Precision())
+    engine = EngineConfig(model=str(folder), backend="native", draft="self", kv_cache_dtype=cache)
+    with mock.patch("winnow.sampling.native.sampler.Runner", _Replaying):
+        sampler = NativeSampler(engine, Precision())
     runner, scheduler = sampler._decoder._runner, sampler._decoder.scheduler
     samples = in_flight(scheduler.pages.count * PAGE, size)
     with torch.inference_mode():
@@ -111,33 +126,42 @@ def started_native(size: Size, cache: str) -> tuple[_Sampler, list[InFlight]]:
         seed = len(runner.script) + index * size.ahead - position
         draw = Draw(index, seed, len(so_far) + size.ahead, so_far)
         sampler.submit([Request(str(one.problem), prompt, [draw], decoding)])
-    while scheduler.waiting:
-        sampler.collect(0)
+    while sampler._decoder.scheduler.waiting:
+        sampler._decoder.poll()
+        sampler._decoder.launch()
     return sampler, samples
 
 
 def native(cache: str, toy: bool = False) -> dict:
-    """`--draft auto`, `on` and `off` in turn, on one engine and from the same contexts."""
+    """`--draft auto` and then the other settings, on one engine and from the same contexts."""
     began, size = time.perf_counter(), TOY if toy else Size()
     sampler, samples = started_native(size, cache)
-    start_up = time.perf_counter() - began
-    figures = _steady_state(sampler, size, "auto")
-    result = _result(samples, figures.pop("tokens/s"), start_up) | figures
-    for draft in ("on", "off"):
-        result[f"tokens/s, --draft {draft}"] = _steady_state(sampler, size, draft)["tokens/s"]
-    return result | {"preemptions": sampler._decoder.scheduler.preemptions}
+    decoder, start_up = sampler._decoder, time.perf_counter() - began
+    with gpu_profile.busy_share() as busy:
+        rate, tokens_a_read = _steady_state(sampler, size, "auto")
+    result = _result(samples, rate, start_up) | busy
+    result |= {
+        "tokens a full read": tokens_a_read,
+        "agreement, applied from a real model's": self_drafts.measured()["agreement"],
+        "last plan": str(decoder._runner.plan),
+    }
+    result |= gpu_profile.costliest_kernels(decoder.launch)
+    for draft in size.other_drafts:
+        result[f"tokens/s, --draft {draft}"] = _steady_state(sampler, size, draft)[0]
+    return result | {"preemptions": decoder.scheduler.preemptions}
 
 
-def _steady_state(sampler: _Sampler, size: Size, draft: str) -> dict:
+def _steady_state(sampler: NativeSampler, size: Size, draft: str) -> tuple[float, float]:
+    """Tokens a second, and tokens a full read."""
     decoder = sampler._decoder
     runner, state = decoder._runner, decoder.scheduler.slots.state
     decoder.poll()
-    decoder._policy = DraftPolicy(draft, runner.costs)
-    runner.reads = runner.rows = 0
-    before, start = state.copy(), time.perf_counter()
+    decoder._policy = DraftPolicy(draft, runner.costs, runner._capacity.draft_view.tokens)
+    decoder.tokens = decoder.full_reads = 0
+    before, start = state["drawn"].copy(), time.perf_counter()
     ended = sampler.collect(size.seconds)
     decoder.poll()
-    seconds, drawn = time.perf_counter() - start, state["drawn"] - before["drawn"]
+    seconds, drawn = time.perf_counter() - start, state["drawn"] - before
     assert not ended, "a sample used up its recorded tokens"
     # The next setting starts from the same lengths. Its text is new, or the n-grams would know it.
     with torch.inference_mode():
@@ -147,16 +171,12 @@ def _steady_state(sampler: _Sampler, size: Size, draft: str) -> dict:
             own.copy_(own.roll(-int(drawn[slot])))
     state["drawn"] -= drawn
     state["position"] -= drawn
-    tokens = int(drawn.sum())
-    return {
-        "tokens/s": tokens / seconds,
-        "tokens a read": tokens / runner.reads,
-        "rows a token": runner.rows / tokens if runner.costs.plain else None,
-    }
+    state["has_chosen"] = False
+    return decoder.tokens / seconds, decoder.tokens / decoder.full_reads
 
 
 def stock_vllm(cache: str, toy: bool = False) -> dict:
-    """With no drafts. The result also gives what vLLM's own drafts reach in a replay."""
+    """With no drafts. The result also gives what the better of its drafts reaches in a replay."""
     size = TOY if toy else Size()
     began, folder = time.perf_counter(), workloads.checkpoint(size.shape)
     settings = workloads.vllm_settings(folder) or {"kv_cache_dtype": cache}  # FP8 only on a GPU
@@ -183,8 +203,8 @@ def stock_vllm(cache: str, toy: bool = False) -> dict:
     while (seconds := time.perf_counter() - start) < size.seconds:
         tokens += sum(len(output.outputs[0].token_ids) for output in engine.step())
     engine.engine_core.shutdown()
-    replayed = {"tokens a read, its n-gram drafts in a replay": ngram_tokens_a_read(samples)}
-    return _result(samples, tokens / seconds, start - began) | replayed
+    replayed = max(ngram_tokens_a_read(samples), suffix_tokens_a_read(samples))
+    return _result(samples, tokens / seconds, start - began) | {REPLAYED_DRAFTS: replayed}
 
 
 def ngram_tokens_a_read(samples: list[InFlight], depth: int = 4) -> float:
@@ -205,6 +225,23 @@ def ngram_tokens_a_read(samples: list[InFlight], depth: int = 4) -> float:
             reads += 1
         tokens += at - len(one.so_far)
     return tokens / reads
+
+
+def suffix_tokens_a_read(samples: list[InFlight], depth: int = 8, replayed: int = 1000) -> float:
+    """Suffix drafts: the commonest token after the longest earlier match of up to 24 tokens."""
+    reads = tokens = 0
+    for one in samples:
+        text = np.array(one.so_far + one.to_come[:replayed])
+        matched, in_draft = np.zeros(len(text), int), 0  # how far back each place matches `at`
+        for at in range(max(len(one.so_far) - 24, 1), len(text)):
+            matched[1:at] = np.minimum(matched[: at - 1] + 1, 24) * (text[: at - 1] == text[at - 1])
+            if at >= len(one.so_far):
+                followers = text[:at][matched[:at] == max(matched.max(), 1)]
+                guesses, counts = np.unique(followers, return_counts=True)
+                right = len(guesses) and guesses[counts.argmax()] == text[at]
+                in_draft = in_draft + 1 if right and in_draft < depth else 0
+                reads, tokens = reads + (in_draft == 0), tokens + 1
+    return tokens / max(reads, 1)
 
 
 def _result(samples: list[InFlight], rate: float, start_up: float) -> dict:

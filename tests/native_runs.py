@@ -1,7 +1,9 @@
 """Running the native sampler in tests, and what transformers says that it should draw."""
 
 import functools
+from dataclasses import replace
 
+import pytest
 import torch
 import transformers
 
@@ -48,6 +50,13 @@ def drain(sampler, requests=()):
     assert len(by_key) == len(results)
     assert sampler._decoder.scheduler.pages.free == sampler._decoder.scheduler.pages.count
     return by_key
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for key, one in expected.items():
+        assert replace(found[key], logprobs=None) == replace(one, logprobs=None)
+        assert found[key].logprobs == pytest.approx(one.logprobs, abs=1e-4)
 
 
 @functools.cache

@@ -34,7 +34,7 @@ def test_each_step_is_kept_as_it_ends_and_a_second_call_goes_on(tmp_path):
 
 
 def test_every_step_that_has_a_target_meets_its_peer_in_the_report():
-    figures = ("tokens/s", "sampled tokens/s", "kept/s", "candidates/s", gpu_report.NGRAMS)
+    figures = ("tokens/s", "sampled tokens/s", "kept/s", "candidates/s", gpu_report.REPLAYED_DRAFTS)
     result = dict.fromkeys((*figures, "candidates/s at the matrix rate"), 2.0)
     names = {step.name for step in steps(False)}
     rows = gpu_report.ratios({"steps": {name: {"result": result} for name in names}})

@@ -61,6 +61,8 @@ class SamplerInfo:
     # Up to so many in flight, one more hardly slows the others. None if that holds for every slot.
     cheap_slots: int | None = None
     tokens_in_flight: int = 0  # that its unfinished samples have drawn so far
+    # Since it started: the tokens drawn, and the times that it read a sample's whole KV cache.
+    tokens_and_reads: tuple[int, int] = (0, 0)
 
 
 class Sampler(Protocol):

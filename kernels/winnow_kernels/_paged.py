@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from winnow_kernels._softmax import attend_block, load_heads
+from winnow_kernels._softmax import add_block, load_heads, weigh_block
 from winnow_kernels._triton import jit, power_of_two, tl
 
 _PROGRAMS = 1056  # to aim for: eight for each multiprocessor of an H100
 _CHUNK_STEP = 128  # a chunk is a multiple of this many keys, and so of any block
+# A page's score compares it with a sample's first page and latest keys, this many keys in all.
+REFERENCE_KEYS = 64
 
 
 class KeyBlock(NamedTuple):
@@ -57,14 +59,17 @@ def paged_attention_triton(
     window: int | None,
     block: KeyBlock,
     chunks: Chunks | None,
+    scores: Tensor | None = None,
 ) -> Tensor:
+    """Each page's score is added to `scores`, which has the shape of `table`."""
     (rows, heads, dim), (_, page, kv_heads, _) = q.shape, k.shape
     out, group = q.new_empty(q.shape), heads // kv_heads
     shape = {
         "KV_HEADS": kv_heads,
         "GROUP": group,
         "DIM": dim,
-        "BLOCK_M": max(power_of_two(group * most_rows), 16),
+        # Eight warps share out the queries, sixteen each. With fewer, each would hold them all.
+        "BLOCK_M": max(power_of_two(group * most_rows), 128 if block.warps == 8 else 16),
         "BLOCK_D": max(power_of_two(dim), 16),
     }
     programs = len(lengths if chunks is None else chunks.samples) * kv_heads
@@ -73,13 +78,14 @@ def paged_attention_triton(
         parts = q.new_empty(programs, group * most_rows, dim, dtype=torch.float32)
         totals = parts.new_empty(parts.shape[:2])
     _paged_kernel[(programs,)](
-        *(q, k, v, out, parts, totals, table, lengths, starts),
+        *(q, k, v, out, scores, parts, totals, table, lengths, starts),
         *(chunks[:3] if chunks else (None, None, None)),
-        *(q.stride(0), q.stride(1), table.stride(0)),
+        *(q.stride(0), q.stride(1), table.stride(0), table.shape[1]),
         WINDOW=window or 0,
         PAGE=page,
+        REFERENCE=REFERENCE_KEYS,
         MOST_ROWS=most_rows,
-        BLOCK_N=block.keys * 2 // max(q.element_size(), 2),
+        BLOCK_N=max(block.keys * 2 // max(q.element_size(), 2), 16),
         num_warps=block.warps,
         num_stages=block.stages,
         **shape,
@@ -101,11 +107,38 @@ def paged_attention_triton(
 
 
 @jit
+def _load_tokens(
+    cache,
+    table,
+    tokens,
+    length,
+    PAGE: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+):
+    """One head of these tokens. The last token stands in for later ones, so no mask is needed."""
+    held = tl.minimum(tokens, length - 1)
+    pages = tl.load(table + held // PAGE).to(tl.int64)
+    return load_heads(cache + (pages * PAGE + held % PAGE) * KV_HEADS * DIM, None, DIM, BLOCK_D)
+
+
+@jit
+def _visible(tokens, positions, end, WINDOW: tl.constexpr):
+    """[positions, tokens]: which of the tokens before `end` each position attends to."""
+    visible = tokens[None, :] <= tl.minimum(positions, end - 1)[:, None]
+    if WINDOW:
+        visible &= tokens[None, :] > positions[:, None] - WINDOW
+    return visible
+
+
+@jit
 def _paged_kernel(
     q,
     k,
     v,
     out,
+    scores,
     parts,
     totals,
     table,
@@ -117,8 +150,10 @@ def _paged_kernel(
     q_stride,
     q_head_stride,
     table_stride,
+    table_width,
     WINDOW: tl.constexpr,
     PAGE: tl.constexpr,
+    REFERENCE: tl.constexpr,
     MOST_ROWS: tl.constexpr,
     BLOCK_N: tl.constexpr,
     KV_HEADS: tl.constexpr,
@@ -152,19 +187,32 @@ def _paged_kernel(
         total, peak = tl.zeros((BLOCK_M,), tl.float32), tl.full((BLOCK_M,), -1e30, tl.float32)
 
         table += sample.to(tl.int64) * table_stride
-        low = tl.maximum(begin, length - count + 1 - WINDOW) if WINDOW else begin
+        k, v = k + kv_head * DIM, v + kv_head * DIM
+        if scores is not None:
+            scores += sample.to(tl.int64) * table_width
+            first = tl.arange(0, REFERENCE) < PAGE
+            near = tl.arange(0, REFERENCE) + tl.where(first, 0, length - REFERENCE)
+            near = tl.where(first | (near >= PAGE), near, length)  # no key counts twice
+            near_keys = _load_tokens(k, table, near, length, PAGE, KV_HEADS, DIM, BLOCK_D)
+            seen = _visible(near, positions, length, WINDOW)
+            shares, top = weigh_block(queries, near_keys.to(queries.dtype), seen, peak, DIM)
+            reference = tl.where(real, top + tl.log2(tl.sum(shares, 1)), float("inf"))
+
+        low = tl.maximum(begin, (length - count + 1 - WINDOW) // PAGE * PAGE) if WINDOW else begin
         for start in range(low, end, BLOCK_N):
             tokens = start + tl.arange(0, BLOCK_N)
-            held = tl.minimum(tokens, length - 1)  # so that the loads need no mask
-            pages = tl.load(table + held // PAGE).to(tl.int64)
-            places = ((pages * PAGE + held % PAGE) * KV_HEADS + kv_head) * DIM
-            keys = load_heads(k + places, None, DIM, BLOCK_D).to(queries.dtype)
-            values = load_heads(v + places, None, DIM, BLOCK_D).to(queries.dtype)
-            visible = tokens[None, :] <= tl.minimum(positions, end - 1)[:, None]
-            if WINDOW:
-                visible &= tokens[None, :] > positions[:, None] - WINDOW
-            weighted, total, peak = attend_block(
-                queries, keys, values, visible, weighted, total, peak, DIM
+            keys = _load_tokens(k, table, tokens, length, PAGE, KV_HEADS, DIM, BLOCK_D)
+            values = _load_tokens(v, table, tokens, length, PAGE, KV_HEADS, DIM, BLOCK_D)
+            visible = _visible(tokens, positions, end, WINDOW)
+            weights, higher = weigh_block(queries, keys.to(queries.dtype), visible, peak, DIM)
+            if scores is not None:
+                odds = tl.sum(tl.reshape(weights, (BLOCK_M, BLOCK_N // PAGE, PAGE)), 2)
+                odds *= tl.exp2(tl.minimum(higher - reference, 60.0))[:, None]
+                pages = start // PAGE + tl.arange(0, BLOCK_N // PAGE)
+                found = tl.sum(odds / (1 + odds), 0)
+                tl.atomic_add(scores + pages, found, pages * PAGE < end, sem="relaxed")
+            weighted, total, peak = add_block(
+                weights, higher, values.to(queries.dtype), weighted, total, peak
             )
 
         total = tl.maximum(total, 1e-30)  # a row may see none of a chunk's keys

@@ -21,13 +21,25 @@ def load_heads(starts, valid, DIM: tl.constexpr, BLOCK_D: tl.constexpr):
 
 
 @jit
-def attend_block(q, k, v, visible, weighted, total, peak, DIM: tl.constexpr):
-    """Fold one block of keys into the running weighted sum, sum of weights and highest score."""
+def weigh_block(q, k, visible, peak, DIM: tl.constexpr):
+    """The keys' weights, as shares of that of the highest score so far, and that score."""
     # In base 2, which is the GPU's own exponential.
     scores = tl.dot(q, tl.trans(k), input_precision="ieee") * (1.4426950408889634 / DIM**0.5)
     if visible is not None:
         scores = tl.where(visible, scores, float("-inf"))
     higher = tl.maximum(peak, tl.max(scores, 1))
-    weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(peak - higher)
+    return tl.exp2(scores - higher[:, None]), higher
+
+
+@jit
+def add_block(weights, higher, v, weighted, total, peak):
+    """Fold one weighed block into the running weighted sum, sum of weights and highest score."""
+    fade = tl.exp2(peak - higher)
     weighted = tl.dot(weights.to(v.dtype), v, weighted * fade[:, None], input_precision="ieee")
     return weighted, total * fade + tl.sum(weights, 1), higher
+
+
+@jit
+def attend_block(q, k, v, visible, weighted, total, peak, DIM: tl.constexpr):
+    weights, higher = weigh_block(q, k, visible, peak, DIM)
+    return add_block(weights, higher, v, weighted, total, peak)

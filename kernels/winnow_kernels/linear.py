@@ -1,4 +1,4 @@
-"""A matrix product whose weight can be laid out beforehand, for float32 on a CPU.
+"""A matrix product whose weight can be laid out beforehand, on a CPU.
 
 For a few rows, the time goes to reading the weight. Most checkpoints are stored in bfloat16, and
 their weights can stay so with no change to the result, which halves that time.
@@ -14,7 +14,7 @@ _PANELS = torch.int16  # the type of a weight in the layout of cpu.c
 
 def prepack(weight: Tensor, few_rows: bool = True) -> Tensor:
     """The weight in the layout that suits this machine. Only `linear` can read the result."""
-    if not weight.is_cpu or weight.dtype != torch.float32:
+    if not weight.is_cpu or not (weight.dtype == torch.float32 or _multiplies_bfloat16(weight)):
         return weight
     if cpu.runs_c(weight) and (lanes := cpu.constant("lanes")) >= 8:
         outputs, halved = cpu.constant("panel_outputs"), weight.bfloat16()
@@ -26,6 +26,12 @@ def prepack(weight: Tensor, few_rows: bool = True) -> Tensor:
         # The usual product rearranges the weight on every call. This layout slows a long prefill.
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return weight
+
+
+def _multiplies_bfloat16(weight: Tensor) -> bool:
+    if weight.dtype != torch.bfloat16 or not torch.backends.mkldnn.is_available():
+        return False
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

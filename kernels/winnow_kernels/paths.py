@@ -29,6 +29,7 @@ def op_paths(device: torch.device | str, dtype: torch.dtype) -> dict[str, str]:
         "vocabulary log-probability": "triton" if tiled else "torch",
         "segmented reduction": plain,
         "paged attention": attention,
+        "paged attention with page scores": plain,
         "vocabulary projection with sampling": fused,
         "drafts": plain,
     }

@@ -81,6 +81,10 @@ def launch_all(capability):
             )
             for way in attention.ways(q, *cache, window).values():
                 way()
+        # The pass that verifies the model's own drafts, also with Qwen3-8B's four heads a key head.
+        attention = paged_attention.PagedAttention(table[:99], counts[:99], counts[:100], 16)
+        for queries, window in [(q, None), (q[:, :16], 4096)]:
+            next(iter(attention.scoring_ways(queries, *cache, window).values()))()
 
     known = (ngrams.Ngrams.empty(1 << 20, x.device), *(longs.new_empty(ROWS, n) for n in (16, 3)))
     ngrams.look_up_triton(*known)

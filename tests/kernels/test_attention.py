@@ -160,6 +160,19 @@ def test_paged_attention(randn, close, device, dim, window, rows):
         close(attention(q, k, v, window), twin)
 
 
+@pytest.mark.parametrize("window", [None, 100])
+def test_page_scores(randn, close, window):
+    attention, q, k, v = paged_case(randn, 24, (1, 1, 16, 2, 1, 1, 1, 2, 0))
+    k[attention._table[2, 13], 5] = 3 * q[2, ::2]  # a key that the long sample's first row seeks
+    out, scores = attention.scoring_twin(q, k, v, window)
+    close(out, attention.twin(q, k, v, window))
+    assert scores[2].argmax() == 13
+    assert bool(scores[2, :11].any()) == (window is None)
+    assert scores[5].tolist() == [4 * 0.5] + [0] * 18  # its only key is also its reference
+    for way in attention.scoring_ways(q, k, v, window).values():
+        close(way(), (out, scores))
+
+
 def test_paged_attention_reads_an_fp8_cache(device):
     if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no FP8")
@@ -167,6 +180,8 @@ def test_paged_attention_reads_an_fp8_cache(device):
     attention, q, k, v = paged_case(randn, 32, DRAFTS, torch.float8_e4m3fn)
     found = attention._on_triton(q, k, v, None, KeyBlock(64, 4, 2))
     torch.testing.assert_close(found, attention.twin(q, k, v, None), rtol=4e-3, atol=4e-3)
+    found = next(iter(attention.scoring_ways(q, k, v, None).values()))()
+    torch.testing.assert_close(found, attention.scoring_twin(q, k, v, None), rtol=4e-3, atol=4e-3)
 
 
 @pytest.mark.gpu

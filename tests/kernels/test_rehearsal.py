@@ -24,7 +24,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.model.backbone import Backbone
 from winnow.model.weights import Weights
 from winnow.records import Problem
-from winnow.sampling.native.capacity import Capacity
+from winnow.sampling.native.capacity import Capacity, DraftView
 from winnow.sampling.native.draft_policy import StepPlan
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill
@@ -69,7 +69,7 @@ def checking_flash(version, calls):
 def read_unfaked(weights, name, *_, dtype=None):
     with unset_fake_temporarily():
         shape = weights._readers[name]().shape
-    return torch.empty(shape, dtype=dtype or weights._dtype, device=weights._device)
+    return torch.empty(shape, dtype=dtype or weights.dtype, device=weights._device)
 
 
 @pytest.fixture
@@ -103,6 +103,7 @@ def calls(request, monkeypatch, tiny_model, device_guard):
 
     monkeypatch.setattr("triton.runtime.interpreter.GridExecutor.__call__", launch)
     monkeypatch.setattr(Weights, "read", read_unfaked)
+    monkeypatch.setattr(Weights, "read_fp8", lambda *_: None)
     monkeypatch.setattr(fp8, "_multiplies_fp8", lambda _: True)
     monkeypatch.setattr(_race, "_winners", {})
     monkeypatch.setattr(_race, "_race", lambda _, ways: {n: len([w()]) for n, w in ways.items()})
@@ -164,14 +165,15 @@ def test_the_native_sampler(tiny_model, calls, quantization):
         backbone = Backbone(folder, Precision(quantization=quantization), GPU)
         runner = Runner(
             backbone,
-            Capacity(8, 99, 8, 2048, (8,)),
-            64,
+            Capacity(3, 99, 8, 2048, (3,), DraftView(2, 1)),
+            256,
             [2],
-            drafts=True,
+            drafts="both",
             fp8_cache=bool(quantization),
         )
         assert {"_cutoffs_kernel", "_sample_kernel", "_pick_kernel", "_propose_kernel"} <= {*calls}
         runner.prefill(work)
         before = len(calls)
         runner.start(state, np.ones((3, 2), np.int32), 8, StepPlan(16, 0.1))
-    assert calls[before:] == ["replay"] * 8
+        runner.start(state, np.ones((3, 2), np.int32), 8, StepPlan(32, 0.1, 5, 8))
+    assert calls[before:] == ["replay"] * (8 + 8 * (1 + 5 + 1))

@@ -14,6 +14,8 @@ DEFAULT_MAX_TOKENS = 2048
 MOST_THINKING_TOKENS = 131_072
 HOSTED_THINKING_TOKENS = 32_768  # a reasoning model's limit, where its context is unknown
 
+DraftMode = Literal["auto", "on", "self", "off"]
+
 PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 # Settings that not every backend has, and the value at which each changes nothing. A run stores
 # them only when they are set.
@@ -111,8 +113,10 @@ class EngineConfig(Settings):
         0.9, "Share of each GPU's memory that the job may use.", above=0, most=1
     )
     max_num_seqs: int | None = setting(None, "Samples in flight on each replica.", least=1)
-    draft: Literal["auto", "on", "off"] = setting(
-        "auto", "Speculative decoding: auto drafts where the GPU has arithmetic to spare."
+    draft: DraftMode = setting(
+        "auto",
+        "Speculative decoding. auto drafts where it pays; on forces n-gram drafts, and self the "
+        "model's own.",
     )
     kv_cache_dtype: Literal["auto", "fp8"] = setting(
         "auto", "fp8 fits twice as many tokens in the KV cache, and changes the samples a little."

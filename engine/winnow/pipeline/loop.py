@@ -90,6 +90,8 @@ class JobLoop:
             supervisor.step(_STEP_SECONDS)
             if self._sampler:
                 self._meter.status.tokens_in_flight = self._sampler.pool.tokens_in_flight
+                if reads := self._sampler.pool.full_reads:
+                    self._meter.tokens_a_full_read = round(self._sampler.pool.tokens / reads, 3)
             self._meter.tick(self._scheduler.finished, supervisor.gpus)
 
     def _admit(self, waiting_bytes: int) -> bool:

@@ -35,6 +35,7 @@ class Meter:
             tokens=backlog.tokens,
         )
         self.busy: dict[str, float] = defaultdict(float)  # workers' seconds, by stage
+        self.tokens_a_full_read: float | None = None  # if the sampler counts them
         self._writer, self._show, self._start = writer, show, start
         self._began = datetime.fromtimestamp(time.time() - time.monotonic() + start, UTC)
         self._session = len(writer.manifest.sessions)  # its place there
@@ -92,6 +93,7 @@ class Meter:
             "seconds": {name: round(value, 3) for name, value in self.seconds.items()},
             "gpus": self._gpus,
             "cancelled_tokens": self._cancelled_tokens,
+            "tokens_a_full_read": self.tokens_a_full_read,
             "sampler": {"backend": drew[-1].backend, **(drew[-1].used or [{}])[0]}
             if drew
             else None,

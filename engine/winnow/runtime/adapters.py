@@ -68,7 +68,12 @@ class SamplerWorker(Generic[Out]):
         now = self._sampler.info
         before, self.info = self.info, _worker_info(now)
         changed = None if self.info == before else self.info
-        return Results(finished, info=changed, tokens_in_flight=now.tokens_in_flight)
+        return Results(
+            finished,
+            info=changed,
+            tokens_in_flight=now.tokens_in_flight,
+            tokens_and_reads=now.tokens_and_reads,
+        )
 
     def close(self) -> None:
         self._sampler.close()

@@ -66,6 +66,7 @@ class WorkerPool(Generic[T, In, Out]):
         self.name, self._backends, self._client = name, deque(backends), client
         self._work, self._whole_groups = work, whole_groups
         self.pending = self.pending_bytes = 0  # of the tasks put and not yet returned
+        self.tokens = self.full_reads = 0  # of all its samplers, past ones too: see `SamplerInfo`
         self.expected = False  # tasks are sure to come, so its workers may as well start
         self.planned = 1  # workers, once all have started
         self.broken: str | None = None  # why the present backend must go, if it must
@@ -182,6 +183,9 @@ class WorkerPool(Generic[T, In, Out]):
     def returned(self, load: Load[T, In], results: Results[Out]) -> None:
         load.returned(results.seconds)
         load.tokens_in_flight = results.tokens_in_flight
+        self.tokens += results.tokens_and_reads[0] - load.tokens_and_reads[0]
+        self.full_reads += results.tokens_and_reads[1] - load.tokens_and_reads[1]
+        load.tokens_and_reads = results.tokens_and_reads
         if results.info:
             load.slots, load.cheap_slots = results.info.slots, results.info.cheap_slots
         self._client.worker_returned(len(results.finished), results.seconds)

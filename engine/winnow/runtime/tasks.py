@@ -91,6 +91,7 @@ class Load(Generic[T, In]):
         self.slots, self._send = slots, send
         self.cheap_slots: int | None = None
         self.tokens_in_flight = 0
+        self.tokens_and_reads = (0, 0)
         self.tasks: dict[int, T] = {}  # by ticket
         self.alone = False  # it holds suspects, and gets nothing else
         self.batch_bytes = _FIRST_BATCH  # what it does in a couple of seconds, if it has no slots

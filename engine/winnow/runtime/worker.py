@@ -46,6 +46,7 @@ class Results(Generic[Out]):
     seconds: float = 0.0
     info: WorkerInfo | None = None  # if its slots have changed
     tokens_in_flight: int = 0  # see `SamplerInfo`
+    tokens_and_reads: tuple[int, int] = (0, 0)  # the same
 
 
 class Worker(Protocol[In, Out]):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any
 
 from winnow.config.base import flag
 from winnow.config.models import Precision
 from winnow.config.remote import RemoteConfig
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import Decoding, DraftMode, EngineConfig
 from winnow.errors import InputError
 from winnow.model import checkpoint
 from winnow.remote.ledger import Account
@@ -32,7 +32,7 @@ class BackendChoice:
     replicas_per_gpu: int
     identity: dict[str, Any]  # of the model, for the manifest
     fallback: "BackendChoice | None" = None  # what takes over if this backend fails
-    draft: Literal["auto", "on", "off"] | None = None  # in place of --draft auto, as tuned
+    draft: DraftMode | None = None  # in place of --draft auto, as tuned
 
 
 def choose(

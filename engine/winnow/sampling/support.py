@@ -26,6 +26,8 @@ def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | 
         lacking = [name for name in lacking if name not in taken]
     if lacking:
         return f"it has no {', '.join(map(flag, lacking))}"
+    if engine.draft == "self" and backend in ("vllm", "transformers"):
+        return "only the native backend has --draft self"
     if backend == "vllm" and engine.draft == "on" and not can_draft(decoding):
         return "before version 0.35 it has no --min-p with --draft on"
     local = backend not in ("openai", "custom")

@@ -1,10 +1,9 @@
 """The winner of `winnow tune`, which `--backend auto` takes on the same GPU, model and lengths."""
 
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 from winnow.config.models import Precision
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import Decoding, DraftMode, EngineConfig
 from winnow.model.checkpoint import locate, read_config
 from winnow.remembered import Remembered, software
 from winnow.sampling.text import resolve
@@ -17,7 +16,7 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "use_cache")  # a fine-t
 class Contender:
     backend: str
     replicas_per_gpu: int = 1
-    draft: Literal["auto", "on", "off"] = "auto"
+    draft: DraftMode = "auto"
 
     def __str__(self) -> str:
         replicas = [f"--replicas-per-gpu {self.replicas_per_gpu}"] * (self.replicas_per_gpu > 1)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from winnow.model.selftest import Result
-from winnow.sampling.native.draft_policy import DEPTH
+from winnow.sampling.native.draft_policy import NGRAM_DEPTH, SELF_DEPTH
 from winnow.sampling.native.pages import PAGE, pages_for
 from winnow.trials.base import Setting, Trial, judged
 from winnow_kernels import (
@@ -39,6 +39,8 @@ from winnow_kernels.tree import TreeLayout
 _ROUNDING = {torch.float32: 1e-3, torch.float16: 0.01, torch.bfloat16: 0.06}
 _FP8_ROUNDING = 0.3
 _EXACT = 0.01  # an absolute difference, where the inputs leave nothing to round
+# Of the samples in a pass that verifies the model's own drafts. A long one is added last.
+_VERIFIED_LENGTHS, _VERIFIED_ROWS = [16, 0, 66], [SELF_DEPTH + 1, 0, 1, 9]
 
 
 class Case(NamedTuple):
@@ -65,7 +67,8 @@ def _ops(setting: Setting) -> dict[str, Callable[[Setting], Iterator[Case]]]:
         found[linear_swiglu.OP] = _linear_swiglu
     if setting.subject.part == "scorer":
         return found | {"label head": _labels, logprob.OP: _logprobs, "segments": _segments}
-    found |= {paged_attention.OP: _paged, "cutoffs": _cutoffs, "sample": _sample}
+    found |= {paged_attention.OP: _paged, paged_attention.SCORING_OP: _page_scores}
+    found |= {"cutoffs": _cutoffs, "sample": _sample}
     return found | {project_sample.OP: _project, "n-gram lookup": _lookup, "drafts": _drafts}
 
 
@@ -262,26 +265,33 @@ def _paged(setting: Setting) -> Iterator[Case]:
     """A few samples, with drafts and without; then, on a GPU, a full batch of short ones."""
     for window, longest in _windows(setting):
         yield _paged_case(setting, [1, 16, 17, 65, longest], [1] * 5, window)
-        yield _paged_case(setting, [8, 0, 66, longest, 1], [DEPTH + 1, 0, 5, 2, 1], window)
+        yield _paged_case(setting, [8, 0, 66, longest, 1], [NGRAM_DEPTH + 1, 0, 5, 2, 1], window)
         if setting.device.type == "cuda":
+            yield _paged_case(setting, [*_VERIFIED_LENGTHS, longest], _VERIFIED_ROWS, window)
             yield _paged_case(setting, [1 + n % 150 for n in range(1100)], [1] * 1100, window)
 
 
-def _paged_case(setting: Setting, lengths: list[int], rows: list[int], window: int | None) -> Case:
+def _page_scores(setting: Setting) -> Iterator[Case]:
+    for window, longest in _windows(setting):
+        yield _paged_case(setting, [*_VERIFIED_LENGTHS, longest], _VERIFIED_ROWS, window, True)
+
+
+def _paged_case(
+    setting: Setting, lengths: list[int], rows: list[int], window: int | None, scoring: bool = False
+) -> Case:
     shape, pages = setting.shape, pages_for(max(lengths))
     table = torch.randperm(len(lengths) * pages, device=setting.device).view(len(lengths), -1)
     keys, starts = (
         torch.tensor(x, device=setting.device).int() for x in (lengths, np.cumsum([0, *rows]))
     )
-    most_rows = DEPTH + 1 if max(rows) > 1 else 1
-    attention = paged_attention.PagedAttention(table.int(), keys, starts, most_rows)
+    attention = paged_attention.PagedAttention(table.int(), keys, starts, max(rows))
     q, dtype = _heads(setting, _qkv(setting, sum(rows)))[0], _cache_dtype(setting)
     q.copy_(q.to(dtype))  # a way may round the queries as the keys are
     k, v = setting.randn(2, table.numel(), PAGE, shape.kv_heads, shape.head_dim).to(dtype)
     allowed = _FP8_ROUNDING if setting.subject.fp8_cache else _ROUNDING[setting.dtype]
-    return Case(
-        attention.ways(q, k, v, window), partial(attention.twin, q.float(), k, v, window), allowed
-    )
+    ways = attention.scoring_ways if scoring else attention.ways
+    twin = attention.scoring_twin if scoring else attention.twin
+    return Case(ways(q, k, v, window), partial(twin, q.float(), k, v, window), allowed)
 
 
 def _head_inputs(setting: Setting) -> Iterator[tuple[Tensor, Tensor]]:
@@ -385,4 +395,4 @@ def _lookup(setting: Setting) -> Iterator[Case]:
 
 def _drafts(setting: Setting) -> Iterator[Case]:
     run = (ngrams.propose_triton, ngrams.propose_torch)
-    yield _one_way(*run, _EXACT, *_learnt(setting), DEPTH)._replace(absolute=True)
+    yield _one_way(*run, _EXACT, *_learnt(setting), NGRAM_DEPTH)._replace(absolute=True)

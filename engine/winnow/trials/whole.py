@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from winnow.config.models import Precision
+from winnow.config.sampling import DraftMode
 from winnow.model.backbone import Backbone
 from winnow.model.selftest import SPEED, WHOLE, Result
 from winnow.model.weights import Weights
-from winnow.sampling.native.capacity import MOST_SLOTS, Capacity, cache_dtype
+from winnow.sampling.native.capacity import MOST_SLOTS, Capacity, DraftView, cache_dtype
 from winnow.sampling.native.decoder import Decoder
 from winnow.sampling.native.graphs import gpu_seconds
 from winnow.sampling.native.pages import pages_for
@@ -35,6 +36,7 @@ from winnow_kernels.switches import twins_only
 _LAYERS = 2
 _SIBLINGS = 32
 _STEPS = 8
+_VIEW = DraftView(chosen=2, latest=1)  # so that a draft pass reads only a part of a short prompt
 # The root mean square error of a sequence's log-probabilities. A wrong attention gives about 1.
 _ALLOWED = {torch.float32: 0.01, torch.float16: 0.02, torch.bfloat16: 0.1}
 _ALLOWED_IN_FP8 = 0.5
@@ -132,19 +134,28 @@ class _Sampler:
         self._context = min(_TIMED_PROMPT + 8 * _STEPS, setting.shape.max_positions)
         pages = 10 * slots + (slots // _SIBLINGS + 1) * pages_for(self._context)
         self._capacity = Capacity(
-            slots, pages, setting.sized(_STEPS, 2), 16384, setting.sized((8, slots), ())
+            slots, pages, setting.sized(_STEPS, 2), 16384, setting.sized((8, slots), ()), _VIEW
         )
 
     def agreement(self) -> Result:
-        """At 8 rows and at full size; with filters; and with drafts, on a text that it has seen."""
+        """At 8 rows and at full size, with filters, and with both kinds of drafts.
+
+        The n-grams draft a text that they have seen. A draft pass's rough keys and values would
+        show in the log-probabilities if the full pass left any of them in the cache.
+        """
         setting, exact = self._setting, _backbone(self._setting, exact=True)
         few, tokens = setting.sized((8, 12), (2, 3))
         again = self._samples(few, 21, tokens, Resolved(0.0, 1.0, 0, 0.0, tokens))
-        runs: list[tuple[list[Sample], Literal["on", "off"]]] = [
+        beyond_view = min(_VIEW.tokens, self._context - tokens)
+        runs: list[tuple[list[Sample], DraftMode]] = [
             (self._samples(self._full, 21, tokens, Resolved(1.0, 1.0, 0, 0.0, tokens)), "off"),
             (self._samples(few, 21, tokens, Resolved(0.8, 0.9, 50, 0.0, tokens)), "off"),
             (again, "off"),
             ([Sample(s.prompt, s.prompt_key, s.seed, s.sampling, s.limit) for s in again], "on"),
+            (
+                self._samples(few // 2, beyond_view, tokens, Resolved(0.8, 0.9, 50, 0.0, tokens)),
+                "self",
+            ),
         ]
         errors = []
         for samples, draft in runs:
@@ -195,7 +206,7 @@ class _Sampler:
             Sample(p.tolist(), p.tobytes(), seed, sampling, tokens) for seed, p in enumerate(own)
         ]
 
-    def _start(self, samples: list[Sample], draft: Literal["on", "off"]) -> Decoder:
+    def _start(self, samples: list[Sample], draft: DraftMode) -> Decoder:
         decoder = Decoder(self._runner, self._capacity, draft)
         decoder.scheduler.waiting += samples
         decoder.launch()
@@ -209,5 +220,5 @@ class _Sampler:
     def _runner(self) -> Runner:
         fp8_cache = self._setting.subject.fp8_cache
         return Runner(
-            self._backbone, self._capacity, self._context, (), drafts=True, fp8_cache=fp8_cache
+            self._backbone, self._capacity, self._context, (), drafts="both", fp8_cache=fp8_cache
         )

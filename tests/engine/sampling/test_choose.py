@@ -52,6 +52,7 @@ def test_auto_resumes_on_the_last_backend_and_a_named_one_wins(tiny_model, has_v
         ({"backend": "transformers", "quantization": "fp8"}, "--quantization"),
         ({"backend": "transformers", "replicas_per_gpu": 2}, "--replicas-per-gpu is for vLLM"),
         ({"backend": "transformers", "kv_cache_dtype": "fp8"}, "no --kv-cache-dtype"),
+        ({"backend": "transformers", "draft": "self"}, "only the native backend has --draft self"),
         ({"backend": "native", "presence_penalty": 1.5}, "no --presence-penalty"),
         ({"tensor_parallel_size": 2}, "no backend can run this"),
         ({"reasoning_effort": "low"}, "--reasoning-effort"),

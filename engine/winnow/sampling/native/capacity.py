@@ -1,13 +1,14 @@
 """How much the sampler takes on at once, worked out from the memory that it may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import psutil
 import torch
 
 from winnow.errors import BackendFailed
 from winnow.model.backbone import Backbone
-from winnow.sampling.native.draft_policy import DEPTH
+from winnow.sampling.native.draft_policy import NGRAM_DEPTH, SELF_DEPTH
 from winnow.sampling.native.pages import PAGE, pages_for
 from winnow_kernels.switches import has_kernels
 
@@ -17,8 +18,29 @@ _GPU_PREFILL = 16384
 _GPU_SPARE_BYTES = 640 << 20  # for cuBLAS, attention's partial results and the n-gram table
 # The rows of a step that drafts. Past the last, a GPU has no arithmetic to spare.
 _DRAFT_SIZES = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)
+# The rows of a pass that verifies the model's own drafts.
+_VERIFYING_SIZES = (16, 32, *range(64, 512, 64), *range(512, 1024, 128), *range(1024, 2049, 256))
+# Such a pass has room for one sample, live or idle, in this many rows. Attention's buffers and the
+# page scores grow with the samples.
+VERIFYING_ROWS_A_SAMPLE = 4
 _ENTRIES_A_TOKEN = 32  # of the n-gram table, for each token of the cache
 MOST_ENTRIES = 1 << 24  # 128 MiB, which remember about two million tokens
+
+
+class DraftView(NamedTuple):
+    """The whole pages of a sample that a draft pass reads, besides those that it writes to."""
+
+    chosen: int = 33  # by the last full pass's attention
+    latest: int = 8
+
+    @property
+    def pages(self) -> int:
+        return self.chosen + self.latest + pages_for(PAGE - 1 + SELF_DEPTH)
+
+    @property
+    def tokens(self) -> int:
+        """At most."""
+        return (self.chosen + self.latest) * PAGE + PAGE - 1 + SELF_DEPTH
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +50,18 @@ class Capacity:
     steps: int  # between the host's polls
     prefill_tokens: int
     batch_sizes: tuple[int, ...]  # a batch is padded to one of these; with none, it is not padded
+    draft_view: DraftView = field(default_factory=DraftView)
 
     @property
     def draft_sizes(self) -> tuple[int, ...]:
-        most = self.slots * (DEPTH + 1) if self.batch_sizes else 0
+        """Of a full pass with n-gram drafts, and of a draft pass."""
+        most = self.slots * (NGRAM_DEPTH + 1) if self.batch_sizes else 0
         return tuple(size for size in _DRAFT_SIZES if size <= most)
+
+    @property
+    def verifying_sizes(self) -> tuple[int, ...]:
+        most = _most_rows(self.slots) if self.batch_sizes else 0
+        return tuple(size for size in _VERIFYING_SIZES if size <= most)
 
     @property
     def ngram_entries(self) -> int:
@@ -68,7 +97,7 @@ def fit(
     slot_bytes = 2 * (row_bytes + shape.vocabulary * backbone.dtype.itemsize)
     slot_bytes += 4 * pages_for(context)
     slots = slots or min(max(room // (slot_bytes + _TOKENS_A_SLOT * token_bytes), 8), MOST_SLOTS)
-    room -= max(slots, min(slots * (DEPTH + 1), _DRAFT_SIZES[-1])) * slot_bytes
+    room -= _most_rows(slots) * slot_bytes
     pages = min(room // (token_bytes * PAGE), _most_pages(slots, context))
     if pages < pages_for(min(context, _TOKENS_A_SLOT)):
         raise BackendFailed(
@@ -77,6 +106,11 @@ def fit(
         )
     sizes = [8, 16, 32, 64, *range(128, 1024, 128), *range(1024, slots, 256)]
     return Capacity(slots, pages, 8, _GPU_PREFILL, (*(s for s in sizes if s < slots), slots))
+
+
+def _most_rows(slots: int) -> int:
+    """Of any pass. Memory is set aside for so many."""
+    return max(slots, min(slots * (SELF_DEPTH + 1), _DRAFT_SIZES[-1]))
 
 
 def _most_pages(slots: int, context: int) -> int:

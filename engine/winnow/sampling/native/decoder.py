@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Literal
 
 import torch
 
+from winnow.config.sampling import DraftMode
 from winnow.sampling.native.capacity import Capacity
-from winnow.sampling.native.draft_policy import DEPTH, DraftPolicy, StepPlan
+from winnow.sampling.native.draft_policy import DraftPolicy, StepPlan
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
 from winnow.sampling.native.scheduler import Prefill, Scheduler
@@ -18,14 +18,14 @@ from winnow.sampling.native.slots import Index, Sample
 class Decoder:
     """Add samples to `scheduler.waiting`, and take them from `ended` and `unfit`."""
 
-    def __init__(
-        self, runner: Runner, capacity: Capacity, draft: Literal["auto", "on", "off"]
-    ) -> None:
+    def __init__(self, runner: Runner, capacity: Capacity, draft: DraftMode) -> None:
         self.scheduler = Scheduler(capacity.slots, capacity.pages, capacity.prefill_tokens)
         self.ended: list[Sample] = []
         self.unfit: list[tuple[Sample, str]] = []  # too long for the memory, and why
+        # In all: the tokens drawn, and the times that a sample's whole cache was read for them.
+        self.tokens = self.full_reads = 0
         self._runner, self._steps = runner, capacity.steps
-        self._policy = DraftPolicy(draft, runner.costs)
+        self._policy = DraftPolicy(draft, runner.costs, capacity.draft_view.tokens)
         self._in_flight: tuple[Index, StepPlan] | None = None
 
     @property
@@ -34,18 +34,25 @@ class Decoder:
 
     def poll(self) -> None:
         """Wait for the steps in flight, if there are any."""
-        if self._in_flight is not None:
-            (running, plan), self._in_flight = self._in_flight, None
-            self.scheduler.slots.record(running, *self._runner.finish(len(running)))
-            if self._runner.drafter and plan.least_chance is not None:
-                self._policy.saw(self._runner.drafter.chances_seen())
-            self.ended += self.scheduler.retire()
+        if self._in_flight is None:
+            return
+        (running, plan), self._in_flight = self._in_flight, None
+        states, tokens, logprobs = self._runner.finish(len(running))
+        self.scheduler.slots.record(running, states, tokens, logprobs)
+        drawn, reads = int(states["fresh"].sum()), int(states["passes"].sum())
+        self.tokens, self.full_reads = self.tokens + drawn, self.full_reads + reads
+        if self._runner.ngrams and plan.least_chance is not None:
+            self._policy.saw_chances(self._runner.ngrams.chances_seen())
+        if plan.draft_passes:  # each read draws one token that was not drafted
+            self._policy.saw_verified(drawn - reads, int(states["rejections"].sum()))
+        self.ended += self.scheduler.retire()
 
     def launch(self, deadline: float = math.inf) -> None:
         """Fill the slots, and start the next steps. Past the deadline, no more prefills start."""
         scheduler, slots = self.scheduler, self.scheduler.slots
-        may_draft = self._policy.may_draft(len(slots.samples))
-        ahead = self._steps * (1 + DEPTH * may_draft)
+        cached = int(slots.state["position"][slots.state["taken"]].sum())
+        depth = self._policy.depth(len(slots.samples), cached)
+        ahead = self._steps * (1 + depth)
         scheduler.grow(ahead)
         for work in scheduler.refill(ahead):
             self._prefill(work)
@@ -56,9 +63,7 @@ class Decoder:
         scheduler.too_long.clear()
         if len(running := slots.running()):
             states = slots.state.take(running)
-            plan = self._policy.plain(len(running))
-            if may_draft:
-                plan = self._policy.plan(len(running), int(states["position"].sum()))
+            plan = self._policy.plan(len(running), int(states["position"].sum()), depth)
             steps = min(self._steps, int((states["end"] - states["position"]).max()))
             self._runner.start(states, slots.table[running, : states["pages"].max()], steps, plan)
             self._in_flight = running, plan

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from winnow.config.models import Precision
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import Decoding, DraftMode, EngineConfig
 from winnow.errors import BackendFailed, InputError
 from winnow.model import selftest
 from winnow.model.backbone import Backbone
@@ -23,7 +23,7 @@ from winnow.sampling.native.admission import AdmissionLimit
 from winnow.sampling.native.capacity import Capacity, fit
 from winnow.sampling.native.decoder import Decoder
 from winnow.sampling.native.pages import Ints
-from winnow.sampling.native.runner import Runner
+from winnow.sampling.native.runner import Drafters, Runner
 from winnow.sampling.native.slots import Floats, Sample
 from winnow.sampling.text import Prompt, Prompts, Reply, resolve
 from winnow.stages import Request, SamplerInfo
@@ -33,6 +33,7 @@ from winnow_kernels.switches import has_kernels
 _log = logging.getLogger(__name__)
 
 _FEW_SAMPLES = 256  # with a cache that is full at fewer, a GPU's step is spent reading it
+_LONG_SAMPLE_VIEWS = 4  # a sample is long at so many times the tokens that a draft pass reads
 
 
 class NativeSampler:
@@ -40,8 +41,6 @@ class NativeSampler:
 
     `decoding` is what most requests will ask for, which says how long samples may get.
     """
-
-    _runner_class = Runner
 
     def __init__(
         self,
@@ -60,7 +59,8 @@ class NativeSampler:
             raise InputError(
                 f"--max-model-len is {prompts.context}, but the model takes only {most}"
             )
-        fp8_cache, drafts = engine.kv_cache_dtype == "fp8", engine.draft != "off"
+        fp8_cache = engine.kv_cache_dtype == "fp8"
+        longest = min(resolve(decoding or Decoding()).max_tokens, prompts.context)
         paths = _prove(folder, engine, precision, device)
         try:
             backbone = Backbone(folder, precision, device, decodes=True)
@@ -72,12 +72,12 @@ class NativeSampler:
             room = capacity or fit(
                 backbone, prompts.context, memory, engine.max_num_seqs, fp8_cache
             )
-            runner = self._runner_class(
+            runner = Runner(
                 backbone,
                 room,
                 prompts.context,
                 prompts.end_tokens,
-                drafts=drafts,
+                drafts=_drafters(engine.draft, longest, room),
                 fp8_cache=fp8_cache,
             )
         except torch.OutOfMemoryError:
@@ -98,13 +98,18 @@ class NativeSampler:
             "kv_cache_dtype": engine.kv_cache_dtype,
             "paths": paths,
         }
-        longest = min(resolve(decoding or Decoding()).max_tokens, prompts.context)
         self._admission = AdmissionLimit(room, runner.costs, longest)
 
     @property
     def info(self) -> SamplerInfo:
-        admission, drawn = self._admission, self._decoder.scheduler.tokens_drawn
-        return SamplerInfo("native", admission.slots, self._used, admission.cheap_slots, drawn)
+        return SamplerInfo(
+            "native",
+            self._admission.slots,
+            self._used,
+            self._admission.cheap_slots,
+            self._decoder.scheduler.tokens_drawn,
+            (self._decoder.tokens, self._decoder.full_reads),
+        )
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -240,6 +245,14 @@ def _prove(
     if report.slow and engine.backend != "native":
         raise BackendFailed(f"the native sampler is slow on this GPU: {report.slow}")
     return report.paths
+
+
+def _drafters(mode: DraftMode, longest: int, capacity: Capacity) -> Drafters:
+    """Graphs take seconds to capture, so short samples get none for the model's own drafts."""
+    if mode == "off":
+        return "none"
+    is_long = longest > _LONG_SAMPLE_VIEWS * capacity.draft_view.tokens
+    return "both" if mode == "self" or (mode == "auto" and is_long) else "n-grams"
 
 
 def _prompt_key(prompt: Prompt) -> bytes:

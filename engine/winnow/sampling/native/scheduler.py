@@ -19,6 +19,9 @@ from winnow.sampling.native.pages import PAGE, SCRATCH, Ints, Pages, pages_for
 from winnow.sampling.native.slots import Sample, Slots
 
 _HEADROOM = 2  # free pages for each running sample, below which no other starts
+# A preempted sample starts again only when every running sample has room to grow by this share of
+# its tokens. Otherwise it would soon be preempted again, and computed again, many times over.
+_RESTART_HEADROOM = 0.25
 _REFILL = 8  # refill when one slot in so many is free, so that prefills come few and large
 _READ_COST = 1 / 8  # of a prefill's memory for a token that it reads from the cache, not computes
 
@@ -152,7 +155,8 @@ class Scheduler:
         """A new sample takes no parked pages while others run: those are soon wanted again."""
         kept = self._kept_pages(sample)
         wanted = self._own_pages(sample, ahead) - (0 if kept is None else len(kept))
-        wanted += _HEADROOM * len(self.slots.samples)
+        recomputed = len(sample.tokens) / PAGE if sample.has_run else 0
+        wanted += int(max(_HEADROOM, _RESTART_HEADROOM * recomputed) * len(self.slots.samples))
         if sample.prompt_key not in self._prompts:
             wanted += pages_for(len(sample.prompt) - 1)
         if kept is not None or not self.slots.samples:

@@ -24,6 +24,9 @@ STATE = np.dtype(
         ("position", np.int64),  # of the latest
         ("end", np.int64),  # the position of the last token allowed
         ("fresh", np.int64),  # tokens drawn since the last poll
+        ("passes", np.int64),  # that it has been alive for, since the last poll
+        ("rejections", np.int64),  # those of the passes that rejected a token of its draft
+        ("slot", np.int64),
         ("seed", np.int64),
         ("prompt", np.int64),  # equal for the samples of one prompt
         ("top_k", np.int64),
@@ -32,13 +35,15 @@ STATE = np.dtype(
         ("top_p", np.float32),
         ("heeds_end_tokens", np.bool_),
         ("alive", np.bool_),
+        ("has_chosen", np.bool_),  # a full pass has chosen pages for its draft passes, in this slot
         # The device reads none of the rest.
         ("watched", np.bool_),
         ("taken", np.bool_),
         ("drawn", np.int64),  # tokens up to the last poll
         ("shared", np.int64),  # leading pages that belong to the prompt
         ("pages", np.int64),  # all its pages, those included
-    ]
+    ],
+    align=True,
 )
 
 
@@ -100,10 +105,10 @@ class Slots:
         self.tokens[slot, :drawn], self.logprobs[slot, :drawn] = sample.tokens, sample.logprobs
         last = [*[0] * CONTEXT, *sample.prompt[-CONTEXT:], *sample.tokens[-CONTEXT:].tolist()]
         self.state[slot] = (
-            *(last[::-1][:CONTEXT], sample.position, sample.end, 0),
-            *(sample.seed, sample.prompt_number),
+            *(last[::-1][:CONTEXT], sample.position, sample.end, 0, 0, 0),
+            *(slot, sample.seed, sample.prompt_number),
             *(min(how.top_k, 2**31), how.temperature, how.min_p, how.top_p),
-            *(sample.heeds_end_tokens, True, sample.watched, True),
+            *(sample.heeds_end_tokens, True, False, sample.watched, True),
             *(drawn, (len(sample.prompt) - 1) // PAGE, len(pages)),
         )
 
@@ -124,6 +129,7 @@ class Slots:
         self.tokens[places], self.logprobs[places] = tokens[rows, columns], logprobs[rows, columns]
         state["drawn"][slots] += fresh
         state["position"][slots], state["context"][slots] = after["position"], after["context"]
+        state["has_chosen"][slots] = after["has_chosen"]
         state["alive"][slots] &= after["alive"]
 
     def pages_short(self, slots: Index, tokens: int) -> Index:

@@ -4,12 +4,10 @@ import json
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
-from native_runs import PROMPTS, ROOMY, drain, greedy, native, request
+from native_runs import PROMPTS, ROOMY, assert_same, drain, greedy, native, request
 from winnow.sampling.native.capacity import Capacity
-from winnow.sampling.native.draft_policy import CHANCES, DraftPolicy, StepCosts
 from winnow.sampling.native.runner import Runner
 
 pytestmark = pytest.mark.any_device
@@ -40,13 +38,6 @@ def polls(monkeypatch):
     monkeypatch.setattr(Runner, "start", counting_start)
     monkeypatch.setattr(Runner, "finish", counting_finish)
     return seen
-
-
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    for key, one in expected.items():
-        assert replace(found[key], logprobs=None) == replace(one, logprobs=None)
-        assert found[key].logprobs == pytest.approx(one.logprobs, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -111,42 +102,3 @@ def test_a_sample_can_end_at_any_token_of_a_draft(tiny_model, tmp_path, polls, c
         found = drain(knowing(folder), [request("p", prompt, temperature=0)])["p", 0]
         assert (found.token_ids, found.finish_reason) == (tokens[: at + 1], "stop")
         assert len(polls) <= at
-
-
-# An 8B model on an H100: the weights take 6 ms, which hides the arithmetic of 256 rows.
-SECONDS = {rows: max(6e-3, rows * 24e-6) for rows in (8, 32, 64, 128, 256, 512, 1024)}
-H100 = StepCosts(SECONDS, {r: s + 2e-4 for r, s in SECONDS.items() if r <= 512}, 5e-8)
-TYPICAL, USELESS = np.full(len(CHANCES), 0.2), np.zeros(len(CHANCES))
-
-
-def policy(counts, costs=H100, mode="auto"):
-    policy = DraftPolicy(mode, costs)
-    for _ in range(200):
-        policy.saw(counts)
-    return policy
-
-
-def test_auto_spends_only_spare_arithmetic():
-    auto = policy(TYPICAL)
-    assert auto.plan(30, 30 * 12_000).rows == 128  # long samples: all that it can propose
-    assert auto.plan(3, 3 * 500).rows == 32  # the tail
-    assert auto.plan(200, 200 * 300).rows == 256
-    assert auto.plan(250, 250 * 4000).rows == 512  # the cache's bytes now outweigh more rows
-    assert auto.plan(1000, 1000 * 500) == (1024, None)
-    assert policy(TYPICAL, mode="off").plan(30, 30 * 12_000) == (32, None)
-
-
-def test_auto_stops_where_drafts_are_not_taken_and_looks_again_now_and_then():
-    auto, drafted = policy(USELESS), []
-    for _ in range(170):
-        drafted.append(auto.plan(30, 30 * 12_000).least_chance is not None)
-        if drafted[-1]:
-            auto.saw(USELESS)
-    assert sum(drafted) == 10
-
-
-def test_on_a_cpu_auto_asks_more_of_a_draft_as_the_batch_grows():
-    auto = policy(TYPICAL, StepCosts())
-    alone, few, many, full = (auto.plan(n, 0).least_chance for n in (1, 4, 32, 128))
-    assert 0.05 < alone < few < many < 1
-    assert full is None

@@ -12,6 +12,7 @@ from winnow.errors import BackendFailed
 from winnow.model.backbone import Backbone
 from winnow.sampling.native import NativeSampler
 from winnow.sampling.native.capacity import Capacity, fit
+from winnow.sampling.native.graphs import BEGIN, Pass
 from winnow.sampling.native.pages import PAGE
 from winnow.sampling.native.runner import Runner
 from winnow.stages import Draw, Request
@@ -45,12 +46,17 @@ def test_a_step_never_reads_a_value_so_a_graph_can_hold_it(
     launches = take_the_kernels(run=False)
     precision = Precision(dtype="bfloat16", quantization=quantization)
     backbone = Backbone(Path(tiny_model("qwen2")), precision, torch.device("meta"))
-    runner = Runner(backbone, CAPACITY, 64, [2], drafts=True, fp8_cache=bool(quantization))
+    runner = Runner(backbone, CAPACITY, 2048, [2], drafts="both", fp8_cache=bool(quantization))
     with torch.inference_mode():
-        runner._step(8, filtered, drafting=filtered)
+        runner._run(Pass(8, "n-grams" if filtered else "plain", filtered))
     assert launches.count("_paged_kernel") == 2
     assert launches[-2:] == ["_sample_kernel" if filtered else "_pick_kernel", "_lookup_kernel"]
     assert ("_propose_kernel" in launches) == filtered
+    launches.clear()
+    with torch.inference_mode():
+        for one in (BEGIN, Pass(8, "draft", filtered), Pass(32, "verify", filtered)):
+            runner._run(one)
+    assert (launches.count("_paged_kernel"), launches.count("_lookup_kernel")) == (4, 1)
 
 
 @pytest.mark.parametrize(("share", "free"), [(0.9, 64), (0.45, 64), (0.9, 20), (0.2, 64)])

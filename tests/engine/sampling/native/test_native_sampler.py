@@ -288,7 +288,7 @@ def test_lower_precisions_stay_near_the_model(tiny_model, precision, error):
 @pytest.mark.gpu
 def test_a_step_on_a_gpu_is_one_graph(tiny_model):
     sampler = native(tiny_model())
-    sampler._decoder._runner._step = None  # only a graph can advance a sample now
+    sampler._decoder._runner._run = None  # only a graph can advance a sample now
     for options in ({}, {"top_k": 5}):
         assert len(drain(sampler, [request("p", "7", 9, max_tokens=20, **options)])) == 9
 

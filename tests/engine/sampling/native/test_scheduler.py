@@ -177,10 +177,21 @@ def test_a_parked_sample_keeps_its_pages_until_running_ones_need_them():
     assert computed == [32, 5, 0, 2 * PAGE + 5] and not scheduler.preemptions
 
 
+def test_a_preempted_sample_waits_until_it_can_run_for_a_while():
+    """Its 40 pages are costly to compute, so the running sample must have ten more to grow into."""
+    for pages, restarts in ((51, False), (52, True)):
+        scheduler, preempted = Scheduler(2, pages, 4096), make_sample(1, 1, 1, 2000)
+        preempted.tokens, preempted.has_run = np.zeros(40 * PAGE, np.int32), True
+        preempted.logprobs = np.zeros(40 * PAGE, np.float32)
+        scheduler.waiting += [make_sample(0, 1, 0, 2000), preempted]
+        list(scheduler.refill(1))
+        assert (preempted in scheduler.slots.samples.values()) == restarts
+
+
 def test_a_job_is_asked_for_as_many_samples_as_the_cache_holds():
     """Qwen3-8B on an H100, with a limit of 40,000 tokens."""
     capacity = Capacity(700, 23_000, 8, 16384, (8, 64, 256, 700))
-    costs = StepCosts({8: 6e-3, 64: 6e-3, 256: 7e-3, 700: 17e-3}, {}, 5.5e-8)
+    costs = StepCosts({8: 6e-3, 64: 6e-3, 256: 7e-3, 700: 17e-3}, cached_token=5.5e-8)
     admission = AdmissionLimit(capacity, costs, 40_000)
     assert (admission.slots, admission.cheap_slots) == (36, 24)
     short = make_sample(0, 2, 0, 2000)
