@@ -26,22 +26,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 
 def flags(
-    cls: type[Settings], name: str | None = None, *, skip: Collection[str] = ()
+    cls: type[Settings], name: str, *, skip: Collection[str] = ()
 ) -> Callable[[Command], Command]:
-    """Add a flag for each setting of `cls`.
-
-    With a `name`, the command gets one argument of that name, a `cls`. Without, it gets each
-    setting as a keyword of its own.
-    """
+    """Add a flag for each setting of `cls`. The command gets a `cls` as the argument `name`."""
     chosen = settings_of(cls, but=skip)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def grouped(**values: Any) -> Any:
             group = cls(**{setting: values.pop(setting) for setting in chosen})
-            return command(**{str(name): group}, **values)
+            return command(**{name: group}, **values)
 
-        return _with_options(grouped if name else command, chosen.values())
+        return _with_options(grouped, chosen.values())
 
     return decorate
 

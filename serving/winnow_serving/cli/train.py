@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from winnow.config.base import declared
+from winnow.config.base import settings_of
 from winnow.config.data import DataConfig, FileConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
@@ -66,19 +66,19 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
 @command.command(cls=TopicCommand)
 @_training("chat_template_kwargs")
 @flags(CriticConfig, "critic")
-@flags(ScoringConfig, skip={one.name for one in declared(ScoringConfig)} - {"rubric"})
+@flags(ScoringConfig, "scoring", skip=settings_of(ScoringConfig, but=["rubric"]))
 @flags(FileConfig, "files")
 def critic(
     training: "Training",
     data: tuple[str, ...],
     critic: CriticConfig,
-    rubric: str | None,
+    scoring: ScoringConfig,
     files: FileConfig,
 ) -> "Trained":
     """Train a model to grade solutions, on DATA from `winnow export --format critic`."""
     from winnow.training.train import train_critic
 
-    return train_critic(training, data, critic, rubric, files.encoding)
+    return train_critic(training, data, critic, scoring.rubric, files.encoding)
 
 
 @command.command(cls=TopicCommand)

@@ -9,6 +9,7 @@ import winnow
 from api_server import ApiServer
 from winnow.config.job import Job
 from winnow.errors import InputError
+from winnow.ingest.merge import merge
 from winnow.plan.resume import resumed
 from winnow.store import Manifest
 
@@ -62,6 +63,13 @@ def test_the_source_and_folder_alone_resume_every_model(server, tmp_path):
 
     run = winnow.run(ROWS, out=tmp_path, n=3, reset=["--judge-model"])
     assert (run.table("judgments").num_rows, run.table("candidates").num_rows) == (6, 9)
+
+
+def test_a_merged_run_resumes_as_its_shards_would(server, tmp_path):
+    flags = {"model": "m", "base_url": server.url, "judge_model": "j"}
+    winnow.run(ROWS, out=tmp_path / "shard", limit=1, **flags)
+    merge([tmp_path / "shard"], tmp_path / "merged")
+    assert winnow.run(ROWS, out=tmp_path / "merged").table("judgments").num_rows == 3
 
 
 def test_placement_limits_and_keys_are_not_stored(server, tmp_path):

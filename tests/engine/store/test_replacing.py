@@ -119,7 +119,7 @@ def test_only_a_stored_problem_with_its_own_text_is_corrected_or_dropped(out):
     assert tables(out.path) == before
 
 
-def test_the_users_verdict_outlasts_a_new_checker_until_it_is_dropped(out):
+def test_the_users_verdict_outlasts_a_new_checker(out):
     def verdict():
         row = out.read().outcomes().to_pylist()[1]
         return row["verdict"], row["decided_by"]
