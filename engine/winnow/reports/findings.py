@@ -22,6 +22,12 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
     )
     if not gains:
         return None
+    if saw_reference:
+        sentence = (
+            f"{scorer} was shown the reference, which a vote is not, so the two cannot be "
+            "compared. For a fair test, score again with --hide-reference."
+        )
+        return Finding(scorer, sentence, None, [])
     last = [gain for gain in gains if gain.n == max(_sizes(gains))]
     starts = {gain.method: _ahead_from(gain.method, gains) for gain in last if _ahead(gain)}
     if last[0].problems < _FEWEST_PROBLEMS:
@@ -40,8 +46,6 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
         answer = f"{scorer} does not clearly beat a plain vote at any N up to {last[0].n}"
     evidence = " and ".join(f"{_name(gain.method)} {_in_points(gain)}" for gain in last)
     sentence = f"{answer}: at N={last[0].n}, over {_problems(last[0].problems)}, {evidence}."
-    if saw_reference:
-        sentence += " It was shown the reference, which a vote is not."
     return Finding(scorer, sentence, min(starts.values(), default=None), gains)
 
 

@@ -22,6 +22,7 @@ from winnow.scoring.rubric import GRADES, critic_messages, one_pass_reply, with_
 from winnow.thinking import opened_by
 
 _READ = "\ufdd1"  # a noncharacter that carries a place through the chat template
+_STEP_NUMBER = re.compile(r"\A[#* ]*Step \d+\b[*:. ]*\s*")  # a response's own, in any Markdown
 _WORD_JOINER = "\u2060"
 
 
@@ -159,7 +160,10 @@ class StepFormat:
         if not self._preset.split:
             return [self._safe(response)]
         steps = [step.strip() for step in re.split(self._preset.split, response)]
-        return [self._safe(step) for step in steps if step] or [""]
+        steps = [self._safe(step) for step in steps if step] or [""]
+        if self._preset.numbered:
+            return [f"Step {n}: {_STEP_NUMBER.sub('', step)}" for n, step in enumerate(steps, 1)]
+        return steps
 
     def _safe(self, text: str) -> str:
         text = self._chat.escape(text.replace(_READ, ""))

@@ -92,6 +92,8 @@ def describe(config: ScoringConfig, precision: Precision) -> dict[str, Any]:
         about |= {"rubric": plan.rubric, "hide_reference": config.hide_reference}
     if plan.readout == "steps":
         about |= {key: asdict(plan.preset)[key] for key in ("combine", "marker")}
+    if plan.preset.numbered:
+        about["numbered"] = True
     if config.critique != "one-pass":
         about["critique_tokens"] = config.critique_tokens
     if config.truncate:

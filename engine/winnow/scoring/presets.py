@@ -25,6 +25,7 @@ class Preset:
     layout: Literal["reply", "turns", "plain", "pieces"] = "reply"
     system: str | None = None
     split: str = r"\n\n"  # the pattern that separates a response's steps; empty for one step
+    numbered: bool = False  # each step starts with "Step n: "
     marker: str = ""  # written after each step; the model is read at its end
     joiner: str = "\n\n"  # written between a marker and the next step
     labels: Sequence[str] = ("-", "+")  # the LM-head rows, bad and good, of a model with no head

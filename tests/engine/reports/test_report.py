@@ -91,7 +91,9 @@ def test_agreement_of_a_scorer_and_a_judge(tmp_path):
     assert pair.spearman == pytest.approx(stats.spearmanr(x, y)[0])
     assert pair.kendall == pytest.approx(stats.kendalltau(x, y)[0])
     assert pair.accuracy == pytest.approx(np.mean((x >= 1) == (y >= 7)))
-    assert "shown the reference" in found.findings[1].sentence
+    unfair = found.findings[1]
+    assert "shown the reference" in unfair.sentence and "beats" not in unfair.sentence
+    assert unfair.beats_vote_from is None
     for wrong, cause in ("high", "must be a number"), ("other=1", "there are rm, paid"):
         with pytest.raises(InputError, match=cause):
             report(tmp_path, threshold=[wrong])

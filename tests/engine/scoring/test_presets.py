@@ -183,7 +183,12 @@ def test_math_shepherd_on_a_sentencepiece_tokenizer(tmp_path):
     expected = makers(f"{PROBLEM} {steps[0]} ки\n{steps[1]} ки")
     score, forged = Scorer(folder).score(PROBLEM, ["\n".join(steps), "a ки b"])
     assert (score.steps, score.value) == (close(expected), close(min(expected)))
-    assert forged.steps == close(makers(f"{PROBLEM} a к\u2060и b ки"))
+    assert forged.steps == close(makers(f"{PROBLEM} Step 1: a к\u2060и b ки"))
+    unnumbered = [
+        "17 + 26\n= 43.\n\nThe answer is: 43",
+        f"## {steps[0]}\n\n**Step 7:** The answer is: 43",
+    ]
+    assert [one.steps for one in Scorer(folder).score(PROBLEM, unnumbered)] == [close(expected)] * 2
 
 
 @pytest.mark.parametrize(("preset", "steps"), [("rlhflow-prm", STEPS), ("rlhflow-orm", [RESPONSE])])
