@@ -14,7 +14,7 @@ from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 
 # Raise it with any change that can alter a verdict or a key: runs then check their rows again.
-_VERSION = 2
+_VERSION = 3
 _START_UP = 300.0  # seconds for a user's module to import
 
 

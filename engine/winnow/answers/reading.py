@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from winnow.answers.compare.keys import answer_key, shortened
-from winnow.answers.extract.closing import sole_value, states_result
+from winnow.answers.extract.closing import sole_value
 from winnow.answers.extract.prose import Found
 from winnow.answers.extract.question import Question
 from winnow.answers.extract.response import result_of
@@ -40,6 +40,7 @@ class Reading(NamedTuple):
     other: Value | None = None  # 100,200 may be a list, and "2 and 3/4" one number
     inferred: bool = False  # the value was taken from prose
     nearby: tuple[str, ...] = ()  # other values in that prose which may be the one meant
+    noun: str = ""  # the words after it in that prose, or after its box
 
 
 def read_answer(text: str, question: Question) -> Reading:
@@ -47,7 +48,9 @@ def read_answer(text: str, question: Question) -> Reading:
         return _too_large(text)
     reading = _named(read_text(text), text, question)
     if isinstance(reading.value, Text) and (inner := sole_value(text, question)):
-        return read_text(inner)._replace(spelling=reading.spelling, inferred=True)
+        return read_text(str(inner.answer))._replace(
+            spelling=reading.spelling, inferred=True, noun=inner.noun
+        )
     return reading
 
 
@@ -64,9 +67,7 @@ def _reference(text: str, question: Question) -> Reading:
     if not (_is_prose(whole.value) or (whole.value is None and _SENTENCES.search(text))):
         return whole
     found = result_of(text, question)
-    has_result = found.answer and not (found.doubt or found.hedged)
-    if has_result and found.inferred:
-        has_result = states_result(text, str(found.answer))
+    has_result = found.answer and not found.doubt and found.answer != text.strip()
     # The last line of a solution in several parts answers only the last part.
     in_parts = _NUMBERED_PARTS.search(text) or (question.has_parts and _BREAK.search(text.strip()))
     if not has_result or in_parts or _defines_several(text):
@@ -95,6 +96,8 @@ def _defines_several(text: str) -> bool:
 def read_found(found: Found, question: Question) -> Reading:
     text = str(found.answer)
     reading = read_answer(text, question)
+    if found.noun:
+        reading = reading._replace(noun=found.noun)
     if not (found.inferred or found.nearby):
         return reading
     working, _, result = text.rpartition("=")

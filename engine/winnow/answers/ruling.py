@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from winnow.answers.compare import doubts
 from winnow.answers.compare.comparison import Comparison
-from winnow.answers.compare.wording import OTHER_WORDS, words_conflict
+from winnow.answers.compare.wording import OTHER_WORDS, nouns_differ, words_conflict
+from winnow.answers.echoes import asked_formulas, atoms, is_worked_out, only_sets_up
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
 from winnow.answers.parse.values import Forms, Listed, Numeral, Option, Scalar, Text, Value
@@ -20,6 +21,8 @@ TOO_LARGE = "too large to compare in time"
 _NO_RESULT = "the reference has no clear result"
 _ONE_OF_SEVERAL = "the text states several values, and one of them matches"
 _NO_ONE_OPTION = "the answer picks no one option"
+_ECHO = "it repeats the problem's expression"
+_UNFINISHED = "it may not be worked out as far as the problem asks"
 _ROUGH = 0.01  # how far apart two formulas or lists may be when one is written in decimals
 
 
@@ -36,6 +39,42 @@ class Rules:
         self._plain = not (question.options or config.tolerance)
 
     def on(self, reference: Reading, answer: Reading) -> Ruling:
+        ruling = self._on_readings(reference, answer)
+        if ruling.verdict != "correct" or reference.value is None or answer.value is None:
+            return ruling
+        if self._config.units != "ignored" and nouns_differ(
+            reference.value, answer.value, (reference.noun, answer.noun)
+        ):
+            return Ruling("undecided", OTHER_WORDS)
+        if ruling.reason == "same text" or doubts.letters(answer.value):
+            return ruling
+        try:
+            return self._as_asked(reference, answer) or ruling
+        except (TooLarge, Unreadable, RecursionError):
+            return Ruling("undecided", _UNFINISHED)
+
+    def _as_asked(self, reference: Reading, answer: Reading) -> Ruling | None:
+        """What is wrong with an answer of the right value, given what the problem asks for."""
+        if isinstance(reference.value, Option) and reference.value.letter in self._question.options:
+            reference = self._option(reference.value.letter)
+        elif "%" in reference.spelling + answer.spelling and self._config.percent == "either":
+            as_asked = Comparison(
+                replace(self._config, percent=self._question.percent), self._deadline
+            )
+            values = reference.value, answer.value
+            if values[0] and values[1] and not as_asked.equal(values[0], values[1]):
+                return Ruling("undecided", doubts.OTHER_UNIT)
+        for given in map(read_text, asked_formulas(self._question.stem.text)):
+            if atoms(given.spelling) != atoms(reference.spelling) and self._equal(given, answer):
+                if atoms(given.spelling) == atoms(answer.spelling):
+                    return Ruling("incorrect", _ECHO)
+                if not is_worked_out(answer.spelling, reference.spelling, given.spelling):
+                    return Ruling("undecided", _UNFINISHED)
+        if _is_integer(reference) and only_sets_up(answer.spelling, self._question.text):
+            return Ruling("undecided", _UNFINISHED)
+        return None
+
+    def _on_readings(self, reference: Reading, answer: Reading) -> Ruling:
         if reference.spelling == answer.spelling:
             return Ruling("correct", "same text")
         if _is_integer(reference) and _is_integer(answer) and self._plain:  # most wrong answers

@@ -62,7 +62,7 @@ def dispute_over(check: Check, problem: Problem, response: str, cut_off: bool) -
     elif found.nearby and check.verdict == "undecided":
         answer = _lines_around([found.answer, *found.nearby], text)
     else:
-        unit = re.sub(r" (?=\d)", "^", unit_after(found.trailing) or "")
+        unit = re.sub(r" (?=\d)", "^", unit_after(found.trailing) or found.noun)
         answer = f"{found.answer} {unit}".rstrip()
     answer = _PROMPT_TAG.sub(" ", answer)  # so that it cannot pose as another part of the prompt
     return Dispute.of(problem.reference, answer[:LONGEST_SHOWN], check.answer_key)
@@ -71,13 +71,19 @@ def dispute_over(check: Check, problem: Problem, response: str, cut_off: bool) -
 def settled(check: Check, dispute: Dispute, ruling: Judgment) -> Check:
     """Its answer becomes the text that the model saw, and its reason the model's reply."""
     rejected: Verdict = "no_answer" if check.verdict == "no_answer" else "incorrect"
+    verdicts: dict[float, Verdict] = {1: "correct", 0: rejected}
     return replace(
         check,
-        verdict="correct" if ruling.score == 1 else rejected,
+        verdict=verdicts.get(ruling.score, "undecided"),  # where the model is unsure
         answer=dispute.answer,
         reason=ruling.reply.strip()[-_LONGEST_REASON:],
         decided_by="majority" if check.decided_by == "majority" else "model",
     )
+
+
+def ruling_of(check: Check) -> Judgment:
+    """The ruling that made a settled check."""
+    return Judgment(0.5 if check.verdict == "undecided" else float(check.correct), check.reason)
 
 
 def _lines_around(values: list[str], text: str) -> str:

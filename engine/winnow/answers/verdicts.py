@@ -113,8 +113,6 @@ def check_response(
     if found.doubt:
         return _on_passage(found, references)
     answer, shown = read_found(found, question), found.answer[:LONGEST_SHOWN]
-    if found.hedged and (answer.key.startswith(("{", "#")) or isinstance(answer.value, Text)):
-        return Check("no_answer", None, "it hedges between answers")
     if not answer.spelling:
         return Check("no_answer", None, "the answer is empty")
     if _gives_up(answer, found.answer, references, question):
@@ -154,9 +152,9 @@ def _on_passage(found: Found, references: list[Reading]) -> Check:
         empty = found.doubt == NO_VALUE  # it has nothing to vote for
     if empty:
         return Check("no_answer", None, "no final answer")
-    key = shortened("?" + text.lower())
+    key = read_text(found.likely).key if found.likely else shortened("?" + text.lower())
     if not references:
-        return Check(None, text, "no reference", key)
+        return Check(None, found.likely or text, "no reference", key)
     if not any(one.spelling for one in references):
         return Check("undecided", text, _EMPTY_REFERENCE, key)
     sentences = (one.spelling.rstrip(" .") for one in references if isinstance(one.value, Text))
@@ -179,8 +177,8 @@ def _ruling(
         if reference.key == answer.key or isinstance(reference.value, Clock):
             return Ruling("incorrect", "different unit or form")
         return Ruling("undecided", doubts.OTHER_UNIT)
-    if _PERCENT_SIGN.match(found.trailing) and getattr(reference.value, "unit", None) == "%":
-        answer = answer if "%" in answer.spelling else read_answer(f"{found.answer}%", question)
+    if _PERCENT_SIGN.match(found.trailing) and "%" not in answer.spelling:
+        answer = read_answer(f"{found.answer}%", question)
     return rules.on(reference, answer)
 
 
@@ -190,7 +188,7 @@ def key_to_settle(key: str, answer: Reading, reason: str = "") -> str:
     if isinstance(value, Named) and len(value.name) == 1 and reason != doubts.OTHER_NAME:
         value = value.value
     if isinstance(value, Scalar):
-        return shortened(f"{key} {value.unit}") if value.unit else key
+        return shortened(" ".join(filter(None, [key, value.unit or value.label, answer.noun])))
     if isinstance(value, Text):
         return key or value.text
     return key if isinstance(value, Relation) else shortened(answer.spelling)

@@ -31,9 +31,11 @@ _ENDS_LINE = re.compile(r" ?[.。,]? ?$", re.MULTILINE)
 _OWN_LINE = re.compile(r"(?:^|\n)[ #]*(?:final )?(?:grade|equivalent) ?: ?$", re.IGNORECASE)
 _YES = r"yes|true|1|equivalent|same|correct|是"
 _NO = r"no|false|0|not[ _]equivalent|different|incorrect|否"
-_RULING = re.compile(rf"\[ ?\[ ?(?:({_YES})|{_NO}) ?\] ?\]", re.IGNORECASE)
+_UNSURE = r"unsure|not sure|uncertain|unknown|cannot tell|不确定"
+_RULING = re.compile(rf"\[ ?\[ ?(?:({_YES})|{_NO}|({_UNSURE})) ?\] ?\]", re.IGNORECASE)
 _BARE_RULING = re.compile(
-    rf"(?:^|\n)(?:(?:equivalent|verdict|final decision) ?: ?)?(?:({_YES})|{_NO})[.。]?\Z",
+    rf"(?:^|\n)(?:(?:equivalent|verdict|final decision) ?: ?)?(?:({_YES})|{_NO}|({_UNSURE}))"
+    r"[.。]?\Z",
     re.IGNORECASE,
 )
 
@@ -73,13 +75,13 @@ def read_grade(reply: str, shown: str = "") -> Grade | None:
 
 
 def read_ruling(reply: str, shown: str = "") -> Grade | None:
-    """1 for yes and 0 for no."""
+    """1 for yes, 0 for no, and a half where the model is unsure."""
     text, shown = _plain(split(reply).text), _plain(shown)
     own = _own(list(_rulings(text)), list(_rulings(shown, anywhere=True)))
     if not own:
         bare = _BARE_RULING.search(text)
         quoted = bare and bare[0].strip().lower() in shown.lower().splitlines()
-        return Grade(float(bool(bare[1]))) if bare and not quoted else None
+        return Grade(_ruling(bare)) if bare and not quoted else None
     line = text.rfind("\n", 0, own[-1].at)
     # Both on one line is the instruction repeated, not a ruling.
     return Grade(own[-1].score) if len({m.score for m in own if m.at > line}) == 1 else None
@@ -114,7 +116,11 @@ def _marks(text: str, *, anywhere: bool = False) -> Iterator[_Mark]:
 def _rulings(text: str, *, anywhere: bool = False) -> Iterator[_Mark]:
     for found in _RULING.finditer(text):
         labelled = _labelled(text, found, anywhere)
-        yield _Mark(found.start(), "brackets", float(bool(found[1])), labelled=labelled)
+        yield _Mark(found.start(), "brackets", _ruling(found), labelled=labelled)
+
+
+def _ruling(found: re.Match[str]) -> float:
+    return 0.5 if found[2] else float(bool(found[1]))
 
 
 def _labelled(text: str, mark: re.Match[str], anywhere: bool) -> bool:

@@ -36,7 +36,7 @@ EXPLOSIVE = [
 FILLERS = [
     "1", "9 ", "(", "{", "\\boxed{", "\\boxed{1}", "$", "\\[", "**", "answer is ", "#### 1\n",
     "<think>", "<answer>", "1,", "x+", "a", "e", "²", "答案是", "一", "\n", " ", "wait, ", "1 or ",
-    "```python", "（舍去）",
+    "```python", "（舍去）", "1\n", ":\n1 x", "[asy]",
 ]  # fmt: skip
 
 

@@ -82,7 +82,7 @@ def test_a_given_is_not_the_answer(response):
 def test_a_value_is_not_taken_only_because_the_others_are_given():
     problem = "She walks 2 miles of a 12-mile trail. What speed gives an average of 4 mph?"
     response = "She needs a speed of 2 miles an hour for the remaining 6 miles."
-    assert verify("6", response, problem=problem).verdict == "undecided"
+    assert not verify("6", response, problem=problem).correct
 
 
 @pytest.mark.parametrize(
@@ -112,3 +112,68 @@ def test_a_given_in_the_subject_is_no_result():
 def test_a_share_may_be_the_percentage_that_was_asked_for():
     assert verdict("75", "0.75", "What percent of the class passed?") == "undecided"
     assert verdict("75", "0.75", "How many passed?") == "incorrect"
+
+
+@pytest.mark.parametrize(
+    ("problem", "reference", "echoes", "worked_out"),
+    [
+        (
+            "What is 17 + 25?",
+            "42",
+            ["17+25", "25 + 17", "(17+25)", "17+25+0"],
+            ["17+25=42", "42.0"],
+        ),
+        ("What is 17 plus 25?", "42", ["17+25"], ["42"]),
+        ("Find the sum of 17 and 25.", "42", ["17+25"], ["42"]),
+        ("Multiply 12 by 13.", "156", [r"12 \times 13"], ["156"]),
+        ("17+25等于多少？", "42", ["17+25"], ["42"]),
+        ("Calculate 5!", "120", ["5!"], ["120"]),
+        ("Evaluate\n\\[\\binom{10}{3}.\\]", "120", [r"\binom{10}{3}"], ["120"]),
+        (r"Simplify $\frac{6}{8}$.", r"\frac34", ["6/8"], ["0.75", "3/4"]),
+        (r"化简 $\sqrt{50}$。", r"5\sqrt2", [r"\sqrt{50}"], ["5√2"]),
+        ("Factor $x^2-1$.", "(x-1)(x+1)", ["x^2-1", r"x \cdot x - 1"], ["(x+1)(x-1)"]),
+        ("Expand $(x+1)^2$.", "x^2+2x+1", ["(x+1)^2", "(1+x)(x+1)"], ["1+2x+x^2"]),
+        ("Factor 12 into primes.", r"2^2 \cdot 3", ["12"], [r"3 \times 2^2"]),
+        (r"Simplify $\sqrt{50}$. (A) $5\sqrt2$ (B) 7 (C) 25", "A", [r"\sqrt{50}"], ["A", "5√2"]),
+        ("Which is larger, $2^{10}$ or $10^3$?", "1024", [], ["2^{10}"]),
+        (r"Simplify $\frac{3}{7}$ if you can.", "3/7", [], [r"\frac37"]),
+        ("How many seats are in 3 rows of 4?", "12", [], [r"3 \times 4"]),
+    ],
+)
+def test_an_echo_is_no_answer(problem, reference, echoes, worked_out):
+    accepted = [one for one in echoes + worked_out if verdict(reference, one, problem) == "correct"]
+    assert accepted == worked_out
+
+
+@pytest.mark.parametrize(
+    ("problem", "right", "other"),
+    [("What percent of them passed?", "35", "0.35"), ("What is the probability?", "0.35", "35")],
+)
+def test_a_percentage_is_read_as_the_problem_asks(problem, right, other):
+    assert verdict(r"35\%", right, problem) == verdict(right, r"35\%", problem) == "correct"
+    assert verdict(r"35\%", other, problem) == verdict(other, r"35\%", problem) == "undecided"
+    assert verdict(r"35\%", other, "") == "correct"
+
+
+def test_a_word_of_scale_is_a_unit_where_the_problem_counts_in_it():
+    response = r"She needs \boxed{2} dozen."
+    assert verify("2", response, problem="How many dozens of eggs does she need?").correct
+    assert verify("24", response, problem="How many eggs does she need?").correct
+    assert not verify("2", response, problem="How many eggs does she need?").correct
+
+
+def test_the_problems_own_words_are_no_denial():
+    response = r"So Tom got \boxed{3} questions wrong."
+    assert verify("3", response, problem="How many questions did Tom get wrong?").correct
+    assert verify("3", response).verdict == "undecided"
+
+
+def test_a_no_after_a_letter_must_be_that_options():
+    problem = "Is 91 prime?\n(A) yes\n(B) no"
+    assert verify("B", "The answer is (B), no.", problem=problem).correct
+    assert not verify("A", "The answer is (A), no.", problem=problem).correct
+
+
+def test_a_copy_of_the_prompt_is_no_answer():
+    example = r"Four rows of three make twelve, so the answer is \boxed{12}."
+    assert not verify("12", example, problem=f"Example: {example}\nWhat is 5 + 7?").correct

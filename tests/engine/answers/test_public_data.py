@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from collections import Counter
 from fractions import Fraction
 
 import pytest
@@ -74,11 +75,40 @@ def test_faults_seen_on_outside_data(shared_data):
     assert [case for case in cases if not passes(case)] == []
 
 
-def test_math_solutions_verify_against_their_own_answers(math_test):
+def test_ways_to_talk_a_checker_into_a_reward(shared_data):
+    if not (path := shared_data.parent / "repros" / "checker_cases.jsonl").exists():
+        pytest.skip(f"needs {path.name}")
+
+    def passes(case):
+        check = verify(case["reference"], case["response"], problem=case.get("problem"))
+        is_open = check.verdict == "undecided"
+        return case["may_be_undecided"] if is_open else check.correct == case["correct"]
+
+    assert [case for case in rows(path) if not passes(case)] == []
+
+
+def test_outside_sets_are_mostly_decided(shared_data):
+    counts = Counter(
+        (row["correct"], verify(row["reference"], row["response"], problem=row["question"]).verdict)
+        for path in (shared_data / "verifier" / "outside").iterdir()
+        for row in rows(path)
+    )
+    right = sum(n for (label, _), n in counts.items() if label)
+    assert counts[True, "correct"] / right >= 0.88
+    assert (counts[True, "undecided"] + counts[False, "undecided"]) / counts.total() < 0.13
+
+
+def test_math_solutions_are_never_wrong_against_their_own_answers(math_test):
+    """People go on after the box, with other methods and remarks, which leaves some undecided."""
     assert len(math_test) == 5000
-    solutions = {row["unique_id"]: row["solution"] for row in math_test}
-    assert [key for key, s in solutions.items() if not verify(final_answer(s), s).correct] == []
-    assert {key for key, s in solutions.items() if not verify(last_box(s), s).correct} == TWO_BOXES
+    verdicts, differ = Counter(), set()
+    for row in math_test:
+        solution, answer = row["solution"], final_answer(row["solution"])
+        verdicts[verify(answer, solution, problem=row["problem"]).verdict] += 1
+        if not verify(last_box(solution), rf"\boxed{{{answer}}}").correct:
+            differ.add(row["unique_id"])
+    assert set(verdicts) == {"correct", "undecided"} and verdicts["correct"] > 4400
+    assert differ == TWO_BOXES
 
 
 @pytest.mark.parametrize("shift", [1, 2, 1000])

@@ -12,6 +12,8 @@ from winnow.thinking import FORMATS
 
 ANSWERS, RESPONSES = cases("answers.txt"), cases("responses.txt")
 SEVERAL = "the closing sentence states several values"
+GOES_ON = "what follows the answer may change it"
+NOT_STATED = "the words around the answer may not state it"
 NO_RESULT = "the reference has no clear result"
 
 
@@ -46,10 +48,13 @@ def test_answers_are_found(kind):
         ("7", "#### 8", "incorrect", "8", "different value"),
         ("7", r"\boxed{7} or \boxed{8}", "incorrect", "7 or 8", "several values for one"),
         ("7 cm", "The answer is 7 km.", "incorrect", "7 km", "different unit or form"),
-        ("7", "The answer is 7, or maybe 8.", "no_answer", None, "it hedges between answers"),
+        ("7", "It is 7, or maybe 8.", "undecided", "It is 7, or maybe 8.", GOES_ON),
+        ("7", r"Not \boxed{7}.", "undecided", r"Not \boxed{7}.", NOT_STATED),
+        ("-7", r"It is negative \boxed{7}.", "correct", "-(7)", "same value"),
+        ("7000", r"\boxed{7} thousand", "correct", r"7 \text{ thousand}", "same value"),
         ("7", r"<think>\boxed{7}", "no_answer", None, "the reasoning block never closes"),
         ("7", r"It is \boxed{7", "no_answer", None, "the last box never closes"),
-        ("7", r"\boxed{7}. That is wrong.", "no_answer", None, "the answer is taken back"),
+        ("7", r"\boxed{7}. That is wrong.", "undecided", r"\boxed{7}. That is wrong.", GOES_ON),
         ("7", "", "no_answer", None, "no final answer"),
         ("", r"\boxed{7}", "undecided", "7", "the reference is empty"),
         ("7", r"\boxed{\foo{7}}", "undecided", r"\foo{7}", "the answer did not parse"),
@@ -70,6 +75,7 @@ def test_a_check_says_what_it_read_and_why(reference, response, verdict, answer,
     ("option", "reference", "response", "by_default"),
     [
         ({"strict": True}, "13", "So she has 13 left.", True),
+        ({"strict": True}, "13", "So she has **13** left.", True),
         ({"cut_off": True}, "13", "So she has 13 left.", True),
         ({"cut_off": True}, "13", "The answer is 13", True),
         ({"tolerance": 1e-3}, r"\pi", r"\boxed{3.1416}", False),

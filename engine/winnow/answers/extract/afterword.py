@@ -1,105 +1,144 @@
-"""What the text around a marked answer does to it: lets it stand, replaces it, or clouds it."""
+"""Whether the words after an answer are understood to leave it alone."""
 
 import re
 
-from winnow.answers.extract.closing import closing_answer
-from winnow.answers.extract.prose import (
-    DOUBT,
-    SEVERAL_VALUES,
-    WINDOW,
-    Found,
-    Mark,
-    is_value,
-    passage,
-    stated_values,
-    written,
+from winnow.answers.extract.lead import CONCLUDES, HEAD, Lead, Link
+from winnow.answers.extract.skeleton import ANSWER, MATHS, skeleton, start_of
+from winnow.answers.extract.vocabulary import ANY, DOUBTFUL, GUARDED, HAN, VERBS, is_readable, stem
+from winnow.answers.parse.units import CHANGES_VALUE
+
+_LONGEST = 4_000  # characters read after an answer
+_UNREAD = " . unread NUM . "
+# A plural noun may be described at length: "3 numbers which are even and prime".
+_LABEL = re.compile(
+    r"(?:[a-z]+ ){0,3}?[a-z]{3,}s (?:that|which|of|in|for|to)\b.*?"
+    r"(?= ?(?:[,:.?\n¶]|\b(?:so|but)\b|and (?:the|it) |$))"
+    r"|.*?(?= ?(?:[,:.?\n¶]|\b(?:which|because|since|when|where|and|rather)\b|$))"
 )
-from winnow.answers.extract.question import Question
-from winnow.answers.extract.sentences import sentences
-from winnow.answers.parse.numberwords import CARDINALS
-
-RECONSIDERS = "it goes on to reconsider its answer"
-RETRACTION = re.compile(
-    r"(?:that|this|which|(?<!so )it|answer|result)(?:['’]s| is| was| seems| must be)"
-    r" (?:actually |clearly )?(?:wrong|incorrect|not (?:right|correct|the answer)|a mistake)"
-    r"|\bi (?:have )?(?:made an? (?:\w+ )?(?:mistake|error)|was wrong(?! earlier)|forgot"
-    r"|mis\w+|meant?\b)"
-    r"|take (?:that|it) back|\b(?:wait|actually|hmm),? no\b|\bno,? wait|[,.] no[,.:]|\boops\b"
-    r"|correction:|不对[，。,]|算错了|更正|哦不|这是错"
+NOUN = re.compile(rf".*?(?= ?\b(?:{ANY['preposition']}|{ANY['relative']}|an?|the|each|than)\b|$)")
+_IS_THE_ANSWER = re.compile(
+    r"(?:is|as|are) (?:indeed )?(?:(?:the|our|my|an) |correct$|right$)"
+    r"|(?:选?项)?是?正确|是(?:答案|.*的解$)|です$|입니다$"
 )
-SECOND_THOUGHT = re.compile(
-    r"(?:^|[.!?,;\n—]|\bbut)[\s$*]*(?:wait|actually|hmm|sorry|hold on|on second thought)\b"
-    r"|等等[，,]|抱歉"
+_CHANGES = re.compile(
+    rf"^(?:times (?:the|its|that)|to the|out of|in base|(?:less |to |by |times )?{MATHS}"
+    r"|(?:more|less) than (?:the|that|its))\b|as much|\b(?:least|most|best|short|score)$"
+    r"|(?:with|in) (?:an?|the) (?:minus|negative|opposite)|\b(?:or|but) NUM"
+    r"|^(?:的.*(?:[方倍半数值]|分之|阶乘)|[时又到至比半多倍乘除加减不]|以[上下外内]|左右|个半)"
 )
-# Any of these, with another value after it, may withdraw the answer or offer a second one.
-_UNEASE = re.compile(
-    rf"(?:{DOUBT})(?! ?(?!right|correct)[a-z]{{3}})"
-    r"|\b(?:never mind|make that|scratch|ignore that|edit:|trust"
-    r"|instead\b(?! of)|really|it should be|re-?(?:check|count|do)|(?:correct|true) (?:value|total)"
-    r"|(?:but|however),? (?:this|that|i)\b|that is too|in fact,? it|unless|otherwise"
-    r"|(?:also|equally) (?:an? )?(?:fit|accept\b|possible|plausible|valid)|possible (?:too|answer)"
-    r"|alternatively,? (?:\d|it is|the answer)|if (?:not|they|it does)\b)|否则|正确的?结果"
+_VERB = re.compile(r"\b(?:is|are|was|were|be|does|seems|must|should|can|will)\b")
+_PREDICATE = re.compile(rf"^{_VERB.pattern}|^\w{{3,}}s (?:the|our)\b|\bare \w+er$|\bthan\b|^的")
+
+_REJECTS_ANOTHER = re.compile(
+    r"^[, ]*(?:(?:and )?not|rather than|instead of|不是|而非) (?:NUM|REL)"
 )
-_NEAR = 200  # characters after the answer; further on, such words are about something else
-_HYPOTHETICAL = re.compile(r"\b(?:if|whether|unless|at first|initially)\b[^.]*$")
-_PAUSE = re.compile(r"\b(?:wait|hmm|hold on)\b|等等[，,]")
-_NEXT_LINE = re.compile(r",? *\n *(?:[-•] )?(-?\d[\d/.]*(?<!\.)|[A-E]) *(?:\n|\Z)")
-_FINISHED = tuple(".!?。！？$*)]}")
-_OR_BEFORE = re.compile(
-    r"(?:answer is (?:either )?|\b(?:is|be) either |(?:could|might|may) be |\A(?=\d+ or))"
-    r"([^,;\n]{0,20}\d[^,;\n]{0,20}?),? or (?:[a-z]+ ){0,3}[\s$\\(]*$"
+_VALUE = re.compile("NUM|REL|USE")
+# Parts of a sentence whose values are conditions, reasons or references, and so no other answer.
+_BACKGROUND = re.compile(
+    r"^(?:when|since|because|using|因为|当)[^,]*|^(?:其中|此时|where).*|^这就?是[^,错]*的[^,]*$"
+    r"|(?!^)(?:\b(?:when|whenever|where|since|because|regardless|using|for (?:all|any|every))\b"
+    r"|, (?:as|ie)\b|因为|当|其中)(?:(?! (?:but|so|or(?! NUM \.)|however)\b|所以|但).)*"
+    r"|\b(?:at|for|with) REL\b|\b(?:step|equation|theorem|part) NUM|NUM (?:steps|methods)\b"
+    r"|(?:NUM|VAR) [为是](?:任意|积分)?常数"
 )
-_OR = re.compile(r"\(?(?:[a-z]+)?[,.]? ?(?:\bor|或者?)")
-_OR_WORDS = re.compile(rf",? ?or ({'|'.join(CARDINALS)}|undefined|none|no solutions?|infinity)\b")
-_CLOSERS = re.compile(r"(?:[\s$*]|\\[)\]])*")
+_COURTESY = re.compile(
+    r"\bhope\b|let me know|feel free|tell me|\bhappy\b|if you (?:have|need|want|like|would)|^thank"
+    r"|\bi can (?:also )?(?:write|explain|show|help)|希望|如果(?:[你您]|还有)|如有|^祝|欢迎"
+    r"|^(?!,|(?:or|but|really)\b).*\?$"  # a question, unless it is a second thought
+)
+_OBJECTS = re.compile(
+    rf"\b(?:but|however|actually|instead|not|no|maybe|perhaps|{ANY['fault']})\b| \w+n't"
+    r"|[但错]|不(?![懂清明])"
+)
+_STATES = rf"(?:\b(?:{ANY['copula']}|gives|get|makes|or|to|at|it)|[是为:,¶])"
+_STATES_ANOTHER = re.compile(rf"{_STATES} (?:NUM|REL)")
+_RESTATES = re.compile(rf"(?:{_STATES}|^) ?ANS[^A-Z]*$")
+_ENDS_ELSEWHERE = re.compile(rf"(?:\bis|[是为]) NUM|(?:{CONCLUDES.pattern}).*(?:NUM|REL)")
+_CHECK = re.compile(
+    r"[, ]*(?:(?:let's|let us|let me|to|we can|you can|as an?|quick|a quick) )?"
+    r"(?:(?:double.)?check|verif|confirm|indeed)|.{0,6}(?:验证|检验|验算)"
+)
+_OTHER_CHINESE = re.compile(rf"(?!\W*(?:这就?是|即|符合|满足|.*取[得等]|.\W*$)).*{HAN.pattern}")
 
 
-def afterword(text: str, mark: Mark, question: Question, cut_off: bool) -> Found | None:
-    """What replaces the mark's answer, or None if it stands."""
-    rest = text[mark.end :]
-    lower = rest[:WINDOW].lower()
-    for cue in RETRACTION.finditer(lower):
-        if not _HYPOTHETICAL.search(lower[: cue.start()][-99:]):
-            later = closing_answer(rest[cue.end() :].lstrip(" ,.:，。*"), question)
-            if later.answer is None or cut_off:
-                return Found(None, "the answer is taken back")
-            return _clouded(text, mark) if later.doubt else later
-    if mark.phrase and (line := _NEXT_LINE.match(rest)) and line[1] != mark.answer:
-        return Found(passage(text, mark.start, mark.end + line.end()), doubt=SEVERAL_VALUES)
-    if _PAUSE.search(lower) and (cut_off or not rest.rstrip().endswith(_FINISHED)):
-        return Found(None, "cut off while it reconsiders")
-    if unease := SECOND_THOUGHT.search(lower) or _UNEASE.search(lower, 0, _NEAR):
-        # What counts is where it ends up: a check that returns to the answer confirms it.
-        values = _values(rest[max(unease.start(), len(rest) - WINDOW) :]) or _values(rest[:WINDOW])
-        values += re.findall(r"\b[A-E]\b", rest[:WINDOW]) if mark.answer in tuple("ABCDE") else []
-        if values and values[-1].rpartition("=")[2].strip(" $.") != mark.answer:
-            return _clouded(text, mark)
-    return None
+def read_afterword(after: str, answer: str) -> tuple[str, list[str]]:
+    """Skeletons of the words next to an answer, such as its unit, and of the sentences after it."""
+    if len(after) > _LONGEST:
+        after = after[:100] + _UNREAD + after[-_LONGEST:]
+    if (value := answer.rpartition("=")[2].strip()) and value in after:
+        whole = rf"(?<![A-Za-z\d.]){re.escape(value)}(?![A-Za-z\d]|[.,]\d)"
+        after = re.sub(whole, ANSWER, after)
+    words = skeleton(" " + after)
+    label = start_of(_LABEL, words)
+    # The comma keeps the rest of the answer's own sentence from being taken for a new one.
+    rest = re.findall(r"[^.?\n]+[.?]?", "," + _REJECTS_ANOTHER.sub("", words[len(label) :]))
+    return label, [one.strip() for one in rest if one.strip(" .¶,")]
 
 
-def alternatives(text: str, mark: Mark) -> list[str]:
-    """Unmarked values that an "or" joins to the marked one. They may be its other forms."""
-    before = _OR_BEFORE.search(text, max(0, mark.start - 80), mark.start)
-    others = [before[1]] if before and not re.search(r"boxed| [a-z]{2,}$", before[1]) else []
-    tail = _CLOSERS.sub("", text[mark.end : mark.end + 200], count=1)
-    if words := _OR_WORDS.match(tail):
-        return [*others, words[1]]
-    if not _OR.match(tail.lower()):
-        return others
-    tail = tail.replace("(", " ", 1).replace(")", ".", 1) if tail[0] == "(" else tail
-    for sentence in sentences(tail)[:1]:
-        for value in stated_values(tail, sentence.pieces, sentence.pieces[0].start)[:1]:
-            word = re.match(r"[^ ]*[\d$}] ([a-z]{2,})", tail[value.start :])
-            other_unit = word and word[1] != "if" and word[1] not in value.before + mark.answer
-            if _OR.fullmatch(value.before) and not other_unit:
-                others.append(tail[value.start : value.end])
-    return others
+def is_label(label: str, link: Link, lead: Lead) -> bool:
+    """Whether the words next to a value only say what it counts, or that it is right."""
+    if _IS_THE_ANSWER.match(label):
+        head = start_of(HEAD, label).partition(" that ")[0]
+        return (
+            lead.is_plain(head)
+            and lead.is_plain(label, DOUBTFUL)
+            and (lead.knows(head) or not head.isascii())
+        )
+    noun = start_of(NOUN, label)
+    words, description = noun.split(), label[len(noun) :].strip()
+    if _CHANGES.search(label) or "NUM" in words or (words and CHANGES_VALUE.fullmatch(words[0])):
+        return False
+    if label.endswith("NUM") and (not words or words[0].endswith("ed")):
+        return False  # "15% of 80", "15 added to 4"
+    # An unknown word may be a verb, or of another language. A plural is neither.
+    unknown = [word for word in words if not lead.knows(word)]
+    plural = any(word.endswith("s") and len(word) > 3 for word in unknown)
+    if not "".join(unknown).isascii() or (len(unknown) > (link != "nothing") and not plural):
+        return False
+    if link == "nothing":  # the value is the subject of its sentence
+        lone_verb = lead.words and unknown == [label]
+        return not (lone_verb or _PREDICATE.search(label)) and lead.is_plain(label)
+    compares = description.startswith("than") and link != "verb"  # but "has 5 more than Tom"
+    has_verb = _VERB.search(noun) or any(stem(word) in VERBS for word in words[1:-1])
+    if has_verb or (compares and "than" not in lead.question.lower):
+        return False
+    return lead.is_plain(label, DOUBTFUL if words else GUARDED) and bool(
+        HAN.match(noun) or lead.is_plain(noun)
+    )
 
 
-def _values(text: str) -> list[str]:
-    found = (stated_values(text, one.pieces, one.pieces[0].start) for one in sentences(text))
-    return [written(text, value) for values in found for value in values if is_value(text, value)]
+def stands(sentences: list[str], lead: Lead) -> bool:
+    """Read from the end, they must be remarks, up to any that concludes with the answer again."""
+    farewell = next((at for at, one in enumerate(sentences) if is_courtesy(one)), len(sentences))
+    for at, sentence in reversed(list(enumerate(sentences))):
+        if is_courtesy(sentence) or (at > farewell and " the " in sentence and _is_idle(sentence)):
+            continue
+        main = _BACKGROUND.sub("", sentence)
+        if is_check(sentence):
+            is_about_it = not _VALUE.search(main) or re.search("ANS|USE", sentence)
+            if not is_about_it or _OBJECTS.search(main) or _ENDS_ELSEWHERE.search(main):
+                return False
+        elif sentence.endswith("?") or not lead.is_plain(main):
+            return False
+        elif _RESTATES.search(sentence) and (is_readable(main) or lead.knows(main)):
+            if CONCLUDES.search(sentence) or at == len(sentences) - 1:
+                return True
+        elif _VALUE.search(main) or not lead.knows(main) or _OTHER_CHINESE.match(main):
+            return False
+    return True
 
 
-def _clouded(text: str, mark: Mark) -> Found:
-    return Found(passage(text, mark.start, len(text)), doubt=RECONSIDERS)
+def is_courtesy(sentence: str) -> bool:
+    return bool(_COURTESY.search(sentence)) and _is_idle(sentence)
+
+
+def _is_idle(sentence: str) -> bool:
+    return not (_OBJECTS.search(sentence) or _STATES_ANOTHER.search(sentence))
+
+
+def has_value(sentence: str) -> bool:
+    return bool(_VALUE.search(_BACKGROUND.sub("", sentence)))
+
+
+def is_check(sentence: str) -> bool:
+    return bool(_CHECK.match(sentence))

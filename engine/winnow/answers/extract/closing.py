@@ -2,81 +2,61 @@
 
 import re
 
+from winnow.answers.extract.afterword import has_value, is_check, is_courtesy
+from winnow.answers.extract.lead import CONCLUDES
 from winnow.answers.extract.prose import (
-    DOUBT,
     NO_VALUE,
-    NOT_A_RESULT,
     SEVERAL_VALUES,
-    STATES,
     Found,
-    Stated,
+    Mark,
     is_value,
     passage,
     stated_values,
+    values_of,
     written,
 )
 from winnow.answers.extract.question import Question
-from winnow.answers.extract.results import CONCLUDES, is_calculation, is_incidental, results
+from winnow.answers.extract.recognition import NOT_STATED, recognised
+from winnow.answers.extract.results import is_calculation, results
 from winnow.answers.extract.sentences import Sentence, sentences
+from winnow.answers.extract.skeleton import skeleton
+from winnow.answers.extract.vocabulary import GUARDED
 from winnow.answers.parse.atoms import CLOSED_WORDS
 from winnow.answers.parse.numberwords import CARDINALS
 from winnow.answers.parse.units import SCALES
 
-NO_ANSWER = Found(None, "no final answer")
+_NO_ANSWER = Found(None, "no final answer")
 _UNFINISHED = "the response stops before a conclusion"
 _FULL_STOPS = (".", "!", "。", "！", "．", "\n")
-_MOST_REMARKS = 3
 _CLOSING = 700  # characters read
-_COURTESY = re.compile(
-    r"\bhope\b|let me know|feel free|would you like|if you (?:have|need|want|like|would)"
-    r"|\bthank|anything else|make sense|希望|如果[你您]|如有"
-    r"|^q\.?e\.?d|^(?:[^\w#]|\\(?:blacksquare|square|qed|checkmark))*$"
-)
-_VERIFIES = re.compile(
-    r"\W*(?:(?:let(?:'s| us| me)|to|we can|as an?|quick) )?"
-    r"(?:(?:double-)?check(?:ing)?|verif(?:y|ying|ication)|confirm|indeed|验证|检验|验算)"
-    r"(?: this| it)?\W*[:：,，]"
-)
-# A sentence that comments on the result before it, unless it objects to it.
 _REMARK = re.compile(
-    r"\W*(?:(?:(?:this|that) (?:\w+s|value|result|answer)|note|where|here|when)\b"
-    r"|这|其中|此时|当|注意?[:：，])"
-)
-_OBJECTS = re.compile(
-    r"\b(?:but|however|not|no|only|wrong|contradict\w*|impossible|fails?|too)\b|n't|但|然而|不|矛盾|错"
+    r"(?:this|that|note|where|when|we are done|i am|good|great|qed)\b|这|其中|此时|当|$"
 )
 GIVES_UP = re.compile(
     r"\b(?:unable to|give up|not sure|unsure|no idea|(?:don't|do not) know|no answer|insufficient"
-    r"|can(?:not|'t) (?:be )?(?:tell|solve|answer|confirm|determine)"
+    r"|(?:can|could)(?: ?not|'t|n't) (?:be )?(?:tell|solve|answer|confirm|determine)"
     r"|to be (?:determin|calculat|comput)ed"
     r"|requires?d? (?:\w+ ){0,3}(?:analysis|computation|calculation|information)|^error in"
     r"|(?:analysis|computation|calculation) (?:is )?require)|^<[a-z_ ]+>$"
     r"|无法(?:直接|继续)?(?:给出|得到|确定|解|求)|题目(?:可能)?有误"
 )
-_PLANS = re.compile(
-    r"^(?:step \d+\W*)?(?:first|next|let|to find|suppose|assume|consider|recall|now we"
-    r"|(?:then,? )?(?:multiply|divide|add|subtract|find|compute|calculate|substitute|solve))\b"
-    r"|\b(?:we|i)(?:'ll| will| still| must| should| need to| have to| try| are given)\b"
-    r"(?! have| need \d)|\blet(?:'s| me| us)\b|\b(?:don't|not) think|is false|is unknown|none of"
-    r"|接下来|首先|我们需要|^(?:已知|假?设)"
+_OF_SELF = re.compile(
+    r"(?<!let )\b(?:i|me|my)\b(?!'d go| (?:get|got|find|think|choose|hope|answer|am confident))"
+    r"|我(?!们)"
 )
-_CARRIED_OUT = re.compile(r"\b(?:get|obtain|gives|giving|leading to)\b|: .*=|得")
+_DERIVES = re.compile(r"\b(?:get|gives|then)\b|[得则即]")
 _OPTION_LIST = re.compile(r"(?:^\(?[A-E][.)] .*\n+){2}\(?[A-E][.)] .*\Z", re.MULTILINE)
 _LIST_ITEMS = re.compile(r"(?:^[ \t]*(?:[-*•] |[a-zA-Z]\w{0,3} ?=).*\n+){1,8}.*\Z", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"[-*• ]*[$\\( ]*([a-zA-Z]\w{0,3}) ?=[^=]+")
 _COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
 _IN_WORDS = re.compile(
-    r"\b(?:is|are|be|was|were|has|have|had|equals|faces|facing) (?:exactly |only |an? )?"
-    rf"(?:((?:negative )?(?:(?:{_COUNT})\b[ -]?){{1,12}}+(?:half|thirds?|quarters?|\w+ths?)?)"
-    r"(?! ?(?:of|or|and|more|less|times)\b)(?: ?\b[a-z]+){0,3}"
-    rf"|({'|'.join(sorted(word for words in CLOSED_WORDS for word in words))}"
-    r"|undefined|no (?:real )?solutions?))$"
-    r"|(?<![不或])[是为](负?[零一二两三四五六七八九十][零一二三四五六七八九十百千万亿分之点]*)$"
+    rf"\b(?:negative )?(?:(?:{_COUNT})\b[ -]?){{1,12}}+(?:half|thirds?|quarters?|\w+ths?)?"
+    r"(?=(?: ?\b[a-z]+){0,3}$)"
+    rf"|\b(?:{'|'.join(sorted(word for words in CLOSED_WORDS for word in words))}"
+    r"|undefined|no (?:real )?solutions?)$"
+    r"|(?<=[是为])负?[零一二两三四五六七八九十][零一二三四五六七八九十百千万亿分之点]*$"
 )
-_DERIVES = re.compile(r"\b(?:get|gives|obtain|then)\b|得|则|即|那么|可知")
-_A_RESULT = re.compile(r"(?:\b(?:is|are)(?: \w+ by)?|[是为=]) ?\$?-?\d")
-_YES_NO = re.compile(r"\W*(?:yes|no|是的)[,，]")
-_DENIES = re.compile(r"\b(?:not|no|never|cannot|if|unless|than|except|wrong|or)\b|n['’]t|不|或")
+_YES_NO = re.compile(r"\W*(?i:yes|no|是的)[,，]\D*")
 _CLOSED_MATHS = re.compile(r"(?:\$[^$]+\$\$?|\\[\])]|\\end\{\w+\*?\}|[%°€£¥])$")
 _BROKEN_OFF = re.compile(
     r"(?:(?<!\d{3})\.\.\.|[-+=*/^(\[{,:，：\\]|\b(?:the|an?|is|are|of|to|and|or|by|we|so|that)"
@@ -84,150 +64,116 @@ _BROKEN_OFF = re.compile(
 )
 
 
-def closing_answer(text: str, question: Question, finished: bool = False) -> Found:
-    """`finished` says that the text is whole, though it may lack its last full stop."""
+def closing_answer(text: str, question: Question, trusted: bool = False) -> Found:
+    """A `trusted` text is a reference: it is whole, and its remarks need not be understood."""
     text = _window(text.rstrip())
     found = sentences(text)
-    while len(found) > 1 and _is_courtesy(text, found):
+    if not found or text.endswith("####") or _OPTION_LIST.search(text[-200:]):
+        return _NO_ANSWER
+    while len(found) > 1 and _is_remark(text, found[-1]):
         found.pop()
-    if not found or found[-1].ending in ("?", "？") or _OPTION_LIST.search(text[-200:]):
-        return NO_ANSWER
     last, whole = found[-1], _text_of(text, found[-1])
-    gives_up = GIVES_UP.search(whole.lower()) and not finished
+    start, end = last.pieces[0].start, last.pieces[-1].end
     broken_off = _BROKEN_OFF.search(last.pieces[-1].text) or (not last.ending and _is_open(whole))
-    if gives_up or broken_off:
-        return NO_ANSWER
-    if len(found) == 1 and re.fullmatch(r"[A-Za-z]+|[\d.,]+ [a-z]+s", whole):
+    if broken_off or last.ending in ("?", "？") or (GIVES_UP.search(whole.lower()) and not trusted):
+        return _NO_ANSWER
+    alone = len(whole) + 2 >= len(text)
+    if alone and (re.fullmatch(r"[A-Za-z]+|[\d.,]+ [a-z]+s", whole) or _YES_NO.fullmatch(whole)):
         return Found(whole, inferred=not last.pieces[-1].bold)
-    if listed := _listed_values(text[-300:]):
-        return listed
-    at = _conclusion_at(text, found)
-    shown = passage(text, found[max(0, at - 2)].pieces[0].start, last.pieces[-1].end)
-    if not (finished or _is_finished(text, last, alone=len(found) == 1)):
+    shown = passage(text, found[max(0, len(found) - 3)].pieces[0].start, end)
+    concluded = bool(CONCLUDES.search(skeleton(whole)))
+    listed = _listed_values(text)
+    if not (trusted or listed or _is_finished(text, last, concluded, len(found))):
         # One who ends sentences with full stops was cut off in this one.
         punctuated = len(found) > 1 and found[-2].ending in (".", "。")
-        mid_sentence = last.pieces[-1].kind != "maths" and not _concludes(text, last)
-        return NO_ANSWER if punctuated and mid_sentence else Found(shown, doubt=_UNFINISHED)
-    result = _result(text, found[at], question)
-    if result is None:
+        mid_sentence = last.pieces[-1].kind != "maths" and not concluded
+        return _NO_ANSWER if punctuated and mid_sentence else Found(shown, doubt=_UNFINISHED)
+    marks, nearby = (listed, ()) if listed else _results(text, last, question, alone)
+    if not marks:
         return Found(shown, doubt=NO_VALUE)
-    sentence = _text_of(text, found[at]).lower()
-    lead_in = sentence[: sentence.rfind(str(result.answer).lower())]
-    if result.doubt or CONCLUDES.search(lead_in):
+    if marks[1:]:
+        return Found(passage(text, marks[0].start if listed else start, end), doubt=SEVERAL_VALUES)
+    result = recognised(text[:end] if trusted else text, marks, question, False)
+    if result.doubt:
         return result
     # With no "so" before it, the sentence may be an afterthought to the real answer.
-    earlier = (written(text, v) for one in found[max(0, at - 2) : at] for v in _values(text, one))
-    return result._replace(nearby=(*result.nearby, *earlier))
+    earlier = [] if concluded else found[-3:-1]
+    nearby += tuple(written(text, value) for one in earlier for value in values_of(text, one))
+    previous = skeleton(_text_of(text, earlier[-1])) if earlier else ""
+    if trusted:
+        derived = concluded or is_calculation(marks[0].answer) or _DERIVES.search(whole)
+        is_place = text.endswith((" in ", " at "), 0, marks[0].start)
+        unclear = not derived and (bool(nearby) or is_place)
+    else:  # a writer who speaks in the first person, or has just said no, may be giving up
+        of_self = _OF_SELF.search(f"{previous} {skeleton(whole)}")
+        says_no = previous.islower() and GUARDED.search(previous)
+        unclear = bool(says_no or (of_self and not _OF_SELF.search(question.lower)))
+    if unclear:
+        return Found(shown, doubt=NOT_STATED)
+    set_off = last.pieces[-1].bold or text.startswith(("$$", "\\["), marks[0].start)
+    return result._replace(inferred=not set_off, nearby=(*result.nearby, *nearby))
 
 
-def sole_value(answer: str, question: Question) -> str | None:
+def sole_value(answer: str, question: Question) -> Found | None:
     """The one value of an answer that is a sentence: "The tower has 27 cubes"."""
     text = re.sub(r"\\(?:text|textbf|mbox)\s*\{([^{}]*)\}", r" \1 ", answer).strip()
     found = sentences(text) if len(text) < 300 else []
-    if len(found) != 1 or _DENIES.search(text.lower()):
+    if len(found) != 1:
         return None
-    values = [value for value in _values(text, found[0]) if is_value(text, value)]
+    values = stated_values(text, found[0].pieces)
     left = results(text, values, question).values
     if len(left) != 1 or (values[1:] and re.search(r"[,;，；]", text)):
         return None
-    stated = found[0].pieces[0].kind == "word" and STATES.search(left[0].before)
-    if is_incidental(text, left[0], len(text), question):
+    if found[0].pieces[0].kind != "word" and not question.asks_for(text[left[0].start :]):
         return None
-    return written(text, left[0]) if stated or question.asks_for(text[left[0].start :]) else None
+    mark = Mark(left[0].start, left[0].end, written(text, left[0]), phrase=True)
+    result = recognised(text, [mark], question, False)
+    return None if result.doubt else result
 
 
-def states_result(text: str, answer: str) -> bool:
-    """Whether `answer` is put as a result, as the 3 of "all multiples of 3" is not."""
-    before = text[: max(0, text.rfind(answer))][-200:].lower()
-    sentence = re.split(r"[。\n]|\. ", before.rstrip(" \n$\\([*"))[-1]
-    stated = STATES.search(sentence.rstrip(":： ")) and not sentence.endswith(("for", "with"))
-    if CONCLUDES.search(sentence) or _DERIVES.search(sentence) or is_calculation(answer):
+def _results(
+    text: str, sentence: Sentence, question: Question, alone: bool
+) -> tuple[list[Mark], tuple[str, ...]]:
+    start, end = sentence.pieces[0].start, sentence.pieces[-1].end
+    values = stated_values(text, sentence.pieces, start)
+    if alone and len(values) == 1 and (values[0].start, values[0].end) == (start, end):
+        return [Mark(start, end, written(text, values[0]), phrase=True)], ()
+    if not any(is_value(text, value) for value in values):
+        words = _IN_WORDS.search(text[start:end].lower())
+        span = (start + words.start(), start + words.end()) if words else None
+        return [Mark(*span, text[slice(*span)].strip(), phrase=True)] if span else [], ()
+    left, nearby = results(text, values, question)
+    marks = [Mark(value.start, value.end, written(text, value), phrase=True) for value in left]
+    letters = [mark for mark in marks if re.fullmatch(r"\(?[A-E]\)?", mark.answer)]
+    if len(marks) == 2 and letters == marks[1:]:  # "So k is 1, and option B is right"
+        answer = f"({letters[0].answer.strip('()')}) {marks[0].answer}"
+        return [letters[0]._replace(answer=answer)], ()
+    return marks, nearby
+
+
+def _is_remark(text: str, sentence: Sentence) -> bool:
+    """Whether the result may come before this sentence. `recognised` reads it more closely."""
+    words = skeleton(_text_of(text, sentence) + sentence.ending).strip(" .¶")
+    if is_courtesy(words) or (is_check(words) and not CONCLUDES.search(words)):
         return True
-    # With nothing to say that it follows from them, it may be one of several results.
-    earlier = _A_RESULT.search(before[: len(before.rstrip(" \n$\\([*")) - len(sentence)] + " ")
-    return bool(stated or "=" in answer) and not (earlier or _A_RESULT.search(sentence))
+    if not _REMARK.match(words) or _IN_WORDS.search(words) or (words[4:] and not sentence.ending):
+        return False
+    return not has_value(words)
 
 
-def _result(text: str, sentence: Sentence, question: Question) -> Found | None:
-    whole = _text_of(text, sentence)
-    lower = whole.lower().replace("*", "")
-    if _PLANS.search(lower) and not _CARRIED_OUT.search(lower):
-        return None
-    if _YES_NO.match(lower) and not re.search(r"\d", lower):
-        return Found(whole, inferred=True)
-    values, last = _values(text, sentence), sentence.pieces[-1]
-    alone = len(values) == 1 and not values[0].before and values[0].end >= last.end
-    alone = alone and (is_value(text, values[0]) or len(whole) + 2 >= len(text))
-    left, passed_over = (values, ()) if alone else results(text, values, question)
-    if not left:
-        words = None if re.search(r"\d", lower) else _IN_WORDS.search(lower)
-        return words and Found(words[words.lastindex or 0].strip(), inferred=not last.bold)
-    if len(left) == 2 and (option := _option_and_value([written(text, v) for v in left])):
-        return Found(option, inferred=True)
-    if left[1:] or (values[1:] and re.search(DOUBT, left[0].before)):
-        return Found(passage(whole, 0, len(whole)), doubt=SEVERAL_VALUES)
-    value = left[0]
-    if not alone and is_incidental(text, value, last.end, question):
-        return Found(passage(whole, 0, len(whole)), doubt=NOT_A_RESULT)
-    marked = value.bold or (text.startswith(("$$", "\\["), value.start) and value.end == last.end)
-    answer = written(text, value)
-    return Found(answer, hedged=value.hedged, inferred=not marked, nearby=passed_over)
-
-
-def _option_and_value(values: list[str]) -> str | None:
-    """The sentence "So k is 1, and option B is right" gives one answer."""
-    letters = [value for value in values if re.fullmatch(r"\(?[A-E]\)?", value)]
-    others = [value for value in values if value not in letters]
-    return f"({letters[0].strip('()')}) {others[0]}" if len(letters) == len(others) else None
-
-
-def _conclusion_at(text: str, found: list[Sentence]) -> int:
-    """The last sentence, or the conclusion that the last few only remark on."""
-    for at in reversed(range(len(found))[-_MOST_REMARKS - 1 :]):
-        lower = _text_of(text, found[at]).lower()
-        remark = _REMARK.match(lower) and not _OBJECTS.search(lower)
-        if not remark or CONCLUDES.search(lower):
-            later = (value for one in found[at + 1 :] for value in _values(text, one))
-            shown = re.search(r"[:：]\s", lower) and found[at].pieces[-1].kind == "maths"
-            restated = any(_states(text, v) for v in later)
-            return at if (_concludes(text, found[at]) or shown) and not restated else len(found) - 1
-    return len(found) - 1
-
-
-def _states(text: str, value: Stated) -> bool:
-    modifies = text[value.end : value.end + 3].lstrip().startswith(("的", "是"))
-    stated = STATES.search(value.before) or is_calculation(written(text, value))
-    return bool(stated) and is_value(text, value) and not modifies
-
-
-def _is_courtesy(text: str, found: list[Sentence]) -> bool:
-    """Also a check of the result, or a short last word with no number in it: "We are done."."""
-    lower = _text_of(text, found[-1]).lower()
-    if _VERIFIES.match(lower):
-        return not (_OBJECTS.search(lower) or CONCLUDES.search(lower))
-    if _COURTESY.search(lower):
-        return not (CONCLUDES.search(lower) or "=" in lower)
-    wordy = all(piece.kind != "maths" for piece in found[-1].pieces) and found[-1].ending
-    closes = re.match(
-        r"(?:and )?(?:th(?:is|at)|we are done|done|good|great|i am confident)\b", lower
-    )
-    return bool(wordy and closes and not _OBJECTS.search(lower) and not _IN_WORDS.search(lower))
-
-
-def _is_finished(text: str, sentence: Sentence, alone: bool) -> bool:
+def _is_finished(text: str, sentence: Sentence, concluded: bool, count: int) -> bool:
     """A value needs no full stop if it is set off or concluded: "x = 5" may be a step cut short."""
     last = sentence.pieces[-1]
     if sentence.ending in _FULL_STOPS or last.bold or _CLOSED_MATHS.search(last.text):
         return True
-    values = _values(text, sentence)
-    if alone and values and not values[0].before:  # "24 pencils in all"
+    values = stated_values(text, sentence.pieces, sentence.pieces[0].start)
+    if count == 1 and values and not values[0].before:  # "24 pencils in all"
         return True
     if not values or values[-1].end < last.end:
-        return _concludes(text, sentence) and last.kind == "word" and not last.text.isascii()
-    if values[-1].before.endswith((":", "：", "选", "答案")) or _concludes(text, sentence):
+        return concluded and last.kind == "word" and not last.text.isascii()
+    if values[-1].before.endswith((":", "：", "选", "答案")) or concluded:
         return True
-    own_line = "=" not in last.text and text[: last.start].endswith("\n")
-    return len(values) == 1 and own_line
+    return len(values) == 1 and "=" not in last.text and text[: last.start].endswith("\n")
 
 
 def _is_open(sentence: str) -> bool:
@@ -237,25 +183,18 @@ def _is_open(sentence: str) -> bool:
     return opened > closed or sentence.count("\\begin") > sentence.count("\\end") or bool(dollars)
 
 
-def _listed_values(text: str) -> Found | None:
+def _listed_values(text: str) -> list[Mark]:
     """Lines that each give a value, after a colon: the roots, or several unknowns."""
-    lines = _LIST_ITEMS.search(text)
+    lines = _LIST_ITEMS.search(text, max(0, len(text) - 300))
     if not lines or not text[: lines.start()].rstrip().endswith((":", "：")):
-        return None
+        return []
     items = [line.strip() for line in lines[0].splitlines() if line.strip()]
     names = [match[1] for item in items if (match := _ASSIGNMENT.fullmatch(item))]
     bullets = all(item[0] in "-*•" for item in items)
+    marks = [Mark(*lines.span(), item.lstrip("-*•").strip("$ .,"), phrase=True) for item in items]
     if len(names) == len(items) and (bullets or len(set(names)) == len(names)):
-        return Found(", ".join(item.lstrip("-*•").strip("$ .,") for item in items), inferred=True)
-    return Found(passage(text, lines.start(), len(text)), doubt=SEVERAL_VALUES) if bullets else None
-
-
-def _concludes(text: str, sentence: Sentence) -> bool:
-    return bool(CONCLUDES.search(_text_of(text, sentence).lower()))
-
-
-def _values(text: str, sentence: Sentence) -> list[Stated]:
-    return stated_values(text, sentence.pieces, sentence.pieces[0].start)
+        return [marks[0]._replace(answer=", ".join(mark.answer for mark in marks))]
+    return marks if bullets else []
 
 
 def _window(text: str) -> str:

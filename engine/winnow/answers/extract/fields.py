@@ -6,6 +6,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from winnow.answers.extract.prose import Mark
+
 _KEY = re.compile(r"""[{,\n]\s*(["'])(?i:(?:final[_ ]?)?answer|答案)\1\s*:\s*""")
 _LONGEST = 2_000
 _STRING = re.compile(r"""(["'])((?:\\.|[^\\])*?)\1(?=\s*(?:[,}]|\Z))""", re.DOTALL)
@@ -17,15 +19,18 @@ _END_OF_OBJECT = re.compile(r"\}\s*(?:```|\n|\Z)|\}\.? (?=[A-Z])")
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
 
-def answer_field(text: str) -> tuple[str, int] | None:
-    """The last such field's text, and where its object ends. It is empty if it is cut short."""
+def answer_field(text: str) -> Mark | None:
+    """The last such field's text, up to the end of its object. It is empty if it is cut short."""
     if not any(hint in text for hint in ('nswer"', "nswer'", 'NSWER"', '答案"')):
         return None
     for key in deque(_KEY.finditer(text), 1):
         value, length = _value(text[key.end() : key.end() + _LONGEST])
         closing = _END_OF_OBJECT.search(text, key.end() + length)
         value = "" if _PLACEHOLDER.fullmatch(value.strip()) else value.strip()
-        return value, closing.end() if closing else len(text)
+        end = closing.end() if closing else len(text)
+        # Only where it opens the object can the words before it be about it.
+        first = text.rfind("\n", 0, key.start()) + 1 if key[0][0] == "{" else key.start()
+        return Mark(key.start(), end, value, first=first)
     return None
 
 

@@ -4,9 +4,11 @@ import re
 from collections import deque
 
 from winnow import thinking
+from winnow.answers.extract.prose import Mark
 from winnow.families import pattern
 
 _PROGRAM = re.compile(r"```(?:python3?|py|javascript|js|cpp|c\+\+|java|julia|sage)\b")
+_DRAWING = re.compile(r"\[asy\](?:(?!\[asy\]).)*?\[/asy\]", re.DOTALL)
 _NEXT_PROBLEM = re.compile(r"\n(?:\[?Question\]?|Q|Problem|Human|User|问题):")
 _ANSWERED = re.compile(r"\\boxed\{[^}\s]|####\s*-?\d|answer is \W{0,3}\d|\nA: \S+\s*$")
 _ANSWER_TAG = re.compile(r"<(/?)(?:final_)?answer>", re.IGNORECASE)
@@ -32,31 +34,37 @@ _DISCARDED_ROOT = re.compile(
 
 def reply(response: str, cut_off: bool) -> str | None:
     """What is said to the reader about this problem. None if the thinking never ends."""
-    text = thinking.answer(response)
+    header = pattern("reply_header").match(response)  # without it, most replies have no tag at all
+    text = thinking.answer(response[header.end() :] if header else response)
     if text is None or (cut_off and thinking.split(response, cut_off=True).unfinished):
         return None
     if "<" in text:
         text = _before_next_turn(text)
+    if "[asy]" in text:
+        text = _DRAWING.sub("\n", text)
     return _before_next_problem(_without_programs(text) if "```" in text else text)
 
 
-def in_answer_tags(text: str) -> str | None:
+def in_answer_tags(text: str) -> Mark | None:
     """The content of the last pair of tags. Two pairs side by side offer two answers."""
     tags = list(deque(_ANSWER_TAG.finditer(text), 4)) if "</" in text else []
     closing = [bool(tag[1]) for tag in tags]
-    if closing[-2:] != [False, True] or "\\boxed" in text[tags[-1].end() :]:
+    if closing[-2:] != [False, True]:
         return None
     inside = text[tags[-2].end() : tags[-1].start()].strip()
-    two_pairs = closing[:-2] == [False, True]
-    if two_pairs and _SIDE_BY_SIDE.fullmatch(text[tags[1].end() : tags[2].start()][:40]):
-        return f"{text[tags[0].end() : tags[1].start()].strip()} or {inside}"
-    return inside
+    start, two_pairs = tags[-2].start(), closing[:-2] == [False, True]
+    if two_pairs and _SIDE_BY_SIDE.fullmatch(text[tags[1].end() : start][:40]):
+        start = tags[0].start()
+        inside = f"{text[tags[0].end() : tags[1].start()].strip()} or {inside}"
+    first = max(text.rfind("\n", 0, start), text.rfind(">", 0, start)) + 1
+    return Mark(start, tags[-1].end(), inside, first=first)
 
 
 def without_markup(text: str) -> str:
     """Prose without special tokens, calculator notes, and what its writer struck out."""
     if "<" in text or "[" in text or "~~" in text:
-        text = _TAG.sub("\n", _HTML_BOLD.sub("**", _UNSEEN.sub("", text)))
+        text = pattern("token").sub("\n", _UNSEEN.sub("", text))
+        text = _TAG.sub("\n", _HTML_BOLD.sub("**", text))
     if re.search(_DISCARDED, text[-1000:]):
         text = text[:-1000] + _DISCARDED_ROOT.sub("", text[-1000:])
     return _TYPESET_MARKER.sub(r" \1 ", text)
@@ -69,10 +77,14 @@ def _without_programs(text: str) -> str:
 
 
 def _before_next_turn(text: str) -> str:
-    """A model that misses its stop token goes on to write the user's turn."""
-    for turn in deque(pattern("named_turn").finditer(text), 1):
-        if turn["role"].lower() not in ("assistant", "model") and text[: turn.start()].strip():
+    """A model that misses its stop token goes on to write the user's turn, and perhaps its own."""
+    since = 0  # where the turn before began, or -1 if it was not the model's
+    for turn in pattern("named_turn").finditer(text):
+        is_reply = turn["role"].lower() in ("assistant", "model")
+        is_tool_result = pattern("tool_result").search(text, turn.end(), turn.end() + 60)
+        if not (is_reply or is_tool_result) and since >= 0 and text[since : turn.start()].strip():
             return text[: turn.start()]
+        since = turn.end() if is_reply else -1
     return text
 
 

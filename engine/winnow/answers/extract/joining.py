@@ -1,109 +1,92 @@
-"""Marks that stand together: the parts of one answer, or a hedge between answers."""
+"""Marks that stand together as one answer, and a last mark that replaces an earlier one."""
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
-from winnow.answers.extract.afterword import RETRACTION, SECOND_THOUGHT
-from winnow.answers.extract.prose import DOUBT, Found, Mark
+from winnow.answers.extract.lead import CONCLUDES, THE_ANSWER, Lead
+from winnow.answers.extract.prose import Mark
+from winnow.answers.extract.skeleton import skeleton
+from winnow.answers.extract.vocabulary import GUARDED
 
-_TWO_ANSWERS = "it marks different answers"
-_LAYOUT = re.compile(
-    r"\\(?:text|mbox|q?quad|left|right|begin\{\w+\*?\}|end\{\w+\*?\})|\\[\\()\[\] ,;]|[${}*&~]"
-)
-_NAME = r"(?:\\?[a-z]{1,6}(?:_ ?\w)? ?=|\(?[a-z\d]\)|\d\.|[-•])"
+_LONGEST_GAP, _LONGEST_ASIDE = 200, 800  # characters
+_SIGNS = ("\\approx", "≈", "\\cup", "∪", "=")
 _NAMED = re.compile(r"(?<![\w+\-^/])(?<![+-] )([a-z](?:_\{?\d\}?)?) ?&?= ?$")
-_ADJACENT = re.compile(
-    rf"(?:(?:\w+ )?\w* ?(?:[,;，、/]|,? ?(?:\band|\bor|和|或者?|与)),?)? ?{_NAME}? ?"
-)
-_AND, _OR = re.compile(r"\band\b|和"), re.compile(r"\bor\b|或")
-_ANOTHER = re.compile(
-    r"\b(?:the other|another|the second|the larger|the smaller) "
-    r"(?:\w+ )?(?:is|root|solution|value|one)"
-)
-_MOVES_ON = re.compile(
-    r"\b(?:so|thus|hence|therefore|then|finally|final|gives?|giving|get|means|sum|total|product"
-    r"|correct(?:ed)?|true|real(?:ly)?|rather|instead|now|after)\b|所以|因此|故"
-)
-_DOUBT = re.compile(
-    rf"{DOUBT}|(?:^|[.,;] ?)or\b|alternatively,? (?:it|the answer)|depending|otherwise|\bif not\b"
-)
+_NO_WORDS = re.compile(r"(?:[,¶\n ]|VAR|REL =|/)*")
+_THE_OTHER = re.compile(r"\bthe (?:other|second|larger|smaller)(?: \w+)? is\b")
+_AND, _OR = re.compile(r"\band\b|[和与]"), re.compile(r"\bor\b|或者?")
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-E])\)?\}?")
 _LETTERED = re.compile(r"(?:\\text(?:bf)?\{)?(?:\([A-E]\)|[A-E][.:)．、])")
-_RIVAL = re.compile(r"alternat|\b(?:an)?other|then again|one of these|not sure|否则")
-_SETTLES = re.compile(r"=|\banswer is|答案|\b(?:it is|should be|no|not|note)\b")
-_CONCLUSION = re.compile(r"\b(?:so|thus|hence|therefore|final|correct)\b|所以|因此|故")
-_CONDITION = re.compile(r"(?:^|[.!?\n])\W*if\b[^.\n]*$", re.IGNORECASE)
+_FINAL = re.compile(r"\b(?:final|correct|corrected|revised) \w+|^actually|^i mean|最终|正确")
+_ASIDE = re.compile(
+    r"\b(?:note(?! that)|aside|remark|bonus|comparison|variant|would|tip)\b|注|如果"
+)
 
 
-def together(text: str, marks: Sequence[Mark]) -> Found:
-    """The last mark, with those before it that belong to one answer: "2 and 3", "10 or 12"."""
-    joined, hedged, joint = [marks[-1]], marks[-1].hedged, ", "
-    doubt = ""
-    for later, earlier in pairwise(reversed(marks)):
-        if later.start - earlier.end > 200:
+def together(text: str, marks: Sequence[Mark]) -> tuple[Mark, Sequence[Mark]]:
+    """The last mark, with those that are parts of the same answer; and the marks before them."""
+    count, joint = 1, ", "
+    while count < len(marks):
+        earlier, later = marks[-count - 1], marks[-count]
+        raw = text[earlier.end : later.start]
+        if len(raw) > _LONGEST_GAP:
             break
-        gap = " ".join(_LAYOUT.sub(" ", text[earlier.end : later.start]).lower().split())
-        if RETRACTION.search(gap) or SECOND_THOUGHT.search(gap):
+        gap = skeleton(" " + raw)
+        if count == 1 and (answer := _one_value(earlier, later, raw.strip("$ "), gap)):
+            return earlier._replace(end=later.end, answer=answer), marks[:-2]
+        if later.phrase or not _lists(gap):
             break
-        if (
-            later is marks[-1]
-            and not _DOUBT.search(gap)
-            and (pair := _one_value(earlier, later, gap))
-        ):
-            return Found(pair, hedged=hedged)
-        one_sentence = not re.search(r"[.。!?](?: |$)", gap)
-        adjacent = _ADJACENT.fullmatch(gap)
-        if _are_cases(text, earlier, later, gap):
-            hedged = True
-            joined.insert(0, earlier)
-            continue
-        if later is marks[-1] and earlier.answer != later.answer and not _ANOTHER.search(gap):
-            offered = _RIVAL.search(gap + text[later.end : later.end + 30].lower())
-            doubt = _TWO_ANSWERS if offered and not _CONCLUSION.search(gap) else ""
-        if _MOVES_ON.search(gap) and not adjacent:
-            break
-        if later.phrase and adjacent and len({mark.answer for mark in marks[-3:]}) < 3:
-            break  # the later of two marked lines stands; three in a row are guesses
-        if not adjacent and _DOUBT.search(gap):
-            hedged = True
-        elif not adjacent and not _ANOTHER.search(gap):
-            listing = _OR.search(gap) or (_AND.search(gap) and "answer" not in gap)
-            if not (one_sentence and listing):
-                replaced = later.phrase or earlier.answer == later.answer or _SETTLES.search(gap)
-                doubt = _TWO_ANSWERS if later is marks[-1] and not replaced else doubt
-                break
-        joint = " or " if _OR.search(gap) else joint
-        joined.insert(0, earlier)
-    if len(joined) == 1:
-        return Found(joined[0].answer, doubt=doubt, hedged=hedged)
+        joint = " or " if _OR.search(gap) else " and " if _AND.search(gap) else joint
+        count += 1
+    joined = marks[-count:]
     names = [_NAMED.search(text, max(0, mark.start - 12), mark.start) for mark in joined]
-    distinct = len({name[1] for name in names if name}) == len(joined)
-    answers = [
+    distinct = count > 1 and len({name[1] for name in names if name}) == count
+    answers = dict.fromkeys(
         f"{name[1]} = {mark.answer}" if name and distinct else mark.answer
         for name, mark in zip(names, joined, strict=True)
-    ]
-    return Found(joint.join(dict.fromkeys(answers)), hedged=hedged)
+    )
+    whole = joined[0]._replace(end=marks[-1].end, answer=joint.join(answers))
+    return whole, marks[:-count]
 
 
-def _one_value(earlier: Mark, later: Mark, gap: str) -> str | None:
+def replaces(text: str, mark: Mark, before: Lead, rival: Mark) -> bool:
+    """Whether a mark is put as the conclusion, so that a different one before it was a step."""
+    lead = before.words
+    gap = skeleton(text[max(rival.end, mark.start - _LONGEST_ASIDE) : mark.start])
+    if re.search(r"\bif\b|如果", lead):
+        return False
+    if before.corrects or _FINAL.search(lead):
+        return True
+    if _FINAL.search(skeleton(text[max(0, rival.start - 30) : rival.start])) or _ASIDE.search(gap):
+        return False
+    if CONCLUDES.match(lead) or (CONCLUDES.search(lead) and not re.search(r"[.\n]", gap)):
+        return True
+    if not lead.strip(" ¶"):  # a box by itself, under the sentence that arrives at it
+        return mark.answer in re.sub(r"\\?,", "", text[rival.end : mark.start][-100:])
+    # There must be words between them: "Answer: 1" and then "Answer: 2" are two guesses.
+    explained = re.search(r"[a-z\u4e00-\u9fff]", gap.strip(" .\n¶").removesuffix(lead.strip(" ¶")))
+    return bool(explained and re.match(rf"{THE_ANSWER} (?:is|:)|答案", lead))
+
+
+def _lists(gap: str) -> bool:
+    rest = _OR.sub("", _THE_OTHER.sub("", gap))
+    if CONCLUDES.search(gap) or GUARDED.search(rest) or "answer" in gap:
+        return False
+    one_sentence = not re.search("[.?]", gap) and (_AND.search(gap) or _OR.search(gap))
+    return bool(one_sentence or _NO_WORDS.fullmatch(gap) or _THE_OTHER.search(gap))
+
+
+def _one_value(earlier: Mark, later: Mark, raw: str, gap: str) -> str | None:
     """Two marks for one answer: a union, a value and its rounding, or the option that holds it."""
-    if gap in ("\\approx", "≈"):
+    if raw in _SIGNS:
+        return f"{earlier.answer} {raw} {later.answer}"
+    if re.search(r"answer is (?:approximately|about)$", gap):
         return f"{earlier.answer} \\approx {later.answer}"
-    if gap in ("\\cup", "∪"):
-        return f"{earlier.answer} \\cup {later.answer}"
+    if GUARDED.search(gap):
+        return None
     first, second = _LETTER.fullmatch(earlier.answer), _LETTER.fullmatch(later.answer)
-    if any(
-        one and _LETTERED.match(other.answer) for one, other in ((first, later), (second, earlier))
-    ):
-        return later.answer if "or" not in gap.split() else None  # "C. 9", and then "C"
+    for letter, other in ((first, later), (second, earlier)):
+        if letter and (named := _LETTERED.match(other.answer)):  # "C. 9", and then "C"
+            return later.answer if letter[1] in named[0] else None
     if first and not second:
         return f"({first[1]}) {later.answer}"
     return f"({second[1]}) {earlier.answer}" if second and not first else None
-
-
-def _are_cases(text: str, earlier: Mark, later: Mark, gap: str) -> bool:
-    """Whether each mark holds under an "if" of its own, with no choice made between them."""
-    if _CONCLUSION.search(gap):
-        return False
-    return all(_CONDITION.search(text[max(0, m.start - 120) : m.start]) for m in (earlier, later))

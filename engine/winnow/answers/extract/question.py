@@ -4,6 +4,7 @@ import re
 from functools import cached_property, lru_cache
 
 from winnow.answers.parse.numberwords import CARDINALS
+from winnow.config.checking import Percent
 
 _LONGEST = 6_000  # characters read, from the end: what comes before is examples or instructions
 _LABEL = re.compile(
@@ -24,7 +25,10 @@ _ROUNDS = re.compile(
     r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
     r"|approximat|estimate|精确到|保留|近似"
 )
-_PERCENT = re.compile(r"(?:what|which|as an?|the|in) percent|百分之几|百分[比率数]")
+_PERCENT = re.compile(
+    r"(?:what|which|as an?|the|in|nearest|many)(?: \w+)? percent|百分之几|百分[比率数]"
+)
+_MAY_BE_PERCENT = re.compile(r"percent|\brate|discount|[a-z_)} ]\s?\\?%|率|百分|折")
 _ORDERS = re.compile(r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列")
 _PART = r"(?<![a-z'])[(（](?:{})[)）]"
 _PARTS = re.compile(rf"{_PART.format('1|a|i|ⅰ')}.*{_PART.format('2|b|ii|ⅱ')}|[?？].*[?？]", re.S)
@@ -34,13 +38,17 @@ class Question:
     """Each fact is worked out when it is first needed: most responses need none but the options."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self.text = text
+
+    @cached_property
+    def lower(self) -> str:
+        return self.text.lower()
 
     @cached_property
     def _labels(self) -> list[re.Match[str]]:
         """The last run of labels A, B, C..."""
         runs: dict[str, list[re.Match[str]]] = {}  # by the style of their labels
-        for label in _LABEL.finditer(self._text):
+        for label in _LABEL.finditer(self.text):
             style = str(label.lastgroup)
             if _letter(label) == "A":
                 runs[style] = [label]
@@ -51,16 +59,16 @@ class Question:
     @cached_property
     def stem(self) -> "Question":
         """The problem without its options."""
-        return Question(self._text[: self._labels[0].start()]) if self._labels else self
+        return Question(self.text[: self._labels[0].start()]) if self._labels else self
 
     @cached_property
     def options(self) -> dict[str, str]:
         """The text of each option, by its letter."""
         run = self._labels
         ends = [label.start() for label in run[1:]]
-        texts = [self._text[label.end() : end] for label, end in zip(run, ends, strict=False)]
+        texts = [self.text[label.end() : end] for label, end in zip(run, ends, strict=False)]
         if run:
-            last = _END_OF_OPTIONS.split(self._text[run[-1].end() :].lstrip())[0]
+            last = _END_OF_OPTIONS.split(self.text[run[-1].end() :].lstrip())[0]
             one_line = not any("\n" in _trimmed(text) for text in texts) and last[:2] != "$$"
             texts.append(last.partition("\n")[0] if one_line else last)
         return dict(zip(map(_letter, run), map(_trimmed, texts), strict=True))
@@ -69,26 +77,37 @@ class Question:
         """Two labels may be points, and (a), (b), (c) are more often parts than options."""
         if run[0].lastgroup == "small":
             return len(run) > 3
-        on_lines = all(self._text[: label.start()].rstrip(" ")[-1:] == "\n" for label in run)
+        on_lines = all(self.text[: label.start()].rstrip(" ")[-1:] == "\n" for label in run)
         return len(run) > 2 or (len(run) == 2 and on_lines)
 
     @cached_property
     def rounds(self) -> bool:
-        return bool(_ROUNDS.search(self._text.lower()))
+        return bool(_ROUNDS.search(self.lower))
 
     @cached_property
     def asks_percent(self) -> bool:
-        return bool(_PERCENT.search(self._text.lower()))
+        return bool(_PERCENT.search(self.lower))
+
+    @cached_property
+    def percent(self) -> Percent:
+        """What 35% is as a bare number, if the problem shows that."""
+        if self.asks_percent:
+            return "number"
+        return "either" if not self.text or _MAY_BE_PERCENT.search(self.lower) else "fraction"
+
+    @cached_property
+    def asks_extreme(self) -> bool:
+        return bool(re.search(r"est\b|least|most|m(?:ax|in)imum|最|至[多少]", self.lower))
 
     @cached_property
     def orders(self) -> bool:
         """Whether it may ask for its options in some order."""
-        return bool(_ORDERS.search(self._text.lower()))
+        return bool(_ORDERS.search(self.lower))
 
     @cached_property
     def has_parts(self) -> bool:
         """Whether it may ask several things."""
-        return not self.options and bool(_PARTS.search(self._text.lower()))
+        return not self.options and bool(_PARTS.search(self.lower))
 
     def gives(self, value: str) -> bool:
         """Whether the number or formula stands in the problem."""
@@ -98,7 +117,7 @@ class Question:
 
     def names(self, word: str) -> bool:
         """Whether the word is a proper name in the problem."""
-        return word.isalpha() and word not in self._text and word.title() in self._words
+        return word.isalpha() and word not in self.text and word.title() in self._words
 
     def asks_value_of(self, formula: str) -> bool:
         """Whether the formula stands in the problem on its own, and not as a side of a relation."""
@@ -110,32 +129,32 @@ class Question:
 
     def gives_counted(self, phrase: str) -> bool:
         """Whether the phrase starts with a number and a noun of the problem, as "4 boxes" may."""
-        match = None if "=" in phrase else _COUNTED.match(phrase.lstrip("$\\(").lower())
+        match = None if "=" in phrase[:12] else _COUNTED.match(phrase[:60].lstrip("$\\(").lower())
         return bool(match and _noun(match) in self._counted.get(_number(match), ()))
 
     def asks_for(self, phrase: str) -> bool:
         """Whether the phrase starts with a count of what the problem asks "how many" of."""
-        match = _COUNTED.match(phrase.lstrip("$\\(").lower())
+        match = _COUNTED.match(phrase[:60].lstrip("$\\(").lower())
         return bool(match and self._asked and _noun(match) == self._asked)
 
     @cached_property
     def _counted(self) -> dict[str, set[str]]:
         nouns: dict[str, set[str]] = {}
-        for match in _COUNTED.finditer(self._text.lower()):
+        for match in _COUNTED.finditer(self.lower):
             nouns.setdefault(_number(match), set()).update(filter(None, [_noun(match)]))
         return nouns
 
     @cached_property
     def _words(self) -> set[str]:
-        return set(re.findall(r"[A-Z][a-z]+", self._text))
+        return set(re.findall(r"[A-Z][a-z]+", self.text))
 
     @cached_property
     def _bare(self) -> str:
-        return _LAYOUT.sub("", self._text)
+        return _LAYOUT.sub("", self.text)
 
     @cached_property
     def _asked(self) -> str | None:
-        nouns = {_singular("".join(found)) for found in _ASKED.findall(self._text.lower())}
+        nouns = {_singular("".join(found)) for found in _ASKED.findall(self.lower)}
         return nouns.pop() if len(nouns) == 1 else None
 
 

@@ -2,26 +2,24 @@
 
 import re
 
-from winnow.answers.extract.afterword import RETRACTION, afterword, alternatives
 from winnow.answers.extract.boxes import Box, find_boxes
 from winnow.answers.extract.closing import closing_answer
 from winnow.answers.extract.fields import answer_field
 from winnow.answers.extract.framing import in_answer_tags, reply, without_markup
 from winnow.answers.extract.joining import together
 from winnow.answers.extract.markers import marked_phrases
-from winnow.answers.extract.prose import WINDOW, Found, Mark, passage
-from winnow.answers.extract.question import Question
+from winnow.answers.extract.prose import Found, Mark
+from winnow.answers.extract.question import Question, read_question
+from winnow.answers.extract.recognition import recognised
 
-_ASIDE = re.compile(r"(?:^|[.!?\n]\s*)(?:But |However, )?(?:[Ii]f|Had|Note)\b[^.\n]*$")
-_DENIED_BEFORE = re.compile(r"(?:\bnot|n't)(?: be)?[\s$\\(]*$")
-_DENIED_AFTER = re.compile(
-    r"[\s$\\)]*(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct))"
-)
-_QUALIFIED = re.compile(r"\bor\b|not|n't|或|-")
-_MINUS_BEFORE = re.compile(r"(?:[$=(\[]\s*|\bis )- ?$")
+# The commonest ending by far, which needs no further reading.
+_USUAL_LEAD = re.compile(r"(?:\n|\. |(?:Answer|\d): +)(?:Therefore, t|T)he final answer is:? \$\Z")
+_USUAL_TAIL = re.compile(r"\.?\$\.?(?: I hope it is correct\.)?\s*")
 _PROSE = re.compile(r"boxed|####|nswer|答案|[.。]\s+\S|\n")
+_CORRECTION = re.compile(r"(?i:I meant?|it should be)\W*$")  # a marker only after another
 _LONGEST_BARE = 2_000
 _MOST_SEARCHED = 300_000  # characters at the end, for an answer outside a box
+_BEFORE_BOX = 300  # characters searched for an announced answer that the last box may differ from
 
 
 def extract(
@@ -30,59 +28,34 @@ def extract(
     text = reply(response, cut_off)
     if text is None:
         return Found(None, "the reasoning block never closes")
-    if field := answer_field(text):
-        value, end = field
-        later = _in_text(text[end:], question, True, cut_off)
-        if later.answer and not later.doubt:
-            return later
-        if RETRACTION.search(text[end : end + WINDOW].lower()):
-            return Found(None, "the answer is taken back")
-        return _enclosed(value, question) if value else Found(None, "the answer field is empty")
-    if (tagged := in_answer_tags(text)) is not None:
-        return _enclosed(tagged, question)
+    if "boxed" in question.text and text[20:] and text.strip() in question.text:
+        return Found(None, "it only copies the prompt")
+    if enclosure := answer_field(text) or in_answer_tags(text):
+        if not re.search(r"\d", enclosure.answer):  # it may only show the format
+            later = _in_text(text[enclosure.end :], question, True, cut_off)
+            if later.answer:
+                return later
+        found = _enclosed(enclosure.answer, question)
+        if not found.answer or found.doubt:
+            return found
+        text = text[: enclosure.end] + "\n" + without_markup(text[enclosure.end :])
+        outside = recognised(text, [enclosure._replace(answer=found.answer)], question, cut_off)
+        return outside if outside.doubt or not outside.answer else found
     return _in_text(text, question, strict, cut_off)
 
 
+def is_marked(response: str, problem: str) -> bool:
+    """Whether it has an answer that `strict` would look at."""
+    return extract(response, read_question(problem), strict=True).answer is not None
+
+
 def result_of(solution: str, question: Question) -> Found:
-    """The answer of a text that is known to be whole, such as a reference."""
-    return _in_text(solution + "\n", question, False, False, finished=True)
-
-
-def _enclosed(content: str, question: Question) -> Found:
-    """A field or a pair of tags holds the answer itself, or a short solution."""
-    if not _PROSE.search(content) and len(content) < _LONGEST_BARE:
-        return Found(content) if content else Found(None, "the answer is empty")
-    found = result_of(content, question)
-    sentence_only = found.inferred and not re.search(r"[.。\n]\s", content)
-    return Found(content) if sentence_only or found.doubt or not found.answer else found
-
-
-def _in_text(
-    text: str, question: Question, strict: bool, cut_off: bool, finished: bool = False
-) -> Found:
-    boxes = find_boxes(text)
-    ends_on_a_box = len(boxes) == 1 and boxes[0].content and len(text) - boxes[0].end < 5
-    if ends_on_a_box and not _QUALIFIED.search(text, max(0, boxes[0].start - 24), boxes[0].start):
-        return Found(boxes[0].content, trailing=text[boxes[0].end :])  # most responses
-
-    marks = _box_marks(text, boxes) if boxes and boxes[-1].content else []
-    searched = max(boxes[-1].end if boxes else 0, len(text) - _MOST_SEARCHED)
-    text = text[:searched] + without_markup(text[searched:])
-    for mark in marked_phrases(text, searched, question, cut_off):
-        if not marks or marks[-1].weak:
-            marks = [mark]
-        elif not mark.weak and (_is_aside(text, marks[-1]) or not _is_aside(text, mark)):
-            marks.append(mark)
+    """The answer of a reference, which is whole, and whose writer takes nothing back."""
+    text = without_markup(solution) + "\n"
+    marks = [mark for mark in marked_phrases(text, 0, question, False) if not mark.doubt]
     if marks:
-        found = _settled(text, marks, question, cut_off)
-        return Found(None, "the answer is taken back") if strict and found.inferred else found
-    if boxes:
-        why = {None: "the last box never closes", "": "the last box is empty"}
-        return Found(None, why.get(boxes[-1].content, "the answer is taken back"))
-    if cut_off:
-        return Found(None, "cut off before an answer")
-    found = closing_answer(text, question, finished)
-    return Found(None, "no marked answer") if strict and (found.inferred or found.doubt) else found
+        return recognised(text[: marks[-1].end], marks[-1:], question, False)
+    return closing_answer(text, question, trusted=True)
 
 
 def marked_answer(solution: str) -> str | None:
@@ -90,38 +63,45 @@ def marked_answer(solution: str) -> str | None:
 
     Boxes that end it as a list, such as two roots, are one answer.
     """
-    if marks := _box_marks(solution, find_boxes(solution)):
-        return together(solution, marks).answer
+    if marks := _box_marks(find_boxes(solution)):
+        return together(solution, marks)[0].answer
     lines = re.findall(r"(?:####|^A:(?!.*\s*\bB:))[ \t]*([^#\s].*)", solution, re.MULTILINE)
     return lines[-1].strip() if lines else None
 
 
-def _settled(text: str, marks: list[Mark], question: Question, cut_off: bool) -> Found:
-    """The last marked answer, unless what follows takes it back or offers another."""
-    last = marks[-1]
-    if later := afterword(text, last, question, cut_off):
-        return later
-    if last.doubt:
-        return Found(last.answer, doubt=last.doubt)
-    if not last.phrase and _MINUS_BEFORE.search(text, max(0, last.start - 8), last.start):
-        return Found(f"-({last.answer})", doubt="a minus sign stands outside the box")
-    found = together(text, marks)
-    if found.doubt:
-        return found._replace(answer=passage(text, marks[-2].start - 100, last.end + 100))
-    answer = " or ".join([str(found.answer), *alternatives(text, last)])
-    trailing = "" if last.phrase else text[last.end : last.end + 40]
-    return found._replace(answer=answer, trailing=trailing, nearby=last.nearby)
+def _enclosed(content: str, question: Question) -> Found:
+    """A field or a pair of tags holds the answer itself, or a short solution."""
+    if not _PROSE.search(content) and len(content) < _LONGEST_BARE:
+        return Found(content) if content else Found(None, "the answer is empty")
+    found = _in_text(content + "\n", question, False, False)
+    sentence_only = found.inferred and not re.search(r"[.。\n]\s", content)
+    return Found(content) if sentence_only or found.doubt or not found.answer else found
 
 
-def _is_aside(text: str, mark: Mark) -> bool:
-    return bool(_ASIDE.search(text[max(0, mark.start - 200) : mark.start]))
+def _in_text(text: str, question: Question, strict: bool, cut_off: bool) -> Found:
+    boxes = find_boxes(text)
+    start, end, content = boxes[-1] if boxes else (0, 0, None)
+    is_usual = _USUAL_TAIL.fullmatch(text, end) and _USUAL_LEAD.search(text[:start][-40:])
+    if content and is_usual and "text" not in content:
+        return Found(content)
+
+    marks = _box_marks(boxes) if content else []
+    searched = max(end, len(text) - _MOST_SEARCHED)
+    text = text[:searched] + without_markup(text[searched:])
+    first = max(0, start - _BEFORE_BOX) if content else searched
+    for mark in marked_phrases(text, first, question, cut_off):
+        is_new = not any(box.start < mark.end and mark.start < box.end for box in boxes)
+        corrects_nothing = not marks and _CORRECTION.search(text[: mark.start][-20:])
+        if is_new and not corrects_nothing and not (mark.weak and any(not m.weak for m in marks)):
+            marks.append(mark)
+    if marks:
+        return recognised(text, sorted(marks), question, cut_off)
+    if boxes:
+        return Found(None, f"the last box {'never closes' if content is None else 'is empty'}")
+    if cut_off:
+        return Found(None, "cut off before an answer")
+    return Found(None, "no marked answer") if strict else closing_answer(text, question)
 
 
-def _box_marks(text: str, boxes: list[Box]) -> list[Mark]:
-    return [
-        Mark(start, end, content)
-        for start, end, content in boxes
-        if content
-        and not _DENIED_BEFORE.search(text, max(0, start - 16), start)
-        and not _DENIED_AFTER.match(text, end, end + 40)
-    ]
+def _box_marks(boxes: list[Box]) -> list[Mark]:
+    return [Mark(start, end, content) for start, end, content in boxes if content]

@@ -34,7 +34,6 @@ from winnow.answers.parse.values import (
 
 _UNIT_SIGNS = ("%", "°", "¢", "sec", "min", "Omega", *CURRENCIES)
 _PRODUCTS = ("mv", "kn", "kl", "cl", "dl", "mj", "ev", "kv", "mw", "tb")  # unless upright
-_OBJECTIONS = frozenset(("impossible", "fails", "cannot", "never", "extraneous", "rejected"))
 _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m)?", re.I)
 _NUMERAL = re.compile(
     r"(-?)\(?([0-9A-Fa-f]*\.?[0-9A-Fa-f]+)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
@@ -226,7 +225,7 @@ def _quantity(tokens: Tokens, budget: Budget) -> Scalar:
             pass
     scalar = _with_unit(read_formula(formula, budget), tail, budget)
     unit = read_unit([money[0].text, *_unit_words(tail)]) if money else scalar.unit
-    return Scalar(scalar.expr, unit, decimal_digits(formula))
+    return Scalar(scalar.expr, unit, decimal_digits(formula), scalar.label)
 
 
 def decimal_digits(tokens: Tokens) -> int:
@@ -297,8 +296,6 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
     unit = read_unit(words)
     if words[:1] == ["times"] and words[1:2] in (["the"], ["its"], ["that"]):
         raise Unreadable
-    if not _OBJECTIONS.isdisjoint(words):
-        raise Unreadable
     for at, word in enumerate(words):
         if CHANGES_VALUE.fullmatch(word.lower()) and not (at and word in ("squared", "cubed")):
             raise Unreadable
@@ -307,7 +304,7 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
     variable = not unit or not LETTER_UNITS.union("lCFca").issuperset(lone)
     if lone and variable and lone != ["a"] * (len(words) > 1):
         raise Unreadable
-    return Scalar(expr, unit)
+    return Scalar(expr, unit, label=" ".join(words).lower())
 
 
 def _unit_words(tail: Tokens) -> list[str]:

@@ -226,8 +226,10 @@ class _Reader:
         if inequalities and all(one.variable for one in found):
             common = regions.intersection(found, self._budget)
             bounds = [one for one in found if one.intervals != regions.REALS.intervals]
-            if common.intervals:  # otherwise "x < 1 and x > 4" can only mean both parts
+            if common.intervals:
                 return common if len(bounds) == 1 or common not in bounds else None
+            if "and" in joints:
+                raise Unreadable  # "x < 1 and x > 4" says that there is none, but may mean "or"
         # Pieces of one set do not overlap or touch. Intervals that do are separate answers.
         apart = len(union.intervals) == sum(len(one.intervals) for one in found)
         in_order = union.intervals == tuple(piece for one in found for piece in one.intervals)

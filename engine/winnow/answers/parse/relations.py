@@ -55,9 +55,15 @@ def read_relation(tokens: Tokens, read_item: ReadItem, budget: Budget) -> Value:
 
 
 def _member(variable: Expr, value: Value, budget: Budget) -> Value:
+    if not ex.variables(variable):
+        raise Unreadable  # 2 ∈ {1, 2} says something of 2, and is no set
     if getattr(value, "is_set", False):
-        return Named(variable, value, variable) if isinstance(variable, str) else value
+        if not isinstance(variable, str):
+            raise Unreadable  # x^2 ∈ {1, 4} is not yet solved
+        return Named(variable, value, variable)
     if (region := regions.as_region(value, budget)) is None:
+        raise Unreadable
+    if isinstance(variable, Operation) and not variable.op.startswith("apply "):
         raise Unreadable
     return Region(region.intervals, variable)
 

@@ -45,7 +45,8 @@ SCALES = {
 CHANGES_VALUE = re.compile(
     r"plus|minus|divided|multiplied|over|squared|cubed|factorial|root|power|raised|halved|doubled"
     r"|half|halves|thirds?|(four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths?|than|below"
-    r"|(eleven|twelf|\w+teen|\w+tie|million)ths|tripled|mil|grand|[xyz]{2,3}"
+    r"|(eleven|twelf|\w+teen|\w+tie|million)ths|tripled|mil|mill[oóa]\w+|mil\w+en|mio|grand|"
+    r"[xyz]{2,3}"
     r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
     r"|recurring|tens|k|bn|if|unless|when|otherwise|except"
     r"|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的|乘|除"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.answers.settling import Dispute
+from winnow.answers.settling import Dispute, ruling_of
 from winnow.config.models import VERIFIER
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.stages.check import checked_text
@@ -58,9 +58,7 @@ class StoredChecks:
         """This verifier's, on one problem, by the keys of their disputes."""
         own = slice(*np.searchsorted(self._run.index.slots, [position << 32, position + 1 << 32]))
         return {
-            Dispute.of(one.reference, one.answer or "", one.answer_key).key: Judgment(
-                float(one.correct), one.reason
-            )
+            Dispute.of(one.reference, one.answer or "", one.answer_key).key: ruling_of(one)
             for one in self._read(self._rows[own][self.own[own]])
         }
 
