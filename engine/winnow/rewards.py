@@ -1,4 +1,4 @@
-"""Reward functions for verl and TRL: 1 for a correct response, 0 for a wrong or missing answer.
+"""Reward functions for verl and TRL: 1 for a correct marked answer, and 0 for any other response.
 
 A check that timed out or had no reference is neither: `on_failure` says what it becomes. Thinking
 that never ends holds no answer. `compute_remote_score` has `winnow serve` do the scoring.
@@ -11,12 +11,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any, Literal
 
 from winnow.answers import is_failure, verify
 from winnow.answers.verdicts import reference_text
 from winnow.errors import InputError, WinnowError
+from winnow.families import pattern
 from winnow.reward_client import Refused, post
 from winnow.thinking import THINK, answer, opened_by, split
 
@@ -59,13 +59,15 @@ def compute_score(
     """verl's reward function. It takes `verify`'s options, and ignores other keywords.
 
     With `details` it returns a dictionary, whose "undecided" verl logs beside the "score".
-    `starts_in_thinking` says that the chat template opens the thinking, as Qwen3.5's does.
+    `starts_in_thinking` says whether the chat template opens the thinking. A `tokenizer`, or a
+    prompt with its template applied, shows that by itself.
     """
     if on_failure is None:
         raise InputError('verl needs a number: on_failure must be one, or "raise"')
     options = {name: keywords[name] for name in _OPTIONS if name in keywords}
     prompts = _prompts(extra_info)
-    response = _answer(solution_str, prompts, starts_in_thinking)
+    opened = _verl_opens_thinking(starts_in_thinking, prompts, keywords)
+    response = _answer(solution_str, opened)
     problem = _problem(prompts[0]) if prompts else None
     reward, verdict = _reward(ground_truth, response, problem, _checked(on_failure), options)
     assert reward is not None
@@ -93,8 +95,8 @@ def compute_remote_score(
     """verl's reward function for the `winnow serve` at `url`: its critic's score, or its checker's.
 
     `use_activation` takes the score to between 0 and 1. A response that cannot be scored gets
-    `on_failure`, or else the server's `--on-failure`. A server that gives no reply within
-    `timeout` seconds is an error, never a reward. `details` returns "score" and "failed".
+    `on_failure`, or else the server's `--on-failure`, and with neither it is an error. So is a
+    server that gives no reply within `timeout` seconds. `details` returns "score" and "failed".
     """
     if not url:
         raise InputError("give the address of winnow serve as url, in verl's reward_kwargs")
@@ -104,7 +106,8 @@ def compute_remote_score(
     prompt = prompts[0] if prompts else None
     if turns := _turns(prompt):
         prompt = [{"role": turn.get("role"), "content": _content(turn)} for turn in turns]
-    if solution_str and not _answer(solution_str, prompts, starts_in_thinking):
+    opened = _verl_opens_thinking(starts_in_thinking, prompts, keywords)
+    if solution_str and not _answer(solution_str, opened):
         solution_str = THINK.open + solution_str  # so that the server sees that it never ends
     body = {"prompt": prompt, "response": solution_str, "label": reference_text(ground_truth)}
     route = f"/reward?details=true&use_activation={json.dumps(bool(use_activation))}"
@@ -115,10 +118,11 @@ def compute_remote_score(
             raise
         keys = ", ".join(_PROMPT_KEYS)
         raise InputError(f"a critic needs the problem: put it in extra_info, as {keys}") from None
-    reward = float(reply["reward"])
+    reward = reply["reward"]
     if failure := reply.get("error"):
-        chosen = reward if on_failure is None else on_failure
-        reward = _failed("scored", failure["message"], chosen) or 0.0
+        chosen = next(one for one in (on_failure, reward, "raise") if one is not None)
+        reward = _failed("scored", failure["message"], chosen)
+    reward = float(reward)
     return {"score": reward, "failed": float(bool(failure))} if details else reward
 
 
@@ -127,18 +131,21 @@ def make_accuracy_reward(
     reference_column: str | None = None,
     on_failure: _OnFailure = None,
     starts_in_thinking: bool | None = None,
+    tokenizer: Any = None,
     **options: Any,
 ) -> Callable[..., list[float | None]]:
     """A TRL reward function with these settings. `options` are those of `verify`.
 
     A dot in `reference_column` reaches into an object, as in "reward_model.ground_truth".
-    `starts_in_thinking` says that the chat template opens the thinking. A prompt that is text
-    shows that by itself, and a list of messages does not.
+    `starts_in_thinking` says whether the chat template opens the thinking. A prompt that is text
+    shows that by itself, and so does a list of messages, given the policy's `tokenizer`.
     """
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise InputError(f"unknown option {unknown[0]!r}; the options are {', '.join(_OPTIONS)}")
     verify(None, "", **options)  # a bad value is refused now, not in the first training step
-    return _AccuracyReward(reference_column, _checked(on_failure), options, starts_in_thinking)
+    return _AccuracyReward(
+        reference_column, _checked(on_failure), options, starts_in_thinking, tokenizer
+    )
 
 
 class _AccuracyReward:
@@ -150,11 +157,12 @@ class _AccuracyReward:
         on_failure: _OnFailure,
         options: dict[str, Any],
         starts_in_thinking: bool | None = None,
+        tokenizer: Any = None,
     ) -> None:
         self.__name__ = "accuracy_reward"  # TRL logs the reward under this
         self._columns = (column,) if column else _REFERENCE_COLUMNS
         self._on_failure, self._options = on_failure, options
-        self._starts_in_thinking = starts_in_thinking
+        self._starts_in_thinking, self._tokenizer = starts_in_thinking, tokenizer
 
     def __call__(
         self,
@@ -174,11 +182,17 @@ class _AccuracyReward:
             raise InputError(f"{len(completions)} completions need as many values in {column!r}")
         if prompts is None or len(prompts) != len(completions):
             prompts = [None] * len(completions)
+        tokenizer = _tokenizer(columns) if self._tokenizer is None else self._tokenizer
         results = []
-        for reference, prompt, completion in zip(references, prompts, completions, strict=True):
-            reply, parsed = _reply(completion)
+        for at, (reference, prompt) in enumerate(zip(references, prompts, strict=True)):
+            reply, parsed = _reply(completions[at])
             if not parsed:
-                reply = _answer(reply, [prompt], self._starts_in_thinking)
+                one_turn = isinstance(completions[at], str) or len(completions[at]) == 1
+                if tokenizer is not None and completion_ids and one_turn:
+                    # Some families mark their thinking with special tokens, which TRL drops.
+                    reply = tokenizer.decode(completion_ids[at], skip_special_tokens=False)
+                opened = self._starts_in_thinking
+                reply = _answer(reply, _opens(prompt, tokenizer) if opened is None else opened)
             results.append(
                 _reward(reference, reply, _problem(prompt), self._on_failure, self._options)
             )
@@ -246,30 +260,49 @@ def _problem(prompt: Any) -> str | None:
     return _content(asked[-1]) if asked else None
 
 
-def _opens_thinking(prompt: Any) -> bool:
+def _tokenizer(keywords: Mapping[str, Any]) -> Any:
+    given = (keywords.get(name) for name in ("tokenizer", "processing_class"))
+    return next((one for one in given if hasattr(one, "apply_chat_template")), None)
+
+
+def _opens(prompt: Any, tokenizer: Any) -> bool | None:
+    """Whether the model starts its reply inside its thinking. None if the prompt does not show."""
     if isinstance(prompt, str):
         return bool(opened_by(prompt))
-    begun = [turn for turn in _turns(prompt)[-1:] if turn.get("role") == "assistant"]
-    return any(opened_by("", _content(turn)) for turn in begun)
+    turns = _turns(prompt) or [{"role": "user", "content": "?"}]
+    if turns[-1].get("role") == "assistant":
+        return bool(opened_by("", _content(turns[-1]))) or None
+    if not getattr(tokenizer, "chat_template", None):
+        return None
+    text = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+    return bool(opened_by(text))
 
 
-def _answer(response: str, prompts: Sequence[Any], starts_in_thinking: bool | None) -> str:
+def _verl_opens_thinking(
+    given: bool | None, prompts: Sequence[Any], keywords: Mapping[str, Any]
+) -> bool | None:
+    """Text in `extra_info` is often the bare problem, which shows nothing."""
+    if given is not None:
+        return given
+    for text in (prompt for prompt in prompts if isinstance(prompt, str)):
+        if opened_by(text) or pattern("named_turn").search(text):
+            return bool(opened_by(text))
+    return _opens(next(filter(_turns, prompts), None), _tokenizer(keywords))
+
+
+def _answer(response: str, opened: bool | None) -> str:
     """The response, or nothing if it never closes the thinking that its prompt opened."""
     if not isinstance(response, str):
         return response  # `verify` names the fault
-    if starts_in_thinking or (starts_in_thinking is None and any(map(_opens_thinking, prompts))):
+    if opened:
         return "" if answer(response, opened=True) is None else response
-    if starts_in_thinking is None and split(response) != split(response, opened=False):
-        _warn_of_open_thinking()
+    if opened is None and split(response) != split(response, opened=False):
+        raise InputError(
+            "a response closes thinking that it did not open, so one that is cut off while it "
+            "thinks could be paid. Pass starts_in_thinking=True if the chat template opens the "
+            "thinking, and False if it does not"
+        )
     return response
-
-
-@cache
-def _warn_of_open_thinking() -> None:
-    _log.warning(
-        "a response closes thinking that it did not open. Pass starts_in_thinking=True, or one "
-        "that is cut off while thinking can be paid"
-    )
 
 
 def _checked(on_failure: _OnFailure) -> _OnFailure:
@@ -287,7 +320,7 @@ def _reward(
     on_failure: _OnFailure,
     options: Mapping[str, Any],
 ) -> tuple[float | None, str]:
-    check = verify(reference, response, problem=problem, **options)
+    check = verify(reference, response, problem=problem, **{"strict": True, **options})
     verdict = (check.verdict if reference is not None else None) or "undecided"
     with _lock:
         _counts[verdict] += 1
@@ -299,7 +332,7 @@ def _reward(
 
 def _failed(work: str, why: str | None, on_failure: _OnFailure) -> float | None:
     if isinstance(on_failure, str):
-        raise WinnowError(f"a response could not be {work}: {why}")
+        raise WinnowError(f"a response could not be {work}: {why}. on_failure can give it a reward")
     if str(failures := next(_failures)).rstrip("0") == "1":  # the 1st, 10th, 100th...
         _log.warning("%d failures so far (%s), rewarded %s", failures, why, on_failure)
     return on_failure

@@ -3,6 +3,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from transformers import AutoTokenizer
 
 from thinking_replies import REPLIES
 from winnow import Check, WinnowError, rewards
@@ -33,8 +34,7 @@ def test_verl_loads_it_by_path():
 
 
 def test_verl_options():
-    assert rewards.compute_score("", "It is 2.", "2") == 1
-    assert rewards.compute_score("", "It is 2.", "2", strict=True) == 0
+    assert rewards.compute_score("", "It is 2.", "2", strict=False) == 1
     assert rewards.compute_score("", WRONG, "1", on_failure=-1) == 0
     assert rewards.compute_score("", TOO_LARGE, "1", on_failure=-1, details=True) == {
         "score": -1, "acc": 0, "undecided": 1,
@@ -43,6 +43,25 @@ def test_verl_options():
         rewards.compute_score("", TOO_LARGE, "1", on_failure="raise")
     with pytest.raises(WinnowError, match="needs a number"):
         rewards.compute_score("", RIGHT, "1", on_failure=None)
+
+
+def test_only_a_marked_answer_is_paid():
+    marked = [r"\boxed{12}", "#### 12", "The answer is 12.", "<answer>12</answer>"]
+    unmarked = [
+        "So there are 12 eggs.",
+        "There are **12** eggs.",
+        "$$x = 12$$",
+        "So it should be 12.",
+    ]
+    paid = [1] * 4 + [0] * 4
+    assert [rewards.compute_score("", text, "12") for text in marked + unmarked] == paid
+    assert rewards.accuracy_reward(completions=marked + unmarked, answer=["12"] * 8) == paid
+
+
+def test_an_echo_of_the_prompt_is_not_paid():
+    asked = {"question": "What is 17 + 25?"}
+    paid = [rewards.compute_score("", rf"\boxed{{{one}}}", 42, asked) for one in ("17+25", "42")]
+    assert paid == [0, 1]
 
 
 def test_trl_gets_none_only_for_a_failed_check():
@@ -60,7 +79,9 @@ def test_trl_gets_none_only_for_a_failed_check():
 
 
 def test_what_the_rules_leave_open_pays_nothing_and_is_no_failure(monkeypatch):
-    monkeypatch.setattr(rewards, "verify", lambda *_, problem: Check("undecided", reason=problem))
+    monkeypatch.setattr(
+        rewards, "verify", lambda *_, problem, strict: Check("undecided", reason=problem)
+    )
     paid = rewards.compute_score(
         "", RIGHT, "x", {"question": "?"}, on_failure="raise", details=True
     )
@@ -92,15 +113,31 @@ def test_thinking_that_the_prompt_opened_must_be_closed():
         (told, messages),
     ]:
         assert reward([asked] * 2, both, answer=answers) == [0, 1]
-    assert rewards.accuracy_reward([messages] * 2, both, answer=answers) == [1, 1]
+    with pytest.raises(WinnowError, match="starts_in_thinking"):
+        rewards.accuracy_reward([messages] * 2, both, answer=answers)
+    with pytest.raises(WinnowError, match="starts_in_thinking"):
+        rewards.compute_score("", both[1], "0.5", {"question": "Half of 1?"})
+    assert rewards.compute_score("", both[1], "0.5", starts_in_thinking=False) == 1
     parsed = [{"role": "assistant", "reasoning_content": "hm", "content": RIGHT}]
     assert told([messages], [parsed], answer=["0.5"]) == [1]
     for how in ({"starts_in_thinking": True}, {"extra_info": {"question": "?", "prompt": prompt}}):
         assert [rewards.compute_score("", text, "0.5", **how) for text in both] == [0, 1]
 
 
+@pytest.mark.parametrize(("opening", "paid"), [("<think>\n", [0, 1]), ("", [1, 1])])
+def test_the_tokenizer_shows_whether_the_prompt_opens_the_thinking(tiny_model, opening, paid):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model())
+    tokenizer.chat_template = "{{ messages[-1].content }}<|im_start|>assistant\n" + opening
+    prompts, both = [[{"role": "user", "content": "Half of 1?"}]] * 2, [RIGHT, f"hm</think>{RIGHT}"]
+    reward = rewards.make_accuracy_reward(tokenizer=tokenizer)
+    ids = tokenizer(both, add_special_tokens=False).input_ids
+    assert reward(prompts, both, ids, answer=["0.5"] * 2) == paid
+    assert rewards.accuracy_reward(prompts, both, answer=["0.5"] * 2, tokenizer=tokenizer) == paid
+    assert [rewards.compute_score("", text, "0.5", tokenizer=tokenizer) for text in both] == paid
+
+
 def test_a_trl_function_with_settings_survives_pickling():
-    made = rewards.make_accuracy_reward(reference_column="gold", on_failure=0.25, strict=True)
+    made = rewards.make_accuracy_reward(reference_column="gold", on_failure=0.25)
     reward = pickle.loads(pickle.dumps(made))
     assert reward.__name__ == "accuracy_reward"
     assert reward(completions=[RIGHT, "It is 0.5.", TOO_LARGE], gold=[0.5] * 3) == [1, 0, 0.25]

@@ -38,19 +38,29 @@ def test_the_checker_alone():
         queries = [prompt + end for end in ("\\boxed{4}</s>", "Who knows.</s>", "\\boxed{4}")]
         body = {"query": queries, "prompts": [prompt] * 3, "labels": [4, "4", None]}
         reply = server.call("/get_reward", body)[1]
-        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([1, 0, 0], [0, 0, 1])
+        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([1, 0, None], [0, 0, 1])
+        assert reply["scores"] == [1, 0, None]
         for opens in ("Q<think>", "<|im_start|>user\nQ<|im_end|><|im_start|>assistant\n<think>\n"):
             queries = [opens + "\\boxed{4}", opens + "hm</think>\\boxed{4}"]
             body = {"query": queries, "prompts": [opens] * 2, "labels": [4, 4]}
             assert server.call("/get_reward", body)[1]["rewards"] == [0, 1]
 
-        lone = {"query": queries[:1], "prompts": [prompt]}  # as OpenRLHF sends each sample
+        lone = {"query": queries[1:], "prompts": [opens]}  # as OpenRLHF sends each sample
         assert server.call("/get_reward", lone | {"labels": [""]})[0] == 400
-        assert server.call("/get_reward", lone | {"labels": [None]})[1]["rewards"] == [0]
+        assert server.call("/get_reward", lone | {"labels": [None]})[1]["rewards"] == [None]
+        assert server.call("/reward", {"response": "\\boxed{4}"})[0] == 500
         for response, label, paid in [("1, 2", [2, 1], 1), ("0", 0, 1), ("3", "4", 0)]:
             body = {"prompt": prompt, "response": f"\\boxed{{{response}}}</s>", "label": label}
             assert server.call("/reward", body)[1] == paid
         assert compute_remote_score("math", "\\boxed{4}", 4, url=server.url) == 1
+        assert compute_remote_score("math", "So it is 4.", 4, url=server.url) == 0  # unmarked
+        body = {"prompt": "<|human|>2 + 2?<|bot|>", "response": "\\boxed{4}", "label": 4}
+        assert server.call("/reward", body)[0] == 400
+
+        body = {"reference": 4, "responses": ["The answer is 4"] * 2, "cut_off": [False, True]}
+        checks = server.call("/v1/verify", body)[1]["data"]
+        assert [check["verdict"] for check in checks] == ["correct", "no_answer"]
+        assert server.call("/v1/verify", body | {"cut_off": [True]})[0] == 400
 
         assert server.call("/v1/score", {"problem": "p", "responses": ["1"]})[0] == 400
         assert server.call("/classify", {"input": "x"})[0] == 400
@@ -75,9 +85,14 @@ def test_a_verifier_is_asked_once_across_requests():
         assert len(api.arrivals) == 1
         body = {"query": ["Q #### 7.141"], "prompts": ["Q "], "labels": ["7.14"]}
         reply = server.call("/get_reward", body)[1]
-        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([0], [1])
+        assert (reply["rewards"], reply["extra_logs"]["failed"]) == ([None], [1])
         replies["7.141"] = "[[yes]]"
         assert server.call("/get_reward", body)[1]["rewards"] == [1]
+        replies["7.1402"] = "Equivalent: [[unsure]]"
+        [item] = server.call("/v1/verify", {"reference": 7.14, "responses": "#### 7.1402"})[1][
+            "data"
+        ]
+        assert (item["correct"], item["verdict"]) == (None, "undecided")
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +157,8 @@ def test_verl_gets_the_reward_models_own_output(tiny_model):
         assert reward(input=text, use_activation=False) == logit.item()
         assert reward(input=text, activation=False) == logit.item()
         assert reward(messages=messages) == logit.sigmoid().item()
-        assert reward(input=[text, "no template"], use_activation=False) == -100
+        unread = server.call("/classify", {"input": [text, "no template"]})[1]["data"][-1]
+        assert (unread["probs"], unread["error"]["kind"]) == ([None], "refused")
         while server.metric('winnow_replicas{pool="scorer"}') < 2:
             time.sleep(0.2)
 

@@ -64,11 +64,15 @@ def test_verls_function_waits_for_the_server_and_gets_the_critics_grades(servers
 
 def test_a_response_that_cannot_be_scored_is_a_failure(servers):
     critic, _ = servers
-    assert remote(critic, TOO_LONG, details=True) == {"score": 1, "failed": 1}
+    assert remote(critic, TOO_LONG, details=True, on_failure=1) == {"score": 1, "failed": 1}
     assert remote(critic, TOO_LONG, on_failure=-1) == -1
     assert remote(critic, ANSWER, details=True, on_failure="raise")["failed"] == 0
     with pytest.raises(winnow.WinnowError, match="tokens"):
-        remote(critic, TOO_LONG, on_failure="raise")
+        remote(critic, TOO_LONG)
+    ranked = critic.call("/v1/rerank", {"query": PROBLEM, "documents": [TOO_LONG, ANSWER]})[1]
+    assert [(one["index"], one["relevance_score"] is None) for one in ranked["results"]] == [
+        (1, False), (0, True),
+    ]  # fmt: skip
 
 
 def test_a_wrong_set_up_is_an_error_and_never_a_reward(servers, monkeypatch):

@@ -23,7 +23,10 @@ class ServeConfig(HostConfig, FileConfig):
     replicas: int | None = setting(None, "Copies of the scorer. [default: one a GPU]", least=1)
     best_of: int = setting(8, "Samples that the best-of-N model draws by default.", least=1)
     on_failure: float | None = setting(
-        None, "The reward of an item that cannot be scored. [default: the bottom of the scale]"
+        None, "The reward of an item that cannot be scored. [default: null, or an error]"
+    )
+    reward_unmarked: bool = setting(
+        False, "Also reward a right answer that stands only in a closing sentence."
     )
     max_body_mb: float = setting(32.0, "The largest request, in MiB.", above=0)
     max_responses: int = setting(8192, "Most responses or samples in one request.", least=1)

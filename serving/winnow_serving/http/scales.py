@@ -12,21 +12,20 @@ from winnow.scoring.plan import ScorerSpec
 class Scale:
     name: str  # of one score
     range: str
-    bottom: float
     activation: Callable[[float], float] = float  # takes a score to between 0 and 1
 
 
 def scale_of(plan: ScorerSpec | None) -> Scale:
     """With no plan, the checker scores."""
     if plan and plan.readout == "critic":
-        return Scale("grade", "from 1 to 10", 1.0, lambda grade: (grade - 1) / 9)
+        return Scale("grade", "from 1 to 10", lambda grade: (grade - 1) / 9)
     if plan and plan.readout == "logprob":
-        return Scale("log-probability", "at most 0", -1e6, lambda total: math.exp(min(total, 0)))
+        return Scale("log-probability", "at most 0", lambda total: math.exp(min(total, 0)))
     if plan and plan.readout == "outcome" and plan.head != "lm":
         labels = read_config(plan.folder).get("id2label") or "-+"
         if plan.head in ("v_head", "two-layer") or len(labels) == 1:
-            return Scale("reward", "unbounded, higher is better", -100.0, _sigmoid)
-    return Scale("score", "from 0 to 1", 0.0)
+            return Scale("reward", "unbounded, higher is better", _sigmoid)
+    return Scale("score", "from 0 to 1")
 
 
 def _sigmoid(logit: float) -> float:

@@ -34,6 +34,9 @@ class VerifyRequest(Body):
     reference: Reference
     responses: Texts
     problem: str = Field("", description="Lets the checker read the options and what is asked.")
+    cut_off: bool | list[bool] = Field(
+        False, description="Whether the responses hit a length limit: for all, or one for each."
+    )
 
 
 class ItemError(BaseModel):
@@ -97,8 +100,12 @@ def add_score_routes(app: FastAPI, service: Service) -> None:
     async def verify(body: VerifyRequest) -> Response:
         """Check each response's final answer against the reference."""
         problem = Problem("", body.problem, body.reference)
-        with service.admit(len(body.responses)):
-            checks = await service.check([(problem, response) for response in body.responses])
+        pairs = [(problem, response) for response in body.responses]
+        cut_off = body.cut_off if isinstance(body.cut_off, list) else [body.cut_off] * len(pairs)
+        if len(cut_off) != len(pairs):
+            raise ApiError(400, "cut_off and responses must be equally long", param="cut_off")
+        with service.admit(len(pairs)):
+            checks = await service.check(pairs, cut_off)
         return reply({"data": [{"index": i} | _check_fields(c) for i, c in enumerate(checks)]})
 
 

@@ -1,11 +1,13 @@
 """What the routes share: the pools, and the limits on what may wait for them."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from winnow.answers import is_failure
+from winnow.answers.extract.response import is_marked
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
 from winnow.records import Check, Failure, Judgment, Score
@@ -104,11 +106,14 @@ class Service:
     ) -> list[Score | Failure]:
         """The critic's scores; with no critic, 1 for a correct answer and 0 for any other.
 
-        An answer that the rules leave undecided has no score, but `as_reward` it pays 0.
+        An answer that the rules leave undecided has no score, but `as_reward` it pays 0, as
+        does one that is not marked.
         """
         pairs = [(problem, self.shown(response)) for problem, response in pairs]
         if self._scorer:
             return await self._scorer.ask(pairs)
+        if as_reward and self.needs_reference and not self.config.reward_unmarked:
+            pairs = await asyncio.to_thread(_without_unmarked, pairs)
         return [as_score(check, as_reward=as_reward) for check in await self.check(pairs)]
 
     def shown(self, response: str) -> str:
@@ -124,6 +129,10 @@ class Service:
         if self.ready and not self.started:
             self.started = True
             log.info("ready")
+
+
+def _without_unmarked(pairs: Sequence[Pair]) -> list[Pair]:
+    return [(problem, text if is_marked(text, problem.text) else "") for problem, text in pairs]
 
 
 def as_score(check: Check | Failure, *, as_reward: bool) -> Score | Failure:

@@ -1,6 +1,6 @@
 """Routes in other servers' shapes, so that their clients need only our address.
 
-These must hold a number for every item, so a failure becomes `--on-failure`, and is counted.
+An item that cannot be scored gets null or an error, unless `--on-failure` gives it a number.
 """
 
 import itertools
@@ -13,15 +13,17 @@ from fastapi import FastAPI, Response
 from pydantic import AliasChoices, Field
 
 from winnow.records import Failure, Problem, Score
-from winnow_serving.http.errors import ApiError, reply
+from winnow_serving.http.errors import ApiError, from_failure, reply
 from winnow_serving.http.labelling import Pair
 from winnow_serving.http.schemas import Body, Label, Texts, Turns, as_messages, only
 from winnow_serving.http.score_routes import error_fields, tokens_read, usage
 from winnow_serving.http.service import Service, log
-from winnow_serving.http.turns import as_pair, continued, read_turns, split_query
+from winnow_serving.http.turns import as_pair, continued, read_exchange, split_query
 
 _UNREADABLE = Failure(
-    "refused", "expected a user's turn and then an assistant's, in a known chat template"
+    "refused",
+    "expected one turn of the user and then one of the assistant, in a chat template that this "
+    "server knows: send messages for any other conversation",
 )
 
 
@@ -62,23 +64,23 @@ class SampleRequest(Body):
 
 
 def add_trainer_routes(app: FastAPI, service: Service) -> None:
-    bottom, activation = service.scale.bottom, service.scale.activation
-    stand_in, stand_ins = service.config.on_failure, itertools.count(1)
+    activation, stand_in = service.scale.activation, service.config.on_failure
+    failures = itertools.count(1)
 
     async def score(pairs: Sequence[Pair | None]) -> list[Score | Failure]:
-        if pairs and not any(pairs):  # the client's set-up is wrong: stand-ins would hide that
+        if pairs and not any(pairs):  # the client's set-up is wrong: nulls would hide that
             raise ApiError(400, _UNREADABLE.message)
         with service.admit(len(pairs)):
             scores = iter(await service.score([pair for pair in pairs if pair], as_reward=True))
         return [next(scores) if pair else _UNREADABLE for pair in pairs]
 
-    def number(route: str, score: Score | Failure, activate: bool = False) -> float:
+    def number(route: str, score: Score | Failure, activate: bool = False) -> float | None:
         if isinstance(score, Score):
             return activation(score.value) if activate else score.value
         service.metrics.stand_ins.labels(route).inc()
-        if str(count := next(stand_ins)).rstrip("0") == "1":  # the 1st, 10th, 100th...
-            log.warning("%d rewards so far stand in for a failure (%s)", count, score.message)
-        return stand_in if stand_in is not None else 0.0 if activate else bottom
+        if str(count := next(failures)).rstrip("0") == "1":  # the 1st, 10th, 100th...
+            log.warning("%d items so far could not be scored (%s)", count, score.message)
+        return stand_in
 
     def envelope(kind: str, scores: Sequence[Score | Failure]) -> dict[str, Any]:
         name, counted = service.scoring.critic, usage(tokens_read(scores))
@@ -95,8 +97,10 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         if (body.input is None) == (body.messages is None):
             raise ApiError(400, "give either input or messages", param="input")
         service.check_count(len(body.input or ()))
-        talks = [as_messages(body.messages)] if body.messages else map(read_turns, body.input or ())
-        scores = await score([as_pair(turns) for turns in talks])
+        if body.messages:
+            scores = await score([as_pair(as_messages(body.messages))])
+        else:
+            scores = await score([read_exchange(text) for text in body.input or ()])
         data = [
             {"index": index, "label": "LABEL_0", "num_classes": 1}
             | {"probs": [number("/classify", one, body.use_activation)]}
@@ -118,7 +122,7 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
             | _error(one)
             for index, one in enumerate(scores)
         ]
-        results.sort(key=lambda result: ("error" in result, -result["relevance_score"]))
+        results.sort(key=lambda result: ("error" in result, -(result["relevance_score"] or 0)))
         return reply(envelope("rerank", scores) | {"results": results[: body.top_n or None]})
 
     @app.post("/get_reward")
@@ -128,8 +132,7 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         prompts, labels = body.prompts or nothing, body.labels or nothing
         if not len(body.query) == len(prompts) == len(labels):
             raise ApiError(400, "query, prompts and labels must be equally long")
-        # OpenRLHF sends "" when no column of labels is named. A null fails only its sample: each
-        # comes in a call of its own, and a refusal would end the training.
+        # OpenRLHF sends "" when no column of labels is named. A null fails only its own sample.
         if body.query and service.needs_reference and set(body.labels or [""]) == {""}:
             raise ApiError(400, "with no critic, rewards need labels", param="labels")
         service.check_count(len(body.query))
@@ -137,7 +140,8 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         scores = await score(list(map(split_query, body.query, prompts, references)))
         rewards = [number("/get_reward", one) for one in scores]
         failed = [float(isinstance(one, Failure)) for one in scores]
-        unit = [activation(one.value) if isinstance(one, Score) else 0.0 for one in scores]
+        missing = None if stand_in is None else 0.0
+        unit = [activation(one.value) if isinstance(one, Score) else missing for one in scores]
         return reply({"rewards": rewards, "scores": unit, "extra_logs": {"failed": failed}})
 
     @app.post("/reward")
@@ -145,12 +149,14 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         body: SampleRequest, use_activation: bool = False, details: bool = False
     ) -> Response:
         """For slime's `remote_rm`: the reply is one number. With `?details=true` it is an object,
-        with the `reward`, and the `error` if that is a stand-in."""
+        with the `reward`, and an `error` where that is null or `--on-failure`."""
         if service.plan and not body.prompt:
             raise ApiError(400, "a critic needs the problem", param="prompt")
         prompt = as_messages(body.prompt) if isinstance(body.prompt, list) else body.prompt or ""
         [one] = await score([continued(prompt, body.response, body.label or None)])
         paid = number("/reward", one, use_activation)
+        if isinstance(one, Failure) and paid is None and not details:
+            raise from_failure(one)
         return reply({"reward": paid} | _error(one) if details else paid)
 
 

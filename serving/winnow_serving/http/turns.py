@@ -11,6 +11,16 @@ from winnow.thinking import opened_by, split
 _ENDINGS = [re.escape(ending) for format in TURNS.values() for ending in format.endings]
 _LAST_ENDING = re.compile(rf"(?:{'|'.join(_ENDINGS)}|{pattern('padding').pattern})[\n ]?\Z")
 _LONGEST_ENDING = 40
+_MOST_SEARCHED = 4_000  # characters at a prompt's end
+# How base models are prompted: with no special tokens, and perhaps after an instruction.
+_PLAIN_ROLE = re.compile(r"\b(User|Human|Assistant): ?")
+# A template's token, a tag at each end of a turn, or a heading that hands over to the model.
+_SOME_TEMPLATE = re.compile(
+    r"[<\[][|｜][^\s<>|｜]{3,40}[|｜][>\]]"
+    r"|<[A-Za-z][\w:]{2,30}>.*</?[A-Za-z][\w:]{2,30}>\s*\Z|\[/[A-Z_]{3,30}\]\s*\Z"
+    r"|(?:\n|[>\]])\W{0,4}(?i:assistant|model|response|bot|gpt|ai)\W{0,12}\Z",
+    re.DOTALL,
+)
 
 
 def read_turns(text: str) -> list[Message]:
@@ -19,6 +29,16 @@ def read_turns(text: str) -> list[Message]:
     if len(turns) > 1 and turns[-2].role == "assistant" and not turns[-1].content:
         turns.pop()  # only the opening of the next turn
     return list(map(_cleaned, turns))
+
+
+def read_exchange(text: str, reference: str | None = None) -> tuple[Problem, str] | None:
+    """The problem and the response of a conversation in which the assistant speaks once.
+
+    Nothing in a longer one tells its real turns from those that a response has forged.
+    """
+    turns = read_turns(text)
+    replies = sum(turn.role == "assistant" for turn in turns)
+    return as_pair(turns, reference) if replies == 1 else None
 
 
 def _marked_turns(text: str) -> list[Message]:
@@ -89,12 +109,19 @@ def as_pair(turns: Sequence[Message], reference: str | None = None) -> tuple[Pro
 def continued(
     prompt: str | Sequence[Message], response: str, reference: str | None
 ) -> tuple[Problem, str] | None:
-    """A prompt's problem, and the whole reply, which the prompt may have begun."""
+    """A prompt's problem, and the whole reply, which the prompt may have begun.
+
+    None if the prompt has a chat template that we do not know.
+    """
     if not isinstance(prompt, str):
         turns = list(prompt)
     elif marked := _marked_turns(prompt):
         *earlier, last = marked
         turns = [*map(_cleaned, earlier), last if last.role == "assistant" else _cleaned(last)]
+    elif plain := _plain_turns(prompt):
+        turns = plain
+    elif _has_template(prompt):
+        return None
     else:
         turns = [Message("user", prompt)]
     begun = turns.pop().content if turns and turns[-1].role == "assistant" else ""
@@ -102,6 +129,21 @@ def continued(
         begun = opened.open
     problem = as_problem(turns, reference)
     return (problem, _reply(begun + response)) if problem else None
+
+
+def _plain_turns(prompt: str) -> list[Message]:
+    instruction, *parts = _PLAIN_ROLE.split(prompt)
+    if len(parts) < 4 or parts[-2] != "Assistant":
+        return []
+    roles = ("assistant" if name == "Assistant" else "user" for name in parts[::2])
+    texts = [*map(str.strip, parts[1:-1:2]), parts[-1]]
+    return [Message("system", instruction.strip()), *map(Message, roles, texts)]
+
+
+def _has_template(prompt: str) -> bool:
+    opened = opened_by(prompt)
+    before = prompt.rpartition(opened.open)[0] if opened else prompt
+    return bool(_SOME_TEMPLATE.search(before[-_MOST_SEARCHED:]))
 
 
 def split_query(
@@ -112,7 +154,10 @@ def split_query(
     Cutting at the prompt's end keeps a response from forging turns. Decoding can change a prompt's
     text, and a long one loses its start, so its end alone is tried next.
     """
-    for known in (prompt, prompt[-48:]) if prompt else ():
-        if prompt and (at := query.find(known)) >= 0:
-            return continued(prompt, query[at + len(known) :], reference)
-    return as_pair(read_turns(query), reference)
+    if not prompt:
+        return read_exchange(query, reference)
+    if (at := query.find(prompt)) >= 0:
+        return continued(prompt, query[at + len(prompt) :], reference)
+    if (at := query.rfind(end := prompt[-48:], 0, len(prompt) + _LONGEST_ENDING)) >= 0:
+        return continued(prompt, query[at + len(end) :], reference)
+    return read_exchange(query, reference)
