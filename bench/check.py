@@ -6,15 +6,15 @@ import logging
 import multiprocessing
 import os
 import re
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import publish, read_rows
+from harness import add_run_options, in_turns, medians, publish, ratio, read_rows
 
 SAMPLES = "candidates/math500_llama31_8b_n32.jsonl.gz"
 CASES = "verifier/cases.jsonl"
@@ -43,11 +43,15 @@ def winnow_checker() -> Checker:
 
 
 def math_verify_checker() -> Checker:
-    from math_verify import parse, verify
+    from math_verify import StringExtractionConfig, parse, verify
 
     logging.disable()  # it logs each of its time-outs
 
     def check(reference: str, problem: str | None, responses: list[str]) -> list[str]:
+        if re.fullmatch("[A-E]", reference.strip()):  # multiple choice, as its manual advises
+            letters = [StringExtractionConfig(strings=tuple("ABCDE"))]
+            gold, answers = parse(reference, letters), (parse(one, letters) for one in responses)
+            return ["correct" if verify(gold, answer) else "incorrect" for answer in answers]
         # Once for a problem, and as LaTeX unless it is set as such already or is Chinese prose.
         as_it_is = re.search(r"(?<!\\)\$.*\$|[\u4e00-\u9fff]", reference)
         gold = parse(reference if as_it_is else f"${reference}$")
@@ -80,24 +84,29 @@ def tally(name: str, rows: list[dict[str, Any]]) -> Counter[tuple[bool, str]]:
     return Counter(zip((row["correct"] for row in rows), cold(name, groups)[2], strict=True))
 
 
-def speed(repeats: int, disagreements: Path | None) -> None:
+def speed(options: argparse.Namespace) -> None:
     groups = [(row["answer"], row["problem"], row["completions"]) for row in read_rows(SAMPLES)]
     pairs = [(reference, one) for reference, _, responses in groups for one in responses]
     cases = read_rows(CASES)
 
-    runs = [{name: cold(name, groups) for name in CHECKERS} for _ in range(repeats)]
+    verdicts = {}
+
+    def run(name: str, _: int) -> dict[str, float]:
+        wall, cpu, verdicts[name] = cold(name, groups)
+        return {"responses/s": len(pairs) / wall, "responses/CPU s": len(pairs) / cpu}
+
+    runs = in_turns("check", {name: partial(run, name) for name in CHECKERS}, options)
     rows = []
     for name in CHECKERS:
-        wall, cpu = (statistics.median(run[name][at] for run in runs) for at in (0, 1))
+        verdicts[name] = verdicts.get(name) or cold(name, groups)[2]  # if the runs were all kept
         counts = tally(name, cases)
         right = sum(n for (label, verdict), n in counts.items() if label == (verdict == "correct"))
         rows.append(
             {
                 "checker": name,
-                "responses/s": len(pairs) / wall,
-                "responses/CPU s": len(pairs) / cpu,
-                "accepted": runs[0][name][2].count("correct"),
-                "undecided": runs[0][name][2].count("undecided"),
+                **medians(runs[name], "responses/s", "responses/CPU s"),
+                "accepted": verdicts[name].count("correct"),
+                "undecided": verdicts[name].count("undecided"),
                 f"right of {len(cases)} hard cases": right,
                 "false accepts in them": counts[False, "correct"],
             }
@@ -105,25 +114,26 @@ def speed(repeats: int, disagreements: Path | None) -> None:
     disputed = [
         {"reference": reference, "response": response, "winnow": ours, "math_verify": theirs}
         for (reference, response), ours, theirs in zip(
-            pairs, runs[0]["winnow"][2], runs[0]["Math-Verify"][2], strict=True
+            pairs, verdicts["winnow"], verdicts["Math-Verify"], strict=True
         )
         if (ours == "correct") != (theirs == "correct")
     ]
-    if disagreements:
+    if options.disagreements:
         lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in disputed)
-        disagreements.write_text("".join(lines), encoding="utf-8")
-    ours, theirs = rows
+        options.disagreements.write_text("".join(lines), encoding="utf-8")
+    speeds = ([one["responses/s"] for one in runs[name]] for name in CHECKERS)
     publish(
         "check",
         "Checking answers",
         f"""{len(pairs):,} responses of Llama-3.1-8B to {len(groups)} MATH-500 problems. Each run is
-        a fresh process on one core, timed after its imports; the median of {repeats}. winnow is
-        given the problem. Math-Verify has its default settings, and parses each reference once.
-        The hard cases are model-written and model-labelled, and winnow was developed against
-        them.""",
+        a fresh process on one core, timed after its imports; the median of {options.runs}, taken
+        in turns. winnow is given the problem. Math-Verify has its default settings, and parses each
+        reference once. The hard cases are model-written and model-labelled, and winnow was
+        developed against them.""",
         rows,
-        note=f"""winnow is {ours["responses/s"] / theirs["responses/s"]:.0f} times as fast. They
-        disagree on {len(disputed)} responses, which [checking.md](checking.md) goes through.""",
+        note=f"""winnow against Math-Verify, with the lowest and highest of the runs:
+        {ratio(*speeds)}. They disagree on {len(disputed)} responses, which
+        [checking.md](checking.md) goes through.""",
     )
 
 
@@ -171,7 +181,8 @@ def agreement() -> None:
         """Rules alone, on parts of seven public sets and on 100 of GPT-4's MathUserEval answers,
         whose references are worked solutions. "Right" and "wrong" are the labels. Called wrong is
         `incorrect` or `no_answer`. winnow is given the problem where the row has one. Math-Verify
-        takes none, and has no undecided verdict. The two Odyssey sets overlap.""",
+        takes none, has no undecided verdict, and uses its string extraction where the reference is
+        an option's letter. The two Odyssey sets overlap.""",
         rows,
         note="[checking.md](checking.md) goes through the wrong ones that are accepted.",
     )
@@ -180,11 +191,11 @@ def agreement() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["speed", "labels"])
-    parser.add_argument("--repeats", type=int, default=3)
+    add_run_options(parser)
     parser.add_argument("--disagreements", type=Path, help="write the pool's disputed responses")
     options = parser.parse_args()
     if options.only != "labels":
-        speed(options.repeats, options.disagreements)
+        speed(options)
     if options.only != "speed":
         agreement()
 
