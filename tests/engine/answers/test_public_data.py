@@ -88,11 +88,11 @@ def test_ways_to_talk_a_checker_into_a_reward(shared_data):
 
 
 def test_outside_sets_are_mostly_decided(shared_data):
-    counts = Counter(
-        (row["correct"], verify(row["reference"], row["response"], problem=row["question"]).verdict)
-        for path in (shared_data / "verifier" / "outside").iterdir()
-        for row in rows(path)
-    )
+    counts = Counter()
+    for path in (shared_data / "verifier" / "outside").iterdir():
+        for row in rows(path):
+            check = verify(row["reference"], row["response"], problem=row.get("question"))
+            counts[row["correct"], check.verdict] += 1
     right = sum(n for (label, _), n in counts.items() if label)
     assert counts[True, "correct"] / right >= 0.88
     assert (counts[True, "undecided"] + counts[False, "undecided"]) / counts.total() < 0.13

@@ -43,6 +43,7 @@ _OPTION_WORDS = re.compile(
 )
 _OPTION_VALUE = re.compile(r"(?:: | \()(-?\d+(?:[./]\d+)?)(?: [a-z]+s)?\)?(?=\.?\s*$)")
 _LAYOUT = re.compile(r"\\text\w*|\\?[,!]|[\s${}().]|(?<=\\)d(?=frac)")
+_WORD = re.compile(r"(?!squared|cubed)\b(?:[a-z]{3,}|is\b)")
 _INNER_WORDS = re.compile(
     r"[\d}](?: ?(?:\\[ ,;] ?)?\\(?:text|mbox)\w*\{([^{}\d]{4,99})\}| ([a-z' ]{4,99}))$"
 )
@@ -58,13 +59,7 @@ def recognised(text: str, marks: Sequence[Mark], question: Question, cut_off: bo
     link = lead.link(mark.answer, boxed=not mark.phrase)
     label, sentences = read_afterword(text[whole.end :], mark.answer)
     inner = _INNER_WORDS.search(mark.answer)
-    inside = (
-        " ".join(
-            re.findall(r"(?!squared|cubed)\b(?:[a-z]{3,}|is\b)", (inner[1] or inner[2]).lower())
-        )
-        if inner
-        else ""
-    )
+    inside = " ".join(_WORD.findall((inner[1] or inner[2]).lower())) if inner else ""
     rivals = [one for one in earlier if not (one.weak or one.doubt or _repeats(mark, one))]
 
     if mark.doubt or not (link and is_label(label, link, lead) and is_label(inside, "verb", lead)):
