@@ -64,6 +64,7 @@ def write_problems(path: Path, numbers: range) -> None:
         for number in numbers:
             one, table = stored[number % len(stored)], digits(number)
             texts = {"problem": one.problem.translate(table), "answer": one.answer.translate(table)}
+            texts["problem"] += f" ({number})"  # one with few digits would be skipped as a twin
             print(json.dumps({"id": number, **texts}), file=file)
 
 
