@@ -195,7 +195,10 @@ def take_in_problems(path: Path, out: Path) -> dict[str, object]:
 
 
 def scale(counts: Sequence[int]) -> None:
-    rows = []
+    """The published rows of other sizes stay, so that each size can be run by itself."""
+    earlier = harness.RESULTS / "overlap-scale.json"
+    rows = json.loads(earlier.read_text())["tables"][0] if earlier.exists() else []
+    rows = [row for row in rows if row["problems"] not in counts]
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
             write_problems(path := Path(folder) / "problems.jsonl", count)
@@ -209,7 +212,8 @@ def scale(counts: Sequence[int]) -> None:
         twins, searching ten test sets, and storing the problems and their matches. The problems are
         MATH's training problems with random numbers and an instruction, and one in 1,000 is from
         MATH-500. Those that are neither left out nor stored are twins. One run of each size.""",
-        rows,
+        sorted(rows, key=lambda row: row["problems"]),
+        command="python bench/overlap.py scale",
     )
 
 

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from textwrap import shorten
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from winnow.selection.overlap.twins import DISPUTED_REFERENCES, references_agree
 log = logging.getLogger(__name__)
 
 _NAMED = 5  # disputes named in a notice
+_SHOWN = 60  # characters of each
 
 
 class Twins:
@@ -103,7 +105,8 @@ def _described(pair: Pair) -> str:
         (pair.other_id, pair.other_source, pair.other_reference),
         (pair.problem_id, pair.source, pair.reference),
     ]
-    return ", but ".join(
+    start = shorten(pair.other_problem[: 4 * _SHOWN], _SHOWN, placeholder="...")
+    return f"{start!r}: " + ", but ".join(
         f"{name}{f' of {source}' if source else ''} has {str(reference)[:40]!r}"
         for name, source, reference in sides
     )

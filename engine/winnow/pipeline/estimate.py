@@ -334,4 +334,4 @@ def _wanted(source: JobProblems, out: str | Path) -> Iterator[Problem]:
         source.choose(spool, held)
         for batch in source.chosen(spool, held):
             yield from (one for one, wanted in batch if wanted and one.id not in held.dropped)
-    source.tell(f"by the job, in {Path(out) / FILE}")
+    source.tell(f"in {Path(out) / FILE}, once the job has run")

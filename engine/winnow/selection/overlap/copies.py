@@ -49,20 +49,21 @@ class CopyFinder:
         prompts = [shown_text(problem) for problem, _ in batch]
         words = list(map(words_of, prompts))
         exact, shapes = encode(words)
-        candidates = defaultdict(list)
+        candidates, may_hold_one = defaultdict(list), set()
         for place in np.flatnonzero(exact.lengths < GRAM).tolist():
             if (tokens := tuple(map(token_of, words[place]))) in self._short:
                 candidates[place].append(self._short[tokens])
-        for place, test in self._exact.search(exact, _LEAST_SHARED, _MOST_COMPARED):
+        for place, test, is_whole in self._exact.search(exact, _LEAST_SHARED, _MOST_COMPARED):
+            if is_whole:
+                may_hold_one.add(place)
             candidates[place].append(test)
-        for place, at in self._shapes.search(shapes, _LEAST_SHARED_SHAPE, _MOST_COMPARED_SHAPES):
+        for place, at, _ in self._shapes.search(shapes, _LEAST_SHARED_SHAPE, _MOST_COMPARED_SHAPES):
             candidates[place].append(self._shaped[at])
         for place in sorted(candidates):
             problem, instructions = batch[place]
-            bare = instructions.removed_from(problem.text)
-            core = Wording(bare)
-            is_bare = bare == prompts[place].strip() and not core.had_options
-            prompt = core if is_bare else Wording(prompts[place], keep_options=True)
+            core = prompt = Wording(instructions.removed_from(problem.text))
+            if place in may_hold_one:
+                prompt = Wording(prompts[place], keep_options=True)
             found = [
                 Alike(place, test, *likeness)
                 for test in dict.fromkeys(candidates[place])

@@ -73,10 +73,11 @@ class GramIndex:
         self._filter = np.zeros(1 << _FILTER_BITS, np.bool_)
         self._filter[_top_bits(self._grams)] = True
 
-    def search(self, texts: Encoded, least: float, most: int) -> Iterator[tuple[int, int]]:
+    def search(self, texts: Encoded, least: float, most: int) -> Iterator[tuple[int, int, bool]]:
         """Pairs of a text and an indexed one that share at least `least` of the shorter's n-grams.
 
-        A text gets the `most` that share most, and every one that it may hold whole.
+        A text gets the `most` that share most, and every one that it may hold whole, which the
+        third value marks.
         """
         owners, holders = self._hits(texts)
         pairs, hits = np.unique(owners * len(self._indexed) + holders, return_counts=True)
@@ -87,7 +88,8 @@ class GramIndex:
         order = order[np.lexsort((-hits[order], -shares[order], owners[order]))]
         ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
         order = order[(ranks < most) | (shares[order] >= 1)]
-        return zip(owners[order].tolist(), holders[order].tolist(), strict=True)
+        whole = hits[order] == self._indexed[holders[order]]
+        return zip(owners[order].tolist(), holders[order].tolist(), whole.tolist(), strict=True)
 
     def _hits(self, texts: Encoded) -> tuple[Ints, Ints]:
         """For each distinct n-gram that a text shares with an indexed one, the two of them."""

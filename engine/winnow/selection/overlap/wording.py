@@ -74,12 +74,11 @@ class Wording:
         self.diagram = "".join(_DIGITS.findall(respelt("".join(_DIAGRAM.findall(text)))))
         text = respelt(_FORMULA_ENDS_SENTENCE.sub("\\g<0>\n", without_diagrams(text)))
         self._names = set(map(str.lower, _NAME.findall(text)))
-        self.had_options = False
         if not keep_options and (options := _OPTIONS.search(text)):
             stem = text[: options.start()]
             # "Which of these is prime?" is no problem without its options.
             if _DIGITS.search(stem) or len(stem.split()) >= _LONG:
-                text, self.had_options = stem, True
+                text = stem
         self.tokens: list[str] = []
         self.stops = [0]  # the places between sentences
         for word in _TOKEN_OR_STOP.findall(_lowered(text)):
