@@ -49,7 +49,8 @@ _FRACTION = re.compile(rf"\\[dtc]?frac{_ARGUMENT}{_ARGUMENT}")
 _MOST_NESTED = 8  # levels of fractions, or of braces around one symbol, that are respelt
 _BINOMIAL = re.compile(rf"\\[dt]?binom{_ARGUMENT}{_ARGUMENT}")
 _MODULUS = re.compile(rf"\\pmod{_ARGUMENT}")
-_ONE_DIGIT_SCRIPT = re.compile(r"\\(?:log_(?!10\b)|(?:sin|cos|tan)\^)\d(?=\d)")  # as in \log_28
+# As in \log_28, which is the logarithm of 8.
+_ONE_DIGIT_SCRIPT = re.compile(r"\\(?:log ?_ ?(?!10\b)|(?:sin|cos|tan) ?\^ ?)\d(?=\d)")
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
 _SUBSCRIPT = re.compile("[₀-₉ₙ]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
