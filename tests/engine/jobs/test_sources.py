@@ -171,9 +171,7 @@ def test_the_file_of_matches_shows_both_texts_and_takes_corrections():
     Path("out.jsonl.matches.csv").unlink()
     assert exported("merged") == []
     rule("perhaps")
-    with pytest.raises(
-        InputError, match=r"matches\.csv, line 2: same must be true, false or empty"
-    ):
+    with pytest.raises(InputError, match=r"matches\.csv, line 2: same must be true or false"):
         exported()
 
 

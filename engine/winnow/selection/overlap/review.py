@@ -9,6 +9,7 @@ from winnow.data import Row, read_rows, write_rows
 from winnow.data.cells import as_number, as_text
 from winnow.data.columns import cell, find
 from winnow.records import Problem, digest
+from winnow.selection.labels import read_truth
 from winnow.selection.overlap.copies import shown_text
 from winnow.selection.overlap.instructions import source_of
 
@@ -29,7 +30,6 @@ _SAME: dict[Kind, bool | None] = {
     "different": False,
     "sibling": False,
 }
-_TRUE, _FALSE = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +150,8 @@ def _rulings_in(path: str | Path) -> Iterator[Pair]:
         kind, decided_by = _text(row, "kind"), _text(row, "decided_by") or RULES
         if kind not in _SAME or ":" not in _text(row, "pair") or not find(row, ["same"]):
             raise row.error("a file of matches must keep its columns same, kind and pair")
-        if (same := _truth(row)) is None and (kind != "similar" or decided_by == USER):
+        same = read_truth(row, find(row, ["same"]))
+        if same is None and (kind != "similar" or decided_by == USER):
             continue  # an emptied cell takes a ruling back
         if same != _SAME[kind]:
             decided_by = USER
@@ -162,10 +163,3 @@ def _rulings_in(path: str | Path) -> Iterator[Pair]:
 
 def _text(row: Row, name: str) -> str:
     return (as_text(cell(row, find(row, [name]))) or "").strip()
-
-
-def _truth(row: Row) -> bool | None:
-    written = _text(row, "same").lower()
-    if written and written not in _TRUE | _FALSE:
-        raise row.error(f"same must be true, false or empty, not {written!r}")
-    return written in _TRUE if written else None
