@@ -49,7 +49,7 @@ class ProblemFile:
 
 def paths_in(source: object) -> list[str]:
     """The sources that a job was given. Empty if it was given the problems themselves."""
-    items = source if isinstance(source, list | tuple) else [source]
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if isinstance(source, str) or any(map(_is_path, items[:100])):
         if not all(isinstance(item, str | os.PathLike) for item in items):
             raise InputError("give either sources or problems, not a list of both")

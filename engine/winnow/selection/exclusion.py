@@ -260,7 +260,9 @@ def _file(run: Path, fingerprint: str) -> Path:
 def _stored(run: Run, entry: dict[str, Any]) -> TestSet:
     rows = (row.values for row in read_rows(_file(run.path, entry["fingerprint"])))
     problems = [Problem(row["id"], row["problem"], row["reference"]) for row in rows]
-    return TestSet(**entry | {"problems": problems})
+    return TestSet(
+        entry["name"], entry["title"], problems, entry["threshold"], entry["fingerprint"]
+    )
 
 
 def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> TestSet:

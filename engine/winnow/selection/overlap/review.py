@@ -158,7 +158,8 @@ def _rulings_in(path: str | Path) -> Iterator[Pair]:
         if decided_by != RULES:
             values: dict[str, Any] = {field.name: _text(row, field.name) for field in fields(Pair)}
             overlap = as_number(values["overlap"])
-            yield Pair(**values | {"same": same, "decided_by": decided_by, "overlap": overlap})
+            values.update(same=same, decided_by=decided_by, overlap=overlap)
+            yield Pair(**values)
 
 
 def _text(row: Row, name: str) -> str:
