@@ -107,20 +107,11 @@ def paged_attention_triton(
 
 
 @jit
-def _load_tokens(
-    cache,
-    table,
-    tokens,
-    length,
-    PAGE: tl.constexpr,
-    KV_HEADS: tl.constexpr,
-    DIM: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-):
-    """One head of these tokens. The last token stands in for later ones, so no mask is needed."""
+def _places(table, tokens, length, kv_head, PAGE: tl.constexpr, KV_HEADS: tl.constexpr):
+    """Of one head of these tokens. The last token stands in for later ones: loads need no mask."""
     held = tl.minimum(tokens, length - 1)
     pages = tl.load(table + held // PAGE).to(tl.int64)
-    return load_heads(cache + (pages * PAGE + held % PAGE) * KV_HEADS * DIM, None, DIM, BLOCK_D)
+    return (pages * PAGE + held % PAGE) * KV_HEADS + kv_head
 
 
 @jit
@@ -187,33 +178,33 @@ def _paged_kernel(
         total, peak = tl.zeros((BLOCK_M,), tl.float32), tl.full((BLOCK_M,), -1e30, tl.float32)
 
         table += sample.to(tl.int64) * table_stride
-        k, v = k + kv_head * DIM, v + kv_head * DIM
+        low = tl.maximum(begin, length - count + 1 - WINDOW) if WINDOW else begin
         if scores is not None:
+            low = low // PAGE * PAGE
             scores += sample.to(tl.int64) * table_width
             first = tl.arange(0, REFERENCE) < PAGE
             near = tl.arange(0, REFERENCE) + tl.where(first, 0, length - REFERENCE)
             near = tl.where(first | (near >= PAGE), near, length)  # no key counts twice
-            near_keys = _load_tokens(k, table, near, length, PAGE, KV_HEADS, DIM, BLOCK_D)
+            near_places = _places(table, near, length, kv_head, PAGE, KV_HEADS) * DIM
+            near_keys = load_heads(k + near_places, None, DIM, BLOCK_D).to(queries.dtype)
             seen = _visible(near, positions, length, WINDOW)
-            shares, top = weigh_block(queries, near_keys.to(queries.dtype), seen, peak, DIM)
+            shares, top = weigh_block(queries, near_keys, seen, peak, DIM)
             reference = tl.where(real, top + tl.log2(tl.sum(shares, 1)), float("inf"))
 
-        low = tl.maximum(begin, (length - count + 1 - WINDOW) // PAGE * PAGE) if WINDOW else begin
         for start in range(low, end, BLOCK_N):
             tokens = start + tl.arange(0, BLOCK_N)
-            keys = _load_tokens(k, table, tokens, length, PAGE, KV_HEADS, DIM, BLOCK_D)
-            values = _load_tokens(v, table, tokens, length, PAGE, KV_HEADS, DIM, BLOCK_D)
+            places = _places(table, tokens, length, kv_head, PAGE, KV_HEADS) * DIM
+            keys = load_heads(k + places, None, DIM, BLOCK_D).to(queries.dtype)
+            values = load_heads(v + places, None, DIM, BLOCK_D).to(queries.dtype)
             visible = _visible(tokens, positions, end, WINDOW)
-            weights, higher = weigh_block(queries, keys.to(queries.dtype), visible, peak, DIM)
+            weights, higher = weigh_block(queries, keys, visible, peak, DIM)
             if scores is not None:
                 odds = tl.sum(tl.reshape(weights, (BLOCK_M, BLOCK_N // PAGE, PAGE)), 2)
                 odds *= tl.exp2(tl.minimum(higher - reference, 60.0))[:, None]
                 pages = start // PAGE + tl.arange(0, BLOCK_N // PAGE)
                 found = tl.sum(odds / (1 + odds), 0)
                 tl.atomic_add(scores + pages, found, pages * PAGE < end, sem="relaxed")
-            weighted, total, peak = add_block(
-                weights, higher, values.to(queries.dtype), weighted, total, peak
-            )
+            weighted, total, peak = add_block(weights, higher, values, weighted, total, peak)
 
         total = tl.maximum(total, 1e-30)  # a row may see none of a chunk's keys
         dims = tl.arange(0, BLOCK_D)[None, :]
