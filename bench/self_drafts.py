@@ -28,7 +28,7 @@ DECODING = Decoding(temperature=0.6, top_p=0.95, max_tokens=10_000)
 STEPS, DEPTH = 18, 8  # full reads of each trace in a run; drafted tokens, without n-grams
 LATEST, ATTENTION = "first and latest", "by attention"
 WITH_NGRAMS = "by attention, with n-grams"
-SEEDS = {LATEST: 1, ATTENTION: 2, WITH_NGRAMS: 1}  # each takes two minutes on a CPU
+SEEDS = {LATEST: 1, ATTENTION: 2, WITH_NGRAMS: 1}
 _NO_NGRAMS = 2.0  # a least chance that no token has
 
 
