@@ -39,6 +39,7 @@ TIME_OUT_REASONS = (TOO_LARGE, NO_VERDICT)
 _EMPTY_REFERENCE = "the reference is empty"
 
 LONGEST_SHOWN = 2_000
+_LONGEST_REMEMBERED = 4_000  # characters of an answer and its reference
 _PERCENT_SIGN = re.compile(r"[$ \\)]*%")
 _QUANTITY = re.compile(rf"[\d$\\零一二两三四五六七八九十]|\b(?:{'|'.join(CARDINALS)}|none|half)\b")
 _PREFERENCE = ("correct", "undecided", "incorrect")  # among the rulings on alternatives
@@ -104,10 +105,24 @@ def check_response(
     reference: str | None, response: str, config: CheckConfig, cut_off: bool, problem: str
 ) -> Check:
     question = read_question(problem)
-    rules = Rules(question, config, time.monotonic() + config.check_timeout)
     found = extract(response, question, strict=config.strict, cut_off=cut_off)
     if not found.answer:
         return Check("no_answer", None, found.why_not or "no final answer")
+    if len(found.answer) + len(reference or "") > _LONGEST_REMEMBERED:
+        return _on_found.__wrapped__(reference, found, config, question)
+    check = _on_found(reference, found, config, question)
+    if check.reason == TOO_LARGE:
+        _on_found.cache_clear()  # another try may finish in time
+    return check
+
+
+@lru_cache(maxsize=1024)
+def _on_found(
+    reference: str | None, found: Found, config: CheckConfig, question: Question
+) -> Check:
+    """The samples of a problem repeat a few answers many times."""
+    assert found.answer
+    rules = Rules(question, config, time.monotonic() + config.check_timeout)
     texts = [] if reference is None else alternatives(reference)
     references = [read_reference(text, question) for text in texts]
     if found.doubt:

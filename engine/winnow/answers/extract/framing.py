@@ -62,7 +62,7 @@ def in_answer_tags(text: str) -> Mark | None:
 
 def without_markup(text: str) -> str:
     """Prose without special tokens, calculator notes, and what its writer struck out."""
-    if "<" in text or "[" in text or "~~" in text:
+    if "<" in text or "~~" in text or re.search(r"\[[/AEIe]", text):
         text = pattern("token").sub("\n", _UNSEEN.sub("", text))
         text = _TAG.sub("\n", _HTML_BOLD.sub("**", text))
     if re.search(_DISCARDED, text[-1000:]):

@@ -98,6 +98,8 @@ def _kind(match: re.Match[str], last: Piece | None) -> Kind:
     group, word = match.lastgroup, match[0]
     if group != "chunk":
         return _KINDS.get(str(group), "mark")
+    if word[1:] and word.isascii() and word.isalpha():  # most pieces
+        return "word" if is_word(word) and word.removesuffix("x") not in _MATHS_WORDS else "maths"
     after_maths = last is not None and last.kind == "maths"
     if word[0] in "([（" and word[-1] in ")]）":
         prose = _PROSE.findall(_TEXT_COMMAND.sub("", word))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from winnow.answers.limits import TooLarge, Unreadable
@@ -156,6 +157,7 @@ def _letters(run: str, spaced: bool, in_text: bool, glued: bool) -> Iterator[Tok
         yield Token("word" if is_word(run) else "letters", run, spaced)
 
 
+@lru_cache(maxsize=4096)
 def is_word(run: str) -> bool:
     """Whether ASCII letters are English, as "red" is, and not variables, as "xyz" is."""
     lower = run.lower()
