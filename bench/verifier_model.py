@@ -146,7 +146,7 @@ def main() -> None:
         "A small model as the verifier",
         f"""SmolLM3-3B in bfloat16, greedy and without thinking, with the built-in prompt, on
         {len(parts["test"])} distinct answers from the seven outside sets that the rules leave
-        undecided. The prompt was chosen on {len(parts["development"])} others, to other problems.
+        undecided. {len(parts["development"])} others are kept apart for work on the prompt.
         The labels are the sets' own, mostly a model's, and some are doubtful.""",
         rows,
         note=f"""It settles {right["accepted"] + wrong["rejected"]} of {len(parts["test"])} as
