@@ -178,7 +178,13 @@ def test_a_pool_never_mixes_references_or_scorers(tmp_path, export, caplog):
 
 def test_carry_gives_each_imported_candidate_its_own_value(tmp_path, export):
     rows = [
-        {"problem": problem, "answer": "1", "response": f"{model}: 1", "model": model, "seed": seed}
+        {
+            "problem": problem,
+            "answer": "1",
+            "response": f"{model}\n#### 1",
+            "model": model,
+            "seed": seed,
+        }
         for seed, model in enumerate(["small", "large"])
         for problem in "ab"
     ]
@@ -187,7 +193,7 @@ def test_carry_gives_each_imported_candidate_its_own_value(tmp_path, export):
         (r["messages"][1]["content"], r["model"], r["seed"])
         for r in export(run, carry=["model", "seed"])
     ]
-    assert found == [("small: 1", "small", 0), ("large: 1", "large", 1)] * 2
+    assert found == [("small\n#### 1", "small", 0), ("large\n#### 1", "large", 1)] * 2
     assert winnow.candidates(run, carry="seed").read_all()["seed"].to_pylist() == [0, 1, 0, 1]
     with pytest.raises(winnow.WinnowError, match="a candidate's column"):
         export(run, format="pass-rates", carry="seed")
