@@ -222,7 +222,7 @@ def report(options, name, title, method, *tables, note):
         harness.publish(name, f"{title}, {options.shape}", method, *tables, note=note)
 
 
-if __name__ == "__main__":
+def main():
     parts = {part.__name__: part for part in (speed, fp8, memory)}
     installed = [peer for peer in PEERS if util.find_spec(peer.lower())]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -239,3 +239,7 @@ if __name__ == "__main__":
         parser.error(f"no such part: {min(unknown)}")
     for name in options.parts or parts:
         parts[name](options)
+
+
+if __name__ == "__main__":
+    main()
