@@ -25,13 +25,19 @@ def detect(start: bytes, name: str, legacy: str | None = None) -> str:
     import chardet
 
     found = chardet.detect(start, include_encodings=_DETECTED, compat_names=False)["encoding"]
-    if found is None or found == "ascii":
-        return "utf-8"
-    if found.startswith("utf"):
+    if found and found.startswith("utf"):
         return found
+    if found in (None, "ascii") or _is_damaged_utf8(start):
+        return "utf-8"
     if legacy is None:
         log.warning("%s is not UTF-8: reading it as %s. If not, name its --encoding", name, found)
-    return legacy or found
+    return legacy or str(found)
+
+
+def _is_damaged_utf8(start: bytes) -> bool:
+    """Such a file is refused at its damaged line, since any other reading garbles all the rest."""
+    text = start.decode("utf-8", "replace")
+    return 3 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore"))
 
 
 def undecodable(name: str, line: int, encoding: str) -> InputError:

@@ -129,6 +129,7 @@ REFUSED = {
     "half.jsonl": ('{"problem": "a\\ud83d"}', "half a character"),
     "deep.jsonl": ('{"problem": "a", "x": ' + "[" * 64 + "]" * 64 + "}", "nested 64 deep"),
     "deeper.json": ("[" * 100_000, "nested 64 deep"),
+    "byte.jsonl": (LINES.encode() + b'{"problem": "\xff"}', "line 4: not UTF-8"),
     "late_gbk.jsonl": (b"\n" * 300_000 + LINES.encode("gb18030"), "line 300002: .*--encoding"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "cut short"),
     "cut.jsonl.zst": (SAME["a.jsonl.zst"][:-20], "cut short"),
