@@ -124,7 +124,6 @@ def main() -> None:
     options = parser.parse_args()
     ours = measure("winnow's sandbox", sandboxes, 256)
     peer = measure("a Jupyter kernel each", kernels, options.kernels)
-    sooner = peer["first call (ms)"] / ours["first call (ms)"]
     publish(
         "tools",
         "The sandbox",
@@ -135,8 +134,8 @@ def main() -> None:
         without the kernel's own tables. Jupyter runs with no isolation, and its memory for 256 is
         scaled from the kernels that were started.""",
         [ours, peer],
-        note=f"""A first call comes {sooner:.0f} times sooner. In a whole job, with a model on
-        loopback that answers at once, a turn and its call take {turn_of_a_job():.0f} ms.""",
+        note=f"""In a whole job, with a model on loopback that answers at once, a turn and its
+        call take {turn_of_a_job():.0f} ms.""",
     )
 
 
