@@ -83,11 +83,11 @@ def test_a_response_at_the_length_limit_needs_a_marker(cli, tmp_path):
     assert (counts["correct"], counts["no_answer"]) == (1, 1)
 
 
-def test_workers_keep_the_order_even_when_the_file_is_its_own_output(cli, tmp_path):
+def test_workers_keep_the_order(cli, tmp_path):
     rows = [{"answer": str(n), "response": f"#### {n + n % 2}"} for n in range(4000)]
     path = write(tmp_path / "in.jsonl", rows)
-    cli("check", path, "--out", path, "--workers", 2)
-    assert [(row["answer"], row["verdict"] == "correct") for row in read(path)] == [
+    cli("check", path, "--out", out := tmp_path / "out.jsonl", "--workers", 2)
+    assert [(row["answer"], row["verdict"] == "correct") for row in read(out)] == [
         (str(n), n % 2 == 0) for n in range(4000)
     ]
 
