@@ -84,6 +84,7 @@ class Family:
     encoders: Mapping[str, str] = field(default_factory=dict)
     thinks: str = ""  # a pattern for the names of those of its models that think by default
     thinking: Format | None = None  # with this family's white space
+    wrap_up: str = ""  # ends thinking that a budget cuts off, where the marker alone does not
     turns: TurnFormat | None = None
     calls: str = ""  # what it was trained on: "fenced", "harmony" or the name of a `CallFormat`
     tool_prompt: str = ""  # a system prompt that offers the tool, where the template does not

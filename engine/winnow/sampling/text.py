@@ -146,6 +146,8 @@ class Prompts:
         _, before, after = marks.spacing
         close = encode(marks.close)
         begun = max(n for n in range(len(close)) if drawn[len(drawn) - n :] == close[:n])
+        if not begun and self.chat.family and self.chat.family.wrap_up:
+            return encode(self.chat.family.wrap_up + before) + close + encode(after)
         spaced = begun or self.chat.decode(drawn[-1:]).endswith(before)
         return encode("" if spaced else before) + close[begun:] + encode(after)
 

@@ -223,14 +223,14 @@ def test_a_result_that_the_model_made_up_is_no_transcript(checkpoint):
 @pytest.mark.parametrize(
     ("family", "template", "closing"),
     [
-        ("smollm3", "cached", "\n</think>\n"),
+        ("smollm3", "cached", FAMILIES["smollm3"].wrap_up + "\n</think>\n"),
         ("qwen3", "qwen3", "\n</think>\n\n"),
         ("glm-4.5", "glm4moe", "</think>\n"),
     ],
 )
 def test_a_budget_closes_with_the_familys_white_space(checkpoint, family, template, closing):
     engine = EngineConfig(model=checkpoint(family, template))
-    one = draw(engine, "<think>" + "1" * 30, thinking_token_budget=3, logprobs=True)
+    one = draw(engine, "<think>" + "1" * 99, thinking_token_budget=3, logprobs=True)
     assert Chat.of(engine).decode(one.token_ids).startswith(f"<think>111{closing}1")
 
 
