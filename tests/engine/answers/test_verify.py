@@ -174,3 +174,17 @@ def test_only_a_time_out_or_a_missing_reference_is_a_failure():
     tower = verify("9^{9^{9^9}}", r"\boxed{3^{2 \cdot 9^{9^9}}}", timeout=0.01)
     assert all(map(is_failure, [tower, verify("", "7"), verify(None, "7")]))
     assert not any(map(is_failure, [verify("7", "8"), verify("7", ""), verify("7 R 1", "7 R 2")]))
+
+
+@pytest.mark.parametrize(
+    ("reference", "response", "verdict"),
+    [
+        ("42", r"Solution 2: \boxed{42}", "correct"),
+        ("42", r"7.25 \boxed{42}", "correct"),
+        ("41", r"Attempt 3 \boxed{42}", "incorrect"),
+        ("42", r"Example 1: \boxed{42}", "undecided"),
+        ("1/2", r"2 \boxed{\frac12}", "undecided"),
+    ],
+)
+def test_a_reply_may_open_with_its_own_number(reference, response, verdict):
+    assert verify(reference, response).verdict == verdict

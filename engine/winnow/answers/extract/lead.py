@@ -39,6 +39,10 @@ _IDLE = re.compile(
 )
 _CORRECTS = re.compile(rf"(?:^|, )(?:{ANY['correction']} ?(?:[,:]|$|(?=wait)) ?)+")
 _ASIDE = re.compile(r"\b(?:note|aside|remark|tip|bonus|by the way|for comparison) [:,]|注意? :")
+# A reply may open with its own number, as in "Solution 2:". That says nothing about its answer.
+_NUMBERED = re.compile(
+    r"\s*(?P<label>(?:attempt|method|sample|solution|try|way) )?\d+(?:\.\d+)?:?\s+\$?", re.I
+)
 _SET_OFF = re.compile(rf" ?[:¶](?:(?: (?:{MATHS}|[=,:¶]))* [:¶])?$")
 # "But" starts afresh. So does the "or" of "2x = 6, or x = 3".
 _AFRESH = re.compile(r"(?:^|, )but\b|(?<!is NUM) , or(?= REL =$)")
@@ -81,9 +85,13 @@ class Lead(Vocabulary):
         sentence = re.split(r"[.?\n]", skeleton(before))[-1].strip()
         *corrected, self.words = _CORRECTS.split(_IDLE.sub("", sentence))
         self.corrects = bool(corrected)
+        self._numbered = _NUMBERED.fullmatch(text, 0, start)
 
     def link(self, answer: str, *, boxed: bool = False) -> Link | None:
         """How it introduces the answer, or None if it may do anything but state it."""
+        # A bare number may instead be a part of the answer, as in 2 \boxed{\frac12}.
+        if boxed and self._numbered and (self._numbered["label"] or answer.isdecimal()):
+            return "nothing"
         if _ASIDE.search(self.words):
             return None
         words = _AFRESH.split(self.words)[-1]
