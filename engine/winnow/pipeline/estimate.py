@@ -63,6 +63,10 @@ class Estimate:
     roles: dict[str, RoleEstimate]
     notes: list[str]
 
+    @property
+    def calls(self) -> int:
+        return sum(role.calls for role in self.roles.values())
+
     def __add__(self, other: "Estimate") -> "Estimate":
         roles = dict(self.roles)
         for name, one in other.roles.items():
