@@ -85,14 +85,15 @@ def test_a_language_models_read_outs(tiny_model, one_engine):
 
 def test_a_sequence_classifier(tiny_model, one_engine):
     check(
-        tiny_model("phi3", auto_class="AutoModelForSequenceClassification", num_labels=1, **SMALL)
+        tiny_model("phi3", auto_class="AutoModelForSequenceClassification", num_labels=1, **SMALL),
+        critic_backend="vllm",
     )
 
 
 def test_a_token_classifier(tiny_model, one_engine):
     folder = tiny_model("phi3", auto_class="AutoModelForTokenClassification", **SMALL)
-    check(folder)
-    check(folder, readout="outcome")
+    check(folder, critic_backend="vllm")
+    check(folder, readout="outcome", critic_backend="vllm")
 
 
 def test_qwens_two_layer_head(tmp_path, one_engine):
@@ -122,7 +123,9 @@ def test_a_model_that_vllm_lacks_runs_on_transformers_with_one_notice(tiny_model
 @pytest.mark.gpu
 def test_a_critic_in_cuda_graphs_is_freed_by_close(tiny_model):
     before = set(psutil.Process().children())
-    scorer = check(tiny_model("phi3", **SMALL), 0.15, "bfloat16", rubric=RUBRIC)
+    scorer = check(
+        tiny_model("phi3", **SMALL), 0.15, "bfloat16", rubric=RUBRIC, critic_backend="vllm"
+    )
     assert [child for child in set(psutil.Process().children()) - before if is_engine(child)]
     scorer.close()
     assert not [child for child in set(psutil.Process().children()) - before if is_engine(child)]
