@@ -58,6 +58,7 @@ def test_stored_rewards_give_the_files_own_figures_but_for_its_wrong_flags(
 
     flags[3] = True  # "4:30 p.m.", which the file held against "4:30p.."
     flags[72, 7] = True  # 10000, against 10{,}000
+    flags[[25, 45, 48], [1, 5, 3]] = False  # undecided, as they trail off into gibberish
     verdicts = Run(tmp_path).table("checks")["verdict"].to_pylist()
     assert [verdict == "correct" for verdict in verdicts] == flags.ravel().tolist()
     points = json.loads(cli("report", tmp_path, "--json").stdout)["runs"][0]["accuracy"]

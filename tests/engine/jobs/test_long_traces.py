@@ -14,7 +14,8 @@ from click.testing import CliRunner
 
 from api_server import ApiServer, prompt_of
 from scripted import rows, wait_for_candidates
-from winnow.families import FORMATS, split
+from winnow.families import FORMATS
+from winnow.thinking import split
 from winnow_serving.cli.main import cli
 
 # Where each server puts the thinking. The first has no reasoning parser.
