@@ -148,7 +148,8 @@ class _Feeder:
         return (self._tokens - before) / taken
 
     def _poll(self) -> None:
-        while len(self._given) < _QUEUED * self._sampler.info.slots and not self._fills_memory():
+        wanted = _QUEUED * self._sampler.info.slots
+        while len(self._given) < wanted and not self._fills_memory():
             request = next(self._requests)
             self._given |= {(request.problem_id, d.index): len(d.token_ids) for d in request.draws}
             self._sampler.submit([request])
