@@ -1,6 +1,6 @@
 """The pages of `winnow view`. They only read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
@@ -32,7 +32,10 @@ _CANDIDATES_A_PAGE = 12
 _NONE = np.zeros(0, np.int64)
 
 
-def make_viewer(paths: Sequence[Path], host: str = "127.0.0.1") -> Starlette:
+def make_viewer(
+    paths: Sequence[Path], host: str = "127.0.0.1", copies: Collection[Path] = ()
+) -> Starlette:
+    """`copies` are those of the paths that only copy a mirror, and so must not be written to."""
     for path in paths:
         Manifest.load(path)
     runs = list(map(Watched, run_names(paths), paths))
