@@ -62,7 +62,7 @@ class Batches:
     async def submit(self, calls: Iterable[tuple[str, ApiCall]]) -> BudgetSpent | None:
         """Send named calls, as many as the queue takes, in as few batches as hold them.
 
-        ApiCall it when no batch is under way. Returns the refusal, if the budget left some out.
+        Call it when no batch is under way. Returns the refusal, if the budget left some out.
         """
         self._queued = self._queued_calls = 0
         lines: dict[str, bytes] = {}
@@ -106,8 +106,12 @@ class Batches:
         files = [await self._download(f) for f in (batch.error_file_id, batch.output_file_id) if f]
         read = dict(self._read(line) for file in files if file for line in file.splitlines())
         results = {name: result for name in receipt.names if (result := read.get(name))}
+        replies = [result for result in results.values() if isinstance(result, Reply)]
         if None not in files:  # else what it cost is unknown
-            self._settle(receipt, [r for r in results.values() if isinstance(r, Reply)])
+            self._settle(receipt, replies)
+        for reply in replies:  # the receipt stays, so the batch can still be collected
+            if change := self._api.served.change_in_reply(reply.model):
+                raise self._api.endpoint.error(change)
         unanswered = [name for name in receipt.names if name not in results]
         if batch.status == "expired" or None in files:
             self._lapses.update(unanswered)

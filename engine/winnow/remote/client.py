@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from winnow.config.remote import RemoteConfig
-from winnow.errors import WinnowError
+from winnow.errors import InputError, WinnowError
 from winnow.records import Failure
 from winnow.remote.calls import ApiCall, Reply, probe_for, with_trivial_prompt
-from winnow.remote.faults import Fault, backoff, refused_setting
+from winnow.remote.faults import ApiFault, backoff, refused_setting
 from winnow.remote.identity import ServedModel
 from winnow.remote.ledger import Account, Ledger
 from winnow.remote.server import Server
@@ -32,11 +32,12 @@ class ApiClient:
     """Use it from one event loop. Once one `ask` has raised, every other soon ends as well."""
 
     def __init__(self, config: RemoteConfig, ledger: Account | None = None) -> None:
+        if not config.base_url:  # the client would go to OpenAI, which the user has not named
+            raise InputError("name the server with --base-url")
         self.config = config
         path = ledger.path if ledger else None
-        served = ServedModel(path and path.with_suffix(".served.json"))
-        urls = dict.fromkeys(config.base_url or [None])
-        self.servers = [Server(config, url, served) for url in urls]
+        self.served = ServedModel(path and path.with_suffix(".served.json"))
+        self.servers = [Server(config, url, self.served) for url in dict.fromkeys(config.base_url)]
         self.endpoint = self.servers[0].endpoint  # takes the batches
         self.ledger = Ledger(ledger, config)
         self.slots = len(self.servers) * most_in_flight(config, learnt=True)
@@ -133,15 +134,11 @@ class ApiClient:
                 await _wait(self._changed, delay)
         return None
 
-    async def _send(self, server: Server, call: ApiCall, hold: str) -> Reply | Fault:
+    async def _send(self, server: Server, call: ApiCall, hold: str) -> Reply | ApiFault:
         sent_at, throttle = time.monotonic(), server.throttle
         result = await server.post(call)
-        if isinstance(result, Reply) and result.input_tokens is None and result.output_tokens:
-            # It was cut off before its usage came, and has cost more than was held.
-            self.ledger.settle(hold, call.input_bound, result.output_tokens)
-        else:
-            self._settle(hold, result)
-        if isinstance(result, Fault):
+        self._settle(hold, call, result)
+        if isinstance(result, ApiFault):
             if result.sign:
                 throttle.slow_down(result.sign, sent_at, time.monotonic())
             if result.sign and result.wait:
@@ -150,22 +147,25 @@ class ApiClient:
         server.takes_settings = True
         throttle.answered(call, result, time.monotonic() - sent_at)
         if result.interrupted:
-            return Fault("retry", f"the server broke the reply off ({result.finish_reason})")
+            return ApiFault("retry", f"the server broke the reply off ({result.finish_reason})")
         return result
 
-    def _settle(self, hold: str, result: Reply | Fault) -> None:
-        if isinstance(result, Fault):
+    def _settle(self, hold: str, call: ApiCall, result: Reply | ApiFault) -> None:
+        """A hold stays where the call may have been billed, and its usage is not known."""
+        if isinstance(result, ApiFault):
             if not result.billable:
                 self.ledger.release(hold)
         elif result.input_tokens is not None and result.output_tokens is not None:
             self.ledger.settle(hold, result.input_tokens, result.output_tokens)
+        elif result.output_tokens:  # it was cut off before its usage came, past what was held
+            self.ledger.settle(hold, call.input_bound, result.output_tokens)
 
-    async def _explained(self, server: Server, call: ApiCall, fault: Fault) -> Fault:
+    async def _explained(self, server: Server, call: ApiCall, fault: ApiFault) -> ApiFault:
         """Find out whether a refusal is of this call, or of the settings that every call has."""
         async with server.probing:
             if not server.takes_settings and self._stopped is None:
                 answer = await self._try(server, with_trivial_prompt(call))
-                if isinstance(answer, Fault) and answer.message == fault.message:
+                if isinstance(answer, ApiFault) and answer.message == fault.message:
                     return refused_setting(fault.message)
                 server.takes_settings = True
         return replace(fault, kind="too_long") if server.dialect.fills_context(call) else fault
@@ -190,7 +190,7 @@ class ApiClient:
             _log.warning("%s is down (%s): waiting for it", server.endpoint.url, fault.message)
             self._watches[server] = asyncio.create_task(self._watch(server, call, fault))
 
-    async def _watch(self, server: Server, call: ApiCall, fault: Fault) -> None:
+    async def _watch(self, server: Server, call: ApiCall, fault: ApiFault) -> None:
         """Probe a server until it is back. The job stops when all have been down too long."""
         patience, gap = self.config.outage_timeout, _FIRST_PROBE_GAP
         while (left := self._all_down_at + patience - time.monotonic()) > 0:
@@ -205,25 +205,25 @@ class ApiClient:
         advice = "the same command resumes, and --outage-timeout waits longer"
         self.stop(server.endpoint.error(f"down for {patience:g} s ({fault.message}); {advice}"))
 
-    async def _probe(self, server: Server, call: ApiCall) -> Fault | None:
+    async def _probe(self, server: Server, call: ApiCall) -> ApiFault | None:
         """Ask for one token: a gateway may list its models while none of them answers."""
         result = await self._try(server, probe_for(call))
-        return result if isinstance(result, Fault) and result.unanswered else None
+        return result if isinstance(result, ApiFault) and result.unanswered else None
 
-    async def _try(self, server: Server, probe: ApiCall) -> Reply | Fault | None:
+    async def _try(self, server: Server, probe: ApiCall) -> Reply | ApiFault | None:
         """Send a call of our own, past the queue. None if the budget has no room for it."""
         worst = probe.input_bound, probe.output_bound or 0
         if self.ledger.refusal(*worst):
             return None
         hold = self.ledger.hold(*worst)
         result = await server.post(probe)
-        if isinstance(result, Fault) and result.unanswered:
+        if isinstance(result, ApiFault) and result.unanswered:
             self.ledger.release(hold)
         else:
-            self._settle(hold, result)
+            self._settle(hold, probe, result)
         return result
 
-    def _give_up(self, server: Server, fault: Fault, attempt: int) -> Failure | None:
+    def _give_up(self, server: Server, fault: ApiFault, attempt: int) -> Failure | None:
         if fault.action == "stop":
             self.stop(server.endpoint.error(fault.message))
         self._raise_if_stopped()

@@ -7,7 +7,7 @@ from typing import Any
 
 from winnow.families import pattern
 from winnow.remote.calls import ApiCall, Reply
-from winnow.remote.faults import Fault
+from winnow.remote.faults import ApiFault
 
 _log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Dialect:
             self._ignores_limit = True
             _log.warning("%s wrote past max_completion_tokens: trying max_tokens", self._url)
 
-    def learn_refusal(self, call: ApiCall, sent: Mapping[str, Any], fault: Fault) -> bool:
+    def learn_refusal(self, call: ApiCall, sent: Mapping[str, Any], fault: ApiFault) -> bool:
         """Whether the server refused a field that winnow added, which is left out from now on."""
         if fault.status not in (400, 422) or fault.kind == "too_long":
             return False

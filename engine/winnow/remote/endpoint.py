@@ -13,8 +13,8 @@ import httpx2
 import openai
 
 from winnow.config.remote import RemoteConfig, server_address
-from winnow.errors import InputError, WinnowError
-from winnow.remote.faults import BAD_KEY, Fault, read_fault
+from winnow.errors import WinnowError
+from winnow.remote.faults import BAD_KEY, ApiFault, read_fault
 
 CLIENT_ERRORS = (openai.APIError, httpx2.HTTPError, aiohttp.ClientError, TimeoutError)
 _NOT_CONNECTED = (
@@ -26,12 +26,7 @@ _AZURE_PATH = re.compile(r"(?P<root>.*?)(/openai(/deployments/(?P<deployment>[^/
 
 
 class Endpoint:
-    def __init__(self, config: RemoteConfig, url: str | None = None) -> None:
-        url = url or (config.base_url[0] if config.base_url else None)
-        if not url:  # the client would go to OpenAI, which the user has not named
-            raise InputError(
-                "name the server with --base-url (OpenAI's is https://api.openai.com/v1)"
-            )
+    def __init__(self, config: RemoteConfig, url: str) -> None:
         self.url = server_address(url)
         version = parse_qs(urlsplit(url).query).get("api-version", [None])[0]
         self._key = (config.api_key or "").strip()
@@ -78,29 +73,24 @@ class Endpoint:
         raise openai.APIStatusError("refused", response=response, body=error)
 
     def _connect(self, version: str | None) -> openai.AsyncOpenAI:
-        key = self._key or "none"  # the client insists on one; a local server ignores it
-        timeout = httpx2.Timeout(self._timeout, connect=min(30.0, self._timeout))
+        common: dict[str, Any] = {
+            "api_key": self._key or "none",  # the client insists on one; a local server ignores it
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(self._timeout, connect=min(30.0, self._timeout)),
+            "http_client": self._http,
+        }
         azure = _AZURE_PATH.fullmatch(self.url)
         if version and azure and not self.url.endswith("/v1"):
             return openai.AsyncAzureOpenAI(
                 azure_endpoint=azure["root"],
                 azure_deployment=azure["deployment"],
                 api_version=version,
-                api_key=key,
-                max_retries=0,
-                timeout=timeout,
-                http_client=self._http,
+                **common,
             )
-        return openai.AsyncOpenAI(
-            base_url=self.url,
-            default_query={"api-version": version} if version else None,
-            api_key=key,
-            max_retries=0,
-            timeout=timeout,
-            http_client=self._http,
-        )
+        query = {"api-version": version} if version else None
+        return openai.AsyncOpenAI(base_url=self.url, default_query=query, **common)
 
-    def fault(self, error: Exception) -> Fault:
+    def fault(self, error: Exception) -> ApiFault:
         """What an exception of the client means. Its message never holds the key."""
         cause = _transport_error(error)
         if isinstance(error, openai.APIStatusError):
@@ -108,11 +98,13 @@ class Endpoint:
             if fault.message.startswith(BAD_KEY):
                 fault = replace(fault, message=f"{fault.message}; {self._key_advice}")
         elif isinstance(cause, _NOT_CONNECTED):
-            fault = Fault("retry", f"cannot connect: {cause}", outage=True)
+            fault = ApiFault("retry", f"cannot connect: {cause}", outage=True)
         elif isinstance(cause, TimeoutError):
-            fault = Fault("retry", f"silent for {self._timeout:g} s", sign="load", billable=True)
+            fault = ApiFault("retry", f"silent for {self._timeout:g} s", sign="load", billable=True)
         else:
-            fault = Fault("retry", f"the connection was lost: {cause}", billable=True, outage=True)
+            fault = ApiFault(
+                "retry", f"the connection was lost: {cause}", billable=True, outage=True
+            )
         return replace(fault, message=self.redact(fault.message))
 
     def redact(self, text: str) -> str:

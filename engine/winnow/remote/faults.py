@@ -43,7 +43,7 @@ _OUTAGE = (502, 503, 504, 520, 521, 522, 523, 529, 530)
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class ApiFault:
     action: Literal["stop", "fail", "retry"]
     message: str
     kind: str = "error"  # of the Failure, if it comes to one
@@ -63,51 +63,51 @@ class Fault:
         return (self.action, self.kind) == ("fail", "error")
 
 
-def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
+def read_fault(status: int, body: Any, headers: Mapping[str, str]) -> ApiFault:
     """`body` is the response's `error` object, or else whatever it held."""
     if isinstance(body, list) and body and isinstance(body[0], Mapping):  # Gemini
         body = body[0].get("error", body[0])
     return replace(_meaning(status, body, headers), status=status, outage=status in _OUTAGE)
 
 
-def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> Fault:
+def _meaning(status: int, body: Any, headers: Mapping[str, str]) -> ApiFault:
     error = body if isinstance(body, Mapping) else {}
     said = " ".join(str(error.get("message") or error.get("detail") or body or "").split())
     clues = f"{error.get('code')} {error.get('type')} {said}".lower()
     detail = f"HTTP {status}: {said}" if said else f"HTTP {status}"
     if status == 402 or _EMPTY_ACCOUNT.search(clues):
-        return Fault("stop", f"the account has no credit left ({detail})")
+        return ApiFault("stop", f"the account has no credit left ({detail})")
     if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
         # Not the server's words: they quote part of the key.
-        return Fault("stop", f"{BAD_KEY} (HTTP {status})")
+        return ApiFault("stop", f"{BAD_KEY} (HTTP {status})")
     if status == 403 and _FILTERED.search(f"{clues} {error.get('metadata')}"):  # OpenRouter
-        return Fault("fail", detail, "filtered")
+        return ApiFault("fail", detail, "filtered")
     if status == 403:
-        return Fault("stop", f"the API key has no access to this model ({detail})")
+        return ApiFault("stop", f"the API key has no access to this model ({detail})")
     if status in (404, 405) or status < 400 or (status == 400 and _NO_MODEL.search(clues)):
-        return Fault("stop", f"unknown model, or wrong base URL ({detail})")
+        return ApiFault("stop", f"unknown model, or wrong base URL ({detail})")
     if _REFUSED_SETTING.search(clues) or (status in (400, 422) and _BAD_SETTING.search(clues)):
         return refused_setting(detail)
     if status in (400, 422, 500) and _FULL_CONTEXT.search(clues):
-        return Fault("fail", detail, "too_long")
+        return ApiFault("fail", detail, "too_long")
     if status == 413 or (status in (400, 422, 429) and _TOO_LONG.search(clues)):
-        return Fault("fail", detail, "too_long")
+        return ApiFault("fail", detail, "too_long")
     if status not in (408, 409, 429) and status < 500:
-        return Fault("fail", detail, "filtered" if _FILTERED.search(clues) else "error")
+        return ApiFault("fail", detail, "filtered" if _FILTERED.search(clues) else "error")
     wait = retry_after(headers)
     if wait is None and (delay := _RETRY_DELAY.search(str(body))):
         wait = float(delay[1])
     if wait is not None and wait > _LONGEST_WAIT:
-        return Fault("stop", f"asked to wait {wait / 60:.0f} minutes; run again then ({detail})")
+        return ApiFault("stop", f"asked to wait {wait / 60:.0f} minutes; run again then ({detail})")
     if status == 429:
-        return Fault("retry", detail, sign="quota", wait=wait)
+        return ApiFault("retry", detail, sign="quota", wait=wait)
     # A gateway that gives up has not stopped the model behind it.
     sign: Literal["load"] | None = "load" if status in (503, 529) else None
-    return Fault("retry", detail, sign=sign, wait=wait, billable=status in (504, 524))
+    return ApiFault("retry", detail, sign=sign, wait=wait, billable=status in (504, 524))
 
 
-def refused_setting(detail: str) -> Fault:
-    return Fault("stop", f"the model does not take one of the settings ({detail})")
+def refused_setting(detail: str) -> ApiFault:
+    return ApiFault("stop", f"the model does not take one of the settings ({detail})")
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -126,6 +126,6 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def backoff(attempt: int, fault: Fault) -> float:
+def backoff(attempt: int, fault: ApiFault) -> float:
     """Seconds before the next attempt, with jitter so that calls do not return together."""
     return (fault.wait or 0.0) + random.uniform(0.5, 1) * min(30.0, 0.5 * 2.0 ** min(attempt, 8))

@@ -18,7 +18,7 @@ from winnow.config.sampling import MOST_THINKING_TOKENS
 from winnow.remote.calls import ApiCall, Reply, error_in, read_reply
 from winnow.remote.dialect import Dialect
 from winnow.remote.endpoint import CLIENT_ERRORS, Endpoint
-from winnow.remote.faults import BEGUN, Fault, read_fault
+from winnow.remote.faults import BEGUN, ApiFault, read_fault
 from winnow.remote.identity import ServedModel
 from winnow.remote.stream import Stream
 from winnow.remote.throttle import Throttle
@@ -35,7 +35,7 @@ _PROMPT_FIELDS = (
 
 
 class Server:
-    def __init__(self, config: RemoteConfig, url: str | None, served: ServedModel) -> None:
+    def __init__(self, config: RemoteConfig, url: str, served: ServedModel) -> None:
         self.endpoint = Endpoint(config, url)
         self.throttle = Throttle(config)
         self.dialect = Dialect(self.endpoint.url)
@@ -57,23 +57,23 @@ class Server:
         self._listing: asyncio.Task[str | None] | None = None
         self._list_again_at = math.inf
 
-    async def post(self, call: ApiCall) -> Reply | Fault:
+    async def post(self, call: ApiCall) -> Reply | ApiFault:
         if change := await self._listed(call.body["model"]):
-            return Fault("stop", change)
+            return ApiFault("stop", change)
         while True:
             body = self.dialect.body(call)
             result = await self._exchange(call.path, body)
             if isinstance(result, Reply):
                 self.dialect.learn_reply(body, result)
                 change = self._served.change_in_reply(result.model)
-                return Fault("stop", change, billable=True) if change else result
+                return ApiFault("stop", change, billable=True) if change else result
             if result.outage:
                 self._faults_in_a_row += 1
                 self._list_again_at = 0.0
             if not self.dialect.learn_refusal(call, body, result):
                 return result
 
-    def seems_down(self, fault: Fault, *, last: bool) -> bool:
+    def seems_down(self, fault: ApiFault, *, last: bool) -> bool:
         """Whether to probe it. `last` says that the call would otherwise become a failure."""
         overloaded = fault.sign and self._replying
         return fault.outage and not overloaded and (last or self._faults_in_a_row > 1)
@@ -140,7 +140,7 @@ class Server:
                 return (await send(path, cast_to=httpx2.Response, **keywords)).json()
         return None
 
-    async def _exchange(self, path: str, body: Mapping[str, Any]) -> Reply | Fault:
+    async def _exchange(self, path: str, body: Mapping[str, Any]) -> Reply | ApiFault:
         deadline, response = asyncio.timeout(self._silence), None
         try:
             async with deadline:
@@ -161,7 +161,9 @@ class Server:
                 self._replying -= 1
                 await response.aclose()
         if answer is None and _streams(response):
-            return Fault("retry", "the stream broke off", billable=True, outage=True, status=BEGUN)
+            return ApiFault(
+                "retry", "the stream broke off", billable=True, outage=True, status=BEGUN
+            )
         return read_reply(answer) or self._no_completion(answer)
 
     async def _read(
@@ -202,9 +204,9 @@ class Server:
         if self._last_moment is None and not deadline.expired() and (deadline.when() or 0) < due:
             deadline.reschedule(due + self._silence / 50)
 
-    def _no_completion(self, body: Any) -> Fault:
+    def _no_completion(self, body: Any) -> ApiFault:
         if not (error := error_in(body)):
-            return Fault("retry", "the response is not a completion", billable=True)
+            return ApiFault("retry", "the response is not a completion", billable=True)
         code = error.get("code") if isinstance(error, dict) else None
         status = code if type(code) is int and code >= 400 else 500
         fault = read_fault(status, error, {})

@@ -12,6 +12,7 @@ from winnow.records import Failure, Message
 from winnow.remote.batches import Batches
 from winnow.remote.calls import Reply, make_call, read_reply
 from winnow.remote.client import ApiClient
+from winnow.remote.ledger import Account
 from winnow.remote.throttle import Throttle
 
 
@@ -122,14 +123,14 @@ def test_a_request_limit_is_not_always_for_a_minute(headers, rpm):
     assert throttle.rpm == rpm
 
 
-def in_batches(server, folder, count, meanwhile=lambda: None, **settings):
+def in_batches(server, folder, count, meanwhile=lambda: None, model="m", ledger=None, **settings):
     """As the judge does it."""
 
     async def work():
-        api, results = ApiClient(RemoteConfig(base_url=server.url, **settings)), {}
+        api, results = ApiClient(RemoteConfig(base_url=server.url, **settings), Account(ledger)), {}
         batches = Batches(api, folder)
         prompts = {str(i): [Message("user", f"{i:0400}")] for i in range(count)}
-        calls = {name: make_call("m", prompt, Decoding()) for name, prompt in prompts.items()}
+        calls = {name: make_call(model, prompt, Decoding()) for name, prompt in prompts.items()}
         try:
             while True:
                 await batches.submit(one for one in calls.items() if one[0] not in results)
@@ -173,3 +174,17 @@ def test_a_batch_whose_output_file_has_gone_is_sent_again(tmp_path):
         results, spend = in_batches(server, tmp_path, 3, a_month_passes)
     assert [type(result) for result in results.values()] == [Reply] * 3
     assert (spend.calls, spend.unconfirmed_calls) == (3, 3)
+
+
+def test_a_batch_from_another_model_is_paid_for_and_waits_for_the_user(tmp_path):
+    ledger = tmp_path / "spend" / "judge.jsonl"
+    with ApiServer() as server:
+        in_batches(server, tmp_path, 2, model="m-2024-01-01", ledger=ledger)
+        with pytest.raises(
+            WinnowError, match="serves m-2025-01-01, but this run's model is m-2024"
+        ):
+            in_batches(server, tmp_path, 3, model="m-2025-01-01", ledger=ledger)
+        ledger.with_suffix(".served.json").unlink()
+        results, spend = in_batches(server, tmp_path, 0, ledger=ledger)
+    assert [type(result) for result in results.values()] == [Reply] * 3
+    assert (len(server.arrivals), spend.calls, spend.unconfirmed_calls) == (5, 5, 0)
