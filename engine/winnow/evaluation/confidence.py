@@ -40,13 +40,14 @@ def answer_confidence(candidate: Candidate, answer: str, decode: Decode) -> floa
     return sum(map(math.exp, logprobs)) / len(logprobs)
 
 
-def measure(run: Run, outcomes: pa.Table) -> Confidence | None:
+def measure(run: Run, outcomes: pa.Table, *, trust_remote_code: bool) -> Confidence | None:
     """Over the candidates that are right or wrong. None if none has log-probabilities."""
     decided = [verdict in ("correct", "incorrect") for verdict in outcomes["verdict"].to_pylist()]
     outcomes = outcomes.filter(pa.array(decided, pa.bool_()))
     model = (run.manifest.sampling or {}).get("model", {})
     local = "fingerprint" in model
-    decode: Decode = Chat(locate(model["name"])).decode if local else lambda _ids: ""
+    chat = Chat(locate(model["name"]), trust_remote_code=trust_remote_code) if local else None
+    decode: Decode = chat.decode if chat else lambda _ids: ""
     found = []
     for batch in outcomes.to_batches(256):
         candidates = run.iter_candidates(np.asarray(batch["row"]))

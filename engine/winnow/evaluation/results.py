@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -57,17 +57,20 @@ def mean_share(shares: Floats) -> Interval | None:
     return bootstrap_mean(shares)
 
 
-def result_of(path: Path, benchmark: str, *, confidence: bool = False) -> BenchmarkResult:
-    return result_and_shares(Run(path), benchmark, confidence=confidence)[0]
+def result_of(
+    path: Path, benchmark: str, *, confidence: bool = False, trust_remote_code: bool = False
+) -> BenchmarkResult:
+    result, _ = result_and_shares(run := Run(path), benchmark)
+    if not (confidence and (run.manifest.sampling or {}).get("logprobs")):
+        return result
+    found = measure(run, _measured(run, benchmark), trust_remote_code=trust_remote_code)
+    return replace(result, confidence=found)
 
 
-def result_and_shares(
-    run: Run, benchmark: str, *, confidence: bool = False
-) -> tuple[BenchmarkResult, dict[str, float]]:
+def result_and_shares(run: Run, benchmark: str) -> tuple[BenchmarkResult, dict[str, float]]:
     """With each tested problem's share of correct samples, by its id."""
     path, note, sampling = run.path, run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
-    outcomes = _of_benchmark(run, benchmark, counted(run))
-    outcomes = outcomes.filter(measured(outcomes))
+    outcomes = _measured(run, benchmark)
     verdicts, positions = outcomes["verdict"].to_pylist(), np.asarray(outcomes["problem"])
     drawn = np.bincount(positions)
     right = np.bincount(positions, [verdict == "correct" for verdict in verdicts])
@@ -103,7 +106,7 @@ def result_and_shares(
         undecided=counts["undecided"],
         cut_off=sum(reason != "stop" for reason in outcomes["finish_reason"].to_pylist()),
         failures=sum(stage in ("sample", "check") for stage in stages),
-        confidence=measure(run, outcomes) if confidence and sampling.get("logprobs") else None,
+        confidence=None,
         n=int(np.bincount(drawn[tested]).argmax()) if len(tested) else 0,
         temperature=sampling.get("temperature"),
         max_tokens=sampling.get("max_tokens"),
@@ -111,6 +114,11 @@ def result_and_shares(
         accepted_by_model=list(zip(deciders, verdicts, strict=True)).count(("model", "correct")),
     )
     return result, shares
+
+
+def _measured(run: Run, benchmark: str) -> pa.Table:
+    outcomes = _of_benchmark(run, benchmark, counted(run))
+    return outcomes.filter(measured(outcomes))
 
 
 def _of_benchmark(run: Run, benchmark: str, rows: pa.Table) -> pa.Table:

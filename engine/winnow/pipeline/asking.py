@@ -1,14 +1,19 @@
 """Putting questions to a grader: each distinct one once, and with no run folder if need be."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Generic, Literal, TypeVar
 
+from winnow.config.hosting import HostConfig
+from winnow.config.job import Job
 from winnow.errors import BudgetSpent
+from winnow.plan.build import Plan, build_plan
 from winnow.records import Failure, Group, Judgment, Problem
-from winnow.runtime.machines import Machines
+from winnow.runtime.machines import Machines, open_machines
 from winnow.runtime.placement import Memory
 from winnow.runtime.pool import Client, WorkerPool
 from winnow.runtime.supervisor import AnyPool, Supervisor
@@ -53,6 +58,18 @@ class AskOnce(Generic[Answer, Waiter]):
             if self._most and len(self._answers) > self._most:
                 self._answers.popitem(last=False)
         return self._waiting.pop(key)
+
+
+@contextmanager
+def plan_without_run(
+    command: Literal["check", "serve"],
+    job: Job,
+    hosting: HostConfig | None = None,
+    scorers: int | None = None,
+) -> Iterator[tuple[Plan, Machines]]:
+    """For a command that has no run folder, and so keeps its ledger only while it runs."""
+    with open_machines(hosting or job.work) as machines, TemporaryDirectory("-winnow") as ledger:
+        yield build_plan(command, job, Path(ledger), machines.gpu_bytes, scorers=scorers), machines
 
 
 def supervise(pools: Sequence[AnyPool], machines: Machines, memory: Memory) -> Supervisor:

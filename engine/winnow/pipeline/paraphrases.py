@@ -5,17 +5,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from winnow.config.job import Job
 from winnow.config.models import VERIFIER
 from winnow.judging.rubric import Rubric
-from winnow.pipeline.asking import MOST_OPEN, STEP_SECONDS, Asker
-from winnow.plan.build import Plan, build_plan
+from winnow.pipeline.asking import MOST_OPEN, STEP_SECONDS, Asker, plan_without_run
+from winnow.plan.build import Plan
 from winnow.plan.graders import prompted_backends
 from winnow.records import Failure, Judgment, Problem
-from winnow.runtime.machines import Machines, open_machines
+from winnow.runtime.machines import Machines
 from winnow.selection.exclusion import PairVerifier
 
 log = logging.getLogger(__name__)
@@ -35,8 +33,7 @@ def verifier_for_export(job: Job) -> Iterator[PairVerifier | None]:
     if not job.given:
         yield None
         return
-    with open_machines(job.work) as machines, TemporaryDirectory(prefix="winnow-") as ledger:
-        plan = build_plan("check", job, Path(ledger), machines.gpu_bytes)
+    with plan_without_run("check", job) as (plan, machines):
         yield pair_verifier(plan, machines)
         if spend := plan.budget.spend():
             log.info("the verifier: %s", spend)

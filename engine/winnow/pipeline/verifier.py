@@ -35,9 +35,8 @@ class VerifierCase(Generic[Owner]):
     @property
     def key(self) -> Hashable:
         earlier = (turn.content for turn in self.problem.history)
-        return digest(*earlier, self.problem.text, str(self.problem.reference)), self.dispute.key[
-            1:
-        ]
+        problem = digest(*earlier, self.problem.text, str(self.problem.reference))
+        return problem, self.dispute.key[1:]
 
     def result(self) -> Check | Failure:
         assert self.ruling

@@ -61,7 +61,8 @@ def command_for(name: str) -> click.Command:
         figures = quoted_for(name) if quoted else ()
         if quoted and not figures:
             raise InputError("--quoted has figures only for math and math500")
-        results = [result_of(path, name, confidence=config.confidence) for path in compare]
+        asked = {"confidence": config.confidence, "trust_remote_code": job.engine.trust_remote_code}
+        results = [result_of(path, name, **asked) for path in compare]
         complete = True
         if job.engine.model or out or not compare:
             experiment = experiment_for(name, config, job, out)
@@ -69,7 +70,7 @@ def command_for(name: str) -> click.Command:
                 experiment.problems, experiment.out, experiment.job_to_run()
             )
             experiment.record()
-            results.insert(0, result_of(experiment.out, name, confidence=config.confidence))
+            results.insert(0, result_of(experiment.out, name, **asked))
             complete = summary.complete
             if summary.spend:
                 log.info("spent: %s", summary.spend)

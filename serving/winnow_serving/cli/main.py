@@ -11,8 +11,8 @@ import click
 
 from winnow import __version__
 from winnow.errors import InputError, WinnowError
+from winnow_serving.cli.groups import LazyGroup
 
-# Listed here so that `winnow --help` imports none of them.
 _COMMANDS = {
     "run": "Sample, check and score solutions. Resumes.",
     "export": "Write a run's best solutions as training data.",
@@ -34,23 +34,10 @@ _COMMANDS = {
 }
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = import_module(f"winnow_serving.cli.{cmd_name}").command
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
-
-
 @click.group(
-    cls=_Commands,
+    cls=LazyGroup,
+    summaries=_COMMANDS,
+    load=lambda name: import_module(f"winnow_serving.cli.{name}").command,
     name="winnow",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

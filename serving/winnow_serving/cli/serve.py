@@ -2,9 +2,7 @@
 
 import logging
 import os
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
@@ -26,8 +24,7 @@ def command(config: ServeConfig, job: Job) -> None:
 
     With --model, also that model, and best-of-N over it. With no --critic, the checker scores.
     """
-    from winnow.plan.build import build_plan
-    from winnow.runtime.machines import open_machines
+    from winnow.pipeline.asking import plan_without_run
     from winnow_serving.http import server
     from winnow_serving.http.layout import lay_out
     from winnow_serving.http.service import Service
@@ -36,10 +33,8 @@ def command(config: ServeConfig, job: Job) -> None:
         config = replace(config, api_key=os.environ.get("WINNOW_API_KEY"))
     with (
         server.listen(config) as listener,
-        open_machines(config) as machines,
-        tempfile.TemporaryDirectory(prefix="winnow-") as ledger,
+        plan_without_run("serve", job, config, config.replicas) as (plan, machines),
     ):
-        plan = build_plan("serve", job, Path(ledger), machines.gpu_bytes, scorers=config.replicas)
         service = Service(config, job.scoring, lay_out(config, plan), machines.host(isolated=True))
         click.echo(server.address(listener))
         server.serve(service, listener)
