@@ -1,11 +1,12 @@
 """Grading with a model that writes: the one loop for judges, verifiers and written critiques."""
 
+import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from winnow.records import Candidate, Failure, Problem
-from winnow.stages import Request, Sampler
+from winnow.stages import Draw, Request, Sampler
 
 Label = TypeVar("Label")
 
@@ -16,7 +17,8 @@ _COLLECT_SECONDS = 0.2
 @dataclass(frozen=True)
 class GradeRequest(Generic[Label]):
     request: Request
-    read: Callable[[Candidate], Label | Failure]
+    read: Callable[[Candidate], "Label | Failure | GradeRequest[Label]"]  # or the next question
+    shorter: Callable[[], "GradeRequest[Label]"] | None = None  # to ask if this one is too long
 
 
 class Grading(Generic[Label]):
@@ -32,12 +34,10 @@ class Grading(Generic[Label]):
         tries: int = 1,
     ) -> None:
         self.sampler, self._ask, self._tries = sampler, ask, tries
-        self._open: dict[
-            int, tuple[Problem, str, GradeRequest[Label], int]
-        ] = {}  # with the try's number
+        self._open: dict[int, tuple[GradeRequest[Label], int]] = {}  # with the try's number
         self._refused: list[tuple[int, Label | Failure]] = []
 
-    def submit(self, items: Iterable[tuple[int, Problem, str]], attempt: int = 1) -> None:
+    def submit(self, items: Iterable[tuple[int, Problem, str]]) -> None:
         """Each item is a ticket, a problem and a response. It comes back from `collect` once."""
         requests = []
         for ticket, problem, response in items:
@@ -45,7 +45,7 @@ class Grading(Generic[Label]):
             if isinstance(question, Failure):
                 self._refused.append((ticket, question))
             else:
-                self._open[ticket] = problem, response, question, attempt
+                self._open[ticket] = question, 1
                 requests.append(question.request)
         if requests:
             self.sampler.submit(requests)
@@ -55,16 +55,24 @@ class Grading(Generic[Label]):
         results, self._refused = self._refused, []
         for reply in replies:
             ticket = int(reply.problem_id)
-            problem, response, question, attempt = self._open.pop(ticket)
-            if isinstance(reply, Failure):
-                results.append((ticket, replace(reply, problem_id="", index=0)))
-                continue
-            label = question.read(reply)
-            if isinstance(label, Failure) and label.kind == "unreadable" and attempt < self._tries:
-                self.submit([(ticket, problem, response)], attempt + 1)
-            else:
+            question, attempt = self._open.pop(ticket)
+            label = reply if isinstance(reply, Failure) else question.read(reply)
+            if isinstance(label, GradeRequest):
+                self._ask_again(ticket, label)
+            elif not isinstance(label, Failure):
                 results.append((ticket, label))
+            elif label.kind == "too_long" and question.shorter:
+                self._ask_again(ticket, question.shorter())
+            elif label.kind == "unreadable" and attempt < self._tries:
+                self._ask_again(ticket, question, attempt + 1)
+            else:
+                results.append((ticket, replace(label, problem_id="", index=0)))
         return results
+
+    def _ask_again(self, ticket: int, question: GradeRequest[Label], attempt: int = 1) -> None:
+        self._open[ticket] = question, attempt
+        draw = Draw(0, random.getrandbits(63))  # a second try must not repeat the first
+        self.sampler.submit([replace(question.request, draws=[draw])])
 
     def grade_all(self, pairs: Sequence[tuple[Problem, str]]) -> list[Label | Failure]:
         """One result a pair, in order. Only a few more than the sampler can run wait in it."""

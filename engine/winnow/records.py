@@ -263,6 +263,17 @@ class Judgment:
 
 
 @dataclass(frozen=True, slots=True)
+class Pick:
+    """A judge's choice among a problem's samples. It is no grade."""
+
+    index: int | None  # of the chosen sample; None if no sample has an answer
+    among: str = ""  # the hash of the set of samples
+    reply: str | None = None  # of every round; None if there was nothing to compare
+    prompt_tokens: int | None = 0
+    completion_tokens: int | None = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     """Why there is no result. It stands where the result would, and is never a score."""
 

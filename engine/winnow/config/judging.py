@@ -23,7 +23,7 @@ class JudgeConfig(Settings):
 
     judge_rubric: str | None = setting(
         None,
-        "critique, mathusereval, or a file. "
+        "critique, mathusereval, select (to pick the best answer to each problem), or a file. "
         "[default: mathusereval for that benchmark's answers, else critique]",
     )
     top: int | None = setting(None, "Judge only each problem's best K candidates.", least=1)

@@ -12,7 +12,9 @@ from winnow.ingest.imports import open_source
 from winnow.pipeline.estimate import Estimate, estimate_judging
 from winnow.pipeline.execute import OnProgress
 from winnow.pipeline.judge import JudgeSummary, judge_run
+from winnow.pipeline.run import score_run
 from winnow.plan.build import build_plan
+from winnow.plan.graders import selects
 from winnow.plan.resume import resumed, source_name
 from winnow.runtime.gpus import gpu_bytes
 from winnow.store import Run, is_run
@@ -44,13 +46,19 @@ def judge_source(
         mathusereval.import_answers(answers, source, folder)
         return folder
 
+    def checked(run: Path) -> Path:
+        """It is the checks that tell a judge which answers are distinct."""
+        if selects(job) and Run(run).outcomes()["check_row"].null_count:
+            score_run(run, Job({"in_process": job.work.in_process}), on_progress)
+        return run
+
     if not dry_run:
         if not is_run(source):  # bad settings are refused before a long import
             build_plan("judge", job, home, gpu_bytes())
-        return judge_run(imported(out), job, on_progress, name)
+        return judge_run(checked(imported(out)), job, on_progress, name)
     if home == Path(source) and is_run(source):
         return estimate_judging(home, job)
     with tempfile.TemporaryDirectory() as scratch:  # a dry run changes no folder
         if is_run(home):
             shutil.copytree(home, scratch, dirs_exist_ok=True)
-        return estimate_judging(imported(Path(scratch)), job)
+        return estimate_judging(checked(imported(Path(scratch))), job)

@@ -131,6 +131,10 @@ class MathUserEval:
                 raise InputError("name the judge with --judge-model")
             job = resumed(self._judging, "judge", self._run)
             self._judging = job.updated(judge_rubric=job.judging.judge_rubric or "mathusereval")
+            if rubric_of(self._judging, JUDGE).selects:
+                raise InputError(
+                    "MathUserEval needs grades, which a judge that compares never gives"
+                )
             if not self._name:
                 raise InputError(
                     "name the answers to judge, with --answers, --model or --model-name"

@@ -64,7 +64,7 @@ def read_judgments(sources: Iterable[str], expected: Sequence[Problem] = ()) -> 
 def _models(path: Path) -> Iterator[ModelGrades]:
     if is_run(path):
         run = Run(path)
-        judges = [j for j, about in run.manifest.judges.items() if about["scale"] == [1, 10]]
+        judges = [j for j, about in run.manifest.judges.items() if about.get("scale") == [1, 10]]
         if NOTE not in run.manifest.notes or not judges:
             raise InputError(f"{path} holds no judgments of a MathUserEval answer file")
         for judge in judges:

@@ -6,7 +6,7 @@ shown may be a quotation, and is never taken: at worst the reply is unreadable.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from winnow.thinking import split
@@ -38,6 +38,8 @@ _BARE_RULING = re.compile(
     r"[.。]?\Z",
     re.IGNORECASE,
 )
+_BEST = re.compile(r"\bBEST ?:\s*(.*)")
+_BRACKETED = re.compile(r"\[ ?\[[^\[\]]*\] ?\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,20 @@ def read_ruling(reply: str, shown: str = "") -> Grade | None:
     line = text.rfind("\n", 0, own[-1].at)
     # Both on one line is the instruction repeated, not a ruling.
     return Grade(own[-1].score) if len({m.score for m in own if m.at > line}) == 1 else None
+
+
+def read_pick(reply: str, labels: Sequence[str]) -> str | None:
+    """The one label after the last "Best:", or else in the last double brackets.
+
+    No solution holds a label, so a pick that the judge quotes from one is unreadable.
+    """
+    text = _plain(split(reply).text).upper()
+    if not (said := _BEST.findall(text) or _BRACKETED.findall(text)):
+        return None
+    named = [label for label in labels if label in said[-1]]
+    bracketed = [label for label in named if label in "".join(_BRACKETED.findall(said[-1]))]
+    picked = bracketed or named
+    return picked[0] if len(picked) == 1 else None
 
 
 def _own(marks: list[_Mark], quotable: list[_Mark]) -> list[_Mark]:

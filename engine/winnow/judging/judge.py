@@ -20,9 +20,12 @@ def ask(
         whole = Reply(reply.text, finish, reply.reasoning, reply.prompt_tokens, reply.tokens)
         return to_judgment(rubric, problem, response, whole)
 
-    prompt = Message("user", rubric.prompt(problem, response))
-    draw = Draw(0, random.getrandbits(63))  # a second try must not repeat the first
-    return GradeRequest(Request(name, (prompt,), [draw], decoding), read)
+    return GradeRequest(request_for(name, rubric.prompt(problem, response), decoding), read)
+
+
+def request_for(name: str, prompt: str, decoding: Decoding) -> Request:
+    draw = Draw(0, random.getrandbits(63))  # a later job's try must not repeat this one
+    return Request(name, (Message("user", prompt),), [draw], decoding)
 
 
 def to_judgment(

@@ -11,11 +11,11 @@ from winnow.errors import InputError
 from winnow.judging.grades import OVERALL, Grade, read_grade, read_ruling
 from winnow.records import Problem, digest
 
-BUILT_IN = ("mathusereval", "critique")
+BUILT_IN = ("mathusereval", "critique", "select")
 PASS_GRADE = 7
 
 _NO_RULINGS = "a judge grades from 1 to 10; to settle undecided answers, use --verifier-model"
-_SLOT = re.compile(r"\{(problem|reference|response)\}")
+_SLOT = re.compile(r"\{(problem|reference|response|solutions)\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,10 @@ class Rubric:
         if not Path(path).expanduser().exists():
             raise InputError(f"the rubric must be {', '.join(BUILT_IN)} or a file, not {name!r}")
         text = read_text(f"@{path}", encoding)
+        if "{solutions}" in text and "{response}" not in text:
+            if "{reference}" in text:
+                raise InputError(f"{path}: a judge that compares is never shown the {{reference}}")
+            return cls("select", text)
         if "{response}" not in text:
             raise InputError(f"{path}: a rubric needs {{response}}, where the candidate goes")
         if "[[yes]]" in text.lower():
@@ -55,7 +59,14 @@ class Rubric:
         """Whether it rules on undecided answers, instead of grading."""
         return self.kind == "equivalence"
 
+    @property
+    def selects(self) -> bool:
+        """Whether it picks the best of a problem's answers, instead of grading."""
+        return self.kind == "select"
+
     def identity(self) -> dict[str, Any]:
+        if self.selects:
+            return {"rubric": self.kind, "rubric_hash": digest(self.text), "hide_reference": True}
         return {
             "rubric": self.kind,
             "rubric_hash": digest(self.text),
@@ -66,7 +77,9 @@ class Rubric:
     def prompt(self, problem: Problem, response: str) -> str:
         """Filled in one pass, so a slot's name inside a value stays text."""
         values = _values(problem, response)
-        return _SLOT.sub(lambda slot: values[slot[1]], self.text)
+        if self.selects:
+            values["solutions"] = response
+        return _SLOT.sub(lambda slot: values.get(slot[1], slot[0]), self.text)
 
     def read(self, reply: str, problem: Problem, response: str) -> Grade | None:
         shown = "\n".join(_values(problem, response).values())

@@ -15,11 +15,14 @@ from winnow.config.models import CRITIC, JUDGE, SAMPLER, VERIFIER, Role
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblems
 from winnow.ingest.reading import JobProblems, Source, spooled
+from winnow.judging.compare import calls_for
+from winnow.judging.rubric import Rubric
 from winnow.pipeline.cut_off import CutOff
 from winnow.pipeline.projection import Asks, PilotProblem, Projection
+from winnow.pipeline.stages.select import unpicked
 from winnow.pipeline.unjudged import Unjudged, chosen
 from winnow.plan.build import SAMPLING_LEDGER, check_settings
-from winnow.plan.graders import rubric_of, stored_name
+from winnow.plan.graders import rubric_of, selects, stored_name
 from winnow.plan.models import with_sampling_defaults
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.servers import place_of, with_servers
@@ -29,6 +32,7 @@ from winnow.remote.ledger import Spend, money, read_spend
 from winnow.selection.keeping import Outcome, flaw_before_scoring
 from winnow.selection.outcomes import as_rules_see, by_problem, failed_indices, stopping_of
 from winnow.selection.overlap.review import FILE
+from winnow.selection.picks import answer_of, contenders
 from winnow.selection.prompts import prompt_for
 from winnow.store import Run, is_run
 
@@ -114,6 +118,8 @@ def estimate(problems: Source, out: str | Path, job: Job) -> Estimate:
     samples = job.stopping.n * len(prompts)
     prompt_tokens = {SAMPLER: job.stopping.n * sum(prompts.values())}
     roles = {role: RoleEstimate(samples, prompt_tokens.get(role), None, None) for role in paid}
+    if JUDGE in roles and selects(job):
+        roles[JUDGE] = RoleEstimate(calls_for(job.stopping.n) * len(prompts), None, None, None)
     return _total(samples, roles if samples else {}, 0.0)
 
 
@@ -121,13 +127,26 @@ def estimate_judging(path: Path, job: Job) -> Estimate:
     """For `winnow judge`. It needs no server."""
     run, rubric = Run(path), rubric_of(job := with_servers(job), JUDGE)
     name = stored_name(job, JUDGE, run.manifest)
-    texts = Unjudged(run, name, chosen(run, job)).questions()
-    sizes = [guess_tokens(rubric.prompt(t.problem, t.response)) for t in texts if t.response]
+    if rubric.selects:
+        flags = chosen(run, job) & unpicked(run, name, retry_failed=True)
+        sizes = list(_comparison_sizes(run, rubric, flags))
+    else:
+        texts = Unjudged(run, name, chosen(run, job)).questions()
+        sizes = [guess_tokens(rubric.prompt(t.problem, t.response)) for t in texts if t.response]
     spend = read_spend(path).get(name or "", Spend())
     if sizes and not spend.calls:
         return _total(0, {JUDGE: RoleEstimate(len(sizes), sum(sizes), None, None)}, 0.0)
     judge = _priced(job, JUDGE, len(sizes) * _per_call(spend))
     return _total(0, {JUDGE: judge}, _length_variance(judge, spend.calls))
+
+
+def _comparison_sizes(run: Run, rubric: Rubric, flags: np.ndarray) -> Iterator[int]:
+    """About the prompt tokens of each call, for the problems of the flagged candidates."""
+    for position, outcomes in by_problem(as_rules_see(run, None).filter(flags)):
+        if calls := calls_for(len(shown := contenders(outcomes))):
+            texts = [one.solution for one in run.candidates([one.row for one in shown])]
+            frame = guess_tokens(rubric.prompt(next(run.problems([position])), ""))
+            yield from [frame + sum(map(guess_tokens, texts)) // calls] * calls
 
 
 class _PlayedPilot:
@@ -139,7 +158,7 @@ class _PlayedPilot:
         pilot = _pilot(job, run, table, names)
         stopping = stopping_of(replace(run.manifest, job=run.manifest.job | job.stopping.stored()))
         asks = {role: _asks(job, role) for role in graders}
-        projection = Projection(list(pilot.values()), stopping, asks)
+        projection = Projection(list(pilot.values()), stopping, asks, selects(job))
 
         self.roles = [SAMPLER, *graders]
         self.ids: list[str] = run.index.problem_ids.take(list(pilot)).to_pylist()
@@ -262,6 +281,8 @@ def _asks(job: Job, role: Role) -> Asks:
         is_spared = job.work.score_only == "correct" and flaw_before_scoring(outcome)
         return None if is_spared else outcome.solution_hash
 
+    if role is JUDGE and selects(job):
+        return answer_of
     return about_answer if role is VERIFIER else about_text
 
 

@@ -20,6 +20,7 @@ from winnow.pipeline.scheduler import BudgetScheduler, Scheduler
 from winnow.pipeline.stages import STAGES
 from winnow.pipeline.stages.majority import MajorityStage
 from winnow.pipeline.stages.sample import SampleStage
+from winnow.pipeline.stages.select import SelectStage, unpicked
 from winnow.pipeline.stages.verify import VerifyStage
 from winnow.pipeline.unjudged import chosen
 from winnow.plan.build import Plan
@@ -60,6 +61,8 @@ def execute(
         meter = _reach(goal, plan, writer, machines, show)
         for later in _majority_goals(plan, writer):
             _reach(later, plan, writer, machines, lambda _: None)
+        if plan.selects:
+            _reach(_select_goal(plan, writer, goal.positions), plan, writer, machines, show)
     except WinnowError:
         _forget_unused_judge(plan, writer)
         raise
@@ -109,7 +112,7 @@ def _goal(plan: Plan, writer: RunWriter, positions: Ints | None) -> Goal:
     if positions is None:
         positions = np.arange(len(run.index.problem_ids))[: plan.job.data.limit]
     flags = None
-    if plan.command == "judge":
+    if plan.command == "judge" and not plan.selects:
         flags = chosen(run, plan.job)
         if not _judge_in_batches(plan, writer, flags):
             return Goal([], positions, chosen=flags)
@@ -160,6 +163,12 @@ def _majority_goals(plan: Plan, writer: RunWriter) -> Iterator[Goal]:
     if stand_ins and VerifyStage.is_in(plan):
         positions, retry = np.array(sorted(stand_ins)), plan.job.work.retry_failed
         yield Goal([VerifyStage(plan, writer.read())], positions, retry_failed=retry)
+
+
+def _select_goal(plan: Plan, writer: RunWriter, positions: Ints) -> Goal:
+    run, retry = writer.read(), plan.command == "judge" or plan.job.work.retry_failed
+    flags = unpicked(run, plan.graders[JUDGE].name, retry_failed=retry)
+    return Goal([SelectStage(plan, run)], positions, chosen=flags, retry_failed=True)
 
 
 def _reach(

@@ -17,6 +17,7 @@ from winnow.pipeline.unjudged import chosen
 from winnow.plan.build import Plan, build_plan
 from winnow.remote.ledger import Spend
 from winnow.runtime.machines import open_machines
+from winnow.selection.picks import current_picks
 from winnow.store import Manifest, Run, RunWriter
 
 
@@ -31,10 +32,11 @@ class JudgeSummary:
     failures: dict[str, int]  # by kind
     left: int  # not tried, since the budget ran out
     mean_score: float | None  # of the judged alone
-    threshold: float
+    threshold: float | None  # None for a judge that compares, whose `picks` count instead
     share_passing: float | None
     spend: Spend | None  # None for a local judge
     stopped: str | None
+    picks: int | None = None
 
     @property
     def complete(self) -> bool:
@@ -65,21 +67,26 @@ def judge_run(
 def _summary(run: Run, plan: Plan, stopped: str | None) -> JudgeSummary:
     name, flags = plan.graders[JUDGE].name, chosen(run, plan.job)
     rows = run.index.label_rows("judgments", name)[flags]
-    scores = np.asarray(run.view("judgments").read(["score"])["score"])[rows[rows >= 0]]
+    rows, scores, picks = rows[rows >= 0], np.zeros(0), None
+    if plan.selects:
+        judged, picks = (int(some.sum()) for some in current_picks(run, name, flags))
+    else:
+        judged, scores = len(rows), np.asarray(run.view("judgments").read(["score"])[0])[rows]
     failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind"])
     failures = failures.filter((pc.field("stage") == "judge") & (pc.field("maker") == name))
     failures = failures.filter(np.isin(run.index.slots_of(failures), run.index.slots[flags]))
-    threshold = plan.graders[JUDGE].identity["threshold"]
+    threshold = plan.graders[JUDGE].identity.get("threshold")
     return JudgeSummary(
         run=str(run.path),
         judge=name,
-        candidates=len(rows),
-        judged=len(scores),
+        candidates=int(flags.sum()),
+        judged=judged,
         failures=dict(Counter(failures["kind"].to_pylist())),
-        left=len(rows) - len(scores) - len(failures),
+        left=int(flags.sum()) - judged - len(failures),
         mean_score=float(scores.mean()) if len(scores) else None,
         threshold=threshold,
         share_passing=float((scores >= threshold).mean()) if len(scores) else None,
         spend=plan.budget.spend(),
         stopped=stopped,
+        picks=picks,
     )

@@ -15,7 +15,8 @@ from itertools import pairwise
 from math import comb
 from statistics import fmean
 
-from winnow.config.models import SAMPLER, Role
+from winnow.config.models import JUDGE, SAMPLER, Role
+from winnow.judging.compare import calls_for
 from winnow.selection.keeping import Outcome, flaw_before_scoring
 from winnow.selection.rules import Stopping, StoppingPoint
 
@@ -36,8 +37,14 @@ class PilotProblem:
 
 class Projection:
     def __init__(
-        self, pilot: Sequence[PilotProblem], stopping: Stopping, graders: Mapping[Role, Asks]
+        self,
+        pilot: Sequence[PilotProblem],
+        stopping: Stopping,
+        graders: Mapping[Role, Asks],
+        selects: bool = False,
     ) -> None:
+        """With `selects`, the judge compares all of a problem's answers in a few calls."""
+        self._selects = selects
         self._stopping, self._graders, self._random = stopping, graders, random.Random(0)
         self._by_length = sorted((problem.outcomes for problem in pilot), key=_mean_length)
         self._lengths = list(map(_mean_length, self._by_length))
@@ -78,6 +85,9 @@ class Projection:
             if outcome.score is None and self._scores and _may_be_kept(outcome):
                 outcome = replace(outcome, score=self._random.choice(self._scores))
             point.add(index, outcome)
+        if self._selects:  # any new sample voids the pick
+            total[JUDGE] = calls_for(total[JUDGE])
+            left[JUDGE] = total[JUDGE] if left[SAMPLER] or left[JUDGE] else 0
         return total, left
 
     def _draw(self, urn: list[Outcome], seen: Counter[str], length: float, index: int) -> Outcome:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ from winnow.ingest.reading import JobProblems, Source, spooled
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.paraphrases import pair_verifier
 from winnow.plan.build import build_plan
+from winnow.plan.graders import selects
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.samplers import SamplerPlan
 from winnow.reports.summary import Summary
@@ -38,10 +40,12 @@ def run_job(
     sampler: SamplerPlan | None = None,
     scope: tuple[str, ...] = ("",),
     other_runs: Sequence[Path] = (),
+    *,
+    check: bool = True,
 ) -> Summary:
     """`problems` should have all of the run's problems whose ids start with one of `scope`.
 
-    `sampler` and `other_runs` are as for `build_plan`.
+    `sampler` and `other_runs` are as for `build_plan`. Without `check`, no answer is looked for.
     """
     out, name = Path(out), source_name(problems)
     job = resumed(job, "run", out, name)
@@ -50,6 +54,7 @@ def run_job(
         plan = build_plan(
             "run", job, out, machines.gpu_bytes, source=name, sampler=sampler, other_runs=other_runs
         )
+        plan = plan if check else replace(plan, checker=None)
         assert plan.sampler
         with RunWriter(out) as writer:
             _check_same_sampling(writer, plan.sampler.identity)
@@ -124,7 +129,7 @@ def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
             + "; ".join(changed)
         )
     by_verdict = stopping.until_correct or stopping.until_pair
-    graders = CRITIC in job.roles, JUDGE in job.roles, job.checking.checker
+    graders = CRITIC in job.roles, JUDGE in job.roles and not selects(job), job.checking.checker
     if by_verdict and not any(graders) and not has_reference(writer.read()).any():
         needs = (
             "--until-correct and --until-pair need references, --critic, --judge-model or --checker"

@@ -14,7 +14,7 @@ from winnow.config.models import CRITIC, JUDGE, SAMPLER, VERIFIER, Role
 from winnow.config.remote import RemoteConfig
 from winnow.config.verifying import VerifierConfig
 from winnow.errors import InputError
-from winnow.plan.graders import KINDS, Grader, describe_grader, with_backends
+from winnow.plan.graders import KINDS, Grader, describe_grader, selects, with_backends
 from winnow.plan.models import resolve, samples_locally, with_sampling_defaults
 from winnow.plan.resume import Command, keeps_own_verdicts, stored_plan
 from winnow.plan.samplers import SamplerPlan, plan_workers, sampling_identity, with_beams
@@ -44,8 +44,17 @@ class Plan:
     @property
     def decider(self) -> Role | None:
         """The grader whose scores the stopping rules read."""
-        roles = [role for role in (JUDGE, CRITIC) if role in self.graders]
+        roles = [role for role in (JUDGE, CRITIC) if self.scores_by(role)]
         return roles[0] if roles and self.sampler else None
+
+    @property
+    def selects(self) -> bool:
+        """Whether its judge picks an answer, and gives no scores."""
+        rubric = self.graders[JUDGE].rubric if JUDGE in self.graders else None
+        return rubric is not None and rubric.selects
+
+    def scores_by(self, role: Role) -> bool:
+        return role in self.graders and not (role is JUDGE and self.selects)
 
     def account(self, role: Role) -> Account:
         return Account(ledger_path(self.out, self.graders[role].name), self.budget)
@@ -129,9 +138,13 @@ def check_settings(job: Job) -> None:
         if work.scorer_gpus or beam:
             raise InputError(f"{'--search beam' if beam else '--scorer-gpus'} needs --critic")
         scored = [name for name in ("until_score", "min_score") if name in job.given]
-        if JUDGE not in job.roles and (scored or work.score_only != "all"):
+        if (JUDGE not in job.roles or selects(job)) and (scored or work.score_only != "all"):
             name = scored[0] if scored else "score_only"
-            raise InputError(f"{flag(name)} needs --critic or --judge-model")
+            why = ", with a rubric that grades: a pick is no score" if selects(job) else ""
+            raise InputError(f"{flag(name)} needs --critic or --judge-model{why}")
+    for name in ("top", "batch"):
+        if job.given.get(name) and selects(job):
+            raise InputError(f"{flag(name)} is for a judge that grades, not for one that compares")
     if beam and job.tools.tools:
         raise InputError("--search beam takes no --tools")
     if beam and stopping.adaptive:

@@ -15,7 +15,7 @@ from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
 from winnow.grading import Grading
-from winnow.judging.judge import ask
+from winnow.judging import compare, judge
 from winnow.judging.rubric import Rubric
 from winnow.model.checkpoint import weight_bytes
 from winnow.plan.models import ResolvedModel, resolve, with_grading_defaults
@@ -67,6 +67,11 @@ def rubric_of(job: Job, role: Role) -> Rubric:
     if role is VERIFIER:
         return Rubric.to_verify(job.verifying.verifier_prompt)
     return Rubric.load(job.judging.judge_rubric or "critique", job.data.encoding)
+
+
+def selects(job: Job) -> bool:
+    """Whether the job has a judge that compares answers."""
+    return JUDGE in job.roles and rubric_of(job, JUDGE).selects
 
 
 def stored_name(job: Job, role: Role, manifest: Manifest) -> str | None:
@@ -189,7 +194,8 @@ def _rubric_worker(
     tries: int,
     sampler: Recipe[Sampler],
     memory: float,
-) -> GradingWorker[Judgment]:
+) -> GradingWorker[Any]:
+    ask: Any = compare.ask if rubric.selects else judge.ask
     return GradingWorker(role, Grading(sampler(memory), partial(ask, rubric, decoding), tries))
 
 

@@ -68,6 +68,9 @@ def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
     if ks:
         for method, columns in _curves(arrays, ks, scope.partial).items():
             measured.accuracy.update({(method, k): columns[:, i] for i, k in enumerate(ks)})
+    for method, picked in _picked(arrays).items():
+        for k in () if scope.adaptive else ks:
+            measured.accuracy[method, k] = np.where(drawn == k, picked, np.nan)
     whole = scope.drawn.where(scope.drawn.graded)
     for k in _grid(scope.pass_up_to, also):
         if k not in ks:
@@ -106,6 +109,7 @@ def _as_run(arrays: CandidateArrays, scope: Scope) -> dict[Setting, Floats]:
     drawn, everyone = arrays.count(), np.ones(len(arrays.index))
     found = {PASS: _any_correct(arrays, everyone > 0)}
     if not scope.saw_verdicts:
+        found |= _picked(arrays)
         has_answers = (arrays.answer >= 0).any()
         if has_answers:
             found[VOTE] = estimators.vote_of_all(drawn, arrays.correct, arrays.answer, everyone)
@@ -118,6 +122,17 @@ def _as_run(arrays: CandidateArrays, scope: Scope) -> dict[Setting, Floats]:
             best = estimators.best_of_all(drawn, arrays.correct, arrays.scores[name].values)
             found[Method("best_of_n", name)] = np.where(scored, best, np.nan)
     return {(method, None): values for method, values in found.items()}
+
+
+def _picked(arrays: CandidateArrays) -> dict[Method, Floats]:
+    """A pick says nothing of fewer or more samples than it was made from."""
+    drawn = arrays.count()
+    return {
+        Method("select", name): np.where(
+            (picks.among == drawn) & (drawn > 0), picks.correct, np.nan
+        )
+        for name, picks in arrays.picks.items()
+    }
 
 
 def _any_correct(arrays: CandidateArrays, among: Bools) -> Floats:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from winnow.records import MALFORMED, Decider, Verdict
 from winnow.reports.statistics import Bools, Floats, Ints
+from winnow.selection.picks import current_picks
 from winnow.selection.verdicts import measured
 from winnow.store import Run
 from winnow.store.index import or_null
@@ -30,11 +31,20 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Picks:
+    """Those of one judge that compares, by problem."""
+
+    among: Ints  # how many samples it chose from; 0 where it has no pick that holds
+    correct: Bools
+
+
+@dataclass(frozen=True)
 class CandidateArrays:
     """One entry a candidate, in problem and index order."""
 
     problems: int  # in the run, with candidates or without
     scores: dict[str, Scores]  # by scorer or judge
+    picks: dict[str, Picks]
     problem: Ints
     index: Ints
     row: Ints  # in the view of the candidates table
@@ -53,7 +63,7 @@ class CandidateArrays:
     def where(self, chosen: Bools) -> Self:
         if chosen.all():
             return self
-        taken = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[2:]}
+        taken = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[3:]}
         scores = {
             name: Scores(one.values[chosen], one.failed[chosen], one.rows[chosen])
             for name, one in self.scores.items()
@@ -93,7 +103,11 @@ def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) ->
         problems=len(run.index.problem_ids),
         scores={
             name: _scores(run, name, np.isin(slots, failed("maker", name)))
-            for name in _scorers(run)
+            for name in [*run.manifest.scorers, *run.manifest.grading_judges]
+        },
+        picks={
+            name: _picks(run, name, counts, verdict == CORRECT)
+            for name in run.manifest.judges_by("select")
         },
         problem=problem,
         index=index,
@@ -112,10 +126,11 @@ def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) ->
     )
 
 
-def _scorers(run: Run) -> list[str]:
-    """An equivalence judge is not among them: its rulings are in the verdicts."""
-    judges = [n for n, about in run.manifest.judges.items() if about.get("rubric") != "equivalence"]
-    return [*run.manifest.scorers, *judges]
+def _picks(run: Run, judge: str, counts: Bools, correct: Bools) -> Picks:
+    compared, picked = current_picks(run, judge, counts)
+    problem, problems = run.index.slots >> 32, len(run.index.problem_ids)
+    hits = np.bincount(problem[picked & correct], minlength=problems)
+    return Picks(np.bincount(problem[compared], minlength=problems), hits > 0)
 
 
 def _codes(outcomes: pa.Table) -> Ints:

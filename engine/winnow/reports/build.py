@@ -54,7 +54,7 @@ def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
     thresholds = scorers.read_thresholds(config.threshold, held)
     scopes = [scope_of(one.run, one.arrays) for one in runs]
     sizes = [largest_n(scope.fair) for scope in scopes]
-    as_run = any(scope.adaptive for scope in scopes)
+    as_run = any(scope.adaptive or _has_uneven_picks(scope.drawn) for scope in scopes)
     measured = [measure(scope, sizes, as_run) for scope in scopes]
     return Report(
         runs=[
@@ -63,6 +63,10 @@ def report_on(runs: Sequence[Loaded], config: ReportConfig) -> Report:
         ],
         comparisons=list(_comparisons(runs, measured)),
     )
+
+
+def _has_uneven_picks(arrays: CandidateArrays) -> bool:
+    return any(len(set(one.among.tolist()) - {0}) > 1 for one in arrays.picks.values())
 
 
 def _comparisons(runs: Sequence[Loaded], measured: Sequence[Measured]) -> Iterator[Comparison]:
@@ -86,6 +90,7 @@ def _run_report(
         findings.against_the_vote(name, measured, scorers.saw_reference(identity))
         for name, identity in about.items()
     ]
+    found += [findings.against_the_vote(name, measured, False) for name in arrays.picks]
     qualities = [
         scorers.quality(scope.fair, name, thresholds[name], scorers.scale(identity))
         for name, identity in about.items()
@@ -144,6 +149,11 @@ def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:
         yield f"Some problems have up to {drawn.max()} candidates, but most have {top} at most."
     if top and not (graded.answer >= 0).any():
         yield "The checks name no answers, so there is no vote."
+    for name, picks in graded.picks.items():
+        if scope.saw_verdicts:
+            yield f"The picks of {name} are left out: stopping at a correct sample flatters them."
+        elif lacking := int((picks.among != scope.drawn.count()).sum()):
+            yield f"Problems with no pick by {name} ({lacking:,}) are left out of its accuracy."
     for name, scores in graded.scores.items():
         waiting = int((graded.count(~(scores.known | scores.failed)) > 0).sum())
         if waiting and name not in scope.partial:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from winnow.reports.statistics import Calibration, Interval
 
-Rule = Literal["pass", "vote", "weighted_vote", "best_of_n"]
+Rule = Literal["pass", "vote", "weighted_vote", "best_of_n", "select"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Method:
     @property
     def label(self) -> str:
         names = {"pass": "pass@N", "weighted_vote": "weighted vote", "best_of_n": "best-of-N"}
+        names["select"] = "judge's pick"
         return names.get(self.rule, self.rule) + (f" ({self.scorer})" if self.scorer else "")
 
 

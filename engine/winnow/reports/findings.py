@@ -32,6 +32,8 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
     starts = {gain.method: _ahead_from(gain.method, gains) for gain in last if _ahead(gain)}
     if last[0].problems < _FEWEST_PROBLEMS:
         answer = f"{_problems(last[0].problems)} cannot show whether {scorer} beats a plain vote"
+    elif starts and last[0].method.rule == "select":
+        answer = f"{scorer} beats a plain vote"
     elif starts:
         ways = [f"from N={n} by {_name(method)}" for method, n in starts.items()]
         if len(ways) > 1 and len(set(starts.values())) == 1:
@@ -43,7 +45,8 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
         where = ", ".join(map(str, ahead))
         answer = f"{scorer} beats a plain vote at N={where}, but not clearly at N={last[0].n}"
     else:
-        answer = f"{scorer} does not clearly beat a plain vote at any N up to {last[0].n}"
+        scope = f" at any N up to {last[0].n}" if len(gains) > len(last) else ""
+        answer = f"{scorer} does not clearly beat a plain vote{scope}"
     evidence = " and ".join(f"{_name(gain.method)} {_in_points(gain)}" for gain in last)
     sentence = f"{answer}: at N={last[0].n}, over {_problems(last[0].problems)}, {evidence}."
     return Finding(scorer, sentence, min(starts.values(), default=None), gains)
@@ -102,7 +105,7 @@ def _sizes(points: Iterable[Point]) -> list[int]:
 
 
 def _name(method: Method) -> str:
-    return "best-of-N" if method.rule == "best_of_n" else "the weighted vote"
+    return {"best_of_n": "best-of-N", "select": "its pick"}.get(method.rule, "the weighted vote")
 
 
 def _problems(count: int) -> str:

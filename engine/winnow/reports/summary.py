@@ -31,6 +31,7 @@ class Summary:
     pass_at_1: float | None = None
     vote: float | None = None
     best_of_n: float | None = None
+    pick: float | None = None  # by the latest judge that compares
     pass_at_n: float | None = None
     why_missing: str | None = None
     scorer_doubt: str | None = None  # why its choice should not be trusted
@@ -115,5 +116,7 @@ def _add_accuracy(summary: Summary, scope: Scope, scorer: str | None) -> None:
     else:
         summary.pass_at_n = share(PASS, summary.n)
         summary.vote, summary.best_of_n = share(VOTE, summary.n), share(best, summary.n)
+        for judge in scope.drawn.picks:
+            summary.pick = share(Method("select", judge), summary.n)
         if scorer in scope.partial:
             summary.why_missing = "best-of-N needs the scores of wrong candidates too"

@@ -135,14 +135,13 @@ def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
         if scorer:
             raise InputError(f"--scorer has no part in --labels {labels}")
         return None
-    judges = run.manifest.judges
-    grading = [name for name, about in judges.items() if about.get("rubric") != "equivalence"]
+    grading = run.manifest.grading_judges
     if scorer is None and (grading or labels is None):
         return grading[-1] if grading else None
     name = run.scorer(scorer)
     if name is None:
         raise InputError(f"{run.path} has no grades: run `winnow judge`, or use --labels verdicts")
-    if name not in judges and run.manifest.scorers[name].get("readout") != "critic":
+    if name not in grading and run.manifest.scorers[name].get("readout") != "critic":
         raise InputError(f"{name} gives no grades from 1 to 10: use --labels verdicts")
     return name
 

@@ -15,7 +15,7 @@ from winnow.store import Manifest
 
 CRITIC_THRESHOLD = 7.0
 
-_BLANK = Candidate("", 0, "").solution_hash
+BLANK = Candidate("", 0, "").solution_hash
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ class Bar:
 
     def rejects(self, outcome: Outcome) -> bool:
         """Whether it can be a pair's bad half. One cut off or malformed may have been right."""
-        if outcome.finish_reason not in ("stop", "loop") or outcome.solution_hash == _BLANK:
+        if outcome.finish_reason not in ("stop", "loop") or outcome.solution_hash == BLANK:
             return False
         if outcome.verdict is not None:
             return outcome.verdict in ("incorrect", "no_answer")
@@ -102,14 +102,14 @@ def flaw_before_scoring(outcome: Outcome) -> str | None:
         return "undecided"
     if outcome.verdict not in (None, "correct"):
         return "wrong"
-    return "blank" if outcome.solution_hash == _BLANK else None
+    return "blank" if outcome.solution_hash == BLANK else None
 
 
 def may_be_kept(outcomes: pa.Table) -> Bools:
     """For each row, whether it has no `flaw_before_scoring`."""
     whole = pc.equal(outcomes["finish_reason"], "stop")
     right = pc.equal(outcomes["verdict"], "correct").fill_null(True)
-    written = pc.not_equal(outcomes["solution_hash"], _BLANK)
+    written = pc.not_equal(outcomes["solution_hash"], BLANK)
     return np.asarray(pc.and_(pc.and_(whole, right), written), dtype=np.bool_)
 
 

@@ -71,11 +71,20 @@ class Manifest:
     def max_tokens(self) -> int | None:
         return (self.sampling or {}).get("max_tokens")
 
+    def judges_by(self, *rubrics: str) -> list[str]:
+        return [name for name, about in self.judges.items() if about.get("rubric") in rubrics]
+
+    @property
+    def grading_judges(self) -> list[str]:
+        """Not those that settle undecided answers, nor those that pick one."""
+        others = self.judges_by("equivalence", "select")
+        return [name for name in self.judges if name not in others]
+
     def sees_reference(self, maker: str) -> bool:
         """Whether this scorer or judge is shown the reference. Reward models never are."""
         about = self.scorers.get(maker)
         if about is None:
-            return True
+            return maker not in self.judges_by("select")
         return about.get("readout") == "critic" and not about.get("hide_reference")
 
     def register(self, kind: MakerKind, name: str, identity: Identity) -> str:

@@ -15,6 +15,7 @@ from winnow.records import (
     Hashes,
     Judgment,
     Message,
+    Pick,
     Problem,
     Score,
     Subject,
@@ -74,12 +75,18 @@ def turn_from(values: dict[str, Any]) -> Turn:
     return Turn(**fields)
 
 
-def label_row(subject: Subject, maker: str, label: Check | Score | Judgment) -> Row:
+def label_row(subject: Subject, maker: str, label: Check | Score | Judgment | Pick) -> Row:
     if isinstance(label, Check):
         return check_row(subject, maker, label, label.decided_by)
     if isinstance(label, Score):
         details = label.distribution, label.grade_mass, label.steps, label.critique
         return *subject, maker, label.value, *details, label.tokens, label.truncated
+    if isinstance(label, Pick):  # the reply and its cost go with the chosen sample
+        picked = label.index == subject[1]
+        reply, read, wrote = label.reply, label.prompt_tokens, label.completion_tokens
+        if not picked:
+            reply, read, wrote = None, 0, 0
+        return *subject, maker, None, reply, None, read, wrote, picked, label.among
     ratings = [{"dimension": name, "score": score} for name, score in label.ratings.items()]
     usage = label.prompt_tokens, label.completion_tokens
     return *subject, maker, label.score, label.reply, ratings, *usage

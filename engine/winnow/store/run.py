@@ -102,8 +102,7 @@ class Run:
     @property
     def scorer_names(self) -> list[str]:
         """With the judges that give grades."""
-        judges = [j for j, about in self.manifest.judges.items() if not _settles(about)]
-        return [*judges, *self.manifest.scorers]
+        return [*self.manifest.grading_judges, *self.manifest.scorers]
 
     def scorer(self, name: str | None = None) -> str | None:
         """The full name of a scorer or judge.
@@ -168,12 +167,11 @@ class Run:
         self, verdicts: pa.ChunkedArray, deciders: pa.ChunkedArray
     ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
         """The checker's verdicts, with an equivalence judge's where the checker was undecided."""
-        for judge, about in reversed(self.manifest.judges.items()):
-            if _settles(about):
-                ruling = pc.if_else(pc.equal(self._scores(judge)[1], 1), "correct", "incorrect")
-                ruled = pc.and_(pc.equal(verdicts, "undecided"), ruling.is_valid())
-                verdicts = pc.if_else(ruled, ruling, verdicts)
-                deciders = pc.if_else(ruled.fill_null(False), "model", deciders)
+        for judge in reversed(self.manifest.judges_by("equivalence")):
+            ruling = pc.if_else(pc.equal(self._scores(judge)[1], 1), "correct", "incorrect")
+            ruled = pc.and_(pc.equal(verdicts, "undecided"), ruling.is_valid())
+            verdicts = pc.if_else(ruled, ruling, verdicts)
+            deciders = pc.if_else(ruled.fill_null(False), "model", deciders)
         return verdicts, deciders
 
 
@@ -186,10 +184,6 @@ def run_names(paths: Sequence[str | Path]) -> list[str]:
             depth += 1
         names.append(Path(*parts[-depth:]).as_posix())
     return names
-
-
-def _settles(judge: dict[str, Any]) -> bool:
-    return judge.get("rubric") == "equivalence"
 
 
 def _with_extra_columns(rows: pa.Table, stored: Sequence[str]) -> pa.Table:

@@ -92,6 +92,8 @@ SCHEMAS = {
             ("ratings", pa.list_(pa.struct([("dimension", pa.string()), ("score", pa.float64())]))),
             ("prompt_tokens", pa.int32()),
             ("completion_tokens", pa.int32()),
+            ("picked", pa.bool_()),  # these two are a comparing judge's, which gives no score
+            ("among", pa.string()),
         ]
     ),
     "failures": pa.schema(

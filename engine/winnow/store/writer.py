@@ -10,7 +10,18 @@ from typing import Literal, Self
 import pyarrow as pa
 
 from winnow.errors import InputError, WinnowError
-from winnow.records import Candidate, Check, Failure, Hashes, Judgment, Key, Problem, Score, Subject
+from winnow.records import (
+    Candidate,
+    Check,
+    Failure,
+    Hashes,
+    Judgment,
+    Key,
+    Pick,
+    Problem,
+    Score,
+    Subject,
+)
 from winnow.store import files, rows, segments
 from winnow.store.compaction import compact
 from winnow.store.corrections import (
@@ -29,7 +40,7 @@ from winnow.store.run import Run
 from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
 from winnow.store.status import Status, save_unfinished_sources, unfinished_sources
 
-Label = Check | Score | Judgment | Failure
+Label = Check | Score | Judgment | Pick | Failure
 LabelStage = Literal["check", "score", "judge"]
 
 _DIRTY = ".dirty"  # exists from a writer's first change until the files are compact

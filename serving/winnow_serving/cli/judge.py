@@ -82,9 +82,11 @@ def summary_text(summary: "JudgeSummary") -> str:
     if summary.mean_score is not None:
         passing = f"{summary.share_passing:.1%} score {summary.threshold:g} or more"
         lines.append(f"mean score {summary.mean_score:.2f}; {passing}")
+    if summary.picks is not None:
+        lines.append(f"picks: {summary.picks:,}; `winnow report` sets them beside the vote")
     if summary.failures:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(summary.failures.items()))
-        lines.append(f"failures, left out of the mean and tried again by the next run: {kinds}")
+        lines.append(f"failures, left out of the figures and tried again by the next run: {kinds}")
     if summary.spend:
         lines.append(f"spent: {summary.spend}")
     if summary.stopped:

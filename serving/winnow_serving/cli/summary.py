@@ -32,6 +32,7 @@ def _text(summary: "Summary") -> str:
         ("pass@1", summary.pass_at_1),
         ("vote", summary.vote),
         (f"best-of-{summary.n}", summary.best_of_n if summary.n > 1 else None),
+        ("judge pick", summary.pick),
         (f"pass@{summary.n}", summary.pass_at_n if summary.n > 1 else None),
     ]
     rows = [(name, f"{share:.1%}") for name, share in shares if share is not None]

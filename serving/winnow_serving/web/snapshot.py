@@ -82,6 +82,7 @@ class Snapshot:
             if name in arrays.scores
             else run.index.label_rows("judgments", name)
             for name in [*run.manifest.scorers, *run.manifest.judges]
+            if name not in arrays.picks
         }
         self._find = lru_cache(maxsize=16)(Search(run).find)
         self.export = cache(self._export)

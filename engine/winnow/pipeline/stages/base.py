@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from winnow.pipeline.state import Sample
 from winnow.plan.build import Plan
-from winnow.records import Check, Failure, Group, Judgment, Score
+from winnow.records import Check, Failure, Group, Judgment, Pick, Score
 from winnow.runtime.worker import Backend, In, Out
 from winnow.selection.keeping import Outcome
 from winnow.selection.rules import Stopping
@@ -18,7 +18,7 @@ from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
 from winnow.store.schemas import LABELS
 
-Label = TypeVar("Label", bound=Check | Score | Judgment)
+Label = TypeVar("Label", bound=Check | Score | Judgment | Pick)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class GradeStage(LabelStage[Grade]):
 
     @classmethod
     def is_in(cls, plan: Plan) -> bool:
-        return cls.role in plan.graders
+        return plan.scores_by(cls.role)
 
     @abstractmethod
     def shown(self, problem: Problem, candidate: Candidate) -> str:
