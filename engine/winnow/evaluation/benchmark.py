@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from winnow.plan.build import server_thinks
 from winnow.plan.models import sampler_thinks
 from winnow.plan.servers import place_of
 from winnow.records import Problem
+from winnow.reports.summary import Summary
 from winnow.store import Manifest, Run, RunWriter
 from winnow.store.manifest import differences, is_run
 
@@ -37,14 +38,21 @@ _ANSWER_TOKENS = 64
 
 @dataclass(frozen=True)
 class Experiment:
-    """Run `job_to_run()` on `problems` into `out`, then call `record`."""
-
     problems: list[Problem]
     job: Job
     out: Path
     sources: list[str]
     note: dict[str, Any]
     asks_server: bool = False  # only a served model's name has said whether to decode greedily
+
+    def run(self, runner: Callable[..., Summary], **more: Any) -> Summary:
+        """`runner` is `run_job`, perhaps showing its progress, and gets the `more` keywords."""
+        job = self.job_to_run(more.get("other_runs", ()))
+        summary = runner(self.problems, self.out, job, **more)
+        self.record()
+        if summary.first_failure:
+            log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
+        return summary
 
     def job_to_run(self, other_runs: Sequence[Path] = ()) -> Job:
         """With a served model's decoding settled by one call, which shows whether it thinks."""

@@ -13,7 +13,7 @@ from winnow.data.owned import OwnedFiles
 from winnow.evaluation.comparison import Entry, Evaluation, ModelRow
 from winnow.evaluation.display import SETTINGS, settings_of
 from winnow.reports.statistics import Interval
-from winnow.reports.tables import Cell, Table
+from winnow.reports.tables import Cell, Table, percent_cell
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
         row: ModelRow, figure: Callable[[Entry], Interval | None], mean: Interval | None, form: str
     ) -> list[Cell]:
         found = [figure(row.entries[name]) if name in row.entries else None for name in names]
-        return [_cell(one, form) for one in [*found, mean][: len(titles)]]
+        return [percent_cell(one, form, ", ") for one in [*found, mean][: len(titles)]]
 
     body = [
         [
@@ -49,13 +49,6 @@ def tables(evaluation: Evaluation) -> Iterator[Table]:
     if body:
         caption = f"Points more than {evaluation.baseline}, paired by problem, with a 95% interval."
         yield Table("Difference", ["model", *titles], body, caption)
-
-
-def _cell(figure: Interval | None, form: str) -> Cell:
-    if figure is None:
-        return Cell("–")
-    value, low, high = (format(100 * one, form) for one in (figure.value, figure.low, figure.high))
-    return Cell(value, f"{low}, {high}")
 
 
 def _settings(row: ModelRow, benchmarks: Sequence[str]) -> Iterator[str]:

@@ -4,7 +4,6 @@ once, and one benchmark's long samples end while the next one's fill the GPU."""
 import logging
 import re
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,18 +15,18 @@ from winnow.errors import InputError
 from winnow.evaluation.benchmark import NOTE, SEVERAL, Experiment, experiment_on, read_benchmark
 from winnow.evaluation.comparison import Evaluation, compare_runs, runs_in
 from winnow.evaluation.paper import save_tables
-from winnow.pipeline.execute import OnProgress
 from winnow.pipeline.run import run_job
 from winnow.records import Problem
+from winnow.reports.summary import Summary
 from winnow.store import Manifest, is_run
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[], AbstractContextManager[OnProgress | None]]
+Runner = Callable[..., Summary]
 
 
 def evaluate_all(
-    out: Path, table: TableConfig, config: EvalConfig, job: Job, progress: Progress = nullcontext
+    out: Path, table: TableConfig, config: EvalConfig, job: Job, runner: Runner = run_job
 ) -> Evaluation:
     """Do what `out` lacks, and write the table of all that it holds."""
     if is_run(out):
@@ -37,14 +36,8 @@ def evaluate_all(
     complete, spend, folders = True, None, [one.out for one in experiments]
     for one in experiments:
         log.info("%s: %d problems", one.job.engine.model, len(one.problems))
-        with progress() as show:
-            job = one.job_to_run(folders)
-            summary = run_job(one.problems, one.out, job, show, scope=scope, other_runs=folders)
-        spend = summary.spend
-        one.record()
-        complete &= summary.complete
-        if summary.first_failure:
-            log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
+        summary = one.run(runner, scope=scope, other_runs=folders)
+        complete, spend = complete and summary.complete, summary.spend
     if spend:
         log.info("spent on all of these models: %s", spend)
     evaluation = replace(compare_runs(out, table.baseline), complete=complete)

@@ -64,7 +64,7 @@ def take_in(
         note_source(writer, file.entry())
     manifest.excluded = list(map(asdict, exclusion.matches))
     if stored := [m.problem_id for m in exclusion.matches if m.problem_id in intake.held.by_id]:
-        log.warning("the run holds test problems, which exports leave out: %s", _listed(stored))
+        log.warning("the run holds test problems, which exports leave out: %s", listed(stored))
     # One file's types would not hold the columns of another.
     alone = len(missing) == len(dropped) or manifest.columns == asdict(source.shape)
     manifest.columns = asdict(source.shape if alone else replace(source.shape, schema=None))
@@ -141,7 +141,7 @@ class ProblemIntake:
         if changed:
             done = writer.correct_problems(self._changed, self.columns)
             if references:
-                log.info("problems with a corrected reference: %s", _listed(references))
+                log.info("problems with a corrected reference: %s", listed(references))
             if done.columns:
                 names = ", ".join(sorted(done.columns))
                 log.info("corrected the problems' other columns: %s", names)
@@ -151,7 +151,7 @@ class ProblemIntake:
                 counts = ", ".join(f"{count:,} {table}" for table, count in lapsed.items())
                 log.info("labels that saw the old values, and are to be made again: %s", counts)
         if self._passed_over:
-            passed = _listed(sorted(self._passed_over))
+            passed = listed(sorted(self._passed_over))
             log.info("problems left out, as they were dropped from the run: %s", passed)
         self._changed, self._new_references, self._passed_over = [], [], set()
         return changed
@@ -164,15 +164,15 @@ class ProblemIntake:
         """Warn of these, or drop them. Returns the positions of those dropped, in order."""
         if missing and drop:
             self._writer.drop_problems(missing)
-            log.info("problems dropped, as %s no longer has them: %s", source, _listed(missing))
+            log.info("problems dropped, as %s no longer has them: %s", source, listed(missing))
         elif missing:
             log.warning(
                 "%s holds problems that %s does not have: %s. Exports and reports include them, "
                 "unless you add --drop-missing",
-                *(self._writer.path, source, _listed(missing)),
+                *(self._writer.path, source, listed(missing)),
             )
         return np.array([self.held.by_id[name].position for name in missing if drop], np.int64)
 
 
-def _listed(ids: Sequence[str]) -> str:
+def listed(ids: Sequence[str]) -> str:
     return f"{len(ids):,} ({', '.join(ids[:_NAMED])}{', ...' * (len(ids) > _NAMED)})"

@@ -1,13 +1,12 @@
 """Joining runs, such as the shards of a job array."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
-from heapq import nsmallest
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
-from winnow.ingest.intake import note_source
+from winnow.ingest.intake import listed, note_source
 from winnow.remote.ledger import ledger_path, read_spend
 from winnow.reports.summary import Summary, summarise
 from winnow.selection.exclusion import copy_test_sets
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 
 # The keys of a job that name a maker, as shown.
 _ROLES = {"scorer": "critic", "judge": "judge", "verifier": "verifier"}
-_NAMED = 5  # problems named in a notice
 
 
 @collecting_seldom()
@@ -142,14 +140,17 @@ def _tell(found: Differences, source: Path, out: Path) -> None:
             "kept, and these take new indices",
             *(source, found.moved, out),
         )
-    for what, ids in found.taken.items():
-        log.info("%s has a later correction of the %s, which is taken: %s", source, what, _ids(ids))
-    for what, ids in found.outdated.items():
-        log.info("%s has a later correction of the %s, which stays: %s", out, what, _ids(ids))
+    for run, corrections in (source, found.taken), (out, found.outdated):
+        for what, ids in corrections.items():
+            log.info(
+                "%s has the later correction of the %s, which counts. Problems: %s",
+                *(run, what, listed(sorted(ids))),
+            )
     for what, ids in found.unordered.items():
         log.warning(
-            "%s and %s differ in the %s, and which is later is not known, so that of %s stays: %s",
-            *(source, out, what, out, _ids(ids)),
+            "%s and %s differ in the %s, and which is later is not known, so that of %s stays. "
+            "Problems: %s",
+            *(source, out, what, out, listed(sorted(ids))),
         )
     if found.unchecked:
         log.warning(
@@ -157,8 +158,3 @@ def _tell(found: Differences, source: Path, out: Path) -> None:
             "`winnow score %s` checks them again",
             *(source, found.unchecked, out, out),
         )
-
-
-def _ids(ids: Collection[str]) -> str:
-    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
-    return f"problem {', '.join(nsmallest(_NAMED, ids))}{more}"

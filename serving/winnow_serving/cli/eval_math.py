@@ -66,16 +66,11 @@ def command_for(name: str) -> click.Command:
         complete = True
         if job.engine.model or out or not compare:
             experiment = experiment_for(name, config, job, out)
-            summary = run_with_progress(
-                experiment.problems, experiment.out, experiment.job_to_run()
-            )
-            experiment.record()
+            summary = experiment.run(run_with_progress)
             results.insert(0, result_of(experiment.out, name, **asked))
             complete = summary.complete
             if summary.spend:
                 log.info("spent: %s", summary.spend)
-            if summary.first_failure:
-                log.warning("the first failure (see --retry-failed): %s", summary.first_failure)
         for result in results:
             if config.confidence and result.confidence is None:
                 log.warning("%s has no answers with log-probabilities", result.run)

@@ -11,7 +11,7 @@ from winnow.config.commands import TABLE_SETTINGS
 from winnow.config.evaluation import NOT_FOR_TABLES, EvalConfig, TableConfig
 from winnow.config.job import Job
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
-from winnow_serving.cli.progress import showing_progress
+from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
 log = logging.getLogger("winnow.evaluation")
@@ -39,7 +39,7 @@ def command(out: Path, table: TableConfig, config: EvalConfig, as_json: bool, jo
     from winnow.evaluation.suite import evaluate_all
     from winnow.reports.terminal import print_section
 
-    done = evaluate_all(out, table, config, job, showing_progress)
+    done = evaluate_all(out, table, config, job, run_with_progress)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(done)))
     else:

@@ -3,6 +3,7 @@ import math
 import re
 import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,6 +199,23 @@ def test_answer_only_on_a_real_model_with_its_confidence(smollm, tmp_path):
     assert (result.confidence.answers, result.confidence.tokens_of) == (2, "answer")
     with pytest.raises(InputError, match=r"another experiment.*shots"):
         planned(tmp_path / "sums.jsonl", tmp_path / "run", smollm, shots=2, **values)
+
+
+def test_confidence_runs_a_tokenizers_own_code_only_when_it_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "c"))
+    (model := tmp_path / "model").mkdir()
+    (model / "own.py").write_text("raise RuntimeError('the code ran')")
+    config = {"auto_map": {"AutoTokenizer": ["own.Own", None]}, "tokenizer_class": "Own"}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+    monkeypatch.setattr("winnow.evaluation.confidence.locate", Path)  # it has no weights
+    with RunWriter(run := tmp_path / "run") as writer:
+        about = {"name": str(model), "fingerprint": "f"}
+        writer.manifest.sampling = {"model": about, "logprobs": True}
+        writer.save_manifest()
+    with pytest.raises(InputError, match="--trust-remote-code"):
+        result_of(run, "math", confidence=True)
+    with pytest.raises(Exception, match="the code ran"):
+        result_of(run, "math", confidence=True, trust_remote_code=True)
 
 
 def test_auroc_of_an_api_model_is_over_whole_replies(tmp_path):
