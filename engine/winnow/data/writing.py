@@ -25,6 +25,7 @@ from winnow.data.formulas import guarded
 from winnow.data.scratch import scratch_file, spill
 from winnow.data.xlsx import Sheet, write_sheets
 from winnow.errors import InputError
+from winnow.lists import holds_arrays, list_column
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -219,6 +220,8 @@ def arrow_batch(
 def _array(values: list[Any], field: "pa.Field") -> "pa.Array":
     import pyarrow as pa
 
+    if holds_arrays(values):
+        return list_column(values).cast(field.type)
     if holds_objects(field.type):
         texts = [list(map(_dumped, cell)) if isinstance(cell, list) else cell for cell in values]
         return pa.array(texts, pa.list_(pa.string())).cast(field.type)
@@ -245,7 +248,8 @@ def _widened(kind: Any, values: list[Any]) -> Any:
     if kind is None:
         return None
     try:
-        schemas = [pa.schema({"_": kind}), pa.schema({"_": pa.array(values).type})]
+        column = list_column(values) if holds_arrays(values) else pa.array(values)
+        schemas = [pa.schema({"_": kind}), pa.schema({"_": column.type})]
         wide = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except (pa.ArrowException, OverflowError):
         return None
