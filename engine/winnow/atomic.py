@@ -2,22 +2,31 @@
 
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from winnow.urls import Place, Url
 
 _DRAFT_SUFFIX = ".winnow-part"
 _BUFFER = 1 << 20
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+def replacing(path: Place, *, durable: bool = True) -> Iterator[IO[bytes]]:
     """Yields a file that takes the place of `path` when the block ends without an error.
 
     A `durable` file also survives a power cut. The drafts that killed commands left in the same
     folder are removed.
     """
+    if isinstance(path, Url):
+        with tempfile.NamedTemporaryFile() as whole:
+            with open(whole.fileno(), "wb", _BUFFER, closefd=False) as out:
+                yield out
+            path.upload(Path(whole.name))
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}{_DRAFT_SUFFIX}")
@@ -38,7 +47,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
+def replace_text(path: Place, text: str, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as file:
         file.write(text.encode(errors="replace"))
 

@@ -33,7 +33,8 @@ from winnow.config.models import flatten_tables
 from winnow.config.reports import ReportConfig
 from winnow.config.training import CriticDataConfig
 from winnow.errors import InputError
-from winnow.store import Run, is_run
+from winnow.store import Run
+from winnow.store.mirror import holds_run, labelling, writable
 
 if TYPE_CHECKING:
     from winnow.evaluation.comparison import Evaluation
@@ -53,30 +54,42 @@ Runs = Run | Place | Sequence[Run | Place]
 Candidates = Run | Place | Iterable[Mapping[str, Any]]
 
 
-def run(problems: "Source", *, out: Place | None = None, **settings: Any) -> Run:
+def run(
+    problems: "Source", *, out: Place | None = None, mirror: Place | None = None, **settings: Any
+) -> Run:
     """`winnow run`. `problems` is one file or several, or rows like `{"problem": "1+1?"}`."""
     from winnow.pipeline.run import run_job
 
     job = _job(settings, RUN_SETTINGS)
-    return _finished(run_job(_rows(problems), _or_new_folder(out), job))
+    with writable(_or_new_folder(out), mirror) as folder:
+        return _finished(run_job(_rows(problems), folder, job))
 
 
-def score(source: Candidates, *, out: Place | None = None, **settings: Any) -> Run:
+def score(
+    source: Candidates, *, out: Place | None = None, mirror: Place | None = None, **settings: Any
+) -> Run:
     """`winnow score`. `source` is a run, a file of candidates, or such a file's rows."""
     from winnow.pipeline.run import score_source
 
     job = _job(settings, SCORE_SETTINGS)
-    return _finished(score_source(*_opened(source, out, keep=bool(job.roles)), job))
+    with labelling(*_opened(source, out, keep=bool(job.roles)), mirror) as places:
+        return _finished(score_source(*places, job))
 
 
 def judge(
-    source: Candidates, *, out: Place | None = None, dry_run: bool = False, **settings: Any
+    source: Candidates,
+    *,
+    out: Place | None = None,
+    mirror: Place | None = None,
+    dry_run: bool = False,
+    **settings: Any,
 ) -> "JudgeSummary | Estimate":
     """`winnow judge`. With `dry_run`, it gives the estimate."""
     from winnow.evaluation.judge_source import judge_source
 
     job = _job(settings, JUDGE_SETTINGS)
-    return judge_source(*_opened(source, out, keep=not dry_run), job, dry_run=dry_run)
+    with labelling(*_opened(source, out, keep=not dry_run), mirror, dry_run=dry_run) as places:
+        return judge_source(*places, job, dry_run=dry_run)
 
 
 def correct(
@@ -87,8 +100,9 @@ def correct(
 
     _refuse_others(settings, [CorrectConfig])
     if isinstance(labels, str | os.PathLike):
-        return correct_run(_path(run), CorrectConfig.pick(settings | {"labels": labels}))
-    return correct_run(_path(run), CorrectConfig.pick(settings), _rows(labels))
+        settings, labels = settings | {"labels": labels}, None
+    with writable(_path(run)) as folder:
+        return correct_run(folder, CorrectConfig.pick(settings), _rows(labels))
 
 
 def export(runs: Runs, out: Place | None = None, **settings: Any) -> "Exported":
@@ -131,7 +145,8 @@ def evaluate(*, out: Place | None = None, **settings: Any) -> "Evaluation":
     own = settings_of(TableConfig, EvalConfig, but=NOT_FOR_TABLES)
     job = _job({name: v for name, v in settings.items() if name not in own}, TABLE_SETTINGS)
     table, config = TableConfig.pick(settings), EvalConfig.pick(settings)
-    done = evaluate_all(_or_new_folder(out), table, config, job)
+    with writable(_or_new_folder(out)) as folder:
+        done = evaluate_all(folder, table, config, job)
     for warning in done.warnings:
         log.warning("%s", warning)
     return done
@@ -146,12 +161,12 @@ def _job(settings: Mapping[str, Any], taken: Taken) -> Job:
     return Job.from_values({taken[name].name: v for name, v in values.items()}, read_files=True)
 
 
-def _or_new_folder(out: Place | None) -> Path:
+def _or_new_folder(out: Place | None) -> Place:
     """For a model's work, which took time or money, and so outlasts this process."""
     if out is None:
         out = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}").absolute()
         log.warning("no `out` is given, so the results go to %s", out)
-    return Path(out)
+    return out
 
 
 def _or_temporary(out: Place | None) -> str:
@@ -177,30 +192,30 @@ def _rows(given: Any) -> Any:
     return given
 
 
-def _path(run: Run | Place) -> Path:
+def _path(run: Run | Place) -> str:
     """A `Run` is opened afresh, since it reads as it stood when it was first used."""
     if not isinstance(run, Run | str | os.PathLike):
         raise InputError(f"a run is a Run or its folder, not {type(run).__name__}")
-    return run.path if isinstance(run, Run) else Path(run)
+    return os.fspath(run.path if isinstance(run, Run) else run)
 
 
-def _paths(runs: Runs) -> list[Path]:
+def _paths(runs: Runs) -> list[str]:
     if isinstance(runs, str) or not isinstance(runs, Iterable):
         return [_path(runs)]
     return list(map(_path, runs))
 
 
-def _opened(source: Candidates, out: Place | None, *, keep: bool) -> tuple[str, Path | None]:
+def _opened(source: Candidates, out: Place | None, *, keep: bool) -> tuple[str, Place | None]:
     """A source as the command would get it, and where its candidates are to go."""
     from winnow.data import write_rows
 
     if isinstance(source, Run | str | os.PathLike):
-        name = os.fspath(source.path if isinstance(source, Run) else source)
+        name = _path(source)
     else:
         write_rows(name := f"{_or_temporary(None)}/rows.jsonl", _rows(source))
-    if out is None and is_run(name):
+    if out is None and holds_run(name):
         return name, None
-    return name, _or_new_folder(out) if keep else Path(_or_temporary(out))
+    return name, _or_new_folder(out) if keep else _or_temporary(out)
 
 
 def _finished(summary: "Summary") -> Run:

@@ -25,7 +25,7 @@ class Remembered:
 
     def __init__(self, kind: str, key: Mapping[str, Any]) -> None:
         self._key = key
-        self._path = _folder(kind) / f"{digest(json.dumps(key, sort_keys=True))}.json"
+        self._path = cache_folder(kind) / f"{digest(json.dumps(key, sort_keys=True))}.json"
 
     def read(self) -> Any:
         return _read(self._path).get("value")
@@ -47,7 +47,7 @@ class Remembered:
 
 def all_of(kind: str) -> list[tuple[Mapping[str, Any], Any]]:
     """Each key, with its value."""
-    found = map(_read, sorted(_folder(kind).glob("*.json")))
+    found = map(_read, sorted(cache_folder(kind).glob("*.json")))
     return [(one["key"], one["value"]) for one in found if one]
 
 
@@ -69,7 +69,7 @@ def software() -> dict[str, str | None]:
     return {"driver": driver} | {name: version(name) for name in _LIBRARIES}
 
 
-def _folder(kind: str) -> Path:
+def cache_folder(kind: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "winnow" / kind
 
 

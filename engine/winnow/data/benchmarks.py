@@ -18,6 +18,7 @@ from winnow.data import hub
 from winnow.data.problems import read_problems
 from winnow.errors import InputError
 from winnow.records import Problem, digest
+from winnow.urls import Url, place_of
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ def locate_tests(given: str) -> TestSource:
         close = get_close_matches(given.lower(), BENCHMARKS, n=1)
         advice = f"did you mean {close[0]}?" if close else f"there are {', '.join(BENCHMARKS)}"
         raise InputError(f"{given} is neither a benchmark nor a file; {advice}")
-    name = given.rpartition("/")[2].partition(":")[0] if hub.is_named(given) else path.name
+    on_hub = hub.is_named(given)
+    name = given.rpartition("/")[2].partition(":")[0] if on_hub else place_of(given).name
     bare = re.sub(r"(\.[a-z]+\d?)+$", "", name) or name
     return TestSource(re.sub(r"[^\w.-]+", "-", bare).strip("-") or "tests", given)
 
@@ -111,9 +113,12 @@ def fingerprint(problems: Iterable[Problem]) -> str:
 
 def only_test_split(source: str) -> str:
     """Of a folder that holds both splits, such as MATH's own, the test split."""
-    for folder in (Path(source).expanduser(), Path(source).expanduser() / "MATH"):
+    if hub.is_named(source):
+        return source
+    for folder in (place_of(source), place_of(source) / "MATH"):
         if any(folder.glob("train*")) and any(folder.glob("test*")):
-            return f"{glob.escape(str(folder))}/test*"
+            options = f"?{folder.options}" if isinstance(folder, Url) else ""
+            return f"{glob.escape(str(folder))}/test*{options}"
     return source
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from winnow.data.owned import OwnedFiles, not_ours
 from winnow.data.scratch import naming
 from winnow.data.writing import Rows, arrow_batches
 from winnow.errors import InputError, WinnowError
+from winnow.urls import Named, Place, Url, place_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,21 +25,21 @@ CARD, DATA = "README.md", "data"
 _DRAFT, _LOCK = ".winnow-draft", ".winnow-lock"
 
 
-def is_folder(out: str | Path) -> bool:
+def is_folder(out: Named) -> bool:
     """One with a dot in its name needs a closing slash, unless it is there already."""
-    path = Path(out).expanduser()
-    return path.is_dir() or not path.suffix or os.fspath(out).endswith("/")
+    path = place_of(out)
+    return path.is_dir() or not path.suffix or str(out).partition("?")[0].endswith("/")
 
 
-def is_export(folder: str | Path) -> bool:
-    return CARD in OwnedFiles(Path(folder)).hashes
+def is_export(folder: Named) -> bool:
+    return CARD in OwnedFiles(place_of(folder)).hashes
 
 
 class Dataset:
     """Its files wait in a hidden folder until all are whole."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.draft = path, path / _DRAFT
+    def __init__(self, path: Place, draft: Path) -> None:
+        self.path, self.draft = path, draft
         self.columns: list[str] = []
         self.files: list[str] = []  # their names within the folder
         self._shards: dict[str, list[str]] = {}  # by split
@@ -102,21 +104,30 @@ def _pieces(batch: "pa.RecordBatch", size: int) -> Iterator["pa.RecordBatch"]:
 
 
 @contextmanager
-def writing_dataset(path: Path) -> Iterator[Dataset]:
+def writing_dataset(out: Named) -> Iterator[Dataset]:
     """The files of an earlier export are replaced, if they are as it wrote them. Others stay."""
-    path = path.expanduser()
-    _check_place(path)
-    is_new, dataset = not path.exists(), Dataset(path)
+    _check_place(path := place_of(out))
+    with _drafting(path) as draft:
+        (draft / DATA).mkdir(parents=True)
+        yield (dataset := Dataset(path, draft))
+        OwnedFiles(path).replace_all({name: draft / name for name in dataset.files})
+
+
+@contextmanager
+def _drafting(path: Place) -> Iterator[Path]:
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="winnow-") as scratch, naming(scratch):
+            yield Path(scratch)
+        return
+    is_new = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
     try:
         with naming(path), FileLock(path / _LOCK, blocking=False):
             try:
-                shutil.rmtree(dataset.draft, ignore_errors=True)  # a killed export's
-                (dataset.draft / DATA).mkdir(parents=True)
-                yield dataset
-                OwnedFiles(path).replace_all({name: dataset.draft / name for name in dataset.files})
+                shutil.rmtree(path / _DRAFT, ignore_errors=True)  # a killed export's
+                yield path / _DRAFT
             finally:
-                shutil.rmtree(dataset.draft, ignore_errors=True)
+                shutil.rmtree(path / _DRAFT, ignore_errors=True)
                 (path / _LOCK).unlink(missing_ok=True)
     except Timeout:
         raise WinnowError(f"another export is writing to {path}") from None
@@ -125,7 +136,7 @@ def writing_dataset(path: Path) -> Iterator[Dataset]:
             path.rmdir()
 
 
-def _check_place(path: Path) -> None:
+def _check_place(path: Place) -> None:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; a data set needs a folder, or a name such as x.jsonl")
     owned = OwnedFiles(path)

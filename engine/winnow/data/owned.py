@@ -7,11 +7,12 @@ from pathlib import Path
 
 from winnow.atomic import replace_text
 from winnow.errors import InputError
+from winnow.urls import Place, move
 
 LIST = ".winnow-files.json"
 
 
-def file_hash(path: Path) -> str:
+def file_hash(path: Place) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -19,7 +20,7 @@ def file_hash(path: Path) -> str:
 class OwnedFiles:
     """Names are paths within the folder. One has several hashes while it is being replaced."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder, path = folder, folder / LIST
         self.hashes: dict[str, list[str]] = {}
         try:
@@ -54,8 +55,7 @@ class OwnedFiles:
         for name in reversed(old):
             (self._folder / name).unlink()
         for name, draft in drafts.items():
-            (self._folder / name).parent.mkdir(exist_ok=True)
-            draft.replace(self._folder / name)
+            move(draft, self._folder / name)
         self._save(new)
 
     def _save(self, hashes: dict[str, list[str]]) -> None:

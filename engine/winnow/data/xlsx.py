@@ -7,13 +7,13 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from pathlib import Path
 from typing import IO, Any
 
 from winnow.atomic import replacing
 from winnow.data.row import MAX_COLUMNS
 from winnow.data.scratch import naming, temporary_folder
 from winnow.errors import InputError
+from winnow.urls import Named, place_of
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ class Sheet:
     notes: Sequence[str] = ()  # lines below the table
 
 
-def write_workbook(path: Path | str, sheets: Iterable[Sheet]) -> None:
-    with replacing(Path(path)) as file:
+def write_workbook(path: Named, sheets: Iterable[Sheet]) -> None:
+    with replacing(place_of(path)) as file:
         write_sheets(file, sheets)
 
 

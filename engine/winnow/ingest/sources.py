@@ -20,10 +20,13 @@ from winnow.errors import InputError
 from winnow.records import Problem
 from winnow.selection.overlap.instructions import SOURCE
 from winnow.store.manifest import Identity
+from winnow.urls import plain_name
 
 _LABELLED = re.compile(r"([\w.-]+)=(.+)")
 _SUFFIXES = re.compile(r"(\.[a-zA-Z]+\d?)+$")
-_NAMES_A_FILE = re.compile(r"\Ahf:/|\.(jsonl?|ndjson|[ct]sv|parquet|arrow|xlsx|gz|zst|zip)\Z", re.I)
+_NAMES_A_FILE = re.compile(
+    r"\A(hf|s3|gs|file):/|\.(jsonl?|ndjson|[ct]sv|parquet|arrow|xlsx|gz|zst|zip)\Z", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class ProblemFile:
     def entry(self) -> Identity:
         """For the manifest, from which a later job gives the source the same label and ids."""
         named = {"label": self.label, "prefix": self.prefix} if self.label else {}
-        return {"name": self.path, "fingerprint": self.fingerprint, **named}
+        return {"name": plain_name(self.path), "fingerprint": self.fingerprint, **named}
 
     def labelled(self, problem: Problem) -> Problem:
         """A row that names its own source keeps it."""
@@ -53,7 +56,7 @@ def paths_in(source: object) -> list[str]:
     if isinstance(source, str) or any(map(_is_path, items[:100])):
         if not all(isinstance(item, str | os.PathLike) for item in items):
             raise InputError("give either sources or problems, not a list of both")
-        return [re.sub(r"\b(hf:/)/*", r"\1/", os.fspath(item)) for item in items]
+        return [re.sub(r"\b((?:hf|s3|gs):/)/*", r"\1/", os.fspath(item)) for item in items]
     return []
 
 
@@ -70,16 +73,15 @@ def problem_files(given: Sequence[str], earlier: Sequence[Identity]) -> list[Pro
         raise InputError(f"{repeated[0]} is given twice")
     fingerprints = [source_identity(path)["fingerprint"] for path in paths]
     known = {Path(entry["name"]).absolute(): entry for entry in earlier}
-    places = {Path(path).absolute() for path in paths}
-    moved = {
-        e["fingerprint"]: e for at, e in known.items() if e["fingerprint"] and at not in places
-    }
+    places = {path: Path(plain_name(path)).absolute() for path in paths}
+    gone = (entry for at, entry in known.items() if at not in places.values())
+    moved = {entry["fingerprint"]: entry for entry in gone if entry["fingerprint"]}
     several = len(given) > 1 or any("label" in entry for entry in earlier)
     files = []
     for path, label, found, default in zip(
         paths, labels, fingerprints, _labels(paths), strict=True
     ):
-        entry = known.get(Path(path).absolute()) or moved.pop(found, {})
+        entry = known.get(places[path]) or moved.pop(found, {})
         label = label or entry.get("label") or (default if several else None)
         prefix = entry.get("prefix", "") if entry else f"{label}/" if several else ""
         files.append(ProblemFile(path, found, label, prefix))

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from winnow.answers import checker_name
@@ -37,7 +36,7 @@ class FileChecks:
     spend: "Spend | None" = None
 
 
-def check_file(file: str, out: Path | None, source: CheckFileConfig, job: Job) -> FileChecks:
+def check_file(file: str, out: str | None, source: CheckFileConfig, job: Job) -> FileChecks:
     """`out` gets the file's rows with their verdicts."""
     if out:
         check_output(out, [file])
@@ -66,7 +65,7 @@ def check_file(file: str, out: Path | None, source: CheckFileConfig, job: Job) -
     return done
 
 
-def _write(out: Path | None, rows: Iterator[dict[str, Any]]) -> int:
+def _write(out: str | None, rows: Iterator[dict[str, Any]]) -> int:
     return write_rows(out, rows) if out else sum(1 for _ in rows)
 
 

@@ -27,6 +27,7 @@ from winnow.plan.servers import GENERAL_KEYS, place_of
 from winnow.sampling.custom import is_custom
 from winnow.store import Manifest, Run, is_run
 from winnow.store.manifest import StoredPlan
+from winnow.urls import plain_name
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,8 @@ _CHECKER_NAME = re.compile(r"(?:winnow-\d+|(?P<checker>.+)@\w+)(?P<options>(?: \
 def source_name(source: object) -> str:
     """The files' names without their folders. Rows that are given in Python have none."""
     if isinstance(source, list) and source and all(isinstance(one, Path) for one in source):
-        return " ".join(one.name for one in source)
-    return Path(source).name if isinstance(source, str | os.PathLike) else ""
+        return " ".join(map(source_name, source))
+    return Path(plain_name(source)).name if isinstance(source, str | os.PathLike) else ""
 
 
 def stored_plan(job: Job, source: str, names: Mapping[Role, str]) -> StoredPlan:

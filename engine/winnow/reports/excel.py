@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple, fields
-from pathlib import Path
 from typing import Any
 
 from winnow.data.xlsx import Sheet, write_workbook
 from winnow.reports import figures
 from winnow.reports.figures import Point, Report, RunReport
+from winnow.urls import Place
 
 _POINT = ["method", "scorer", "n", "problems", "tokens", "value", "low", "high"]
 _FORMATS = {
@@ -43,7 +43,7 @@ _HEADERS = {
 }
 
 
-def write_excel(report: Report, path: Path) -> None:
+def write_excel(report: Report, path: Place) -> None:
     rows: dict[str, list[list[Any]]] = {name: [] for name in _HEADERS}
     for run in report.runs:
         for sheet, row in _rows(run):

@@ -6,10 +6,10 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from winnow.atomic import replacing
+from winnow.urls import Named, place_of
 
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#0891b2", "#65a30d", "#dc2626")
 _INK = "#7b8494"  # reads on a light page and on a dark one
@@ -60,11 +60,11 @@ def svg(chart: Chart) -> bytes:
     return content.getvalue()
 
 
-def save_chart(chart: Chart, path: Path | str) -> None:
+def save_chart(chart: Chart, path: Named) -> None:
     """Write the chart in the format of the suffix: .png, .svg or .pdf."""
     content = io.BytesIO()
-    _draw(chart, content, chart.title, format=Path(path).suffix[1:].lower() or None, dpi=130)
-    with replacing(Path(path)) as file:
+    _draw(chart, content, chart.title, format=place_of(path).suffix[1:].lower() or None, dpi=130)
+    with replacing(place_of(path)) as file:
         file.write(content.getvalue())
 
 

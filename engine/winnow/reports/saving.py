@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from winnow.atomic import replace_text
@@ -15,20 +14,23 @@ from winnow.reports.excel import write_excel
 from winnow.reports.figures import Report
 from winnow.reports.page import page
 from winnow.selection.outputs import check_output
+from winnow.store.mirror import readable
+from winnow.urls import Named, place_of
 
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".html", ".xlsx", ".json")
 
 
-def report_to(out: Sequence[Path], runs: Sequence[Path], config: ReportConfig) -> Report:
+def report_to(out: Sequence[Named], runs: Sequence[Named], config: ReportConfig) -> Report:
     """Make the report, and write it to each of `out`."""
-    for path in out:
+    paths, folders = list(map(place_of, out)), list(map(readable, runs))
+    for path in paths:
         if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"--out {path}: the name must end in one of {', '.join(_SUFFIXES)}")
-        check_output(path, runs=runs)
-    report = build_report(runs, config)
-    for path in out:
+        check_output(path, runs=folders)
+    report = build_report(folders, config)
+    for path in paths:
         if path.suffix.lower() == ".xlsx":
             write_excel(report, path)
         else:

@@ -1,4 +1,4 @@
-"""The lock that keeps a run to one writer."""
+"""What keeps a run to one writer."""
 
 import errno
 import fcntl
@@ -9,14 +9,24 @@ import time
 from pathlib import Path
 from typing import IO
 
-from winnow.errors import InputError
+from winnow.errors import InputError, WinnowError
 
 log = logging.getLogger(__name__)
 
+SYNC = ".winnow-sync"  # in a folder that has a mirror, or is a copy of one
+_ELSEWHERE = f"{SYNC}/written-elsewhere"
 
-def lock(folder: Path) -> IO[str]:
+# The folders that this process must write no more, as it has lost their mirrors, and why.
+stopped: dict[Path, WinnowError] = {}
+
+
+def this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def lock(folder: Path, within: str = "") -> IO[str]:
     """Held until the file is closed or its process ends, however it ends."""
-    file = (folder / ".lock").open("a+")
+    file = (folder / within / ".lock").open("a+")
     for _ in range(10):  # `is_locked` holds it for a moment
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -34,9 +44,26 @@ def lock(folder: Path) -> IO[str]:
             holder = file.read() or "another process"
         raise InputError(f"{folder} is being written by {holder}; a run has one writer at a time")
     file.truncate(0)
-    file.write(f"process {os.getpid()} on {socket.gethostname()}")
+    file.write(this_process())
     file.flush()
     return file
+
+
+def check_not_stopped(run: Path) -> None:
+    for folder, why in list(stopped.items()):
+        if run.resolve().is_relative_to(folder):
+            raise why
+
+
+def note_writer_elsewhere(copy: Path, is_live: bool) -> None:
+    if is_live:
+        (copy / _ELSEWHERE).touch()
+    else:
+        (copy / _ELSEWHERE).unlink(missing_ok=True)
+
+
+def is_being_written(folder: Path) -> bool:
+    return is_locked(folder) or (folder / _ELSEWHERE).exists()
 
 
 def is_locked(folder: Path) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from winnow.store import segments
+from winnow.store import files, segments
 from winnow.store.schemas import SCHEMAS
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ class Journal:
 
     def append(self, table: str, batch: pa.RecordBatch) -> None:
         """A batch is split only after an even number of rows: a tombstone stays with its row."""
+        files.check_not_stopped(self._folder)
         if batch.get_total_buffer_size() <= _BATCH_BYTES:
             self._append(table, batch)
             return

@@ -119,6 +119,13 @@ def is_run(path: str | Path) -> bool:
     return (Path(path) / NAME).is_file()
 
 
+def check_place(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, and a run is a folder")
+    if path.exists() and not is_run(path) and any(path.glob("[!.]*")):
+        raise InputError(f"{path} holds other files and is not a run: name a new or empty folder")
+
+
 def differences(old: Identity, new: Identity, lead: str = "") -> list[str]:
     """One line for each value that changed. A key that is missing counts as unset."""
     lines = []

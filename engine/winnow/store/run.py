@@ -14,6 +14,7 @@ from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.store.index import Index, or_null
 from winnow.store.manifest import Manifest
+from winnow.store.mirror import readable
 from winnow.store.rows import CANDIDATE_FIELDS, candidate_from, problems_from
 from winnow.store.schemas import SCHEMAS, defaults_for
 from winnow.store.status import Status
@@ -23,13 +24,13 @@ _FEW_VALUES = ("finish_reason", "verdict", "decided_by")
 
 
 class Run:
-    """A run folder, finished or live. Each table is read as it stood on first use.
+    """A run folder or its mirror, finished or live. Each table is read as it stood on first use.
 
     `path` and `table` are the public part.
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = readable(path)
         self._open()
 
     def _open(self) -> None:

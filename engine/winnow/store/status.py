@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from winnow.atomic import replace_text
-from winnow.store.files import is_locked
+from winnow.store.files import is_being_written
 
 _NAME, _UNFINISHED = "status.json", "unfinished.json"
 
@@ -42,7 +42,7 @@ class Status:
                 return None
             status = cls()
         if partial or status.state == "running":
-            status.state = "running" if is_locked(folder) else "interrupted"
+            status.state = "running" if is_being_written(folder) else "interrupted"
         return status
 
 

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -17,12 +16,12 @@ from winnow_serving.cli.topics import TopicCommand
 
 @click.command(cls=TopicCommand)
 @click.argument("file")
-@click.option("--out", type=click.Path(path_type=Path), help="Write the rows with their verdicts.")
+@click.option("--out", help="Write the rows with their verdicts.")
 @flags(CheckFileConfig, "source", skip=("id_column", "system_column", "image_column", "limit"))
 @job_flags(CHECK_SETTINGS)
 @config_option
 @json_option
-def command(file: str, out: Path | None, source: CheckFileConfig, job: Job, as_json: bool) -> int:
+def command(file: str, out: str | None, source: CheckFileConfig, job: Job, as_json: bool) -> int:
     """Check a file's responses against its references, and print how many got each verdict.
 
     --out adds the columns extracted_answer, verdict and reason, and decided_by with a verifier.

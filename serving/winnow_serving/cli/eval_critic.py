@@ -14,6 +14,7 @@ from winnow.config.commands import CRITIC_EVAL_SETTINGS
 from winnow.config.job import Job
 from winnow.errors import InputError
 from winnow_serving.cli.options import INCOMPLETE, config_option, job_flags, json_option
+from winnow_serving.cli.places import source_and_folder
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
@@ -30,12 +31,10 @@ if TYPE_CHECKING:
     type=float,
     help="The least score that says right. [default: 5.5 for a critic, 0.5 for steps]",
 )
-@click.option(
-    "--out", type=click.Path(path_type=Path), help="Keep a file's scores in this run, to resume."
-)
+@click.option("--out", help="Keep a file's scores in this run, to resume.")
 @config_option
 @json_option
-def command(source: str, threshold: float | None, out: Path | None, as_json: bool, job: Job) -> int:
+def command(source: str, threshold: float | None, out: str | None, as_json: bool, job: Job) -> int:
     """Measure a critic on problems that it was not trained on.
 
     SOURCE is a critic export (its test split), a run, a file of candidates with references, or a
@@ -48,10 +47,11 @@ def command(source: str, threshold: float | None, out: Path | None, as_json: boo
     from winnow.store import is_run
     from winnow.training.critic_quality import Quality, measure_critic
 
+    source, folder = source_and_folder(source, out)
     if out and is_run(source):
         raise InputError(f"{source} is a run, and keeps the scores itself: leave out --out")
     with tempfile.TemporaryDirectory(prefix="winnow-") as scratch:
-        found = measure_critic(source, out or Path(scratch), job, threshold)
+        found = measure_critic(source, folder or Path(scratch), job, threshold)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(found), indent=1))
     else:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,7 +11,9 @@ from winnow.config.commands import BENCHMARK_SETTINGS
 from winnow.config.evaluation import BENCHMARKS, EvalConfig
 from winnow.config.job import Job
 from winnow.errors import InputError
+from winnow.urls import place_of
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from winnow.evaluation.results import BenchmarkResult
 
 log = logging.getLogger("winnow.evaluation")
-
-_PATH = click.Path(path_type=Path)
 
 
 def command_for(name: str) -> click.Command:
@@ -34,24 +33,24 @@ def command_for(name: str) -> click.Command:
         One sample a problem is drawn greedily, unless --temperature or -n says otherwise. A
         reasoning model gets its makers' settings.""",
     )
-    @click.option("--out", type=_PATH, help="The run folder. [default: in runs/, by the model]")
-    @click.option("--compare", multiple=True, type=_PATH, help="An earlier run. May be repeated.")
-    @click.option("--plot", type=_PATH, help="Draw accuracy against size: .png, .svg or .pdf.")
+    @click.option("--out", help="The run folder. [default: in runs/, by the model]")
+    @click.option("--compare", multiple=True, help="An earlier run. May be repeated.")
+    @click.option("--plot", help="Draw accuracy against size: .png, .svg or .pdf.")
     @click.option("--quoted", is_flag=True, help="Add the figures of the MATH paper of 2021.")
     @flags(EvalConfig, "config")
     @job_flags(BENCHMARK_SETTINGS)
     @config_option
     @json_option
     def command(
-        out: Path | None,
-        compare: tuple[Path, ...],
-        plot: Path | None,
+        out: str | None,
+        compare: tuple[str, ...],
+        plot: str | None,
         quoted: bool,
         config: EvalConfig,
         as_json: bool,
         job: Job,
     ) -> None:
-        if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        if plot and place_of(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
 
         from winnow.evaluation.benchmark import experiment_for
@@ -65,7 +64,7 @@ def command_for(name: str) -> click.Command:
         results = [result_of(path, name, **asked) for path in compare]
         complete = True
         if job.engine.model or out or not compare:
-            experiment = experiment_for(name, config, job, out)
+            experiment = experiment_for(name, config, job, folder_to_write(out) if out else None)
             summary = experiment.run(run_with_progress)
             results.insert(0, result_of(experiment.out, name, **asked))
             complete = summary.complete
@@ -86,7 +85,7 @@ def _show(
     results: "list[BenchmarkResult]",
     figures: "tuple[Quoted, ...]",
     as_json: bool,
-    plot: Path | None,
+    plot: str | None,
 ) -> None:
     from winnow.evaluation import display, quoted
     from winnow.reports.plots import save_chart

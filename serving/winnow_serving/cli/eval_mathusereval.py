@@ -11,6 +11,7 @@ from winnow.config.job import Job
 from winnow.config.judging import MathUserEvalConfig
 from winnow_serving.cli.judge import config_option, summary_text
 from winnow_serving.cli.options import INCOMPLETE, dry_run_option, flags, job_flags, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.summary import show
 from winnow_serving.cli.topics import TopicCommand
@@ -34,7 +35,8 @@ def command(config: MathUserEvalConfig, job: Job, dry_run: bool, as_json: bool) 
     """
     from winnow.evaluation.mathusereval import MathUserEval
 
-    evaluation = MathUserEval(config, job)
+    folder = folder_to_write(config.out, dry_run=dry_run)
+    evaluation = MathUserEval(dataclasses.replace(config, out=str(folder)), job)
     if dry_run:
         show(evaluation.estimate(), as_json)
         return

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import logging
-from pathlib import Path
 
 import click
 
@@ -11,6 +10,7 @@ from winnow.config.commands import TABLE_SETTINGS
 from winnow.config.evaluation import NOT_FOR_TABLES, EvalConfig, TableConfig
 from winnow.config.job import Job
 from winnow_serving.cli.options import INCOMPLETE, config_option, flags, job_flags, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
@@ -21,7 +21,6 @@ log = logging.getLogger("winnow.evaluation")
 @click.option(
     "--out",
     required=True,
-    type=click.Path(path_type=Path, file_okay=False),
     help="The folder for the tables, and for a run of each model.",
 )
 @flags(TableConfig, "table")
@@ -29,7 +28,7 @@ log = logging.getLogger("winnow.evaluation")
 @job_flags(TABLE_SETTINGS)
 @config_option
 @json_option
-def command(out: Path, table: TableConfig, config: EvalConfig, as_json: bool, job: Job) -> None:
+def command(out: str, table: TableConfig, config: EvalConfig, as_json: bool, job: Job) -> None:
     """Models by benchmarks, with intervals and paired differences. Resumes.
 
     Each model loads once. The table shows all that --out holds, so a later command can add a
@@ -39,11 +38,11 @@ def command(out: Path, table: TableConfig, config: EvalConfig, as_json: bool, jo
     from winnow.evaluation.suite import evaluate_all
     from winnow.reports.terminal import print_section
 
-    done = evaluate_all(out, table, config, job, run_with_progress)
+    done = evaluate_all(folder_to_write(out), table, config, job, run_with_progress)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(done)))
     else:
-        print_section(str(out), [], done.notes, list(paper.tables(done)))
+        print_section(out, [], done.notes, list(paper.tables(done)))
     for warning in done.warnings:
         log.warning("%s", warning)
     log.info("wrote %s in %s", ", ".join(paper.FILES), out)

@@ -1,7 +1,6 @@
 """winnow generate"""
 
 import json
-from pathlib import Path
 
 import click
 
@@ -10,14 +9,12 @@ from winnow_serving.cli.options import config_option, flags, json_option
 
 
 @click.command("generate")
-@click.option(
-    "--out", type=click.Path(path_type=Path), help="A .jsonl, .csv, .xlsx or .parquet file."
-)
+@click.option("--out", help="A .jsonl, .csv, .xlsx or .parquet file.")
 @click.option("--list-kinds", is_flag=True, help="Print each subject's kinds, and stop.")
 @config_option
 @json_option
 @flags(GenerateConfig, "config")
-def command(out: Path | None, list_kinds: bool, as_json: bool, config: GenerateConfig) -> None:
+def command(out: str | None, list_kinds: bool, as_json: bool, config: GenerateConfig) -> None:
     """Make fresh problems, each with a worked solution and its answer."""
     from winnow.data import write_rows
     from winnow.data.generate import SUBJECTS, generate
@@ -30,5 +27,5 @@ def command(out: Path | None, list_kinds: bool, as_json: bool, config: GenerateC
     if out is None:
         raise click.UsageError("Missing option '--out'.")
     count = write_rows(out, generate(config))
-    result = {"out": str(out), "count": count, "split": config.split}
+    result = {"out": out, "count": count, "split": config.split}
     click.echo(json.dumps(result) if as_json else f"{count:,} {config.split} problems in {out}")

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +10,7 @@ from winnow.config.commands import IMPROVE_SETTINGS
 from winnow.config.job import Job
 from winnow.config.training import CriticConfig, DpoConfig, ImproveConfig, LaunchConfig, TrainConfig
 from winnow_serving.cli.options import config_option, flags, job_flags, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.run import run_with_progress
 from winnow_serving.cli.topics import TopicCommand
 
@@ -22,7 +22,7 @@ _NO_TOOLS = {"tool_format"}
 @click.command("improve", cls=TopicCommand)
 @click.argument("problems")
 @click.option("--test", required=True, help="Held-out problems, to evaluate each stage on.")
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="The loop's folder.")
+@click.option("--out", required=True, help="The loop's folder.")
 @flags(ImproveConfig, "config")
 @job_flags(IMPROVE_SETTINGS)
 @flags(TrainConfig, "train", skip=_SET_ELSEWHERE | _NO_TOOLS)
@@ -34,7 +34,7 @@ _NO_TOOLS = {"tool_format"}
 def command(
     problems: str,
     test: str,
-    out: Path,
+    out: str,
     config: ImproveConfig,
     train: TrainConfig,
     forms: CriticConfig,
@@ -51,7 +51,7 @@ def command(
     from winnow.training.settings import Loop
 
     loop = Loop(problems, test, job, config, train, forms, dpo, launch)
-    stages = improve(loop, out, run_with_progress)
+    stages = improve(loop, folder_to_write(out), run_with_progress)
     if as_json:
         click.echo(json.dumps(stages, indent=1))
     else:

@@ -18,6 +18,7 @@ from winnow_serving.cli.options import (
     job_flags,
     json_option,
 )
+from winnow_serving.cli.places import mirror_option, source_and_folder
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import show
 from winnow_serving.cli.topics import TopicCommand
@@ -50,14 +51,15 @@ def config_option(unused: Collection[str] = ()) -> Callable[[Command], Command]:
 
 @click.command("judge", cls=TopicCommand)
 @click.argument("source")
-@click.option(
-    "--out", type=click.Path(path_type=Path), help="The run folder for a file's candidates."
-)
+@click.option("--out", help="The run folder for a file's candidates.")
+@mirror_option
 @job_flags(JUDGE_SETTINGS)
 @dry_run_option
 @config_option(unused=["answer_dir", "judgment_dir"])
 @json_option
-def command(source: str, out: Path | None, job: Job, dry_run: bool, as_json: bool) -> None:
+def command(
+    source: str, out: str | None, mirror: str | None, job: Job, dry_run: bool, as_json: bool
+) -> None:
     """Grade the candidates of SOURCE with an API's model or a local one. Resumes.
 
     SOURCE is a run, a file of candidates, or a MathUserEval answer file.
@@ -65,8 +67,9 @@ def command(source: str, out: Path | None, job: Job, dry_run: bool, as_json: boo
     from winnow.evaluation.judge_source import judge_source
     from winnow.pipeline.judge import JudgeSummary
 
+    source, folder = source_and_folder(source, out, mirror, dry_run=dry_run)
     with showing_progress() as on_progress:
-        done = judge_source(source, out, job, on_progress, dry_run=dry_run)
+        done = judge_source(source, folder, job, on_progress, dry_run=dry_run)
     if not isinstance(done, JudgeSummary):
         show(done, as_json)
         return

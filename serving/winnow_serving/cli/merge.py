@@ -3,6 +3,7 @@
 import click
 
 from winnow_serving.cli.options import config_option, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.summary import finish
 
 
@@ -18,5 +19,6 @@ def command(runs: tuple[str, ...], out: str, as_json: bool) -> None:
     lost, and of two corrections the later stands.
     """
     from winnow.ingest.merge import merge
+    from winnow.store.mirror import readable
 
-    finish(merge(runs, out), as_json)
+    finish(merge(list(map(readable, runs)), folder_to_write(out)), as_json)

@@ -1,7 +1,5 @@
 """winnow report"""
 
-from pathlib import Path
-
 import click
 
 from winnow.config.reports import ReportConfig
@@ -9,18 +7,17 @@ from winnow_serving.cli.options import config_option, flags, json_option
 
 
 @click.command("report")
-@click.argument("runs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("runs", nargs=-1, required=True)
 @click.option(
     "--out",
     multiple=True,
-    type=click.Path(path_type=Path, dir_okay=False),
     help="Also write the report to this .html, .xlsx or .json file. May be repeated.",
 )
 @flags(ReportConfig, "config")
 @config_option
 @json_option
 def command(
-    runs: tuple[Path, ...], out: tuple[Path, ...], config: ReportConfig, as_json: bool
+    runs: tuple[str, ...], out: tuple[str, ...], config: ReportConfig, as_json: bool
 ) -> None:
     """Figures for one or more runs: pass@k, votes, best-of-N, calibration and cost.
 

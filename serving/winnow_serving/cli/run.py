@@ -8,6 +8,7 @@ import click
 from winnow.config.commands import RUN_SETTINGS
 from winnow.config.job import Job
 from winnow_serving.cli.options import config_option, dry_run_option, job_flags, json_option
+from winnow_serving.cli.places import folder_to_write, mirror_option
 from winnow_serving.cli.progress import showing_progress
 from winnow_serving.cli.summary import finish, show
 from winnow_serving.cli.topics import TopicCommand
@@ -27,14 +28,17 @@ def run_with_progress(problems: "Source", out: str | Path, job: Job, **more: Any
 @click.command(cls=TopicCommand)
 @click.argument("sources", metavar="PROBLEMS...", nargs=-1, required=True)
 @click.option("--out", required=True, help="The run folder: new, or one to go on with.")
+@mirror_option
 @job_flags(RUN_SETTINGS)
 @dry_run_option
 @config_option
 @json_option
-def command(sources: tuple[str, ...], out: str, job: Job, dry_run: bool, as_json: bool) -> None:
+def command(
+    sources: tuple[str, ...], out: str, mirror: str | None, job: Job, dry_run: bool, as_json: bool
+) -> None:
     """Sample N solutions to each of PROBLEMS, and check, score and judge them.
 
-    PROBLEMS are one or more files, folders or hf:// data sets. A problem that they repeat is
+    PROBLEMS are one or more files, folders, s3:// or gs:// URLs or hf:// data sets. A problem that they repeat is
     sampled once.
 
     The job does what is missing from the run folder, so the same command resumes, and a larger -n,
@@ -42,9 +46,10 @@ def command(sources: tuple[str, ...], out: str, job: Job, dry_run: bool, as_json
     decide its samples and labels, unless you give others.
     """
     problems = list(map(Path, sources)) if sources[1:] else sources[0]
+    folder = folder_to_write(out, mirror, dry_run=dry_run)
     if dry_run:
         from winnow.pipeline.estimate import estimate
 
-        show(estimate(problems, out, job), as_json)
+        show(estimate(problems, folder, job), as_json)
     else:
-        finish(run_with_progress(problems, out, job), as_json)
+        finish(run_with_progress(problems, folder, job), as_json)

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +14,7 @@ from winnow.config.scoring import ScoringConfig
 from winnow.config.training import CriticConfig, DpoConfig, LaunchConfig, SftConfig, TrainConfig
 from winnow.errors import InputError
 from winnow_serving.cli.options import Command, config_option, flags, json_option
+from winnow_serving.cli.places import folder_to_write
 from winnow_serving.cli.topics import TopicCommand
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
     def decorate(train: Callable[..., "Trained"]) -> Command:
         @click.argument("data", nargs=-1, required=True)
         @click.option("--model", required=True, help="A Hugging Face name or folder to start from.")
-        @click.option(
-            "--out", required=True, type=click.Path(path_type=Path), help="The new model's folder."
-        )
+        @click.option("--out", required=True, help="The new model's folder.")
         @flags(TrainConfig, "config", skip=skip)
         @flags(LaunchConfig, "launch")
         @config_option
@@ -42,7 +40,7 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
         @functools.wraps(train)
         def run(
             model: str,
-            out: Path,
+            out: str,
             config: TrainConfig,
             launch: LaunchConfig,
             as_json: bool,
@@ -50,9 +48,9 @@ def _training(*skip: str) -> Callable[[Callable[..., "Trained"]], Command]:
         ) -> None:
             from winnow.training.train import Training
 
-            trained = train(training=Training(model, out, config, launch), **own)
+            trained = train(training=Training(model, folder_to_write(out), config, launch), **own)
             if as_json:
-                click.echo(json.dumps({"model": str(out), **dataclasses.asdict(trained)}))
+                click.echo(json.dumps({"model": out, **dataclasses.asdict(trained)}))
             else:
                 first, last = trained.losses[0][1], trained.losses[-1][1]
                 work = f"examples {trained.examples:,}, steps {trained.steps:,}"

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import socket
-from pathlib import Path
 
 import click
 
@@ -17,17 +16,20 @@ _USUAL_PORT = 7600
 
 
 @click.command("view")
-@click.argument("runs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("runs", nargs=-1, required=True)
 @flags(ViewConfig, "config")
 @config_option
-def command(runs: tuple[Path, ...], config: ViewConfig) -> None:
+def command(runs: tuple[str, ...], config: ViewConfig) -> None:
     """Browse runs in a local web page, also while they run. Prints the page's address."""
     import uvicorn
 
+    from winnow.store.mirror import following
+    from winnow.urls import place_of
     from winnow_serving.web.guard import is_loopback
     from winnow_serving.web.viewer import make_viewer
 
-    app = make_viewer(runs, config.host)
+    folders = [click.get_current_context().with_resource(following(run)) for run in runs]
+    app = make_viewer(folders, config.host, copies=set(folders) - set(map(place_of, runs)))
     with _listen(config) as listener, contextlib.suppress(KeyboardInterrupt):
         if not is_loopback(config.host):
             log.warning("anyone who can reach %s can read these runs", config.host)

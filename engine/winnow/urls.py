@@ -1,0 +1,185 @@
+"""Places in S3 and Google Cloud Storage, with the methods of `Path` that readers and writers use.
+
+Keys come from the environment, as each store's own client finds them.
+"""
+
+import io
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, Literal
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from winnow.errors import InputError
+
+# One slash is enough, since pathlib folds two into one. A `?` that starts no option is a glob's.
+_URL = re.compile(r"(s3|gs):/+(.*?)/*(?:\?(\w+=.*))?", re.S)
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.S)
+_DEFAULTS = {
+    "s3": {"allow_delayed_open": "true"},  # a small file takes one request, and not three
+    "gs": {"retry_limit_seconds": "20"},  # and not 15 minutes
+}
+_READ_BYTES = 4 << 20  # in one request
+
+
+@dataclass(frozen=True)
+class Url:
+    scheme: str
+    path: PurePosixPath  # the bucket, then the key
+    options: str  # Arrow's, with the endpoint wherever it was named
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}"
+
+    def __truediv__(self, name: str) -> "Url":
+        return replace(self, path=self.path / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix if self.path.parts[1:] else ""
+
+    @property
+    def parent(self) -> "Url":
+        return replace(self, path=self.path.parent)
+
+    @property
+    def parents(self) -> list["Url"]:
+        return [replace(self, path=path) for path in self.path.parents[:-1]]
+
+    def with_name(self, name: str) -> "Url":
+        return replace(self, path=self.path.with_name(name))
+
+    def resolve(self) -> "Url":
+        return self
+
+    def as_uri(self) -> str:
+        return f"{self}?{self.options}"
+
+    def exists(self) -> bool:
+        return self._kind() != "NotFound"
+
+    def is_file(self) -> bool:
+        return self._kind() == "File"
+
+    def is_dir(self) -> bool:
+        return self._kind() == "Directory"
+
+    def is_symlink(self) -> bool:
+        return False
+
+    def open(self, _mode: Literal["rb"]) -> IO[bytes]:
+        return io.BufferedReader(self._store.open_input_file(str(self.path)), _READ_BYTES)
+
+    def read_bytes(self) -> bytes:
+        with self.open("rb") as file:
+            return file.read()
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        with suppress(FileNotFoundError):
+            self._store.delete_file(str(self.path))
+
+    def upload(self, file: Path) -> None:
+        """In one call, since a stream that Ctrl-C broke off would be stored as if it were whole."""
+        from pyarrow.fs import copy_files
+
+        copy_files(str(file), str(self.path), destination_filesystem=self._store)
+
+    def glob(self, pattern: str) -> list["Url"]:
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        store = ArrowFSWrapper(self._store, skip_instance_cache=True)
+        found = store.glob(str(self.path / pattern))
+        return [replace(self, path=PurePosixPath(path)) for path in found]
+
+    def sizes(self) -> dict[str, int]:
+        from pyarrow.fs import FileSelector
+
+        under = FileSelector(str(self.path), allow_not_found=True, recursive=True)
+        files = (one for one in self._store.get_file_info(under) if one.is_file)
+        return {one.path.removeprefix(f"{self.path}/"): one.size for one in files}
+
+    def _kind(self) -> str:
+        return str(self._store.get_file_info(str(self.path)).type.name)
+
+    @property
+    def _store(self) -> Any:
+        return _file_system(f"{self.scheme}://{self.path.parts[0]}", self.options)
+
+
+Place = Path | Url
+Named = Place | str | os.PathLike[str]
+
+
+def place_of(given: Named) -> Place:
+    """A file:// URL gives a path, as a plain name does."""
+    if isinstance(given, Url):
+        return given
+    name = os.fspath(given)
+    if local := _FILE_URL.fullmatch(name):
+        return Path(unquote(local[1]))
+    if not (url := _URL.fullmatch(name)):
+        if other := re.match(r"(\w+)://", name):
+            raise InputError(f"{other[0]}: a URL must start with s3://, gs:// or file:///")
+        return Path(os.path.expanduser(name))  # noqa: PTH111 (Path raises at an unknown user)
+    scheme, path, query = url.groups()
+    if not re.match(r"(anonymous@)?[\w.-]+(/|\Z)", path):  # not shown, as it may hold a key
+        raise InputError(
+            f"write such a URL as {scheme}://BUCKET/PATH. Keys go in the environment, as in "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
+    options = _DEFAULTS[scheme].copy()
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if scheme == "s3" and endpoint:
+        options["endpoint_override"] = endpoint
+    options |= parse_qsl(re.sub(r":/+", "://", query or ""))
+    return Url(scheme, PurePosixPath(path), urlencode(sorted(options.items())))
+
+
+def plain_name(given: Named) -> str:
+    """A URL less its options, a file:// URL's path, and any other name as it was given."""
+    return str(place_of(given) if re.match(r"(s3|gs|file):/", str(given)) else given)
+
+
+@cache
+def _file_system(bucket: str, options: str) -> Any:
+    from pyarrow import ArrowInvalid
+    from pyarrow.fs import FileSystem
+
+    # Only a machine at Amazon that has no keys needs to ask the cloud's metadata address.
+    if "endpoint_override=" in options or "AWS_ACCESS_KEY_ID" in os.environ:
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    try:
+        return FileSystem.from_uri(f"{bucket}?{options}")[0]
+    except ArrowInvalid as error:
+        raise InputError(f"{bucket}: {error}") from None
+
+
+def move(file: Path, to: Place) -> None:
+    if isinstance(to, Url):
+        to.upload(file)
+    else:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(to)
+
+
+def sizes_under(folder: Place) -> dict[str, int]:
+    """The size of each file at any depth, by its path within the folder."""
+    if isinstance(folder, Url):
+        return folder.sizes()
+    return {name: about.st_size for name, about in stats_under(folder).items()}
+
+
+def stats_under(folder: Path) -> dict[str, os.stat_result]:
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            with suppress(FileNotFoundError):  # deleted since it was listed
+                found[path.removeprefix(f"{folder}/")] = os.stat(path)  # noqa: PTH116
+    return found
