@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Literal
+from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from winnow.errors import InputError
@@ -74,7 +74,7 @@ class Url:
     def is_symlink(self) -> bool:
         return False
 
-    def open(self, _mode: Literal["rb"]) -> IO[bytes]:
+    def open(self, _mode: Literal["rb"]) -> io.BufferedReader:
         return io.BufferedReader(self._store.open_input_file(str(self.path)), _READ_BYTES)
 
     def read_bytes(self) -> bytes:
@@ -92,7 +92,7 @@ class Url:
         copy_files(str(file), str(self.path), destination_filesystem=self._store)
 
     def glob(self, pattern: str) -> list["Url"]:
-        from fsspec.implementations.arrow import ArrowFSWrapper
+        from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
 
         store = ArrowFSWrapper(self._store, skip_instance_cache=True)
         found = store.glob(str(self.path / pattern))

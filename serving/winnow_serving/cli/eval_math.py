@@ -56,12 +56,13 @@ def command_for(name: str) -> click.Command:
         from winnow.evaluation.benchmark import experiment_for
         from winnow.evaluation.quoted import quoted_for
         from winnow.evaluation.results import result_of
+        from winnow.store.mirror import readable
 
         figures = quoted_for(name) if quoted else ()
         if quoted and not figures:
             raise InputError("--quoted has figures only for math and math500")
         asked = {"confidence": config.confidence, "trust_remote_code": job.engine.trust_remote_code}
-        results = [result_of(path, name, **asked) for path in compare]
+        results = [result_of(readable(path), name, **asked) for path in compare]
         complete = True
         if job.engine.model or out or not compare:
             experiment = experiment_for(name, config, job, folder_to_write(out) if out else None)

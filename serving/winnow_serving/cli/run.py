@@ -38,8 +38,8 @@ def command(
 ) -> None:
     """Sample N solutions to each of PROBLEMS, and check, score and judge them.
 
-    PROBLEMS are one or more files, folders, s3:// or gs:// URLs or hf:// data sets. A problem that they repeat is
-    sampled once.
+    PROBLEMS are one or more files or folders, here or at s3:// or gs:// URLs, or hf:// data sets.
+    A problem that they repeat is sampled once.
 
     The job does what is missing from the run folder, so the same command resumes, and a larger -n,
     more problems or another critic add only the new work. A resumed run keeps the settings that
