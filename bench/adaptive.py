@@ -19,11 +19,18 @@ from winnow.records import Candidate, Key, Problem
 from winnow.reports.plots import Chart, Line, save_chart
 from winnow.selection.keeping import Bar, Outcome
 from winnow.selection.outcomes import by_problem, counted
-from winnow.selection.voting import vote_accuracy
+from winnow.selection.voting import by_votes, share_correct
 from winnow.store import Run
 
 N, KEEP, SLOTS, SURE = 32, 4, 128, 0.95
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "budget.png"
+
+
+def vote_accuracy(outcomes: list[Outcome]) -> float:
+    """The chance that the vote picks a correct candidate, with a tie split evenly."""
+    answers = by_votes(outcomes)
+    winners = [voters for voters in answers if len(voters) == len(answers[0])]
+    return fmean(map(share_correct, winners)) if winners else 0.0
 
 
 @dataclass

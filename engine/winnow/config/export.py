@@ -24,7 +24,7 @@ _OF_ONE = {
     *("require", "reject", "one_language", "thinking"),
 }
 _OF_SEVERAL = {*_OF_ONE, "keep", "dedupe", "favour_hard"}
-_FOR_TRAINING = {"student", "chat_template_kwargs", "trainer"}
+_FOR_TRAINING = {"student", "chat_template_kwargs", "trust_remote_code", "trainer"}
 _USED_BY: dict[str, set[str]] = {
     **dict.fromkeys(PROBLEM_FORMATS, _OF_PROBLEMS),
     "candidates": _OF_SEVERAL,
@@ -119,6 +119,7 @@ class ExportConfig(ChoiceConfig, _Format):
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template of --for, such as {"reasoning_effort": "high"}.'
     )
+    trust_remote_code: bool = setting(False, "Run the tokenizer's code that comes with --for.")
     trainer: Literal["trl", "llama-factory", "axolotl"] = setting(
         "trl", "Whose layout the rows of sft and dpo have."
     )
@@ -138,8 +139,9 @@ class ExportConfig(ChoiceConfig, _Format):
             raise InputError("LLaMA-Factory never reads thinking from a field: drop --thinking")
         if self.trainer == "llama-factory" and self.student:
             raise InputError("LLaMA-Factory renders rows with its own templates: drop --for")
-        if self.chat_template_kwargs and not self.student:
-            raise InputError("--chat-template-kwargs needs --for")
+        for name in ("chat_template_kwargs", "trust_remote_code"):
+            if getattr(self, name) and not self.student:
+                raise InputError(f"{flag(name)} needs --for")
         if self.public and self.push_to_hub is None:
             raise InputError("--public needs --push-to-hub")
         if self.push_to_hub is not None and not re.fullmatch(r"[\w.-]+/[\w.-]+", self.push_to_hub):

@@ -25,28 +25,19 @@ _TOKENIZER_FILES = (
 _INCIDENTAL_KEYS = ("_name_or_path", "transformers_version")
 
 
-def locate(name_or_path: str | Path, *, with_code: bool = False) -> Path:
+def locate(name_or_path: str | Path, *, with_code: bool = False, with_weights: bool = True) -> Path:
     """The model's local folder. A Hugging Face `name[@revision]` is downloaded, if not cached.
 
     Its Python files are left out, unless `with_code` asks for them.
     """
-    folder = _folder_of(name_or_path, with_code=with_code, with_weights=True)
-    read_config(folder)
-    weight_files(folder)
-    return folder
-
-
-def locate_tokenizer(name_or_path: str | Path) -> Path:
-    """As `locate`, but no weights are needed or downloaded."""
-    return _folder_of(name_or_path, with_code=False, with_weights=False)
-
-
-def _folder_of(name_or_path: str | Path, *, with_code: bool, with_weights: bool) -> Path:
     name, folder = str(name_or_path), Path(name_or_path).expanduser()
     if not name or not folder.is_dir():
         if folder.is_file() or not _HUB_NAME.fullmatch(name):
             raise InputError(f"model {name!r}: no such folder")
         folder = _fetch(name, with_code, with_weights)
+    if with_weights:
+        read_config(folder)
+        weight_files(folder)
     return folder.absolute()
 
 

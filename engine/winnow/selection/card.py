@@ -34,7 +34,7 @@ _DECIDERS = {
     "user": "the publisher, who overrode the checker",
 }
 _NOT_FILTERS = {
-    *("format", "trainer", "student", "carry", "encoding"),
+    *("format", "trainer", "student", "trust_remote_code", "carry", "encoding"),
     *("shard_size", "license", "push_to_hub", "public"),
     *("exclude", "exclude_threshold"),  # the test sets have a section of their own
 }

@@ -1,7 +1,7 @@
 """Which of a problem's good solutions an export takes, and why it leaves each of the others."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from winnow.config.export import ExportConfig
@@ -9,17 +9,13 @@ from winnow.errors import InputError
 from winnow.records import Candidate
 from winnow.selection.filters import Filters
 from winnow.selection.keeping import Bar, Outcome, default_keep, flaw_before_scoring, ranked
-from winnow.selection.pool import Pool, Pooled
+from winnow.selection.pool import Pool, Pooled, Solution
 from winnow.selection.prompts import reply_prefix
 from winnow.selection.similarity import equation_chain, most_unlike_first
 from winnow.selection.voting import by_votes
 
-Solution = tuple[Outcome, Candidate]
-
 DUPLICATE, SURPLUS, UNPAIRED = "duplicate", "beyond --keep", "with no pair"
 SPARE = "past a stopping point"
-
-_READ_AT_ONCE = 64  # candidates, of which only the length is wanted
 
 
 @dataclass(slots=True)
@@ -72,7 +68,7 @@ class Chooser:
         `choice` is brought into line: it then keeps both halves of each pair, and no other.
         """
         fitting = (one for one in pooled.outcomes if not self._filters.of_length(one))
-        worst = self._solutions(self.bar.worst(fitting), len(choice.kept))
+        worst = self._pool.solutions(self.bar.worst(fitting), len(choice.kept))
         written = (solution for solution in worst if self._thinks or solution[1].solution.strip())
         pairs = []
         for chosen in choice.kept:
@@ -114,8 +110,7 @@ class Chooser:
         if prefer not in ("shortest", "longest"):
             return order
         if any(one.tokens is None for one in order):
-            solutions = self._solutions(order, _READ_AT_ONCE)
-            lengths = {one.row: text.characters for one, text in solutions}
+            lengths = {one.row: text.characters for one, text in self._pool.solutions(order)}
         else:
             lengths = {one.row: one.tokens or 0 for one in order}
         return sorted(order, key=lambda one: lengths[one.row], reverse=prefer == "longest")
@@ -130,7 +125,7 @@ class Chooser:
         while tried < len(order) and len(kept) < room:
             some = order[tried : tried + room - len(kept)]
             tried += len(some)
-            for outcome, candidate in zip(some, self._pool.candidates(some), strict=True):
+            for outcome, candidate in self._pool.solutions(some):
                 why, key = None, None
                 if self._reads_text:
                     why, key = self._read(pooled, outcome, candidate)
@@ -159,9 +154,3 @@ class Chooser:
     def _text(self, pooled: Pooled, candidate: Candidate) -> str:
         written = candidate.full_text if self._thinks else candidate.solution
         return reply_prefix(pooled.problem) + written
-
-    def _solutions(self, outcomes: Iterable[Outcome], at_once: int) -> Iterator[Solution]:
-        rest = list(outcomes)
-        for start in range(0, len(rest), at_once or 1):
-            some = rest[start : start + at_once]
-            yield from zip(some, self._pool.candidates(some), strict=True)

@@ -4,6 +4,8 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -17,7 +19,7 @@ from winnow.data.dataset import is_export
 from winnow.errors import InputError
 from winnow.records import Problem
 from winnow.selection.overlap.copies import CopyFinder, without_instructions
-from winnow.selection.overlap.instructions import Instructions, with_instructions
+from winnow.selection.overlap.instructions import SOURCE, Instructions, source_of, with_instructions
 from winnow.selection.overlap.paraphrases import ParaphraseFinder
 from winnow.selection.overlap.review import FILE, RULES, Kind, Pair, Review, text_key
 from winnow.store import Run, RunWriter, is_run
@@ -94,9 +96,9 @@ class Exclusion:
         self.matches: list[Match] = []
         self._tests = [(one, test) for one in sets for test in one.problems]
         self._excluded: set[str] = set()  # text keys
-        self._listed: set[tuple[str, str, str]] = set()
-        self._starts: list[str] = []  # of the first matches' texts
-        self._finders: tuple[CopyFinder, ParaphraseFinder | None] | None = None
+        # By its id and its text key, each problem that is left out: the pair that decided it.
+        self._left_out: dict[tuple[str, str], Pair] = {}
+        self._paired: set[tuple[str, str, str]] = set()
 
     def excludes(self, problem: Problem) -> bool:
         return bool(self._excluded) and text_key(problem) in self._excluded
@@ -108,8 +110,8 @@ class Exclusion:
         ruled = self._ruled_same()
         for batch in with_instructions(problems, whole_templates=True):
             for pair in self._pairs(batch, ruled):
-                if (name := (pair.problem_id, pair.pair, pair.other_source)) not in self._listed:
-                    self._listed.add(name)
+                if (name := (pair.problem_id, pair.pair, pair.other_source)) not in self._paired:
+                    self._paired.add(name)
                     self._apply(self.review.add(pair))
 
     def apply_listed(self, runs: Sequence[Run]) -> None:
@@ -135,7 +137,7 @@ class Exclusion:
     def _pairs(
         self, batch: Sequence[tuple[Problem, Instructions]], ruled: dict[str, list[int]]
     ) -> Iterator[Pair]:
-        copies, paraphrases = self._finders = self._finders or self._make_finders()
+        copies, paraphrases = self._finders
         paired, settled = set(), set()
 
         def pair(kind: Kind, place: int, test: int, overlap: float | None) -> Pair:
@@ -158,7 +160,8 @@ class Exclusion:
                 if (place, test) not in paired:
                     yield pair("similar", place, test, None)
 
-    def _make_finders(self) -> tuple[CopyFinder, ParaphraseFinder | None]:
+    @cached_property
+    def _finders(self) -> tuple[CopyFinder, ParaphraseFinder | None]:
         texts = [text for one in self._sets for text in without_instructions(one.problems)]
         copies = CopyFinder(texts, [one.threshold for one, _ in self._tests])
         if not self._config.exclude_paraphrases:
@@ -176,13 +179,11 @@ class Exclusion:
         return ruled
 
     def _apply(self, pair: Pair) -> None:
-        if pair.same and (name := (pair.problem_id, pair.keys[0], "")) not in self._listed:
-            self._listed.add(name)
+        if pair.same and (name := (pair.problem_id, pair.keys[0])) not in self._left_out:
+            self._left_out[name] = pair
             self._excluded.add(pair.keys[0])
             overlap = pair.overlap or 0.0
             self.matches.append(Match(pair.problem_id, pair.other_source, pair.other_id, overlap))
-            if len(self._starts) < _LISTED:
-                self._starts.append(shorten(pair.problem[: 4 * _SHOWN], _SHOWN, placeholder="..."))
 
     def settle(self, verifier: PairVerifier) -> None:
         """Ask about each possible paraphrase that has no ruling, once for equal texts."""
@@ -226,8 +227,10 @@ class Exclusion:
             log.info("every match is shown with both texts %s", where)
 
     def _listing(self) -> Iterator[str]:
-        for one, start in zip(self.matches, self._starts, strict=False):
-            yield f"{one.problem_id} is {one.overlap:.0%} {one.test_set} {one.test_id}: {start!r}"
+        for pair in islice(self._left_out.values(), _LISTED):
+            start = shorten(pair.problem[: 4 * _SHOWN], _SHOWN, placeholder="...")
+            test = f"{pair.other_source} {pair.other_id}"
+            yield f"{pair.problem_id} is {pair.overlap or 0:.0%} {test}: {start!r}"
         if len(self.matches) > _LISTED:
             yield f"and {len(self.matches) - _LISTED:,} more"
 
@@ -247,7 +250,10 @@ def _keep(writer: RunWriter, sets: Sequence[TestSet]) -> None:
     entries = {entry["fingerprint"]: entry for entry in writer.manifest.test_sets}
     for one in sets:
         if not (path := _file(writer.path, one.fingerprint)).exists():
-            rows = ({"id": p.id, "problem": p.text, "reference": p.reference} for p in one.problems)
+            rows = (
+                {"id": p.id, "problem": p.text, "reference": p.reference, SOURCE: source_of(p)}
+                for p in one.problems
+            )
             write_rows(path, rows)
         entries[one.fingerprint] = one.entry()
     writer.manifest.test_sets = list(entries.values())
@@ -259,10 +265,8 @@ def _file(run: Path, fingerprint: str) -> Path:
 
 def _stored(run: Run, entry: dict[str, Any]) -> TestSet:
     rows = (row.values for row in read_rows(_file(run.path, entry["fingerprint"])))
-    problems = [Problem(row["id"], row["problem"], row["reference"]) for row in rows]
-    return TestSet(
-        entry["name"], entry["title"], problems, entry["threshold"], entry["fingerprint"]
-    )
+    problems = [Problem(row["id"], row["problem"], row["reference"], row) for row in rows]
+    return TestSet(**entry | {"problems": problems})
 
 
 def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> TestSet:
@@ -274,7 +278,8 @@ def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> Tes
         option_reference="value",
         reference_list="parts",
     )
-    problems = read_tests(place.source, data)
+    # Without earlier turns, as a run stores them: a ruling is found again by the text alone.
+    problems = [replace(one, history=()) for one in read_tests(place.source, data)]
     return TestSet(
         place.name, place.title, problems, config.exclude_threshold, fingerprint(problems)
     )
@@ -282,7 +287,10 @@ def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> Tes
 
 def _named(given: str) -> TestSource:
     """By a name that a reader of a data card would know: gsm8k-test, and not only test."""
-    place = _located(given)
+    if given in BENCHMARKS and Path(given).is_dir() and not (is_run(given) or is_export(given)):
+        log.info("--exclude %s is read as the folder of that name, not as the benchmark", given)
+        return TestSource(given, given)
+    place = locate_tests(given)
     if place.name in BENCHMARKS or given.startswith(f"{place.name}="):
         return place
     if hub.is_named(given):
@@ -291,11 +299,3 @@ def _named(given: str) -> TestSource:
     if _VAGUE.fullmatch(place.name) and (folder := next(folders, None)):
         return replace(place, name=f"{folder}-{place.name}")
     return place
-
-
-def _located(given: str) -> TestSource:
-    """A folder of problems goes before a benchmark of its name. A run or an export does not."""
-    if given in BENCHMARKS and Path(given).is_dir() and not (is_run(given) or is_export(given)):
-        log.info("--exclude %s is read as the folder of that name, not as the benchmark", given)
-        return TestSource(given, given)
-    return locate_tests(given)

@@ -40,7 +40,6 @@ from winnow.store.rows import encodable
 log = logging.getLogger(__name__)
 
 _FOR_FOLDERS = {"shard_size", "license", "push_to_hub"}
-_READ_AT_ONCE = 64  # candidates of a listing
 _BATCH_ROWS, _BATCH_CHARACTERS = 4096, 16 << 20
 
 
@@ -265,13 +264,10 @@ class Exporter:
 
     def _listed(self, pooled: Pooled, choice: Selected) -> Iterator[Row]:
         why_not = choice.why_not | {one.row: SPARE for one in pooled.spare}
-        everything = [*pooled.outcomes, *pooled.spare]
-        for start in range(0, len(everything), _READ_AT_ONCE):
-            some = everything[start : start + _READ_AT_ONCE]
-            for solution in zip(some, self.pool.candidates(some), strict=True):
-                why = why_not.get(solution[0].row)
-                row = self._listing.row(pooled, *solution) | {"kept": why is None, "why_not": why}
-                yield with_columns(row, self._carried.of_candidate(pooled, solution), set())
+        for solution in self.pool.solutions([*pooled.outcomes, *pooled.spare]):
+            why = why_not.get(solution[0].row)
+            row = self._listing.row(pooled, *solution) | {"kept": why is None, "why_not": why}
+            yield with_columns(row, self._carried.of_candidate(pooled, solution), set())
 
     def _critic_rows(self) -> Iterator[Row]:
         config, data, result, pool = self._config, self._critic_data, self.result, self.pool

@@ -10,10 +10,11 @@ from winnow.config.export import PROBLEM_FORMATS, ExportConfig
 from winnow.config.functions import Function
 from winnow.errors import InputError
 from winnow.records import Candidate
+from winnow.selection.examples import Row
 from winnow.selection.exclusion import OVERLAPS, Exclusion
 from winnow.selection.keeping import Outcome
 from winnow.selection.language import strays
-from winnow.selection.listing import Listing, Row
+from winnow.selection.listing import Listing
 from winnow.selection.pool import Pool, Pooled
 
 DISPUTED = "of problems that come with different references"
@@ -28,7 +29,6 @@ class Filters:
         self._required = [re.compile(pattern) for pattern in config.require]
         self._rejected = [re.compile(pattern) for pattern in config.reject]
         self._function = _loaded(config.filter)
-        self._bounds_pass_rate = config.bounds_pass_rate
         self.bounds_tokens = config.min_tokens is not None or config.max_tokens is not None
         self.reads_text = bool(
             config.require or config.reject or config.one_language or config.filter
@@ -52,7 +52,7 @@ class Filters:
             return OVERLAPS
         if pooled.disputed:
             return DISPUTED
-        if self._bounds_pass_rate:
+        if config.bounds_pass_rate:
             if (rate := self._pool.pass_rate(pooled)) is None:
                 return "of problems with no pass rate"
             if rate < (config.min_pass_rate or 0):

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from winnow.records import Candidate
+from winnow.selection.examples import Row
 from winnow.selection.keeping import Outcome
 from winnow.selection.names import PublicNames
 from winnow.selection.pool import Member, Pool, Pooled
 from winnow.selection.prompts import reply_prefix
-
-Row = dict[str, Any]
 
 _TEXT = pa.large_string()
 _COLUMNS = {
@@ -56,7 +55,8 @@ class Listing:
         return named | {"pass_rate": self._pool.pass_rate(pooled)}
 
     def row(self, pooled: Pooled, outcome: Outcome, candidate: Candidate) -> Row:
-        member, at = self._pool.member_of(outcome), self._pool.row_in_run(outcome)
+        member = self._pool.member_of(outcome)
+        at = outcome.row - member.start
         problem, (check_rows, scores) = pooled.problem_of(outcome), self._labels(member)
         checks = member.run.view("checks")
         answer = (

@@ -33,10 +33,7 @@ def estimate(stopping: Stopping, right: Sequence[Outcome], wrong: Sequence[Outco
     # them that began with a correct sample.
     orders, began_right = [1] + [0] * len(wrong), [0] * (len(wrong) + 1)
     for taken in range(len(right) + 1):
-        rules = stopping.rules()
-        for rule in rules:
-            for outcome in right[:taken]:
-                rule.add(outcome)
+        rules = stopping.rules(right[:taken])
         if taken == 1:
             began_right[0] = 1
         for at in range(len(wrong) + 1):
@@ -90,8 +87,5 @@ def estimates_of(run: Run) -> Estimates | str:
 
 
 def _is_met(stopping: Stopping, outcomes: Sequence[Outcome]) -> bool:
-    rules = stopping.rules()
-    for rule in rules:
-        for outcome in outcomes:
-            rule.add(outcome)
+    rules = stopping.rules(outcomes)
     return bool(rules) and not any(rule.needed() for rule in rules)

@@ -1,5 +1,6 @@
 """One run or several, as one pool of candidates a problem."""
 
+import heapq
 import json
 import logging
 from bisect import bisect_right
@@ -8,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, groupby
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +39,14 @@ from winnow.store.status import unfinished_note
 log = logging.getLogger(__name__)
 
 Runs = Run | str | Path | Sequence[Run | str | Path]
+Solution = tuple[Outcome, Candidate]
 
 
 class Member:
-    """A run in a pool."""
+    """A run in a pool. `start` is the pool's row for its first candidate."""
 
-    def __init__(self, run: Run, name: str, scorer: str | None) -> None:
-        self.run, self.name = run, name
+    def __init__(self, run: Run, name: str, scorer: str | None, start: int = 0) -> None:
+        self.run, self.name, self.start = run, name, start
         self.scorer = None if scorer == NO_SCORER else run.scorer(scorer)
         self.prompt = PromptConfig.pick(run.manifest.sampling or {})
         self.shape = Shape(**run.manifest.columns or {})
@@ -81,6 +84,13 @@ class Member:
         texts = (text for batch in batches for text in batch[0].drop_null().to_pylist())
         return any(key in text and name in json.loads(text) for text in texts)
 
+    def pooled(
+        self, position: int, problem: Problem, outcomes: list[Outcome], counts: Bools
+    ) -> "Pooled":
+        """One of its problems. The outcomes that `counts` marks are always the first."""
+        stop = np.count_nonzero(counts)
+        return Pooled(problem, self, outcomes[:stop], outcomes[stop:], self.stand_ins.get(position))
+
 
 @dataclass(slots=True)
 class Pooled:
@@ -89,13 +99,21 @@ class Pooled:
     problem: Problem  # as `member`, the first run that holds it, has it
     member: Member
     outcomes: list[Outcome]  # those that count, in the order drawn, each run's in turn
-    spare: Sequence[Outcome] = ()  # past a stopping point
-    stand_in: str | None = None  # its samples' majority answer, where that is its reference
+    spare: list[Outcome]  # past a stopping point
+    stand_in: str | None  # its samples' majority answer, where that is its reference
     disputed: bool = False  # it comes with different references
     answered: dict[int, Problem] | None = None  # by an outcome's row: the twin that it answers
 
     def problem_of(self, outcome: Outcome) -> Problem:
         return self.answered[outcome.row] if self.answered else self.problem
+
+    def join(self, twins: Sequence["Pooled"]) -> None:
+        """Take in the candidates of these twins."""
+        every, drawn = [self, *twins], attrgetter("index")
+        self.answered = {o.row: one.problem for one in every for o in (*one.outcomes, *one.spare)}
+        self.outcomes = sorted((o for one in every for o in one.outcomes), key=drawn)
+        self.spare = sorted((o for one in every for o in one.spare), key=drawn)
+        self.disputed |= not all(references_agree(self.stand_in, one.stand_in) for one in twins)
 
 
 class Pool:
@@ -109,12 +127,15 @@ class Pool:
         if not paths or len(set(paths)) < len(paths):
             raise InputError("name at least one run, and each run once")
         names = run_names([run.path for run in opened])
-        self.members = [Member(run, name, scorer) for run, name in zip(opened, names, strict=True)]
+        self._starts = list(accumulate((len(run.view("candidates")) for run in opened), initial=0))
+        self.members = [
+            Member(run, name, scorer, start)
+            for run, name, start in zip(opened, names, self._starts, strict=False)
+        ]
         self.several = len(opened) > 1
         self.model_name = PublicNames()
         for model in filter(None, (run.manifest.model for run in opened)):
             self.model_name(model)  # so that the names go by the order of the runs
-        self._starts = np.cumsum([0, *(len(run.view("candidates")) for run in opened)]).tolist()
         self._matches = matches
 
     def warn_if_unfinished(self) -> None:
@@ -148,8 +169,9 @@ class Pool:
         total = weights = 0.0
         for outcome in (one for one in pooled.outcomes if one.measured):
             rate, weight = float(outcome.verdict == "correct"), 1.0
-            if isinstance(found := self.member_of(outcome).estimates, Estimates):
-                row = self.row_in_run(outcome)
+            member = self.member_of(outcome)
+            if isinstance(found := member.estimates, Estimates):
+                row = outcome.row - member.start
                 rate, weight = float(found.rates[row]), float(found.weights[row])
             total, weights = total + rate * weight, weights + weight
         if not weights:
@@ -186,18 +208,15 @@ class Pool:
     def member_of(self, outcome: Outcome) -> Member:
         return self.members[bisect_right(self._starts, outcome.row) - 1]
 
-    def row_in_run(self, outcome: Outcome) -> int:
-        row: int = outcome.row - self._starts[bisect_right(self._starts, outcome.row) - 1]
-        return row
-
-    def candidates(self, outcomes: Sequence[Outcome]) -> list[Candidate]:
-        if not self.several:
-            return self.members[0].run.candidates([one.row for one in outcomes])
-        rows = defaultdict(list)
-        for one in outcomes:
-            rows[self.member_of(one)].append(self.row_in_run(one))
-        found = {member: iter(member.run.candidates(own)) for member, own in rows.items()}
-        return [next(found[self.member_of(one)]) for one in outcomes]
+    def solutions(self, outcomes: Sequence[Outcome], at_once: int = 64) -> Iterator[Solution]:
+        """Each with its candidate. Only so many are read ahead, as a trace may be long."""
+        for start in range(0, len(outcomes), at_once):
+            some, rows = outcomes[start : start + at_once], defaultdict(list)
+            members = list(map(self.member_of, some))
+            for one, member in zip(some, members, strict=True):
+                rows[member].append(one.row - member.start)
+            found = {member: iter(member.run.candidates(own)) for member, own in rows.items()}
+            yield from zip(some, (next(found[member]) for member in members), strict=True)
 
     def identify(self, member: Member) -> list[tuple[int, str]]:
         """For each of its problems: its number in the pool, and its id in the first run."""
@@ -206,18 +225,13 @@ class Pool:
 
     def __iter__(self) -> Iterator[Pooled]:
         """The problems that have candidates."""
-        counts = np.ones(self._starts[-1], np.bool_)
-        for member, start in zip(self.members, self._starts, strict=False):
-            table, own = member.marked
-            counts[start + np.asarray(table["row"])] = own
-        pooled = self._several() if self.several or self.twins.any else self._alone()
-        if counts.all():
-            yield from pooled
-            return
-        for one in pooled:
-            one.spare = [outcome for outcome in one.outcomes if not counts[outcome.row]]
-            one.outcomes = [outcome for outcome in one.outcomes if counts[outcome.row]]
-            yield one
+        numbered = heapq.merge(*map(self._numbered, self.members), key=itemgetter(0))
+        for number, group in groupby(numbered, itemgetter(0)):
+            first, *twins = (pooled for _, pooled in group)
+            first.disputed = number in self.twins.disputed
+            if twins:
+                first.join(twins)
+            yield first
 
     def at(self, position: int) -> Pooled:
         """One problem of a pool of one run, at a cost that does not grow with the run."""
@@ -225,42 +239,20 @@ class Pool:
         table, counts = member.marked
         start, stop = np.searchsorted(member.run.index.slots, [position << 32, position + 1 << 32])
         own = [one for _, outcomes in by_problem(table[start:stop]) for one in outcomes]
-        counted, spare = (list(compress(own, counts[start:stop] == so)) for so in (True, False))
         [problem] = member.run.problems([position])
-        return Pooled(problem, member, counted, spare, member.stand_ins.get(position))
+        return member.pooled(position, problem, own, counts[start:stop])
 
-    def _alone(self) -> Iterator[Pooled]:
-        [member] = self.members
-        table, stand_in = member.marked[0], member.stand_ins.get
-        problems = member.run.problems(table["problem"].unique().to_numpy())
-        for problem, (position, outcomes) in zip(problems, by_problem(table), strict=True):
-            disputed = position in self.twins.disputed
-            yield Pooled(problem, member, outcomes, (), stand_in(position), disputed)
-
-    def _several(self) -> Iterator[Pooled]:
-        tables, problems, positions_by_row = [], {}, np.zeros(self._starts[-1], np.int64)
-        for member, start in zip(self.members, self._starts, strict=False):
-            table, numbers = member.marked[0], self.twins.numbers[member.run]
-            positions = table["problem"].unique().to_numpy()
-            positions = positions[np.argsort(numbers[positions], kind="stable")]
-            problems[member] = member.run.problems(positions)
-            rows = np.asarray(table["row"]) + start
-            positions_by_row[rows] = np.asarray(table["problem"])
-            table = with_column(table, "problem", pa.array(numbers[np.asarray(table["problem"])]))
-            tables.append(with_column(table, "row", pa.array(rows)))
-        table = pa.concat_tables(tables).sort_by([("problem", "ascending"), ("index", "ascending")])
-        for number, outcomes in by_problem(table):
-            places = {o.row: (self.member_of(o), int(positions_by_row[o.row])) for o in outcomes}
-            present = sorted(
-                set(places.values()), key=lambda at: (self.members.index(at[0]), at[1])
-            )
-            held = {(member, position): next(problems[member]) for member, position in present}
-            answers = [member.stand_ins.get(position) for member, position in present]
-            agree = all(references_agree(answers[0], answer) for answer in answers)
-            disputed = number in self.twins.disputed or not agree
-            answered = {row: held[place] for row, place in places.items()}
-            first = present[0]
-            yield Pooled(held[first], first[0], outcomes, (), answers[0], disputed, answered)
+    def _numbered(self, member: Member) -> Iterator[tuple[int, Pooled]]:
+        """A run's problems, in the order of their numbers in the pool."""
+        (table, counts), numbers = member.marked, self.twins.numbers[member.run]
+        table = with_column(table, "row", pa.array(np.asarray(table["row"]) + member.start))
+        if (np.diff(numbers) < 0).any():
+            order = np.argsort(numbers[np.asarray(table["problem"])], kind="stable")
+            table, counts = table.take(order), counts[order]
+        problems, stop = member.run.problems(table["problem"].unique().to_numpy()), 0
+        for problem, (position, own) in zip(problems, by_problem(table), strict=True):
+            start, stop = stop, stop + len(own)
+            yield int(numbers[position]), member.pooled(position, problem, own, counts[start:stop])
 
     @cached_property
     def twins(self) -> PoolTwins:

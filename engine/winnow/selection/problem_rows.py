@@ -5,10 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from winnow.selection.examples import asked
+from winnow.selection.examples import Row, asked
 from winnow.selection.pool import Member, Pool, Pooled
-
-Row = dict[str, Any]
 
 # TRL tells a data set's format by these columns, so a problem's own must not take their names.
 TRL_COLUMNS = {"messages", "prompt", "completion", "chosen", "rejected", "label"}

@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from typing import Protocol
 
 import numpy as np
@@ -156,8 +157,8 @@ class Stopping:
     def none(cls) -> "Stopping":
         return cls(StoppingConfig(), Bar())
 
-    def rules(self) -> list[Rule]:
-        """Fresh ones, for one problem."""
+    def rules(self, shown: Sequence[Outcome] = ()) -> list[Rule]:
+        """Fresh ones for one problem, which have been `shown` these outcomes."""
         config = self.config
         rules: list[Rule] = []
         if config.until_correct is not None:
@@ -168,6 +169,8 @@ class Stopping:
             rules.append(UntilScore(config.until_score))
         if config.until_agree is not None:
             rules.append(UntilAgree(config.until_agree, config.n))
+        for rule, outcome in product(rules, shown):
+            rule.add(outcome)
         return rules
 
     def reads_scores(self, graded: bool) -> bool:

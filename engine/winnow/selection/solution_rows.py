@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 from winnow.config.export import PROBLEM_FORMATS, ExportConfig, Thinking
 from winnow.errors import InputError
 from winnow.selection import examples
-from winnow.selection.choosing import Solution
 from winnow.selection.examples import Row
 from winnow.selection.overlap.instructions import SOURCE
-from winnow.selection.pool import Member, Pool, Pooled
+from winnow.selection.pool import Member, Pool, Pooled, Solution
 from winnow.selection.problem_rows import TRL_COLUMNS, with_columns
 
 _OF_EVERY_PROBLEM = {"problem", "reference", "pass_rate"}

@@ -74,9 +74,10 @@ class Student:
         tool_format: ToolFormat = "auto",
         *,
         as_scored: bool = False,
+        trust_remote_code: bool = False,
     ) -> None:
         """A critic is trained `as_scored`: its reply follows the prompt as the scorer's does."""
-        self.chat = chat = Chat(folder, template_kwargs)
+        self.chat = chat = Chat(folder, template_kwargs, trust_remote_code=trust_remote_code)
         check_exact(folder, chat.tokenizer)
         self._stops = configured_ends(folder, chat)
         self._plain = self._thinking = _Frame(chat, tool_format, as_scored)

@@ -11,16 +11,15 @@ from winnow.config.export import ExportConfig
 from winnow.data.scratch import scratch_file, spill
 from winnow.errors import InputError
 from winnow.families import THINK
-from winnow.model.checkpoint import locate_tokenizer
-from winnow.records import Message, ToolCall
+from winnow.model.checkpoint import locate
 from winnow.sampling.text import context_length
+from winnow.selection.examples import Row
 from winnow.selection.exported import Exported
 from winnow.selection.names import public_name
 from winnow.selection.student import Rendered, Reply, Student, Tokenised
+from winnow.tools.transcript import from_message
 
 log = logging.getLogger(__name__)
-
-Row = dict[str, Any]
 
 _TURNS = {"messages", "chosen", "rejected"}  # the columns that hold a reply
 _TOKENISED_AT_ONCE = 32
@@ -31,15 +30,17 @@ class StudentRows:
     inline or in a field. Otherwise all of them become text, so that an export has one shape."""
 
     def __init__(self, config: ExportConfig, result: Exported) -> None:
-        self._folder = locate_tokenizer(str(config.student))
-        self._student, self._result = Student(self._folder, config.chat_template_kwargs), result
+        self._result, trusted = result, config.trust_remote_code
+        self._folder = locate(str(config.student), with_code=trusted, with_weights=False)
+        keywords = config.chat_template_kwargs
+        self._student = Student(self._folder, keywords, trust_remote_code=trusted)
         result.student = public_name(str(config.student))
         self._pairs = config.format == "dpo"
         self._halves = ("chosen", "rejected") if self._pairs else ("completion",)
         shapes = {"auto": ["inline", "field"], "none": ["inline"]}
         self._shapes = shapes.get(config.thinking, [config.thinking])  # that have held so far
         # A trainer would not know the keywords, and axolotl keeps only a half's last message.
-        if config.chat_template_kwargs or (config.trainer, config.format) == ("axolotl", "dpo"):
+        if keywords or (config.trainer, config.format) == ("axolotl", "dpo"):
             self._shapes = []
 
     @property
@@ -66,10 +67,8 @@ class StudentRows:
                     )
                     spill(spool, [pickle.dumps((row, texts, lengths, tokens))])
                 count += len(batch)
-            self._result.as_text, self._result.max_length = (
-                not self._shapes,
-                longest.get(self.shape),
-            )
+            self._result.as_text = not self._shapes
+            self._result.max_length = longest.get(self.shape)
             self._warn_if_too_long()
             spool.seek(0)
             yield from (self._final(*pickle.load(spool)) for _ in range(count))
@@ -91,7 +90,7 @@ class StudentRows:
 
     def _rendered(self, row: Row) -> Rendered:
         prompt, replies = self._parts(row)
-        asked = prompt if isinstance(prompt, str) else tuple(map(_message, prompt))
+        asked = prompt if isinstance(prompt, str) else tuple(map(from_message, prompt))
         try:
             return self._student.render(asked, list(map(_reply, replies)), row.get("tools") or ())
         except InputError as error:
@@ -157,10 +156,5 @@ class StudentRows:
                 )
 
 
-def _message(turn: Row) -> Message:
-    calls = tuple(map(ToolCall.from_message, turn.get("tool_calls", ())))
-    return Message(turn["role"], turn["content"], turn.get("reasoning_content"), calls)
-
-
 def _reply(reply: list[Row] | str) -> Reply:
-    return reply if isinstance(reply, str) else tuple(map(_message, reply))
+    return reply if isinstance(reply, str) else tuple(map(from_message, reply))

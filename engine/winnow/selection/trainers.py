@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from winnow.families import CALLS, THINK
-from winnow.records import Message, ToolCall
+from winnow.records import ToolCall
+from winnow.selection.examples import Row
 from winnow.tools import fenced
-from winnow.tools.transcript import with_thinking_apart
-
-Row = dict[str, Any]
+from winnow.tools.transcript import from_message, with_thinking_apart
 
 DATASET_INFO = "dataset_info.json"  # in which LLaMA-Factory looks a data set up
 _SPEAKERS = {"user": "human", "assistant": "gpt", "tool": "observation", "system": "system"}
@@ -78,11 +77,7 @@ def _as_one_turn(messages: Sequence[Row]) -> str:
     """Half of a pair is one message in both trainers, so its calls become fenced blocks."""
     if len(messages) == 1:
         return THINK.write(messages[0]["content"], messages[0].get("reasoning_content"))
-    turns = []
-    for one in messages:
-        calls = tuple(map(ToolCall.from_message, one.get("tool_calls", ())))
-        turn = Message(one["role"], one["content"], one.get("reasoning_content"), calls)
-        turns.append(with_thinking_apart(turn))
+    turns = [with_thinking_apart(from_message(one)) for one in messages]
     return fenced.written(turns, THINK)
 
 

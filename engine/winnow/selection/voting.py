@@ -1,7 +1,6 @@
 """The vote among a problem's candidates. Reports estimate the same vote over subsets of them."""
 
 from collections.abc import Hashable, Sequence
-from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,13 +34,6 @@ def ballot_weights(scores: NDArray[np.float64], problem: NDArray[np.int64]) -> N
     logs, top = -np.logaddexp(0, -values), np.full(problem.max() + 1, np.finfo(float).min)
     np.maximum.at(top, problem, logs)  # so that long log-probabilities do not underflow
     return np.asarray(np.exp(logs - top[problem]))
-
-
-def vote_accuracy(outcomes: Sequence[Outcome]) -> float:
-    """The chance that the vote picks a correct candidate, with a tie split evenly."""
-    answers = by_votes(outcomes)
-    winners = [voters for voters in answers if len(voters) == len(answers[0])]
-    return fmean(map(share_correct, winners)) if winners else 0.0
 
 
 def share_correct(outcomes: Sequence[Outcome]) -> float:

@@ -90,3 +90,9 @@ def as_messages(turns: Sequence[Message], *, in_field: bool = False) -> Iterator
         for call, result in zip(turn.tool_calls, results, strict=False):
             about = {"role": "tool", "name": call.name, "tool_call_id": call.id}
             yield about | {"content": defused(result.content)}
+
+
+def from_message(message: dict[str, Any]) -> Message:
+    """One of `as_messages`, read back."""
+    calls = tuple(map(ToolCall.from_message, message.get("tool_calls", ())))
+    return Message(message["role"], message["content"], message.get("reasoning_content"), calls)

@@ -175,6 +175,14 @@ def test_the_file_of_matches_shows_both_texts_and_takes_corrections():
         exported()
 
 
+def test_a_ruling_outlasts_the_file_of_a_test_set_that_has_a_system_prompt():
+    tests = write("tests.jsonl", ("Be brief.", ROOT, 2), columns=("system", "problem", "answer"))
+    a = write("a.jsonl", ("sum", SUM, 1), ("sibling", ROOT.replace("4", "1"), 1))
+    assert job(a, exclude=tests) == ["sibling", "sum"]
+    rule("yes")
+    assert [row["problem_id"] for row in exported(format="prompts")] == ["sum"]
+
+
 def test_a_run_keeps_its_test_sets_until_they_are_reset():
     a = write("a.jsonl", ("copy", ROOT, 2), ("other", SUM, 1))
     assert job(a, exclude=write("tests.jsonl", ("t", ROOT, 2))) == ["other"]

@@ -25,6 +25,7 @@ from students import (
 from winnow.config.data import DataConfig
 from winnow.config.training import SftConfig, TrainConfig
 from winnow.data import read_rows
+from winnow.errors import InputError
 from winnow.records import Candidate
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.tokens import Encoder
@@ -166,3 +167,17 @@ def test_winnow_trains_on_text_for_a_student_as_on_the_plain_export(tmp_path, fo
     assert tokens("gptoss", student=tmp_path / "gptoss") == tokens("gptoss")
     with pytest.raises(winnow.WinnowError, match="row 1: it was exported --for a model with"):
         tokens("qwen3", student=tmp_path / "gptoss")
+
+
+def test_a_students_own_tokenizer_code_runs_only_when_it_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "hf"))
+    run, student = save_run(tmp_path / "run", made_up()), tmp_path / "own"
+    save_student(student, "qwen3")
+    code = "import transformers\nclass Own(transformers.PreTrainedTokenizerFast): pass\n"
+    (student / "own.py").write_text(code)
+    config = json.loads((student / "tokenizer_config.json").read_text())
+    config |= {"auto_map": {"AutoTokenizer": [None, "own.Own"]}, "tokenizer_class": "Own"}
+    (student / "tokenizer_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="--trust-remote-code"):
+        winnow.export(run, student=str(student))
+    assert winnow.export(run, student=str(student), trust_remote_code=True).max_length

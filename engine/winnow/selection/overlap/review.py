@@ -32,7 +32,7 @@ _SAME: dict[Kind, bool | None] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pair:
     """A row of the file: a problem, and the test problem or twin that it matches."""
 
@@ -131,18 +131,13 @@ class Review:
         if not pairs:
             path.unlink(missing_ok=True)
         else:
-            write_rows(
-                path, map(_row, sorted(pairs, key=lambda pair: list(_SAME).index(pair.kind)))
-            )
+            pairs.sort(key=lambda pair: list(_SAME).index(pair.kind))
+            write_rows(path, map(vars, pairs))
 
 
 def _name(pair: Pair) -> tuple[str, bool]:
     """The same two texts may be twins, and also a problem and a test problem."""
     return pair.pair, pair.is_of_twins
-
-
-def _row(pair: Pair) -> dict[str, Any]:
-    return {field.name: getattr(pair, field.name) for field in fields(Pair)}
 
 
 def _rulings_in(path: str | Path) -> Iterator[Pair]:

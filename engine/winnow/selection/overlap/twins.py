@@ -1,6 +1,6 @@
 """Twins: problems that are equal whole, but for instructions, numbering, white space and LaTeX."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -48,12 +48,12 @@ class PoolTwins:
                 if problem.extra.get(DISPUTED_REFERENCES):
                     self.disputed.add(number)
             self.numbers[run] = np.array(own, np.int64)
-        self.any = len(known) < sum(map(len, self.numbers.values()))
 
 
 def twin_keys(problems: Iterable[Problem], review: Review) -> Iterator[tuple[Problem, int]]:
     """Each problem with a key that its twins share. Keys hold only within one process."""
-    apart = _ruled_apart(review)
+    # The keys of the texts that the user has said are no twins.
+    apart = {pair.keys[0] for pair in review.rulings.values() if pair.is_of_twins and not pair.same}
     for batch in with_instructions(problems):
         for problem, instructions in batch:
             parts: list[object] = [squeezed(instructions.removed_from(problem.text))]
@@ -75,11 +75,6 @@ def references_agree(one: str | None, other: str | None) -> bool:
 
 def _accepts(reference: str, answer: str) -> bool:
     return any(verify(reference, f"\\boxed{{{one}}}").correct for one in alternatives(answer))
-
-
-def _ruled_apart(review: Review) -> Set[str]:
-    """The keys of the texts that the user has said are no twins."""
-    return {pair.keys[0] for pair in review.rulings.values() if pair.is_of_twins and not pair.same}
 
 
 @lru_cache(maxsize=256)
