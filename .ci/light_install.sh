@@ -8,7 +8,7 @@ trap 'rm -rf "$home"' EXIT
 "${PYTHON:-python3}" -m venv "$home/env"
 export PATH="$home/env/bin:$PATH" PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 
-eval "$(grep '^pip install ' docs/recipes.md)"
+eval "$(grep '^pip install ' docs/endpoint.md)"
 
 cd "$home"
 python - <<'PYTHON'

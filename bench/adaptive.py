@@ -23,7 +23,7 @@ from winnow.selection.voting import by_votes, share_correct
 from winnow.store import Run
 
 N, KEEP, SLOTS, SURE = 32, 4, 128, 0.95
-PLOT = Path(__file__).parents[1] / "docs" / "images" / "budget.png"
+PLOT = Path(__file__).parent / "images" / "budget.png"
 
 
 def vote_accuracy(outcomes: list[Outcome]) -> float:

@@ -133,7 +133,7 @@ def speed(options: argparse.Namespace) -> None:
         rows,
         note=f"""winnow against Math-Verify, with the lowest and highest of the runs:
         {ratio(*speeds)}. They disagree on {len(disputed)} responses, which
-        [checking.md](checking.md) goes through.""",
+        [the evidence](#evidence-for-the-checker) goes through.""",
     )
 
 
@@ -184,7 +184,7 @@ def agreement() -> None:
         takes none, has no undecided verdict, and uses its string extraction where the reference is
         an option's letter. The two Odyssey sets overlap.""",
         rows,
-        note="[checking.md](checking.md) goes through the wrong ones that are accepted.",
+        note="[The evidence](#evidence-for-the-checker) explains the accepted wrong ones.",
     )
 
 

@@ -1,11 +1,11 @@
-"""Write docs/performance.md from the results that the benchmarks have published."""
+"""Write bench/README.md from the results that the benchmarks have published."""
 
 import json
 from pathlib import Path
 
 from harness import RESULTS, markdown
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).with_name("README.md")
 MARK = "<!-- The rest is written by bench/tables.py. -->"
 ORDER = [
     "gpu",

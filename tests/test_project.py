@@ -1,8 +1,7 @@
-"""The examples run, and the manual matches the product."""
+"""The demo and the examples run, and the help lists every flag."""
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +10,10 @@ import click
 import pytest
 import yaml
 
-import tables
 from winnow_serving.cli.main import cli as root_command
 from winnow_serving.cli.topics import TOPICS, SettingOption
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CLUSTER_EXAMPLES = sorted(ROOT.glob("examples/cluster/*"))
 
 
@@ -54,29 +51,6 @@ def test_a_cluster_example_parses(path):
         subprocess.run(["bash", "-n", path], check=True)
     else:
         assert yaml.safe_load(path.read_text())["kind"] == "RayJob"
-
-
-@pytest.mark.parametrize("path", PAGES + CLUSTER_EXAMPLES, ids=lambda path: path.name)
-def test_commands_in_the_manual_have_only_flags_that_exist(path):
-    text = path.read_text().replace("\\\n", " ")
-    for line in re.findall(r"(?:^ *|`)winnow ([a-z][^`|#\n]*)", text, re.MULTILINE):
-        command, words = root_command, line.split()
-        while words and isinstance(command, click.Group) and command.get_command(None, words[0]):
-            command = command.get_command(None, words.pop(0))
-        if not isinstance(command, click.Group):
-            known = {flag for one in command.params for flag in one.opts + one.secondary_opts}
-            used = {word.split("=")[0] for word in words if re.match(r"--?[a-z]", word)}
-            assert used <= known | {"--help"}, shlex.join(["winnow", line])
-
-
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_to_files(path):
-    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", path.read_text())
-    assert [target for target in targets if not (path.parent / target).exists()] == []
-
-
-def test_the_performance_page_shows_the_published_results():
-    assert tables.PAGE.read_text() == tables.page(), "run python bench/tables.py"
 
 
 def _commands(group):

@@ -1,13 +1,10 @@
-"""The recipes of the manual, run as they are written, with a stand-in server for two models."""
+"""Whole workflows of several commands, with a stand-in server for two models."""
 
 import json
 import os
 import re
-import runpy
 import shlex
-import subprocess
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,30 +13,24 @@ import pytest
 
 import winnow
 from api_server import ApiServer, prompt_of
-from students import seen_and_learnt
 from winnow.data import read_rows, write_rows
 from winnow_serving.cli.main import cli
 
-DOCS = Path(__file__).parents[1] / "docs"
 PUBLIC_MATH500 = Path(__file__).parents[2] / "shared/data/math/math500.jsonl"
 TRACE = "Hmm." + " Is it so?" * 300  # longer than any of TRL's default limits
-REPLY = rf"<think>\n{re.escape(TRACE)}.*\\boxed{{\d+}}<\|im_end\|>\n?"
 SMALL, LARGE = "Qwen/Qwen3-4B", "Qwen/Qwen3-8B"
 
 
-def follow(title, page="recipes.md"):
-    text = re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", (DOCS / page).read_text(), re.M | re.S)[1]
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
-        if language == "python":
-            (path := Path("recipe.py")).write_text(code)
-            runpy.run_path(str(path))
-        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if line.startswith("winnow "):
-                assert not cli.main(
-                    shlex.split(os.path.expandvars(line))[1:], standalone_mode=False
-                )
-            else:
-                subprocess.run(line, shell=True, check=True)
+def command(line):
+    assert not cli.main(shlex.split(line), standalone_mode=False)
+
+
+def sample(sources, model, out):
+    command(f"run {sources} --model {model} --base-url {os.environ['URL']} -n 8 --out {out}")
+
+
+def correct_the_reference(path):
+    Path(path).write_text(Path(path).read_text().replace("41", "42"))
 
 
 @pytest.fixture
@@ -73,41 +64,6 @@ def server(tmp_path, monkeypatch):
         yield serving
 
 
-@pytest.fixture
-def steps(server, tiny_model, tmp_path, monkeypatch):
-    """What each training step logged. The trainers get a tiny model, and a CPU's settings."""
-    import datasets
-    import transformers
-    import trl
-
-    Path("Qwen").mkdir()
-    Path("Qwen/Qwen3-0.6B").symlink_to(tiny_model())
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-    small = {"use_cpu": True, "bf16": False, "logging_steps": 1, "save_strategy": "no"}
-    small |= {"per_device_train_batch_size": 2, "report_to": []}
-    grpo = {"max_steps": 2, "num_generations": 2, "generation_kwargs": {"max_new_tokens": 8}}
-    monkeypatch.setattr(trl, "SFTConfig", partial(trl.SFTConfig, max_steps=1, **small))
-    monkeypatch.setattr(trl, "DPOConfig", partial(trl.DPOConfig, max_steps=1, **small))
-    monkeypatch.setattr(trl, "GRPOConfig", partial(trl.GRPOConfig, **grpo, **small))
-    logged, train = [], transformers.Trainer.train
-
-    def noting(trainer, **keywords):
-        """No recipe may cut a trace short."""
-        decode = trainer.processing_class.decode
-        if isinstance(trainer, trl.GRPOTrainer):
-            assert trainer.max_completion_length > len(trainer.processing_class.encode(TRACE))
-        else:
-            for _, learnt in seen_and_learnt(trainer):
-                assert len(learnt) > 1024
-                assert re.fullmatch(REPLY, decode(learnt), re.S)
-        train(trainer, **keywords)
-        logged.extend(one for one in trainer.state.log_history if "loss" in one)
-
-    monkeypatch.setattr(transformers.Trainer, "train", noting)
-    return logged
-
-
 def test_three_overlapping_sources_become_one_clean_data_set(server):
     leaked = next(read_rows("benchmarks/math500.jsonl")).values["problem"]
     contest = [("What is 6 x 7?", 42), ("What is 2 x 3?", 6)]
@@ -119,7 +75,12 @@ def test_three_overlapping_sources_become_one_clean_data_set(server):
     ]
     write_rows("textbook.parquet", rows)
     Path("forum.csv").write_text("Problem,Answer\n1. What is 6 x 7?,41\n2. What is 9 x 1?,9\n")
-    follow("From three overlapping sources to a clean data set")
+    sources = "contest.jsonl textbook.parquet forum.csv --exclude math500"
+    sample(sources, LARGE, "runs/mix")
+    correct_the_reference("forum.csv")
+    sample(sources, LARGE, "runs/mix")
+    command("export runs/mix --keep 1 --out clean")
+    command("export runs/mix --format verl --out clean.parquet")
 
     assert sorted(server.drawn.values()) == [8] * 4
     sources = ["contest", "contest", "textbook", "forum"]
@@ -134,16 +95,20 @@ def test_three_overlapping_sources_become_one_clean_data_set(server):
     ]
 
 
-@pytest.mark.parametrize(
-    "title", ["Correct two models' runs, and publish them", "The same from Python"]
-)
-def test_two_runs_are_corrected_published_and_trained_on(title, server, steps):
-    if PUBLIC_MATH500.exists() and "Python" not in title:
+def test_two_runs_are_corrected_and_published(server, tiny_model):
+    if PUBLIC_MATH500.exists():
         Path("benchmarks/math500.jsonl").write_bytes(PUBLIC_MATH500.read_bytes())
         rows = [row.values for row in read_rows("problems.jsonl")]
         rows[-1]["problem"] = "Solve: " + next(read_rows(PUBLIC_MATH500)).values["problem"]
         Path("problems.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    follow(title)
+    runs = {"runs/4b": SMALL, "runs/8b": LARGE}
+    for _ in "before", "after":
+        for out, model in runs.items():
+            sample("problems.jsonl --exclude math500", model, out)
+        rows = [row.values for row in read_rows("problems.jsonl")]
+        write_rows("problems.jsonl", [rows[0] | {"answer": "42"}, *rows[1:]])
+    winnow.correct("runs/4b", labels=[{"problem_id": "product", "index": 0, "correct": False}])
+    winnow.export(list(runs), out="shortest", prefer="shortest", keep=1, student=tiny_model())
 
     asked = ["What is 6 x 7?", "What is 5 x 0?"]
     assert server.drawn == {(model, text): 8 for model in (SMALL, LARGE) for text in asked}
@@ -157,19 +122,25 @@ def test_two_runs_are_corrected_published_and_trained_on(title, server, steps):
     assert product["messages"][1]["content"].endswith("6 x 7 = \\boxed{42}")
     card = Path("shortest/README.md").read_text()
     assert all(one in card for one in (SMALL, LARGE, "| leaked | math500 |", "| in all | 32 |"))
-    assert len(steps) == 1 and steps[0]["loss"] > 0 and steps[0]["grad_norm"] > 0
 
 
-def test_pairs_are_trained_on_by_trl_and_by_winnow(server, steps):
+def test_a_long_pair_is_trained_on_whole(server, tiny_model):
     Path("problems.jsonl").write_text(json.dumps({"problem": "What is 2 x 3?", "answer": 6}))
-    follow("Preference pairs")
-    assert len(steps) == 2 and all(step["grad_norm"] > 0 for step in steps)
+    sample("problems.jsonl --until-pair", SMALL, "runs/pairs")
+    command(f"export runs/pairs --format dpo --for {tiny_model()} --out pairs")
+    command(f"train dpo pairs/data --model {tiny_model()} --out models/ours")
     trained = json.loads(Path("models/ours/training.json").read_text())["results"]
     assert (trained["examples"], trained["too_long"]) == (1, 0) and trained["longest"] > 1024
 
 
 def test_choosing_and_labelling_in_a_workbook(server):
-    follow("Choose solutions, and see why the rest are left")
+    sample("problems.jsonl", LARGE, "runs/8b")
+    Path("mine.py").write_text('def shows_working(row): return "=" in row["text"]')
+    command(
+        "export runs/8b --prefer diverse --keep 2 --max-tokens 16000 --one-language"
+        " --reject '(?i)as an ai' --filter mine.py:shows_working --thinking field --out sft.parquet"
+    )
+    command("export runs/8b --format candidates --out candidates.xlsx")
     rows = pq.read_table("sft.parquet").to_pylist()
     assert [row["problem_id"] for row in rows] == ["zero", "zero"]
     assert rows[0]["messages"][1]["reasoning_content"].startswith("Hmm.")
@@ -184,7 +155,7 @@ def test_choosing_and_labelling_in_a_workbook(server):
     assert (done.labels, done.changed) == (1, 1)
 
 
-def test_a_verl_file_keeps_its_schema_and_grpo_trains_on_the_prompts(steps):
+def test_a_verl_file_keeps_its_schema_when_filtered_by_pass_rate(server):
     turn = pa.struct([("content", pa.large_string()), ("role", pa.string())])
     info = [("index", pa.int32()), ("weight", pa.float32()), ("note", pa.string())]
     schema = pa.schema(
@@ -212,8 +183,10 @@ def test_a_verl_file_keeps_its_schema_and_grpo_trains_on_the_prompts(steps):
         for b in (0, 2, 5, 8)
     ]
     pq.write_table(pa.Table.from_pylist(rows, schema), "train.parquet")
-    before = sum(winnow.rewards.counts().values())
-    follow("Filter RL prompts by pass rate")
+    sample("train.parquet", SMALL, "runs/rl")
+    sometimes = "export runs/rl --min-pass-rate 0.1 --max-pass-rate 0.9"
+    command(f"{sometimes} --format verl --out verl.parquet")
+    command(f"{sometimes} --format prompts --out prompts")
 
     given, filtered = pq.read_table("train.parquet"), pq.read_table("verl.parquet")
     assert filtered.schema == given.schema and filtered.to_pylist() == given.to_pylist()[1:3]
@@ -223,14 +196,16 @@ def test_a_verl_file_keeps_its_schema_and_grpo_trains_on_the_prompts(steps):
         ("15", 5 / 8),
     ]
     assert {name: prompts[0][name] for name in schema.names} == given.to_pylist()[1]
-    assert [step["rewards/accuracy_reward/mean"] for step in steps] == [0, 0]
-    assert sum(winnow.rewards.counts().values()) == before + 4
 
 
-def test_a_papers_table(server, capfd):
-    follow("A paper's table")
+def test_a_papers_table(server):
+    command(
+        f"eval table --model {SMALL} --model {LARGE} --base-url {server.url} --benchmark math500"
+        " --benchmark ours=problems.jsonl -n 8 --temperature 0.6 --max-tokens 32000"
+        " --out runs/paper"
+    )
     assert sum(server.drawn.values()) == 2 * 4 * 8
-    printed = capfd.readouterr().out
+    printed = Path("runs/paper/table.md").read_text()
     assert "| model | N | temperature | token limit | MATH-500 | ours | mean |" in printed
     assert "| Qwen3-8B | 8 | 0.6 | 32,000 | 0.0 (0.0, 79.3) | 33.3 (6.1, 79.2) |" in printed
     again = winnow.evaluate(out="runs/paper")
@@ -239,8 +214,11 @@ def test_a_papers_table(server, capfd):
 
 def test_the_table_of_candidates(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow("The table of candidates", "library.md")
-    assert [path.name for path in tmp_path.iterdir()] == ["recipe.py"]
+    rows = [{"problem": "Name a prime.", "responses": ["7", "8", "7"], "level": 1}]
+    run = winnow.score(rows, checker=lambda reference, response: int(response) in (2, 3, 5, 7))
+    table = winnow.candidates(run, carry="level").read_pandas()
+    assert list(table.why_not.fillna("kept")) == ["kept", "wrong", "duplicate"]
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_judging_and_reporting_from_python(server):

@@ -15,6 +15,7 @@ import pytest
 
 import winnow
 from endpoint import serving
+from manual import blocks
 from thinking_replies import ANSWER, REPLIES, THOUGHT
 from winnow.rewards import compute_remote_score
 
@@ -116,10 +117,10 @@ def test_slime_gets_a_number(servers, grades):
     assert paid == grades([ANSWER] * 4)
 
 
-def from_the_manual(page, start):
-    text = (ROOT / "docs" / page).read_text().replace("\\\n", " ")
-    [line] = re.findall(f"^{re.escape(start)}.*", text, re.MULTILINE)
-    return line
+def from_the_manual(word):
+    """The trainer's arguments that hold this word."""
+    [code] = [code for _, code in blocks(ROOT / "docs/endpoint.md") if word in code]
+    return code
 
 
 @pytest.fixture(scope="module")
@@ -132,22 +133,19 @@ def peers(request, tiny_model, tmp_path_factory):
     row = {"data_source": "math", "raw_prompt": ASK, "reward_model": {"ground_truth": "42"}}
     rows = [row | {"extra_info": {"question": PROBLEM}, "response": one} for one in RESPONSES]
 
-    def settings(page, start):
-        return shlex.split(
-            from_the_manual(page, start).replace("http://127.0.0.1:8000", critic.url)
-        )
+    def settings(word):
+        return shlex.split(from_the_manual(word).replace("http://127.0.0.1:8000", critic.url))
 
-    start = "reward.custom_reward_function.path"
-    remotely = settings("endpoint.md", start)
+    remotely = settings("compute_remote_score")
     own_model = ["reward.reward_model.enable=True", f"reward.reward_model.model_path={model}"]
     own_model += ["reward.reward_model.rollout.name=vllm"]
-    url = settings("endpoint.md", "--reward.remote_url")[1]
+    url = settings("--reward.remote_url")[1]
     group = {"problem": PROBLEM, "reference": "42", "responses": RESPONSES}
     with serving("--in-process") as checker:
         groups = [group | {"problem": f"{n}?", "responses": [ANSWER] * n} for n in (1, 2)]
         groups[0]["reference"] = "41"  # one is all wrong, and one all right
         calls = {
-            "verl checker": [model, settings("checking.md", start), rows],
+            "verl checker": [model, settings("compute_score"), rows],
             "verl remote": [model, remotely, rows],
             "verl dapo": [model, [*remotely, "reward.reward_manager.name=dapo"], rows],
             "verl classify": [model, own_model, rows, critic.url.removeprefix("http://")],
