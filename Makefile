@@ -20,8 +20,9 @@ demo: .venv/installed
 	$(BIN)/winnow run examples/problems.jsonl --config examples/demo.toml --out runs/demo
 	$(BIN)/winnow export runs/demo --format sft --out runs/demo-sft.jsonl
 	$(BIN)/winnow export runs/demo --format dpo --out runs/demo-dpo.jsonl
-	@echo "The demo's critic is tiny and untrained. It shows how scores are made and stored, not that"
-	@echo "they help: the checker decides what is kept. docs/training.md says how to train a critic."
+	@echo "The first solution that was kept:"
+	@head -n 1 runs/demo-sft.jsonl
+	@echo "To read every sample beside its verdict: $(BIN)/winnow view runs/demo"
 
 # On a GPU the tests run one at a time, as engines size themselves by its free memory.
 test: lint
