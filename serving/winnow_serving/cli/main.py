@@ -27,7 +27,7 @@ _COMMANDS = {
     "eval": "Run a benchmark, or measure a critic.",
     "train": "Fine-tune a critic, or a model by SFT or DPO.",
     "improve": "The self-critique loop: critic, RFT, DPO.",
-    "generate": "Make fresh problems with worked solutions.",
+    "generate": "Make fresh problems, by rule or with a model.",
     "serve": "Serve a critic to OpenAI clients and RL trainers.",
     "tune": "Race the backends on this GPU; later jobs use the winner.",
     "doctor": "Show devices, versions and the kernels' self-test.",

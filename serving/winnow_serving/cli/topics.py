@@ -10,6 +10,7 @@ from winnow.config.base import Declared
 # Class.setting, for one that belongs elsewhere; or a role, for its model's flags.
 TOPICS = {
     "Endpoint": ("ServeConfig",),
+    "Problems made by rule": ("GenerateConfig",),
     "Input": (
         *("CandidatesConfig", "CheckFileConfig", "DataConfig", "FileConfig", "ExcludeConfig"),
         "JobConfig.drop_missing",
@@ -57,6 +58,7 @@ _OWN_GROUPS = (
     *TOPICS["Benchmark"],
     *TOPICS["The loop"],
     "CheckFileConfig",
+    "GenerateConfig",
     *TOPICS["What is kept"],
     *TOPICS["Output"],
     "CriticDataConfig",
