@@ -15,6 +15,7 @@ from winnow.data.columns import cell, find
 from winnow.errors import InputError
 from winnow.evaluation.benchmark import NOTE, SEVERAL
 from winnow.evaluation.confidence import Confidence, measure
+from winnow.reports.accuracy import correct_shares
 from winnow.reports.statistics import Floats, Interval, bootstrap_mean, wilson
 from winnow.selection.outcomes import counted
 from winnow.selection.verdicts import measured
@@ -72,16 +73,15 @@ def result_and_shares(run: Run, benchmark: str) -> tuple[BenchmarkResult, dict[s
     path, note, sampling = run.path, run.manifest.notes.get(NOTE, {}), run.manifest.sampling or {}
     outcomes = _measured(run, benchmark)
     verdicts, positions = outcomes["verdict"].to_pylist(), np.asarray(outcomes["problem"])
-    drawn = np.bincount(positions)
-    right = np.bincount(positions, [verdict == "correct" for verdict in verdicts])
+    drawn, correct = np.bincount(positions), correct_shares(run, outcomes)
     tested, shares = np.flatnonzero(drawn), {}
 
     def share(problems: list[int]) -> Share:
-        return Share(len(problems), mean_share(right[problems] / drawn[problems]))
+        return Share(len(problems), mean_share(correct[problems]))
 
     subjects, levels = defaultdict(list), defaultdict(list)
     for position, problem in zip(tested.tolist(), run.problems(tested), strict=True):
-        shares[problem.id] = right[position] / drawn[position]
+        shares[problem.id] = correct[position]
         row = Row(dict(problem.extra), str(path))
         if subject := as_text(cell(row, find(row, ["subject", "type"]))):
             subjects[subject].append(position)

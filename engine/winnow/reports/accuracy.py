@@ -1,16 +1,21 @@
 """Each method's accuracy on each problem, and from that the means and their intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from winnow.reports import estimators
-from winnow.reports.arrays import CandidateArrays
+from winnow.reports.arrays import CandidateArrays, flags
 from winnow.reports.bias import Scope
+from winnow.reports.estimators import Sizes
 from winnow.reports.figures import Method, Point
-from winnow.reports.statistics import Bools, Floats, Ints, bootstrap_means
+from winnow.reports.statistics import Floats, Ints, bootstrap_means
+from winnow.selection import verdicts
 from winnow.selection.voting import ballot_weights
+from winnow.store import Run
 
 PASS, VOTE = Method("pass"), Method("vote")
 
@@ -60,40 +65,54 @@ def _grid(top: int, also: Sequence[int]) -> list[int]:
 
 def measure(scope: Scope, also: Sequence[int], as_run: bool) -> Measured:
     """At N = 1, 2, 4, ... and `also`. With `as_run`, also over all that each problem drew."""
-    arrays = scope.fair.where(scope.fair.graded)
-    drawn, ks = arrays.count(), _grid(largest_n(arrays), also)
+    fair, whole = scope.fair.where(scope.fair.graded), scope.drawn.where(scope.drawn.graded)
+    ks = _grid(largest_n(fair), also)
     with np.errstate(invalid="ignore"):
-        length = _tokens(arrays) / drawn
-    measured = Measured({}, {k: k * length for k in ks})
-    if ks:
-        for method, columns in _curves(arrays, ks, scope.partial).items():
-            measured.accuracy.update({(method, k): columns[:, i] for i, k in enumerate(ks)})
-    for method, picked in _picked(arrays).items():
-        for k in () if scope.adaptive else ks:
-            measured.accuracy[method, k] = np.where(drawn == k, picked, np.nan)
-    whole = scope.drawn.where(scope.drawn.graded)
+        length = _tokens(fair) / fair.count()
+    measured = Measured(dict(_curves(fair, ks, scope)), {k: k * length for k in ks})
     for k in _grid(scope.pass_up_to, also):
         if k not in ks:
-            measured.accuracy[PASS, k] = _any_correct(whole, whole.index < k)
+            first = whole.index < k
+            right = whole.count(first & whole.correct)
+            measured.accuracy[PASS, k] = estimators.pass_at_k(whole.count(first), right, None)
     if as_run:
-        measured.accuracy.update(_as_run(whole, scope))
+        for (method, _), values in _curves(whole, [None], scope):
+            if method == PASS or not scope.saw_verdicts:
+                measured.accuracy[method, None] = values
         measured.tokens[None] = _tokens(whole)
     return measured
+
+
+def correct_shares(run: Run, outcomes: pa.Table) -> Floats:
+    """Each problem's share of correct samples in `outcomes`. NaN for one with none checked."""
+    outcomes, problems = outcomes.filter(verdicts.measured(outcomes)), len(run.index.problem_ids)
+    problem, correct = (
+        np.asarray(outcomes["problem"]),
+        flags(pc.equal(outcomes["verdict"], "correct")),
+    )
+    with np.errstate(invalid="ignore"):
+        return np.bincount(problem, correct, problems) / np.bincount(problem, minlength=problems)
 
 
 def _tokens(arrays: CandidateArrays) -> Floats:
     return np.bincount(arrays.problem, arrays.tokens, arrays.problems).astype(float)
 
 
-def _curves(
-    arrays: CandidateArrays, ks: list[int], partial: frozenset[str]
-) -> dict[Method, Floats]:
+def _curves(arrays: CandidateArrays, ks: Sizes, scope: Scope) -> Iterator[tuple[Setting, Floats]]:
+    if not ks:
+        return
     drawn, right = arrays.count(), arrays.count(arrays.correct)
     curves = {PASS: np.stack([estimators.pass_at_k(drawn, right, k) for k in ks], axis=1)}
-    scored = _scored_problems(arrays, partial)
+    # For each scorer, the problems on which it has tried every candidate, and scored some.
+    scored = {
+        name: (arrays.count(~scores.tried) == 0) & (arrays.count(scores.known) > 0)
+        for name, scores in arrays.scores.items()
+        if name not in scope.partial and scores.known.any()
+    }
     if (arrays.answer >= 0).any():
         methods = [VOTE, *(Method("weighted_vote", name) for name in scored)]
-        weights = [np.ones(len(arrays.index)), *(_weights(arrays, name) for name in scored)]
+        weights = [ballot_weights(arrays.scores[name].values, arrays.problem) for name in scored]
+        weights.insert(0, np.ones(len(arrays.index)))
         votes = estimators.vote_at_k(drawn, arrays.correct, arrays.answer, weights, ks)
         curves |= zip(methods, votes, strict=True)
     for name in scored:
@@ -102,53 +121,10 @@ def _curves(
     for method, columns in curves.items():
         if method.scorer:
             columns[~scored[method.scorer]] = np.nan
-    return curves
-
-
-def _as_run(arrays: CandidateArrays, scope: Scope) -> dict[Setting, Floats]:
-    drawn, everyone = arrays.count(), np.ones(len(arrays.index))
-    found = {PASS: _any_correct(arrays, everyone > 0)}
-    if not scope.saw_verdicts:
-        found |= _picked(arrays)
-        has_answers = (arrays.answer >= 0).any()
-        if has_answers:
-            found[VOTE] = estimators.vote_of_all(drawn, arrays.correct, arrays.answer, everyone)
-        for name, scored in _scored_problems(arrays, scope.partial).items():
-            if has_answers:
-                won = estimators.vote_of_all(
-                    drawn, arrays.correct, arrays.answer, _weights(arrays, name)
-                )
-                found[Method("weighted_vote", name)] = np.where(scored, won, np.nan)
-            best = estimators.best_of_all(drawn, arrays.correct, arrays.scores[name].values)
-            found[Method("best_of_n", name)] = np.where(scored, best, np.nan)
-    return {(method, None): values for method, values in found.items()}
-
-
-def _picked(arrays: CandidateArrays) -> dict[Method, Floats]:
-    """A pick says nothing of fewer or more samples than it was made from."""
-    drawn = arrays.count()
-    return {
-        Method("select", name): np.where(
-            (picks.among == drawn) & (drawn > 0), picks.correct, np.nan
-        )
-        for name, picks in arrays.picks.items()
-    }
-
-
-def _any_correct(arrays: CandidateArrays, among: Bools) -> Floats:
-    return np.where(arrays.count(among) > 0, arrays.count(among & arrays.correct) > 0, np.nan)
-
-
-def _scored_problems(arrays: CandidateArrays, partial: frozenset[str]) -> dict[str, Bools]:
-    """For each scorer, the problems on which it has tried every candidate, and scored some."""
-    return {
-        name: (arrays.count(~(scores.known | scores.failed)) == 0)
-        & (arrays.count(scores.known) > 0)
-        for name, scores in arrays.scores.items()
-        if name not in partial and scores.known.any()
-    }
-
-
-def _weights(arrays: CandidateArrays, scorer: str) -> Floats:
-    scores = arrays.scores[scorer]
-    return ballot_weights(np.where(scores.known, scores.values, np.nan), arrays.problem)
+        yield from (((method, k), column) for k, column in zip(ks, columns.T, strict=True))
+    for name, picks in arrays.picks.items():
+        # A pick says nothing of fewer or more samples than it was made from.
+        picked = np.where((picks.among == drawn) & (drawn > 0), picks.correct, np.nan)
+        for k in ks:
+            if k is None or not scope.adaptive:
+                yield (Method("select", name), k), np.where(drawn == (k or drawn), picked, np.nan)

@@ -29,6 +29,10 @@ class Scores:
     def known(self) -> Bools:
         return ~np.isnan(self.values)
 
+    @property
+    def tried(self) -> Bools:
+        return self.known | self.failed
+
 
 @dataclass(frozen=True)
 class Picks:

@@ -95,8 +95,7 @@ def _why_missing(rules: list[str], certain: int, pass_up_to: int) -> str:
 
 
 def _is_partial(name: str, arrays: CandidateArrays, run: Run) -> bool:
-    scores = arrays.scores[name]
-    tried = scores.known | scores.failed
+    tried = arrays.scores[name].tried
     if tried.all() or not tried.any():
         return False
     if _skipped_incorrect(name, arrays, run):
@@ -107,8 +106,7 @@ def _is_partial(name: str, arrays: CandidateArrays, run: Run) -> bool:
 
 
 def _skipped_incorrect(name: str, arrays: CandidateArrays, run: Run) -> bool:
-    scores = arrays.scores[name]
-    tried, wrong = scores.known | scores.failed, arrays.graded & ~arrays.correct
+    tried, wrong = arrays.scores[name].tried, arrays.graded & ~arrays.correct
     if run.manifest.job.get("score_only") == "correct" and name in run.manifest.scorers:
         return bool((wrong & ~tried).any())
     # The setting is only that of the latest job. An earlier one's shows in what it left.

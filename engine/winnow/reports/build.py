@@ -107,7 +107,7 @@ def _run_report(
             for value, members in problems.split(run, column).items()
         ],
         scorers=list(filter(None, qualities)),
-        agreement=scorers.agreement(scope.fair, thresholds),
+        agreement=list(scorers.agreement(scope.fair, thresholds)),
         counts=counts,
         decided=references.decided(arrays),
         suspect_references=references.suspects(run, arrays),
@@ -155,7 +155,7 @@ def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:
         elif lacking := int((picks.among != scope.drawn.count()).sum()):
             yield f"Problems with no pick by {name} ({lacking:,}) are left out of its accuracy."
     for name, scores in graded.scores.items():
-        waiting = int((graded.count(~(scores.known | scores.failed)) > 0).sum())
+        waiting = int((graded.count(~scores.tried) > 0).sum())
         if waiting and name not in scope.partial:
             yield f"Problems that {name} has not finished ({waiting:,}) are left out of its curves."
         if failed := int(scores.failed.sum()):

@@ -150,6 +150,10 @@ class ToolUse:
     errors: dict[str, int] | None  # by kind. None, as are the seconds, for imported calls.
     seconds: float | None
 
+    @property
+    def all_errors(self) -> int | None:
+        return None if self.errors is None else sum(self.errors.values())
+
 
 @dataclass(frozen=True)
 class Failures:

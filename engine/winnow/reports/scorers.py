@@ -1,7 +1,7 @@
 """How well scorers and judges agree with the checker, and with each other."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -99,22 +99,11 @@ def quality(
     )
 
 
-def agreement(arrays: CandidateArrays, thresholds: Mapping[str, float]) -> list[Agreement]:
-    found = []
+def agreement(arrays: CandidateArrays, thresholds: Mapping[str, float]) -> Iterator[Agreement]:
     for first, second in combinations(arrays.scores, 2):
         both = arrays.scores[first].known & arrays.scores[second].known
         if both.any():
             x, y = arrays.scores[first].values[both], arrays.scores[second].values[both]
-            same_side = (x >= thresholds[first]) == (y >= thresholds[second])
-            found.append(
-                Agreement(
-                    scorers=(first, second),
-                    thresholds=(thresholds[first], thresholds[second]),
-                    candidates=len(x),
-                    pearson=statistics.pearson(x, y),
-                    spearman=statistics.spearman(x, y),
-                    kendall=statistics.kendall(x, y),
-                    accuracy=float(same_side.mean()),
-                )
-            )
-    return found
+            marks = thresholds[first], thresholds[second]
+            alike = float(np.mean((x >= marks[0]) == (y >= marks[1])))
+            yield Agreement((first, second), marks, len(x), *statistics.correlations(x, y), alike)

@@ -107,11 +107,13 @@ def bootstrap(statistic: Callable[[Ints], float | None], groups: ArrayLike) -> I
 
 def auroc(scores: ArrayLike, correct: ArrayLike) -> float | None:
     """The chance that a correct candidate outscores an incorrect one. A tie counts half."""
+    from scipy.stats import rankdata  # here, as importing it takes half a second
+
     positive = np.asarray(correct, dtype=bool)
     right, wrong = int(positive.sum()), int((~positive).sum())
     if not right or not wrong:
         return None
-    return float(_ranks(scores)[positive].sum() - right * (right + 1) / 2) / (right * wrong)
+    return float(rankdata(scores)[positive].sum() - right * (right + 1) / 2) / (right * wrong)
 
 
 def calibration(
@@ -140,29 +142,12 @@ def calibration(
     return Calibration(found, error, float(np.mean((chances - truth) ** 2)), scale)
 
 
-def pearson(first: ArrayLike, second: ArrayLike) -> float | None:
-    x, y = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
-    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
-        return None
-    return float(np.corrcoef(x, y)[0, 1])
-
-
-def spearman(first: ArrayLike, second: ArrayLike) -> float | None:
-    return pearson(_ranks(first), _ranks(second))
-
-
-def kendall(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Kendall's tau-b, which allows for ties."""
+def correlations(first: Floats, second: Floats) -> tuple[float | None, float | None, float | None]:
+    """Pearson's, Spearman's and Kendall's tau-b, which allows for ties."""
     from scipy import stats
 
-    if pearson(first, second) is None:
-        return None
-    return float(stats.kendalltau(first, second).statistic)
-
-
-def _ranks(values: ArrayLike) -> Floats:
-    """Ranks from 1. Ties share their mean rank."""
-    from scipy import stats  # here, as importing it takes half a second
-
-    ranks: Floats = stats.rankdata(values)
-    return ranks
+    if len(first) < 2 or np.ptp(first) == 0 or np.ptp(second) == 0:
+        return None, None, None
+    tests = stats.pearsonr, stats.spearmanr, stats.kendalltau
+    pearson, spearman, kendall = (float(test(first, second).statistic) for test in tests)
+    return pearson, spearman, kendall

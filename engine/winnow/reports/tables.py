@@ -1,12 +1,12 @@
 """A report laid out for reading, the same in a terminal and on a page."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from winnow.reports.accuracy import PASS
-from winnow.reports.figures import Comparison, Method, Point, RunReport, Split, ToolUse
+from winnow.reports.figures import Comparison, Method, Point, RunReport, Split
 from winnow.reports.references import NEARLY_ALL
 from winnow.reports.statistics import Interval
 
@@ -28,6 +28,11 @@ class Table:
 
 _MOST_LISTED = 20  # problems in a table
 _LONGEST_ANSWER = 60
+# The formats of the columns that are no whole numbers.
+_STYLES = {
+    **dict.fromkeys(["auroc", "calibration", "Pearson", "Spearman", "Kendall"], ".3f"),
+    "passing": ".1%", "accuracy": ".1%", "mean": ",.2f", "threshold": "g", "seconds": ",.1f",
+}
 _GAP = Cell("–")
 _INTERVALS = "with a 95% bootstrap interval over problems"
 _AS_RUN = " “As run” is the job's own outcome, from however many samples each problem drew."
@@ -105,39 +110,43 @@ def _at(label: str, n: int | None) -> str:
     return f"pass@{n}" if label == PASS.label else f"{label} at {n}"
 
 
+def _table(title: str, records: Iterable[Any], caption: str = "", **headings: str) -> Table:
+    """A row for each record or dict, and a column for each field, named so unless in `headings`."""
+    rows = [one if isinstance(one, dict) else vars(one) for one in records]
+    first = rows[0] if rows else {}
+    header = [headings.get(name, name.replace("_", " ")) for name in first]
+    cells = [[_cell(name, value) for name, value in row.items()] for row in rows]
+    return Table(title, header, cells, caption, sum(isinstance(v, str) for v in first.values()))
+
+
+def _cell(name: str, value: str | float | None) -> Cell:
+    if isinstance(value, str):
+        return Cell(value)
+    return _number(value) if isinstance(value, int) else _number(value, _STYLES.get(name, ",.0f"))
+
+
 def _references(report: RunReport) -> Iterator[Table]:
     if [one.decided_by for one in report.decided] != ["rules"]:
-        yield Table(
-            "Verdicts by who gave them",
-            ["decided by", "correct", "incorrect", "no answer", "undecided"],
-            [[Cell(one.decided_by), *map(_number, astuple(one)[1:])] for one in report.decided],
-        )
+        yield _table("Verdicts by who gave them", report.decided)
     yield _listing(
         "References that may be wrong",
-        ["problem", "reference", "the samples' answer", "verdict", "votes", "samples"],
-        [astuple(one) for one in report.suspect_references],
+        report.suspect_references,
         f"At least {NEARLY_ALL:.0%} of each problem's samples give this answer. The reference may "
         "be wrong, or they may share a mistake.",
+        "the samples' answer",
     )
-    yield _listing(
-        "Majorities in place of references",
-        ["problem", "the majority's answer", "accepted", "samples"],
-        [astuple(one) for one in report.stand_ins],
-        "These problems have no reference.",
-    )
+    title, caption = "Majorities in place of references", "These problems have no reference."
+    yield _listing(title, report.stand_ins, caption, "the majority's answer")
 
 
-def _listing(
-    title: str, header: list[str], problems: Sequence[tuple[Any, ...]], caption: str
-) -> Table:
-    """Each problem's row is words, and then two counts."""
+def _listing(title: str, problems: Sequence[Any], caption: str, answer: str) -> Table:
     rows = [
-        [*(Cell(_short(text or "")) for text in row[:-2]), *map(_number, row[-2:])]
-        for row in problems[:_MOST_LISTED]
+        {name: v if isinstance(v, int) else _short(v or "") for name, v in vars(one).items()}
+        for one in problems[:_MOST_LISTED]
     ]
     if len(problems) > len(rows):
         caption += f" The first {len(rows)} of {len(problems):,}: JSON and Excel have them all."
-    return Table(title, header, rows, caption, labels=len(header) - 2)
+    return _table(title, rows, caption, problem_id="problem", answer=answer)
 
 
 def _short(text: str) -> str:
@@ -147,36 +156,25 @@ def _short(text: str) -> str:
 
 
 def _scorers(report: RunReport) -> Iterator[Table]:
-    yield Table(
+    yield _table(
         "Scorers against the checker",
-        ["scorer", "scored", "mean", "threshold", "passing", "accuracy", "AUROC", "ECE"],
-        [
-            [
-                *(Cell(one.scorer), _number(one.candidates), _number(one.mean, ".2f")),
-                *(_number(one.threshold, "g"), _number(one.passing, ".1%")),
-                *(_number(one.accuracy, ".1%"), _number(one.auroc, ".3f")),
-                _number(one.calibration.error, ".3f"),
-            ]
-            for one in report.scorers
-        ],
+        (vars(one) | {"calibration": one.calibration.error} for one in report.scorers),
         "Accuracy is at the threshold. ECE, the expected calibration error, needs a bounded score.",
+        candidates="scored",
+        auroc="AUROC",
+        calibration="ECE",
     )
-    yield Table(
-        "Agreement of scorers",
-        ["scorer", "with", "both scored", "Pearson", "Spearman", "Kendall", "accuracy", "at"],
-        [
-            [
-                *map(Cell, one.scorers),
-                _number(one.candidates),
-                *(_number(value, ".3f") for value in (one.pearson, one.spearman, one.kendall)),
-                _number(one.accuracy, ".1%"),
-                Cell("{:g} / {:g}".format(*one.thresholds)),
-            ]
-            for one in report.agreement
-        ],
-        "Accuracy is the share of candidates that both pass or both fail, each at its threshold.",
-        labels=2,
+    rows = (
+        dict(zip(["scorer", "with"], one.scorers, strict=True))
+        | {"both_scored": one.candidates}
+        | {"Pearson": one.pearson, "Spearman": one.spearman, "Kendall": one.kendall}
+        | {"accuracy": one.accuracy, "at": "{:g} / {:g}".format(*one.thresholds)}
+        for one in report.agreement
     )
+    caption = (
+        "Accuracy is the share of candidates that both pass or both fail, each at its threshold."
+    )
+    yield replace(_table("Agreement of scorers", rows, caption), labels=2)
 
 
 def _usage(report: RunReport) -> Iterator[Table]:
@@ -189,60 +187,25 @@ def _usage(report: RunReport) -> Iterator[Table]:
     if report.counts.cut_off is None:
         caption.append("The imported file does not say which were cut off.")
     counts = {k: v for k, v in asdict(report.counts).items() if v or k not in rare}
-    yield Table(
-        "Candidates",
-        [name.replace("_", " ") for name in counts],
-        [[_number(count) for count in counts.values()]],
-        " ".join(caption),
-        labels=0,
-    )
-    yield Table(
-        "Length in tokens",
-        ["candidates", "count", "mean", "median", "95th percentile", "longest"],
-        [
-            [Cell(one.candidates), *map(_number, list(asdict(one).values())[1:])]
-            for one in report.lengths
-        ],
-    )
-    yield _tools(report.tools)
-    yield Table(
-        "Failures",
-        ["stage", "kind", "for example", "count"],
-        [
-            [Cell(f"{f.stage} {f.maker}"), Cell(f.kind), Cell(f.example[:200]), _number(f.count)]
-            for f in report.failures
-        ],
-        labels=3,
-    )
-    yield Table(
-        "Cost",
-        ["stage", "model", "results", "tokens read", "tokens written"],
-        [
-            [
-                *(Cell(one.stage), Cell(one.maker)),
-                *map(_number, (one.results, one.input_tokens, one.output_tokens)),
-            ]
-            for one in report.cost.usage
-        ],
-        _cost_caption(report),
-        labels=2,
-    )
-
-
-def _tools(uses: Sequence[ToolUse]) -> Table:
-    header = ["candidates", "count", "with calls", "at limit", "calls", "most", "errors", "seconds"]
-    rows = [
-        [
-            Cell(one.candidates),
-            *map(_number, (one.count, one.with_calls, one.at_limit, one.calls, one.most_calls)),
-            _number(None if one.errors is None else sum(one.errors.values())),
-            _number(one.seconds, ",.1f"),
-        ]
-        for one in uses
-    ]
-    errors = (uses[0].errors if uses else None) or {}
+    yield _table("Candidates", [counts], " ".join(caption))
+    lengths = (vars(one) | {"mean": round(one.mean)} for one in report.lengths)
+    yield _table("Length in tokens", lengths, p95="95th percentile")
+    errors = (report.tools[0].errors if report.tools else None) or {}
     kinds = ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in errors.items())
-    return Table("Tool calls", header, rows, kinds and f"Errors by kind: {kinds}.")
+    uses = (vars(one) | {"errors": one.all_errors} for one in report.tools)
+    yield _table("Tool calls", uses, kinds and f"Errors by kind: {kinds}.", most_calls="most")
+    failures = (
+        {
+            "stage": f"{f.stage} {f.maker}",
+            "kind": f.kind,
+            "for_example": f.example[:200],
+            "count": f.count,
+        }
+        for f in report.failures
+    )
+    yield _table("Failures", failures)
+    headings = {"maker": "model", "input_tokens": "tokens read", "output_tokens": "tokens written"}
+    yield _table("Cost", report.cost.usage, _cost_caption(report), **headings)
 
 
 def _cost_caption(report: RunReport) -> str:

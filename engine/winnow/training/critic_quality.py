@@ -143,11 +143,11 @@ def _choice(outcomes: pa.Table, truth: Bools) -> SolvedShares | None:
     if not (several := drawn > 1).any():
         return None
     keys = outcomes["answer_key"].combine_chunks().dictionary_encode().indices.fill_null(-1)
-    vote = estimators.vote_of_all(drawn, truth, keys.to_numpy(), np.ones(len(truth)))[several]
-    sizes = np.unique(drawn)
-    by_size = estimators.best_of_k(drawn, truth, outcomes["score"].to_numpy(), sizes.tolist())
-    best = by_size[np.arange(len(drawn)), np.searchsorted(sizes, drawn)][several]
-    share = (np.add.reduceat(truth.astype(float), np.cumsum(drawn) - drawn) / drawn)[several]
+    [votes] = estimators.vote_at_k(drawn, truth, keys.to_numpy(), [np.ones(len(truth))], [None])
+    vote = votes[several, 0]
+    share, best = estimators.best_of_k(drawn, truth, outcomes["score"].to_numpy(), [1, None])[
+        several
+    ].T
     means = (float(np.mean(one)) for one in (drawn[several], share, vote, best, share > 0))
     n, random, voted, chosen, oracle = means
     gain = statistics.bootstrap_mean(best - vote)

@@ -28,12 +28,12 @@ from winnow.errors import WinnowError
 from winnow.evaluation.results import mean_share
 from winnow.pipeline.run import run_job
 from winnow.records import Problem, digest
+from winnow.reports.accuracy import correct_shares
 from winnow.reports.statistics import Floats, bootstrap_mean
 from winnow.reports.summary import Summary
 from winnow.selection.against_chance import AgainstChance
 from winnow.selection.critic import critic_rows
 from winnow.selection.outcomes import by_problem, counted
-from winnow.selection.verdicts import measured
 from winnow.store import Run
 from winnow.training import preflight
 from winnow.training.choice import Chooser, Chosen
@@ -256,10 +256,4 @@ def _against_chance(run: Run) -> AgainstChance:
 
 
 def _shares(run: Run) -> Floats:
-    """Each problem's share of correct samples; NaN for one with no checked sample."""
-    outcomes, problems = counted(run), len(run.index.problem_ids)
-    outcomes = outcomes.filter(measured(outcomes))
-    problem = outcomes["problem"].to_numpy()
-    right = np.bincount(problem, np.array(outcomes["verdict"].to_pylist()) == "correct", problems)
-    drawn = np.bincount(problem, minlength=problems)
-    return np.where(drawn > 0, right / np.maximum(drawn, 1), np.nan)
+    return correct_shares(run, counted(run))

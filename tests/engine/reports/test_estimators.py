@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from winnow.answers.voting import tally
 from winnow.reports import estimators
 
 KS = [1, 2, 3, 5, 7]
@@ -60,7 +61,7 @@ def test_best_of_k(problems):
     drawn, correct, _, scores = columns(problems)
     found = estimators.best_of_k(drawn, correct, scores, KS)
     np.testing.assert_allclose(found, brute_force(problems, best), atol=1e-12)
-    whole = estimators.best_of_all(drawn, correct, scores)
+    whole = estimators.best_of_k(drawn, correct, scores, [None])[:, 0]
     np.testing.assert_allclose(whole, [best(pool) if pool else np.nan for pool in problems])
 
 
@@ -71,8 +72,20 @@ def test_votes(problems):
     plain, weighted = estimators.vote_at_k(drawn, correct, answers, weights, KS)
     np.testing.assert_allclose(plain, brute_force(problems, vote))
     np.testing.assert_allclose(weighted, brute_force(problems, lambda s: vote(s, np.nan_to_num)))
-    whole = estimators.vote_of_all(drawn, correct, answers, weights[0])
+    whole = estimators.vote_at_k(drawn, correct, answers, weights, [None])[0][:, 0]
     np.testing.assert_allclose(whole, [vote(pool) if pool else np.nan for pool in problems])
+
+
+@given(pools)
+def test_the_vote_over_arrays_has_the_winners_of_the_vote_that_exports_take(problems):
+    drawn, correct, answers, scores = columns(problems)
+    [found] = estimators.vote_at_k(drawn, correct, answers, [np.ones(len(scores))], [None])
+    for pool, [chance] in zip(problems, found, strict=True):
+        ranked = tally(answer if answer >= 0 else None for answer, _ in pool)
+        winners = [
+            pool[voters[0]][0] in (0, 1) for votes, voters in ranked if votes == ranked[0][0]
+        ]
+        assert not pool or chance == pytest.approx(mean(winners or [0]))
 
 
 def test_a_vote_over_sampled_subsets_is_unbiased():

@@ -15,19 +15,15 @@ pairs = st.lists(st.tuples(st.integers(0, 40), st.integers(-3, 9)), min_size=2, 
 @given(pairs)
 def test_correlations_match_scipy(rows):
     x, y = np.array(rows).T
-    peers = {
-        statistics.pearson: stats.pearsonr,
-        statistics.spearman: stats.spearmanr,
-        statistics.kendall: stats.kendalltau,
-    }
-    for ours, theirs in peers.items():
+    peers = stats.pearsonr, stats.spearmanr, stats.kendalltau
+    for ours, theirs in zip(statistics.correlations(x, y), peers, strict=True):
         constant = np.ptp(x) == 0 or np.ptp(y) == 0
-        assert ours(x, y) == (None if constant else pytest.approx(theirs(x, y)[0], abs=1e-9))
+        assert ours == (None if constant else pytest.approx(theirs(x, y)[0], abs=1e-9))
 
 
 def test_kendall_allows_for_ties():
     # Of six pairs, four agree, none disagrees, and one is tied on each side.
-    assert statistics.kendall([1, 1, 2, 3], [1, 2, 3, 3]) == pytest.approx(4 / 5)
+    assert statistics.correlations([1, 1, 2, 3], [1, 2, 3, 3])[2] == pytest.approx(4 / 5)
 
 
 def test_scipy_is_loaded_only_for_a_rank_statistic():
@@ -68,7 +64,7 @@ def test_bootstrap_draws_a_group_whole():
 def test_no_data_gives_no_figure():
     assert statistics.wilson(0, 0) is None
     assert statistics.bootstrap_mean([]) is None
-    assert statistics.kendall([], []) is None
+    assert statistics.correlations([], []) == (None, None, None)
     assert statistics.calibration([], []).bins == ()
 
 
