@@ -61,8 +61,9 @@ class _Round:
         def read(reply: Candidate) -> Pick | Failure | GradeRequest[Pick]:
             replies = (*self.replies, reply)
             if reply.finish_reason != "stop":
-                # A prompt that is longer than the reply may have left it no room in the context.
-                crowded = (reply.prompt_tokens or 0) > (reply.tokens or 0)
+                # If it ended short of its limit and of the prompt's length, the context was full.
+                room = min(self.decoding.max_tokens or math.inf, reply.prompt_tokens or 0)
+                crowded = (reply.tokens or 0) < room
                 if reply.finish_reason == "length" and crowded and size > 2:
                     return replace(halved, replies=replies).request()
                 message = f"the reply is not whole: its finish reason is {reply.finish_reason}"

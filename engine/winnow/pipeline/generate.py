@@ -24,6 +24,7 @@ from winnow.selection.outputs import check_output
 from winnow.selection.overlap.review import file_beside
 from winnow.selection.overlap.twins import twin_keys
 from winnow.store import Run
+from winnow.urls import place_of
 
 SEED_ID = "seed_id"
 
@@ -76,10 +77,10 @@ def estimate_generating(seeds: str, out: str, job: Job) -> Estimate:
 
 
 def _planned(seeds: str, out: str, job: Job) -> tuple[Path, Job]:
-    if "://" in out:
+    if not isinstance(path := place_of(out), Path):
         raise InputError("with --from, --out must be a local file: its run folder goes beside it")
     check_output(out, [seeds, *job.excluding.exclude])
-    job = resumed(job, "run", folder := Path(f"{out}.run").expanduser())
+    job = resumed(job, "run", folder := Path(f"{path}.run"))
     prompt = (files("winnow.data.generate") / "new_problem.txt").read_text("utf-8").strip()
     return folder, job.updated(prompt=job.given.get("prompt", prompt))
 
@@ -103,7 +104,7 @@ def _new_rows(run: Run, job: Job, done: Generated) -> Iterator[dict[str, str]]:
             name = f"{reply.problem_id}#{reply.index}"
             written.append(Problem(name, reply.text.strip(), extra={SEED_ID: reply.problem_id}))
 
-    matches = file_beside(Path(done.out))
+    matches = file_beside(run.path.with_suffix(""))
     tests = Exclusion(job.excluding, job.data.encoding, [run], [matches])
     tests.search(written)
     tests.review.save(matches)

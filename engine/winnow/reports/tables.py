@@ -31,7 +31,11 @@ _LONGEST_ANSWER = 60
 # The formats of the columns that are no whole numbers.
 _STYLES = {
     **dict.fromkeys(["auroc", "calibration", "Pearson", "Spearman", "Kendall"], ".3f"),
-    "passing": ".1%", "accuracy": ".1%", "mean": ",.2f", "threshold": "g", "seconds": ",.1f",
+    "passing": ".1%",
+    "accuracy": ".1%",
+    "mean": ",.2f",
+    "threshold": "g",
+    "seconds": ",.1f",
 }
 _GAP = Cell("–")
 _INTERVALS = "with a 95% bootstrap interval over problems"

@@ -82,19 +82,21 @@ def test_it_sees_one_solution_an_answer_and_no_thinking_or_reference(tmp_path):
     assert picks(tmp_path / "run")[0] == 3
 
 
-@pytest.mark.parametrize("room", [None, 3])
-def test_many_answers_are_compared_in_rounds_that_fit(tmp_path, room):
+@pytest.mark.parametrize("full", [None, "refused", "cut off"])
+def test_many_answers_are_compared_in_rounds_that_fit(tmp_path, full):
     def reply(body):
-        if room and len(shown(body)) > room:
-            return error(400, "maximum context length is 9 tokens", "context_length_exceeded")
-        return largest(body)
+        if not full or len(shown(body)) <= 3:
+            return largest(body)
+        if full == "cut off":
+            return {"content": "The first", "finish_reason": "length"}
+        return error(400, "maximum context length is 9 tokens", "context_length_exceeded")
 
     with ApiServer(reply) as server:
         source = candidates(tmp_path, boxed(*range(970, 988), 1, 2))
         guess = judge_source(source, None, selecting(server), dry_run=True)
         done = judge_source(source, tmp_path / "run", selecting(server))
     assert picks(tmp_path / "run") == [17] and guess.calls == 3
-    assert done.spend.calls == (19 if room else 3)
+    assert done.spend.calls == {None: 3, "refused": 19, "cut off": 21}[full]
     [report] = build_report([tmp_path / "run"], ReportConfig()).runs
     usage = report.cost.usage[-1]
     assert usage.input_tokens + usage.output_tokens == server.billed
