@@ -54,6 +54,8 @@ class Url:
         return [replace(self, path=path) for path in self.path.parents[:-1]]
 
     def with_name(self, name: str) -> "Url":
+        if not self.parents:  # what lies beside a bucket is another, and perhaps a stranger's
+            raise InputError(f"{self} is a whole bucket: name a place in it")
         return replace(self, path=self.path.with_name(name))
 
     def resolve(self) -> "Url":

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import logging
-import os
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from winnow.data.scratch import scratch_file, spill
 from winnow.data.xlsx import Sheet, write_sheets
 from winnow.errors import InputError
 from winnow.lists import holds_arrays, list_column
+from winnow.urls import Named, place_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,12 +40,12 @@ _BATCH_ROWS = 2048
 _BATCH_BYTES = 16 << 20
 
 
-def write_rows(path: str | os.PathLike[str], rows: Rows, types: "pa.Schema | None" = None) -> int:
+def write_rows(path: Named, rows: Rows, types: "pa.Schema | None" = None) -> int:
     """Write the rows, and return how many. Memory does not grow with them.
 
     In Parquet, a column that `types` names has that type if its values fit.
     """
-    path = Path(path).expanduser()
+    path = place_of(path)
     name = path.name.lower()
     plain = name.removesuffix(".gz").removesuffix(".zst")
     writer = _WRITERS.get(Path(plain).suffix)
