@@ -30,7 +30,9 @@ def detect(start: bytes, name: str, legacy: str | None = None) -> str:
     if found in (None, "ascii") or _is_damaged_utf8(start):
         return "utf-8"
     if legacy is None:
-        log.warning("%s is not UTF-8: reading it as %s. If not, name its --encoding", name, found)
+        log.warning(
+            "%s is not UTF-8: reading it as %s. If that is wrong, name its --encoding", name, found
+        )
     return legacy or str(found)
 
 
@@ -42,4 +44,6 @@ def _is_damaged_utf8(start: bytes) -> bool:
 
 def undecodable(name: str, line: int, encoding: str) -> InputError:
     title = encoding.upper().removesuffix("-SIG")
-    return InputError(f"{name}, line {line}: not {title} text. Mend it, or name its --encoding")
+    return InputError(
+        f"{name}, line {line}: not {title} text. Fix the line, or name its --encoding"
+    )

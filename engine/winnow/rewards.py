@@ -298,9 +298,9 @@ def _answer(response: str, opened: bool | None) -> str:
         return "" if answer(response, opened=True) is None else response
     if opened is None and split(response) != split(response, opened=False):
         raise InputError(
-            "a response closes thinking that it did not open, so one that is cut off while it "
-            "thinks could be paid. Pass starts_in_thinking=True if the chat template opens the "
-            "thinking, and False if it does not"
+            "a response closes thinking that it did not open, so unfinished thinking could be "
+            "mistaken for an answer and rewarded. Pass starts_in_thinking=True if the chat "
+            "template opens the thinking, and False if it does not"
         )
     return response
 
@@ -334,5 +334,5 @@ def _failed(work: str, why: str | None, on_failure: _OnFailure) -> float | None:
     if isinstance(on_failure, str):
         raise WinnowError(f"a response could not be {work}: {why}. on_failure can give it a reward")
     if str(failures := next(_failures)).rstrip("0") == "1":  # the 1st, 10th, 100th...
-        _log.warning("%d failures so far (%s), rewarded %s", failures, why, on_failure)
+        _log.warning("%d failures so far (%s); each gets the reward %s", failures, why, on_failure)
     return on_failure

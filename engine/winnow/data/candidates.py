@@ -156,7 +156,7 @@ class _Importer:
         self._notices.tell()
         self._missing.tell(logging.WARNING, "null candidates left out")
         self._templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
-        self._regrouped.tell(logging.INFO, "rows joined to the same problem under an earlier id")
+        self._regrouped.tell(logging.INFO, "rows that repeat an earlier problem and take its id")
 
     def _one(self, split: _SplitRow) -> Imported | None:
         row, data, scores = split.row, self._data, self._scores

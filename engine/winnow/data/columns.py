@@ -100,8 +100,8 @@ def text_of(row: Row, column: Column | None, value: Any) -> str | None:
         return None
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         raise row.error(
-            f"{label(column)} holds a date or time ({value}), as spreadsheets make of 3/4 or "
-            "1:2. Format the column as text and enter it again"
+            f"{label(column)} holds a date or time ({value}). Spreadsheets turn 3/4 or 1:2 into "
+            "one. Format the column as text and enter it again"
         )
     text = as_text(value)
     if text is None:

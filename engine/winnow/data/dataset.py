@@ -141,7 +141,7 @@ def _check_place(path: Place) -> None:
         raise InputError(f"{path} is a file; a data set needs a folder, or a name such as x.jsonl")
     owned = OwnedFiles(path)
     if not owned.hashes and any(path.glob("[!.]*")):
-        raise InputError(f"{path} holds other files than an export's: name a new or empty folder")
+        raise InputError(f"{path} holds other files, not an export: name a new or empty folder")
     if owned.foreign([CARD]):  # now, and not only once the shards are written
         raise not_ours(path / CARD)
     if (path / DATA).is_file():

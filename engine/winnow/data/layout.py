@@ -151,7 +151,7 @@ class _Search:
             first = first or column
             if not self._stream.is_empty(column, self._row):
                 if column != first:
-                    log.info("%s is empty throughout, and is passed over", label(first))
+                    log.info("%s is empty throughout, so it is ignored", label(first))
                 return column
         return first
 

@@ -148,10 +148,15 @@ class ProblemNotices:
         pictures = "problems left out, as they need a picture (--image-column none keeps them)"
         self._pictured.tell(logging.WARNING, pictures)
         if self._same_text.count > _BY_CHANCE * self._count:
-            same = "problems with an earlier one's text, which may lack a part (--context-column)"
+            same = (
+                "problems that repeat an earlier one's text, perhaps because their context is in "
+                "another column (see --context-column)"
+            )
             self._same_text.tell(logging.WARNING, same)
         if self._no_options.count > _MOSTLY * self._count:
-            letters = "references that are letters, to problems with no options (--options-column)"
+            letters = (
+                "problems that have a letter as reference but no options (see --options-column)"
+            )
             self._no_options.tell(logging.WARNING, letters)
         garbled = r"problems whose LaTeX lost a backslash (JSON needs \\frac)"
         self._garbled.tell(logging.WARNING, garbled)

@@ -114,7 +114,10 @@ def _unlike(results: Mapping[str, BenchmarkResult], shares: Mapping[str, Shares]
         yield f"The models were prompted in different ways ({each})."
     first, *others = shares.values()
     if any(one.keys() != first.keys() for one in others):
-        yield "The models were not tested on the same problems. A difference is over those shared."
+        yield (
+            "The models were not tested on the same problems. Each difference covers only the "
+            "problems that both models have."
+        )
     if any(one[key][1] != first[key][1] for one in others for key in one.keys() & first.keys()):
         yield "The references differ between models. Repeat the command with all of them."
 

@@ -122,8 +122,9 @@ class MathUserEval:
                 raise InputError("answering needs --data and --model, and takes no --answers")
             if self._answer_file.exists() and not self._sampled.exists():
                 raise InputError(
-                    f"{self._answer_file} was not made here and would be replaced: judge it with "
-                    "--step judge --step report, or give another --model-name"
+                    f"{self._answer_file} was not written by this --out folder's jobs and would "
+                    "be replaced: judge it with --step judge --step report, or give another "
+                    "--model-name"
                 )
             self._by_temperature = self._temperatures()
         if "judge" in self._steps:
@@ -141,8 +142,8 @@ class MathUserEval:
                 )
             if self._judgment_file.exists() and not self._run.exists():
                 raise InputError(
-                    f"{self._judgment_file} was not made here and would be replaced: move it, or "
-                    "give another --judgment-dir"
+                    f"{self._judgment_file} was not written by this --out folder's jobs and would "
+                    "be replaced: move it, or give another --judgment-dir"
                 )
 
     def _temperatures(self) -> dict[float, list[Problem]]:
@@ -214,7 +215,11 @@ class MathUserEval:
     def _guess_answers(self, run: Path) -> None:
         held = set(Run(run).outcomes()["problem_id"].to_pylist()) if is_run(run) else set()
         if missing := [question for question in self._questions if question.id not in held]:
-            _log.info("%d answers to come are taken to be as long as the references", len(missing))
+            _log.info(
+                "the estimate assumes that the %d missing answers will be as long as their "
+                "references",
+                len(missing),
+            )
             guesses = {q.id: Candidate(q.id, 0, q.reference or q.text) for q in missing}
             answers = files.Answers(self._name, missing, guesses)
             files.import_answers(answers, str(self._config.data), run)

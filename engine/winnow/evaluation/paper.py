@@ -66,7 +66,11 @@ def save_tables(evaluation: Evaluation) -> None:
     names = {name: name for name in FILES}
     for name in owned.foreign(FILES):
         names[name] = name.replace(".", ".new.")
-        log.warning("%s is not as winnow wrote it, so the new table is %s", out / name, names[name])
+        log.warning(
+            "%s may have been edited, so it is kept and the new table is written to %s",
+            out / name,
+            names[name],
+        )
     with tempfile.TemporaryDirectory(prefix=".winnow-", dir=out) as drafts:
         markdown, latex, csv = (Path(drafts) / name for name in FILES)
         for path, lines in (markdown, _markdown(evaluation)), (latex, _latex(evaluation)):

@@ -30,7 +30,10 @@ def evaluate_all(
 ) -> Evaluation:
     """Do what `out` lacks, and write the table of all that it holds."""
     if is_run(out):
-        raise InputError(f"{out} is a run; a table needs a folder of its own, for a run a model")
+        raise InputError(
+            f"{out} is a run; a table needs a folder of its own, which will hold one run for each "
+            "model"
+        )
     experiments, names = _experiments(out, table, config, job)
     scope = () if job.data.limit else tuple(f"{name}/" for name in names)
     complete, spend, folders = True, None, [one.out for one in experiments]

@@ -114,7 +114,8 @@ class ProblemIntake:
         if held.asked != asked_hash(problem):
             raise InputError(
                 f"{self._writer.path} already holds a problem {problem.id!r} with another text, "
-                "which its samples answer. Give the new one an id of its own, or use a new --out."
+                "and its samples answer that text. Give the new one an id of its own, or use a "
+                "new --out."
             )
         same = held.reference == problem.reference or (
             plain_number(held.reference) == plain_number(problem.reference)
@@ -149,7 +150,7 @@ class ProblemIntake:
                 t: count for t, count in done.lapsed.items() if count and t != "failures"
             }:
                 counts = ", ".join(f"{count:,} {table}" for table, count in lapsed.items())
-                log.info("labels that saw the old values, and are to be made again: %s", counts)
+                log.info("labels that used the old values and will be redone: %s", counts)
         if self._passed_over:
             passed = listed(sorted(self._passed_over))
             log.info("problems left out, as they were dropped from the run: %s", passed)

@@ -69,7 +69,9 @@ class _Round:
                 message = f"the reply is not whole: its finish reason is {reply.finish_reason}"
                 return Failure("cut_off", message, reply=reply.text)
             if (label := read_pick(reply.text, list(shown))) is None:
-                return Failure("unreadable", "the reply picks no one solution", reply=reply.text)
+                return Failure(
+                    "unreadable", "the reply does not pick exactly one solution", reply=reply.text
+                )
             if rest := self.left[size:]:
                 return replace(self, left=[*rest, shown[label]], replies=replies).request()
             return _pick(shown[label][0], replies)

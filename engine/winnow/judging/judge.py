@@ -39,6 +39,10 @@ def to_judgment(
         return Failure("cut_off", "the reply reached its token limit", reply=reply.text)
     grade = rubric.read(reply.text, problem, response)
     if grade is None:
-        lacks = "no yes or no of its own" if rubric.settles else "no grade of the judge's own"
+        lacks = (
+            "the reply gives no verdict of yes or no"
+            if rubric.settles
+            else "the reply gives no grade from the judge"
+        )
         return Failure("unreadable", f"the reply holds {lacks}", reply=reply.text)
     return Judgment(grade.score, reply.text, grade.ratings, reply.input_tokens, reply.output_tokens)

@@ -125,8 +125,8 @@ def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
         and not everything
     ):
         raise InputError(
-            f"{writer.path} holds more problems than this job, so its stopping rule must stay: "
-            + "; ".join(changed)
+            f"{writer.path} holds problems that this job does not cover, so its stopping rule "
+            "must stay the same: " + "; ".join(changed)
         )
     by_verdict = stopping.until_correct or stopping.until_pair
     graders = CRITIC in job.roles, JUDGE in job.roles and not selects(job), job.checking.checker

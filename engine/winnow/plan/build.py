@@ -148,7 +148,9 @@ def check_settings(job: Job) -> None:
     if beam and job.tools.tools:
         raise InputError("--search beam takes no --tools")
     if beam and stopping.adaptive:
-        raise InputError("--search beam grows all N together: it takes no rule or token budget")
+        raise InputError(
+            "--search beam grows all N together: it takes no stopping rule or token budget"
+        )
 
 
 def _checker_name(job: Job, manifest: Manifest) -> str:

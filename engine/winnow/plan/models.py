@@ -38,8 +38,8 @@ def resolve(
     named = {"name": spec.model}
     if place != "local" and spec.engine.chat_template:
         raise InputError(
-            f"{spec.model} does not run here, so --chat-template cannot reach it: give the "
-            "template to its server, or its class"
+            f"{spec.model} is not loaded by winnow, so --chat-template cannot reach it: set the "
+            "template in its server or class"
         )
     if place == "server":
         return ResolvedModel(spec, place, BackendChoice("openai", "a server is named", 1, named))

@@ -131,7 +131,7 @@ def _general_key(
         return {"api_key": os.environ.get(OPENAI_KEY), "api_key_env": OPENAI_KEY}
     if os.environ.get(OPENAI_KEY):
         log.info(
-            "several servers are named, so the %s's gets no key; %s names one",
+            "several servers are named, so no key is sent to the %s's server; to send one, give %s",
             *(role.name, role.flag("api_key_env")),
         )
     return {"api_key": None, "api_key_env": NO_KEY}

@@ -116,7 +116,9 @@ class Batches:
         if batch.status == "expired" or None in files:
             self._lapses.update(unanswered)
             again = {n for n in unanswered if self._lapses[n] <= self._api.config.max_retries}
-            _log.warning("batch %s has expired: %d requests go again", batch.id, len(again))
+            _log.warning(
+                "batch %s has expired: %d requests will be sent again", batch.id, len(again)
+            )
             unanswered = [name for name in unanswered if name not in again]
         lost = Failure("error", f"batch {batch.id} is {batch.status}, and holds no reply to this")
         return results | dict.fromkeys(unanswered, lost)

@@ -22,7 +22,9 @@ class ServedModel:
                 stored = json.loads(path.read_bytes())
                 self._listed, self._replied = dict(stored["listed"]), stored["replied"]
             except (ValueError, LookupError, TypeError):
-                raise InputError(f"{path} is damaged: delete it, to record it afresh") from None
+                raise InputError(
+                    f"{path} is damaged: delete it, and the next job records the served model again"
+                ) from None
 
     def change_in_listing(self, url: str, name: str) -> str | None:
         """Why the job must stop, if it must. Two machines may keep one model in two folders."""

@@ -38,7 +38,8 @@ def scope_of(run: Run, arrays: CandidateArrays) -> Scope:
     if "n" in run.manifest.job and not rules and _uneven_past(config.n, arrays):
         arrays = arrays.where(arrays.index < config.n)
         notes.append(
-            f"Samples past the latest job's -n {config.n} are left out: only some have any."
+            f"Samples past the latest job's -n {config.n} are left out, because only some "
+            "problems have them."
         )
     drawn = arrays.where(arrays.counted)
     certain = 0 if run.manifest.job.get("search") == "beam" else _certain_samples(stopping)
@@ -84,12 +85,12 @@ def _why_missing(rules: list[str], certain: int, pass_up_to: int) -> str:
         f"This run is adaptive ({', '.join(map(flag, rules))}): how many samples a problem got "
         f"depended on how they turned out, which biases a mean over them. {missing} above "
         f"N={certain} are left out. Accuracy, calibration, agreement and lengths use only each "
-        f"problem's {first}, drawn whatever happened."
+        f"problem's {first}, drawn before any rule could stop it."
     )
     if pass_up_to > certain:
         text += (
-            f" Above N={certain}, pass@N is the share of problems with a correct one among their "
-            "first N, which stopping after a correct one cannot change."
+            f" Above N={certain}, pass@N is the share of problems with a correct sample among "
+            "their first N. Stopping after a correct sample does not change that share."
         )
     return text
 

@@ -151,7 +151,10 @@ def _left_out(scope: Scope, counts: Counts) -> Iterator[str]:
         yield "The checks name no answers, so there is no vote."
     for name, picks in graded.picks.items():
         if scope.saw_verdicts:
-            yield f"The picks of {name} are left out: stopping at a correct sample flatters them."
+            yield (
+                f"The picks of {name} are left out: stopping at a correct sample would make them "
+                "look too good."
+            )
         elif lacking := int((picks.among != scope.drawn.count()).sum()):
             yield f"Problems with no pick by {name} ({lacking:,}) are left out of its accuracy."
     for name, scores in graded.scores.items():

@@ -163,7 +163,8 @@ def _scorers(report: RunReport) -> Iterator[Table]:
     yield _table(
         "Scorers against the checker",
         (vars(one) | {"calibration": one.calibration.error} for one in report.scorers),
-        "Accuracy is at the threshold. ECE, the expected calibration error, needs a bounded score.",
+        "Accuracy is the share of candidates that the threshold puts on the same side as the "
+        "checker. ECE, the expected calibration error, needs a bounded score.",
         candidates="scored",
         auroc="AUROC",
         calibration="ECE",

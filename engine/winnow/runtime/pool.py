@@ -298,7 +298,9 @@ class WorkerPool(Generic[T, In, Out]):
     def _convict(self) -> None:
         if not self.broken:
             for task, why in self._accused:
-                message = f"its worker failed each of {task.strikes} times, the last from: {why}"
+                message = (
+                    f"its worker failed each of {task.strikes} times; the last cause was: {why}"
+                )
                 self._failed.append((task, Failure("crashed", message)))
                 self._faults.convict(task.group)
             self._accused = []

@@ -106,7 +106,7 @@ class Supervisor:
     def _find_turns(self) -> list[AnyPool]:
         names = placement.taking_turns(self._needs(), self._memory)
         if names:
-            why = "would leave each other too little of a GPU's memory, so they take turns"
+            why = "do not fit well in one GPU's memory together, so they take turns"
             self._tell(logging.INFO, f"the {' and '.join(names)} workers {why}")
         return [pool for pool in self._pools if pool.name in names]
 

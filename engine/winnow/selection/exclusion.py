@@ -129,8 +129,8 @@ class Exclusion:
                 self.matches.append(listed[problem.id])
         if names := sorted({match.test_set for match in listed.values()}):
             log.warning(
-                "problems are left out by their ids alone for %s, which no run holds: name each "
-                "with --exclude to search the problems' texts",
+                "no run holds a copy of %s, so only the problems that matched it earlier are "
+                "left out. To search the texts again, name it with --exclude",
                 ", ".join(names),
             )
 

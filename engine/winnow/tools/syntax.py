@@ -237,7 +237,7 @@ def _prove(syntax: Syntax, chat: Chat) -> None:
     turn = syntax.read(syntax.write(said, calls, str), False)
     read_back = [(call.name, call.code) for call in turn.tool_calls]
     if read_back != [(PYTHON, _CODE)] * len(calls) or turn.reasoning != _THOUGHT:
-        raise InputError("a call does not come back from the chat template as it went in")
+        raise InputError("the chat template changes a call when it renders it")
     syntax.results(calls, [_RESULT] * len(calls))
 
 

@@ -85,7 +85,7 @@ def measure_critic(
         outcomes = outcomes.filter(decided)
         truth = np.asarray(outcomes["verdict"].to_pylist()) == "correct"
         if outcomes["score"].null_count == len(outcomes):
-            raise InputError(f"{source}: no candidate has a verdict to hold its score against")
+            raise InputError(f"{source}: no candidate has a verdict to compare its score with")
     return _quality(run, outcomes, truth, threshold)
 
 

@@ -173,7 +173,7 @@ class _Stages:
             job, out = self._scored_by(critic, folder), folder / "critic-check"
             chance = _against_chance(self._run(self._validation, out, job, model, self._config.n))
         if chance.doubt:
-            raise WinnowError(f"{critic} is {chance.doubt}. To train by it even so: --no-guard")
+            raise WinnowError(f"{critic} is {chance.doubt}. To use it anyway, add --no-guard")
 
     def _sample(self, model: str, critic: str | None, folder: Path, source: str) -> Run:
         job = self._scored_by(critic, folder)
@@ -229,7 +229,11 @@ class _Stages:
         ]
         loses = any(gain and gain.high < 0 for gain in gains)
         if set_aside := loses and not self._config.no_guard:
-            log.warning("%s loses on the validation problems, and is not built upon", model)
+            log.warning(
+                "%s is worse on the validation problems, so the next stage starts from the "
+                "earlier model",
+                model,
+            )
         return result | {"validation_gain": gains[0] and asdict(gains[0]), "set_aside": set_aside}
 
     def _run(self, problems: Iterable[Problem], out: Path, job: Job, model: str, n: int) -> Run:

@@ -95,8 +95,8 @@ def _check_problems(loop: Loop) -> set[str]:
                 raise InputError(f"{source}: --select checker needs references")
             if loop.trains_critic:
                 raise InputError(
-                    f"{source} has no references to train a critic by: name problems that do "
-                    "with --critic-problems, or a ready critic with --critic"
+                    f"{source} has no references to train a critic on: name problems that have "
+                    "them with --critic-problems, or a ready critic with --critic"
                 )
     return held_out
 

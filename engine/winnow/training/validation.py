@@ -43,8 +43,8 @@ def validation_problems(loop: Loop, tested: set[str]) -> list[Problem]:
     found = referenced[source]
     if len(found) < 2:
         log.warning(
-            "no problem with a reference can be held out, so a stage that makes the model worse "
-            "will be built upon: name some with --validation"
+            "no problem with a reference can be held out, so the loop cannot notice a stage that "
+            "makes the model worse: name some with --validation"
         )
         return []
     least = min(_ENOUGH, math.ceil(_LARGEST_SHARE * len(found)))

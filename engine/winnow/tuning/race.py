@@ -42,7 +42,7 @@ def tune(source: str | None, job: Job, seconds: float) -> list[Lap]:
         raise InputError("name a local model to tune for, with --model")
     settings, gpu = (job.engine, job.decoding, job.precision), gpu_bytes()
     field, work, laps = contenders(*settings, gpu), workload(source, job), []
-    _log.info("racing %d ways for %g s each, on %s", len(field), seconds, work.about)
+    _log.info("timing %d configurations for %g s each, on %s", len(field), seconds, work.about)
     for contender in field:
         _log.info("starting %s", contender)
         try:

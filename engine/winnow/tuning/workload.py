@@ -77,7 +77,10 @@ def workload(source: str | None, job: Job) -> Workload:
         for _ in problems[:16]
     ]
     return Workload(
-        job, problems[:16], texts, f"{about}, with made-up samples: an earlier run is better"
+        job,
+        problems[:16],
+        texts,
+        f"{about}, with made-up samples (an earlier run would give more realistic ones)",
     )
 
 

@@ -86,7 +86,7 @@ def read_members(
     if not tables:
         raise InputError(f"{name}: holds no JSON, CSV, TSV, Parquet, Arrow, Excel or AMPS file")
     if others:
-        log.warning("files passed over, as they are not tables: %d (first: %s)", others, other)
+        log.warning("files skipped because they are not tables: %d (first: %s)", others, other)
 
 
 def _suffix(name: str) -> str:

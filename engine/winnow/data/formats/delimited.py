@@ -126,7 +126,10 @@ def _records(lines: _Lines, reader: _Reader, width: int) -> Iterator[grid.Record
             if (cells := _with_closing_quote(lines, reader, width)) is None:
                 yield _passed_over(lines, reader, width, error)
                 continue
-            log.info("%s: a closing quote is missing, and fits in only one place", lines.where)
+            log.info(
+                "%s: a closing quote is missing, and was added in the only place where it fits",
+                lines.where,
+            )
         if len(cells) > MAX_COLUMNS:
             raise too_wide(lines.where)
         yield lines.where, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]

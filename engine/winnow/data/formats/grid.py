@@ -53,11 +53,11 @@ def read(records: Iterator[Record | BadRow], separator: str) -> Iterator[Scanned
         if isinstance(above, BadRow):  # it may have been the header
             raise InputError(str(above))
     if not at and (names := _implied_names([cells for _, cells in sound])):
-        log.info("%s is no header: taking the columns for %s", where, ", ".join(names))
+        log.info("%s is not a header, so the columns are read as %s", where, ", ".join(names))
         header = names
     else:
         if at:
-            log.info("%s is the header; what stands above it is taken for a title", where)
+            log.info("%s is the header; the rows above it are skipped as a title", where)
         names, head = _names(header, where), head[at + 1 :]
     for record in _without_footer(chain(head, records)):
         if isinstance(record, BadRow):

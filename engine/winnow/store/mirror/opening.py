@@ -149,7 +149,9 @@ def _mirroring(folder: Path, mirror: Place, *, is_copy: bool = False) -> Iterato
 def _check_pair(local: LocalCopy, is_copy: bool) -> None:
     folder, mirror = local.folder.resolve(), local.mirror.resolve()
     if folder in (mirror, *mirror.parents) or mirror in folder.parents:
-        raise InputError(f"the mirror {mirror} and the folder {folder} must lie apart")
+        raise InputError(
+            f"the mirror {mirror} and the folder {folder} must not be inside one another"
+        )
     if mirror.is_file() or (sizes_under(mirror) and not sizes_under(mirror / OWN)):
         raise InputError(f"{mirror} holds other files and is not a mirror: name a new place")
     if is_copy:
