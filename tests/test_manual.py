@@ -77,7 +77,8 @@ def server():
 
     def reply(body):
         if body["model"] == "my-judge":
-            return "Grade: [[8]]"
+            labels = re.findall(r"<solution (\w+)>", prompt_of(body))
+            return f"Best: [[{labels[0]}]]" if labels else "Grade: [[8]]"
         if body["model"] == "my-verifier":
             return "[[no]]"
         asked[body["model"], prompt_of(body)] += 1

@@ -45,7 +45,7 @@ class Generated:
         lines += (f"left out: {count:,} ({why})" for why, count in self.left_out.items())
         lines += (f"failed: {count:,} ({what})" for what, count in self.failures.items())
         return "\n".join(
-            filter(None, [*lines, self.spend and f"spent: {self.spend}", self.stopped])
+            filter(None, [*lines, f"spent: {self.spend}" if self.spend else "", self.stopped])
         )
 
 

@@ -85,7 +85,7 @@ def _summary(run: Run, plan: Plan, stopped: str | None) -> JudgeSummary:
         left=int(flags.sum()) - judged - len(failures),
         mean_score=float(scores.mean()) if len(scores) else None,
         threshold=threshold,
-        share_passing=float((scores >= threshold).mean()) if len(scores) else None,
+        share_passing=float((scores >= threshold).mean()) if threshold and len(scores) else None,
         spend=plan.budget.spend(),
         stopped=stopped,
         picks=picks,
