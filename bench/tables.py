@@ -20,6 +20,7 @@ ORDER = [
     "overlap",
     "adaptive",
     "driver",
+    "mirror",
     "scale",
     "judge",
     "serve",

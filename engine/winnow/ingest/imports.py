@@ -13,6 +13,7 @@ from winnow.data.sources import checksum
 from winnow.errors import InputError
 from winnow.ingest.intake import ProblemIntake, note_source
 from winnow.ingest.reading import problem_size, spooled
+from winnow.plan.resume import source_name
 from winnow.records import Candidate, Key, Subject, digest
 from winnow.store import Run, RunWriter, is_run
 from winnow.store.missing import Held
@@ -49,7 +50,7 @@ def open_source(
     hashed = checksum(str(source))
     settings = repr(data or DataConfig()), repr(candidates or CandidatesConfig()), str(drop_missing)
     asked = digest(__version__, hashed or "", *settings)
-    name = Path(source).name
+    name = source_name(source)
     if hashed and is_run(out) and _is_imported(Run(out), name, asked):
         return Path(out)
     with spooled(rows, _size) as batches, RunWriter(out) as writer:

@@ -23,6 +23,7 @@ from winnow.selection.overlap.instructions import SOURCE, Instructions, source_o
 from winnow.selection.overlap.paraphrases import ParaphraseFinder
 from winnow.selection.overlap.review import FILE, RULES, Kind, Pair, Review, text_key
 from winnow.store import Run, RunWriter, is_run
+from winnow.urls import Place, plain_name
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class Exclusion:
         config: ExcludeConfig,
         encoding: str | None,
         runs: Sequence[Run] = (),
-        reviews: Sequence[Path] = (),
+        reviews: Sequence[Place] = (),
     ) -> None:
         """`reviews` are earlier files of matches, beside those of the runs."""
         sets = [_read(_named(given), config, encoding) for given in config.exclude]
@@ -295,7 +296,8 @@ def _named(given: str) -> TestSource:
         return place
     if hub.is_named(given):
         return replace(place, name=given.partition(":")[2].lstrip("/"))
-    folders = (part for part in reversed(Path(given).parts[:-1]) if not _VAGUE.fullmatch(part))
+    parts = Path(plain_name(given)).parts
+    folders = (part for part in reversed(parts[:-1]) if not _VAGUE.fullmatch(part))
     if _VAGUE.fullmatch(place.name) and (folder := next(folders, None)):
         return replace(place, name=f"{folder}-{place.name}")
     return place

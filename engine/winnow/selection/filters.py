@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from winnow.answers.worker import load_function
@@ -16,6 +15,7 @@ from winnow.selection.keeping import Outcome
 from winnow.selection.language import strays
 from winnow.selection.listing import Listing
 from winnow.selection.pool import Pool, Pooled
+from winnow.urls import Place
 
 DISPUTED = "of problems that come with different references"
 FILTERED = "refused by --filter"
@@ -24,7 +24,7 @@ FILTERED = "refused by --filter"
 class Filters:
     """Each method says why something is left out, if it is."""
 
-    def __init__(self, pool: Pool, config: ExportConfig, reviews: Sequence[Path] = ()) -> None:
+    def __init__(self, pool: Pool, config: ExportConfig, reviews: Sequence[Place] = ()) -> None:
         self._pool, self._config, self._listing = pool, config, Listing(pool)
         self._required = [re.compile(pattern) for pattern in config.require]
         self._rejected = [re.compile(pattern) for pattern in config.reject]

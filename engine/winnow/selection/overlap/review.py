@@ -1,5 +1,6 @@
 """The file that shows every match, and the rulings that come back in it."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from winnow.records import Problem, digest
 from winnow.selection.labels import read_truth
 from winnow.selection.overlap.copies import shown_text
 from winnow.selection.overlap.instructions import source_of
+from winnow.urls import Named, Place, place_of
 
 FILE = "matches.csv"  # in a run's folder
 RULES, USER = "rules", "user"
@@ -84,9 +86,9 @@ class Pair:
         return replace(self, same=same, kind=kind, decided_by=verifier)
 
 
-def file_beside(export: Path) -> Path:
+def file_beside(out: Named) -> Place:
     """Never inside a folder that may be published, since it shows the test problems."""
-    export = export.expanduser().resolve()
+    export = place_of(out).resolve()
     return export.with_name(f"{export.name}.{FILE}")
 
 
@@ -97,11 +99,11 @@ def text_key(problem: Problem) -> str:
 class Review:
     """The rulings of users and verifiers from earlier files, and the pairs for the next one."""
 
-    def __init__(self, earlier: Iterable[Path], corrected: str | None) -> None:
+    def __init__(self, earlier: Iterable[Place], corrected: str | None) -> None:
         """`earlier` are winnow's own files, of which the latest counts. `corrected` overrules."""
         self.rulings: dict[tuple[str, bool], Pair] = {}
         self.pairs: list[Pair] = []
-        for path in sorted(filter(Path.exists, earlier), key=lambda path: path.stat().st_mtime_ns):
+        for path in sorted((path for path in earlier if path.exists()), key=_changed_at):
             for pair in _rulings_in(path):
                 known = self.rulings.get(_name(pair))
                 if known is None or known.decided_by != USER or pair.decided_by == USER:
@@ -124,7 +126,7 @@ class Review:
         self.pairs.append(pair := self.with_ruling(pair))
         return pair
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Place) -> None:
         """Rulings on pairs that were not found this time stay in it."""
         found = set(map(_name, self.pairs)) if self.rulings else set()
         pairs = self.pairs + [pair for name, pair in self.rulings.items() if name not in found]
@@ -135,12 +137,17 @@ class Review:
             write_rows(path, map(vars, pairs))
 
 
+def _changed_at(path: Place) -> float:
+    """A file at a URL lies beside an export, which is made after its runs."""
+    return path.stat().st_mtime_ns if isinstance(path, Path) else math.inf
+
+
 def _name(pair: Pair) -> tuple[str, bool]:
     """The same two texts may be twins, and also a problem and a test problem."""
     return pair.pair, pair.is_of_twins
 
 
-def _rulings_in(path: str | Path) -> Iterator[Pair]:
+def _rulings_in(path: Named) -> Iterator[Pair]:
     for row in read_rows(path):
         kind, decided_by = _text(row, "kind"), _text(row, "decided_by") or RULES
         if kind not in _SAME or ":" not in _text(row, "pair") or not find(row, ["same"]):
