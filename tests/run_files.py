@@ -10,7 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from winnow.store import Run, segments
-from winnow.store.schemas import SCHEMAS
+from winnow.store.overrides import as_table
+from winnow.store.schemas import SCHEMAS, USER
+
+
+def label(writer, subject, verdict, answer=None):
+    """The user's label on a candidate, written while a test holds the run's lock."""
+    row = dict(zip(["problem_id", "index", "text_hash"], subject, strict=True))
+    row |= {"checker": USER, "decided_by": USER, "verdict": verdict, "answer": answer}
+    writer.replace_rows("checks", as_table([row]))
 
 
 def tables(folder):

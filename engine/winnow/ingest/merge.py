@@ -6,6 +6,7 @@ from pathlib import Path
 
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
+from winnow.ingest.equal_answers import extend_verdicts
 from winnow.ingest.intake import listed, note_source
 from winnow.remote.ledger import ledger_path, read_spend
 from winnow.reports.summary import Summary, summarise
@@ -51,6 +52,7 @@ def merge(sources: Sequence[str | Path], out: str | Path) -> Summary:
                 _add(writer, union, Run(path))
             _add_spending(writer.path, paths)
             del union  # its index of the run, before the summary makes another
+            extend_verdicts(writer)
             summary = summarise(writer.read())
             writer.save_status(_status(summary, statuses.values()))
         for path in unfinished:

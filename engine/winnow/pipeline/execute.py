@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from winnow.config.models import CRITIC, JUDGE, VERIFIER
 from winnow.errors import WinnowError
+from winnow.ingest.equal_answers import extend_verdicts
 from winnow.judging.judge import EMPTY
 from winnow.pipeline.asking import supervise
 from winnow.pipeline.backlog import Backlog, Goal
@@ -66,6 +67,7 @@ def execute(
     except WinnowError:
         _forget_unused_judge(plan, writer)
         raise
+    extend_verdicts(writer)
     seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds, summary.spend = seconds, plan.budget.spend()
     meter.status.state = "complete" if summary.complete else "incomplete"

@@ -107,11 +107,15 @@ class Corrections:
             lapses = sees & self._new_reference[positions]
             if table in ("checks", "failures"):
                 lapses |= sees & self._saw_changed_column(table, rows, positions)
+            if table == "checks":  # the user's verdict saw the reference only if it names one
+                own = np.flatnonzero(~sees & self._new_reference[positions])
+                references = self._run.view(table).take(rows[own], ["reference"])[0]
+                lapses[own] = np.asarray(references.is_valid())
             found[table] = rows[lapses]
         return found
 
     def _sees(self, table: str, maker: str) -> bool:
-        """A sample's failure has no maker, and the user's verdict rests on the text alone."""
+        """A sample's failure has no maker, and the user's label rests on the text alone."""
         if table == "checks":
             return maker != USER
         return bool(maker) and self._run.manifest.sees_reference(maker)

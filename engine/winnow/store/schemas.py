@@ -68,6 +68,7 @@ SCHEMAS = {
             ("reference", _TEXT),
             ("columns", pa.list_(pa.string())),
             ("corrected_at", pa.float64()),
+            ("replaced", _TEXT),  # under the user's verdict, the check before it as a JSON object
         ]
     ),
     "scores": pa.schema(

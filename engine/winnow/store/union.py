@@ -263,7 +263,9 @@ class _Copy:
         makers, ours = rows[MAKER_COLUMN[table]], np.full(len(rows), -1)
         for maker in makers.unique().to_pylist() if self._held else ():
             own = _true(pc.equal(makers, maker)) & (twins >= 0)
-            ours[own] = self._label_rows(table, maker)[twins[own]]
+            # The user's verdict is held against the checker's row, which may be its withdrawal.
+            rival = self._writer.manifest.checker if (table, maker) == ("checks", USER) else maker
+            ours[own] = self._label_rows(table, rival)[twins[own]]
         self._append(table, rows.filter(ours < 0))
         if table == "checks" and self._held and (ours >= 0).any():
             held = self._held.view(table).take(ours[ours >= 0], _CHECK_FACTS)
@@ -272,11 +274,13 @@ class _Copy:
     def _later_checks(self, ours: pa.Table, theirs: pa.Table) -> pa.Table:
         """Those of the source's checks that take the place of the run's."""
         later = _standing(theirs) > _standing(ours)
-        by_user = _true(pc.equal(theirs["checker"], USER))
+        by_user = _true(pc.equal(theirs["checker"], USER)) | _true(pc.equal(ours["checker"], USER))
         for at in np.flatnonzero(by_user).tolist():
             [old], [new] = ours.slice(at, 1).to_pylist(), theirs.slice(at, 1).to_pylist()
             times = old["corrected_at"], new["corrected_at"]
-            if old["verdict"] == new["verdict"]:
+            if old["checker"] != new["checker"]:  # a check has a time if a withdrawal restored it
+                later[at] = times[1] > times[0] if all(times) else later[at]
+            elif old["verdict"] == new["verdict"]:
                 later[at] = (times[1] or 0) > (times[0] or 0)
             else:
                 later[at] = self._found.source_wins("verdict of yours", new["problem_id"], *times)

@@ -271,12 +271,6 @@ class RunWriter:
         self._replace("checks", settled, checker)
         self._add_failures("verify", verifier, failures)
 
-    def override_checks(self, labels: Iterable[tuple[Subject, Check]]) -> None:
-        """The user's verdicts. They outlast a new checker and a corrected reference."""
-        now = time.time()
-        checks = [(*rows.check_row(subject, USER, one, "user"), now) for subject, one in labels]
-        self._replace("checks", checks, USER)
-
     def forget_failures(self) -> None:
         self._mark_dirty()
         with self._writing():
@@ -291,11 +285,12 @@ class RunWriter:
             self._journal.append(table, batch)
 
     def replace_rows(self, table: str, new: pa.Table) -> None:
-        """Rows of another run, in place of those that have their keys and makers."""
+        """In place of those that have their keys and makers. A check also ends the user's."""
         pairs = []
         for row in new.to_pylist():
             maker = row[MAKER_COLUMN[table]] if table in MAKER_COLUMN else None
-            pairs += [rows.tombstone(table, row["problem_id"], row["index"], maker)]
+            for name in {maker, USER} if table == "checks" else [maker]:
+                pairs += [rows.tombstone(table, row["problem_id"], row["index"], name)]
             pairs += [tuple(row.values())]
         self._add(table, pairs)
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import pandas as pd
 import pytest
 
 import scripted
@@ -173,6 +174,88 @@ def test_the_users_verdicts_outlast_a_mended_reference_and_still_vote(tmp_path):
     job(out, [row("a", "1", id="a")])
     assert right(out) == [("a", [1, 2])] and Run(out).outcomes()["answer_key"] == keys
     assert Run(out).outcomes()["decided_by"].to_pylist() == ["user", "rules", "user"]
+
+
+ANSWERS = ["50/7", "7.141", r"\frac{100}{14}", "50/7} km \\text{", "3", "50/7"]
+
+
+def rounded(out, reference="7.14", n=5, **settings):
+    """A job in which the rules cannot tell whether the reference is rounded."""
+
+    def sample(key):
+        return Candidate(*key, f"Try {key[1]}: \\boxed{{{ANSWERS[key[1]]}}}", tokens=3)
+
+    scripted.job(out, [row("a", reference, id="a:1")], sample, n=n, **settings)
+    return verdicts(out)
+
+
+def verdicts(out):
+    """As pandas finds them: one letter a candidate, in capitals where the verdict is the user's."""
+    checks = pd.read_parquet(out / "checks")
+    checks = checks[checks.checker.isin([Run(out).manifest.checker, "user"])].sort_values("index")
+    pairs = zip(checks.verdict, checks.decided_by, strict=True)
+    return "".join(verdict[0].upper() if who == "user" else verdict[0] for verdict, who in pairs)
+
+
+def test_a_verdict_is_for_equal_answers_now_and_later_and_can_be_withdrawn(tmp_path, cli):
+    assert rounded(tmp_path) == "uuuui"
+    before = tables(tmp_path)
+    assert "2 verdicts are now yours" in cli("correct", tmp_path, "--accept", "a:1:0").stdout
+    assert verdicts(tmp_path) == "CuCui" and right(tmp_path) == [("a", [0, 2])]
+    correct_run(tmp_path, CorrectConfig(reject="a:1:2"))
+    assert verdicts(tmp_path) == "IuIui"
+    done = correct_run(tmp_path, CorrectConfig(withdraw="a:1:2"))
+    assert (done.withdrawn, done.unchecked, tables(tmp_path)) == (2, 0, before)
+    correct_run(tmp_path, CorrectConfig(accept="a:1:0"))
+    assert rounded(tmp_path, n=6) == "CuCuiC"
+    assert rounded(tmp_path, n=6, ordered_lists=True) == "CuCuiC"  # by another checker
+    assert_reads_without_winnow(tmp_path)
+
+
+def test_a_verdict_on_an_answer_lapses_with_the_reference_and_a_label_does_not(tmp_path):
+    rounded(tmp_path)
+    labels = [{"problem_id": "a:1", "index": 2, "correct": False}]
+    correct_run(tmp_path, CorrectConfig(), labels)
+    correct_run(tmp_path, CorrectConfig(accept="a:1:0"))
+    assert verdicts(tmp_path) == "CuIui"
+    assert rounded(tmp_path, "3") == "iiIic"
+    done = correct_run(tmp_path, CorrectConfig(withdraw="a:1:2"))
+    assert (done.unchecked, verdicts(tmp_path)) == (1, "iiic")  # its old check saw 7.14
+    assert rounded(tmp_path, "3") == "iiiic"
+
+
+def test_a_merge_takes_the_later_of_a_verdict_and_its_withdrawal(tmp_path):
+    rounded(first := tmp_path / "first", n=3)
+    merge([first], merged := tmp_path / "merged")
+    for run, flag, wanted in [
+        *[(first, "accept", "CuC"), (merged, "withdraw", "uuu")],
+        *[(first, "reject", "IuI"), (first, "withdraw", "uuu")],
+    ]:
+        correct_run(run, CorrectConfig.pick({flag: "a:1:0"}))
+        merge([first], merged)
+        assert verdicts(merged) == wanted
+    correct_run(merged, CorrectConfig(accept="a:1:0"))
+    rounded(first, n=6)
+    manifest = Run(merged).manifest
+    manifest.job = Run(first).manifest.job
+    manifest.save(merged)
+    merge([first], merged)
+    assert verdicts(merged) == "CuCuiC"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"accept": "a"}, "as in p17:3"),
+        ({"accept": ["a:1:0", "a:1:9"]}, "no candidate 9"),
+        ({"accept": "a:1:0", "reject": "a:1:2"}, "an equal answer was given another verdict"),
+    ],
+)
+def test_a_bad_verdict_changes_nothing(tmp_path, settings, message):
+    before = rounded(tmp_path)
+    with pytest.raises(InputError, match=message):
+        correct_run(tmp_path, CorrectConfig.pick(settings))
+    assert verdicts(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from run_files import assert_reads_without_winnow, tables, watch_for_kills
+from run_files import assert_reads_without_winnow, label, tables, watch_for_kills
 from winnow.errors import InputError
 from winnow.ingest.merge import merge
 from winnow.records import Candidate, Check, Failure, Judgment, Problem, Score
@@ -73,7 +73,7 @@ def test_a_continued_sample_loses_its_labels_even_if_only_its_ending_is_new(out,
 
 
 def test_a_corrected_reference_ends_the_labels_that_saw_it(out):
-    out.override_checks([(WHOLE.subject, Check("correct"))])
+    label(out, WHOLE.subject, "correct")
     failed = [(WHOLE.subject, Failure("too_long", "")), (OTHER.subject, Failure("too_long", ""))]
     for name in "critic", "reward":
         out.add_labels("score", out.register("scorers", name, SCORERS[name] | {"v": 2}), failed)
@@ -124,8 +124,8 @@ def test_the_users_verdict_outlasts_a_new_checker(out):
         row = out.read().outcomes().to_pylist()[1]
         return row["verdict"], row["decided_by"]
 
-    out.override_checks([(WHOLE.subject, Check("undecided"))])
-    out.override_checks([(WHOLE.subject, Check("correct"))])
+    label(out, WHOLE.subject, "undecided")
+    label(out, WHOLE.subject, "correct")
     out.manifest.checker = "v2"
     out.save_manifest()
     out.add_labels("check", "v2", [(WHOLE.subject, Check("incorrect"))])
@@ -234,7 +234,7 @@ def random_step(rng, out, model, number):
         out.replace_labels("score", maker, [(subject, Score(number))])
         model.scores[*key, maker] = number
     elif kind == "user":
-        out.override_checks([(subject, Check("correct", str(number)))])
+        label(out, subject, "correct", str(number))
         model.checks[key] = str(number), "user"
     elif kind == "correct":
         out.correct_problems([Problem(problem, "?", str(number))])

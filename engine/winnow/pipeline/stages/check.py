@@ -9,16 +9,11 @@ from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import Sample
 from winnow.plan.build import Plan
 from winnow.plan.graders import checker_backends
-from winnow.records import Candidate, Check, Failure, Group, Problem
+from winnow.records import Check, Failure, Group
 from winnow.selection.keeping import Outcome
-from winnow.selection.prompts import reply_prefix
+from winnow.selection.prompts import checked_text
 from winnow.selection.verdicts import Bools, verdict_of
 from winnow.store import Run, RunWriter
-
-
-def checked_text(problem: Problem, candidate: Candidate) -> str:
-    """Only the last turn can hold the answer. The reply's prefix began the first."""
-    return candidate.text if candidate.turns else reply_prefix(problem) + candidate.text
 
 
 class CheckStage(LabelStage[Check]):

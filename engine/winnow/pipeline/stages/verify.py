@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from winnow.answers.settling import Dispute, ruling_of
 from winnow.config.models import VERIFIER
 from winnow.pipeline.stages.base import LabelStage
-from winnow.pipeline.stages.check import checked_text
 from winnow.pipeline.state import ProblemState, Sample
 from winnow.pipeline.verifier import Verifier, VerifierCase
 from winnow.plan.build import Plan
 from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
 from winnow.selection.keeping import Outcome
+from winnow.selection.prompts import checked_text
 from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
 from winnow.store.index import Ints, or_null
