@@ -100,5 +100,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         app = make_viewer([write_showcase(Path(folder) / "example")])
         with serving(app) as address, tab(browser, viewport={"width": 1280, "height": 790}) as page:
-            page.goto(f"{address}/runs/0/0")
+            page.goto(f"{address}/runs/0/problem?id=roots-17")
             page.screenshot(path=Path(__file__).parents[1] / "docs/images/viewer.png")

@@ -315,7 +315,7 @@ def test_the_key_guards_every_route_but_health(server):
     status, page, headers = server.call("/docs", Authorization=browser, X_Request_Id="mine-1")
     assert (status, headers["x-request-id"]) == (200, "mine-1")
     assert "/v1/score" in page
-    assert "://" not in page
+    assert "://" not in page.replace(server.url, "") and KEY not in page
 
 
 @pytest.mark.parametrize("stream", [False, True])

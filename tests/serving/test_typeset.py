@@ -1,14 +1,15 @@
+import re
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from winnow_serving.web.typeset import typeset
+from winnow_serving.web.markup import typeset, typeset_answer
 
 
 def parsed(text):
-    return ElementTree.fromstring(f"<p>{typeset(text)}</p>")
+    return ElementTree.fromstring(f"<p>{typeset(text)}</p>".replace("&ApplyFunction;", ""))
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def parsed(text):
 )
 def test_maths_is_typeset(text, display, tag):
     [math] = parsed(text).iter("math")
-    assert math.get("display") == display
+    assert math.get("display", "inline") == display
     assert math.find(f".//{tag}") is not None
     assert "&" not in "".join(math.itertext())
 
@@ -65,6 +66,9 @@ def shown(text):
         (r"$1 2$, $\sin x$", "1 2, sinx"),
         (r"$a \not\equiv b$", "a≢b"),
         (r"\[\begin{array}{c|c} 1 & 2 \\[2pt] 3 & 4 \end{array}\]", "1234"),
+        (r"$\begin{matrix} 1 & 2 \\ \pi & \end{matrix}$", "12π"),
+        (r"$\begin{pmatrix} {c} & 1 \end{pmatrix}$", "(c1)"),
+        (r"$a \not= b$", "a≠b"),
         (r"An $n$\emph{-gon}", "An n-gon"),
     ],
 )
@@ -77,15 +81,31 @@ def test_what_tex_would_drop_is_typeset(text, wanted):
     [
         r"$\boxed{\phantom{2}}$.",
         r"$\href{there}{x}$",
-        r"$\begin{matrix} 1 & 2 \\ \pi & \end{matrix}$",  # the converter drops the last row
-        r"$\begin{pmatrix} {c} & 1 \end{pmatrix}$",  # and takes {c} for an alignment
         r"$\mathchoice{1}{2}{3}{4}$",
         "It is $2*3=$<<2*3=6>>6, or $5 now and 6$ later",
+        r"$2^101$, $4^(3/2)$, \boxed{10^-3}, \(2^0.5\) and $101_10$",
         "# of apples = 5",
     ],
 )
 def test_what_would_lose_text_is_shown_as_written(text):
     assert shown(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("4^(3/2)", "2^101", "x^2 + 1", "a_1", r"\pi^(1/2)"),
+        "She has 2^3 = 8 left.\n8 \\times 2 = 16\n#### 16",
+        r"The area is 4\pi square units",
+    ],
+)
+def test_an_answer_that_is_not_latex_stays_as_written(text):
+    assert typeset_answer(text) == text
+
+
+@pytest.mark.parametrize("text", ["2^{101}", r"\text{no real root}", r"\$5", r"2 \sin x \cos x"])
+def test_an_answer_in_latex_is_typeset(text):
+    assert "<math>" in typeset_answer(text)
 
 
 SIGNS = [
@@ -119,5 +139,6 @@ PARTS = [
 def test_no_formula_becomes_active_markup(latex):
     for element in parsed(rf"\({latex}\)").iter():
         assert element.tag in ("p", "span", "strong") or element.tag.startswith("m")
-        assert not {"href", "style", "src", "onclick", "onerror"} & set(element.attrib)
+        assert re.fullmatch(r"color:#\w+;|", element.get("style", ""))
+        assert not {"href", "src", "onclick", "onerror"} & set(element.attrib)
         assert element.get("class") in (None, "inline", "block")

@@ -17,6 +17,8 @@ from winnow_serving.web.viewer import make_viewer
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 
+HOSTILE_PAGE = "/runs/0/problem?id=<b>hostile</b>"
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -82,7 +84,7 @@ def test_a_problem_shows_its_candidates_side_by_side(page, address):
 
 
 def test_model_text_is_not_html(page, address):
-    for path in "/runs/0", "/runs/0/2":
+    for path in "/runs/0", HOSTILE_PAGE:
         page.goto(address + path)
         expect(page.locator("main")).to_contain_text(HOSTILE[:60])
         assert page.locator("main :is(script, img, [href^=javascript])").count() == 0
@@ -100,14 +102,14 @@ def test_long_lists_come_in_pages(page, address):
 
 
 def test_candidates_are_filtered_and_reached_by_number(page, address):
-    page.goto(f"{address}/runs/0/0")
+    page.goto(f"{address}/runs/0/problem?id=roots-17")
     titles = page.locator("article h3")
     expect(page.locator("article header").last).to_contain_text("not kept: wrong 3.20")
     page.get_by_role("link", name="Kept").click()
     expect(titles).to_have_text(["#0", "#1"])
     page.locator(".vote .incorrect").click()
     expect(titles).to_have_text(["#2"])
-    page.goto(f"{address}/runs/1/0?order=index")
+    page.goto(f"{address}/runs/1/problem?id=p0&order=index")
     page.get_by_label("Candidates of large").get_by_text("13").click()
     expect(page.locator("article:target h3")).to_have_text("#13")
     page.get_by_label("Pages").get_by_role("link", name="1", exact=True).click()
@@ -120,7 +122,7 @@ def test_long_thinking_is_folded_and_a_card_is_widened_or_shown_raw(page, tmp_pa
         writer.add_problems([Problem("p", "Halve $x^2$.")])
         writer.add_candidates([Candidate("p", i, "**So** $y$", reasoning=thinking) for i in (0, 1)])
     with serving(make_viewer([tmp_path])) as address:
-        page.goto(f"{address}/runs/0/0")
+        page.goto(f"{address}/runs/0/problem?id=p")
         card = page.locator("article").first
         expect(card.locator(".thinking .text")).to_be_hidden()
         assert page.locator("mfrac").count() == 0
@@ -143,7 +145,7 @@ def test_the_overview_opens_with_its_finding_and_pages_fit_a_phone(page, address
     expect(page.get_by_alt_text("Gain over a plain vote").last).to_be_attached()
     expect(page.get_by_text("rm beats a plain vote")).to_be_in_viewport(ratio=1)
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in None, "/runs/0", "/runs/0/0", "/runs/0/2", "/runs/1/0":
+    for path in None, "/runs/0", "/runs/0/problem?id=roots-17", HOSTILE_PAGE, "/runs/1/queue":
         if path:
             page.goto(address + path)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
@@ -179,14 +181,15 @@ def test_the_report_page_stands_alone(page, runs, tmp_path):
     ("path", "status"),
     [
         ("/runs/2", 404),
-        ("/runs/0/3", 404),
-        ("/runs/0/0/9", 404),
+        ("/runs/0/problem?id=other", 404),
+        ("/runs/0/0", 404),
+        ("/runs/0/card?id=apples&candidate=9", 404),
         ("/compare", 200),
         ("/compare/0/1", 200),
         ("/compare/0/2", 404),
-        ("/compare/0/1/0", 404),
-        ("/runs/0/0?only=other", 400),
-        ("/runs/0/0?candidate=99999999999999999999&answer=x&raw=y", 200),
+        ("/compare/0/1/problem?id=apples", 404),
+        ("/runs/0/problem?id=apples&only=other", 400),
+        ("/runs/0/problem?id=apples&candidate=99999999999999999999&answer=x&raw=y", 200),
         ("/runs/0?show=other", 400),
         ("/runs/0?scorer=other", 400),
         ("/runs/0?page=999", 200),

@@ -46,9 +46,9 @@ def test_a_card_says_what_the_export_does(tmp_path, job, reason, scorer):
     get = viewer(run)
     for p in range(len(pools)):
         wanted = {row["index"]: row["why_not"] for row in rows if row["problem_id"] == f"p{p}"}
-        assert fates(get(f"/runs/0/{p}?scorer={scorer}")) == wanted
+        assert fates(get(f"/runs/0/problem?id=p{p}&scorer={scorer}")) == wanted
         kept = {index: None for index, why in wanted.items() if why is None}
-        assert fates(get(f"/runs/0/{p}?scorer={scorer}&only=kept")) == kept
+        assert fates(get(f"/runs/0/problem?id=p{p}&scorer={scorer}&only=kept")) == kept
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,10 @@ def test_a_card_says_what_the_export_does(tmp_path, job, reason, scorer):
 def test_a_disagreement_is_by_the_scorers_own_mark(tmp_path, scores, disagreements):
     job = {"scorer": "critic", "min_score": 1}
     get = viewer(write_run(tmp_path, [[RIGHT, "a"]], scorers={"critic": [scores]}, job=job))
-    assert re.findall(r"disagrees with the checker: ([^<]*)", get("/runs/0/0")) == disagreements
+    assert (
+        re.findall(r"disagrees with the checker: ([^<]*)", get("/runs/0/problem?id=p0"))
+        == disagreements
+    )
     assert ids(get("/runs/0?show=disagree")) == ["p0"] * bool(disagreements)
 
 
@@ -72,7 +75,7 @@ def test_nothing_is_counted_that_was_not_measured(tmp_path):
         writer.add_problems([Problem("p", "Why?")])
         writer.add_candidates([Candidate("p", 0, "Because.")])
     get = viewer(tmp_path)
-    pages = get("/runs/0") + get("/runs/0/0")
+    pages = get("/runs/0") + get("/runs/0/problem?id=p")
     assert not re.search("disagree|None correct|top score|Cut off", pages, re.I)
     assert "not kept: with neither reference nor score" in pages
     report = get("/report")
@@ -80,7 +83,7 @@ def test_nothing_is_counted_that_was_not_measured(tmp_path):
 
 
 def test_the_vote_shows_every_answer(tmp_path):
-    page = viewer(write_run(tmp_path, [["a", "a", *"bcdefghijk", None]]))("/runs/0/0")
+    page = viewer(write_run(tmp_path, [["a", "a", *"bcdefghijk", None]]))("/runs/0/problem?id=p0")
     votes = re.findall(r">(\w) <small>. (\d)</small>", page)
     assert votes == [("a", "2"), *((answer, "1") for answer in "bcdefghijk")]
     assert "3 more answers, with 3 votes" in page and "1 with no vote" in page
@@ -111,10 +114,10 @@ def test_two_runs_are_compared_problem_by_problem(tmp_path):
         "show=all&q=same": "p0",
     }.items():
         assert ids(get(f"/compare/1/2?{asked}")) == wanted.split()
-    assert 'href="/compare/2/1/1?' in get("/runs/2/1")
-    page = get("/compare/1/2/2?c2=1")
+    assert 'href="/compare/2/1/problem?show=all&amp;id=p1' in get("/runs/2/problem?id=p1")
+    page = get("/compare/1/2/problem?id=p2&c2=1")
     assert re.findall(r"Try \d: \w+", page) == ["Try 0: right", "Try 1: a", "Try 0: c"]
-    assert re.search(r'href="/compare/1/2/1\?">Next', page)
+    assert re.search(r'href="/compare/1/2/problem\?id=p1">Next', page)
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +131,9 @@ def search(tmp_path_factory):
             "plain", "Ann\u2019s 有 $3$ 个 area", "12", {"topic": "Théorie\n$\\pi$", "level": 3}
         ),
         Problem("other", "A level 3 right-angled triangle", None, {"level": 4}),
+        Problem("a/1", "Sum 3 ones.", "3", {"Hard Level": "Level 1", "type": "Algebra"}),
+        Problem("a/10", "Sum.", "30", {"Hard Level": "Level 3", "type": "Linear Algebra"}),
+        Problem("a/2", "Sum.", None, {"Hard Level": "Level 30", "tags": ["a", "b"], "ok": True}),
     ]
     with RunWriter(path := tmp_path_factory.mktemp("run")) as writer:
         writer.add_problems(problems)
@@ -158,6 +164,18 @@ def search(tmp_path_factory):
         ("12", "plain"),  # not a half, nor a score's digits
         ("théorie", "plain"),
         ("level: 3", "plain"),
+        ("hard level: Level 3", "a/10"),
+        ("Hard Level: Level 9", ""),
+        ("hard level: 3", "a/10"),
+        ("hard level: level", "a/1 a/10 a/2"),
+        ("ones hard level:Level 1 sum", "a/1"),
+        ('type: "linear algebra" hard level: Level 3', "a/10"),
+        ("type: Algebra", "a/1"),
+        ("tags: ['a', 'b'] ok: True", "a/2"),
+        ("id: a/1", "a/1"),
+        ("id: a/", "a/1 a/10 a/2"),
+        ("reference: 3", "a/1"),
+        ("by: llama", "circle"),
         ("llama arcs", "circle"),
         ("rm: 0.5", "circle"),
         ('.* ( [ \\ " \x00', ""),

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 import jinja2
@@ -25,15 +25,17 @@ def stylesheet() -> str:
     return (files("winnow.reports") / "templates" / "report.css").read_text(encoding="utf-8")
 
 
-def summary(report: Report, links: Mapping[tuple[str, str], str] | None = None) -> Markup:
-    """What was found. `links` leads from a baseline and a run to the problems where they differ."""
+def summary(
+    report: Report, links: Mapping[tuple[str, str], str] | None = None, queues: Sequence[str] = ()
+) -> Markup:
+    """What was found. `links` leads from a baseline and a run to the problems where they differ,
+    and `queues` from each run to its undecided answers."""
     paired = {name for one in report.comparisons if one.shared for name in (one.run, one.baseline)}
     # That two runs share nothing is news only of one that shares nothing with any.
     comparisons = [one for one in report.comparisons if one.shared or one.run not in paired]
     template = _TEMPLATES.get_template("summary.html")
-    return Markup(
-        template.render(runs=report.runs, comparisons=comparisons, tables=tables, links=links or {})
-    )
+    values = {"comparisons": comparisons, "links": links or {}, "queues": queues}
+    return Markup(template.render(values, runs=report.runs, tables=tables))
 
 
 def sections(report: Report) -> Markup:

@@ -4,7 +4,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse
 
 from winnow import __version__
 from winnow_serving.http.docs import docs_page
@@ -41,8 +40,8 @@ def make_app(service: Service) -> Gate:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/docs", include_in_schema=False)
-    async def docs() -> Response:
-        return HTMLResponse(docs_page(app.openapi()))
+    async def docs(request: Request) -> Response:
+        return docs_page(service, app.openapi(), str(request.base_url))
 
     # A key already keeps other sites out, and lets a proxy pass on any host name.
     guarded = app if service.config.api_key else HostCheck(app, service.config.host)

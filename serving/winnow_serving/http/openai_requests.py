@@ -4,6 +4,7 @@ import secrets
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from winnow.config.sampling import Decoding
 from winnow.records import digest
@@ -66,7 +67,7 @@ class ChatRequest(Generating):
     messages: Turns
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
     logprobs: bool = False
-    top_logprobs: int = Field(0, ge=0)
+    top_logprobs: int = Field(0, ge=0, description="At most 1, and only at temperature 0.")
     metadata: dict[str, str] | None = None
     prompt_cache_key: str | None = None
     safety_identifier: str | None = None
@@ -86,7 +87,9 @@ class ChatRequest(Generating):
 
 class CompletionRequest(Generating):
     prompt: Texts = Field(min_length=1)
+    best_of: SkipJsonSchema[int | None] = Field(None, ge=1)  # these two are refused by the route
+    reference: SkipJsonSchema[Reference | None] = None
     max_tokens: int | None = Field(16, ge=1, lt=2**31)
-    logprobs: int | None = Field(None, ge=0)
+    logprobs: int | None = Field(None, ge=0, description="0, or 1 at temperature 0.")
     echo: Annotated[Any, only(False)] = None
     suffix: Annotated[Any, only("")] = None

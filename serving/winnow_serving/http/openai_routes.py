@@ -74,7 +74,7 @@ def add_openai_routes(app: FastAPI, service: Service) -> None:
         if role != "best":
             request = Request("", messages, body.draws(count), decoding, stream=body.stream)
             return await generate(body, [request])
-        if not (problem := as_problem(messages, body.reference)):
+        if not (problem := as_problem(messages, body.reference)) or not problem.text.strip():
             raise ApiError(400, "the last message must be the user's problem", param="messages")
         request = Request("", messages, body.draws(count), decoding)
         return Replier(body).chosen(await _best(service, problem, request, body.n))
@@ -144,8 +144,9 @@ async def _best(service: Service, problem: Problem, request: Request, kept: int)
             scores = await service.score(pairs)
         else:
             scores = _by_checks(problem, await service.check(pairs, cut_off))
-    if all(isinstance(score, Failure) for score in scores) and isinstance(scores[0], Failure):
-        raise from_failure(scores[0])
+    failures = [score for score in scores if isinstance(score, Failure)]
+    if kept < len(samples) == len(failures):  # with no score, nothing can be chosen
+        raise from_failure(failures[0])
 
     def rank(at: int) -> tuple[bool, bool, float]:
         value = scores[at].value

@@ -1,9 +1,10 @@
 """What request bodies have in common. An unknown field is refused, and null means unset."""
 
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticOmit
 
 from winnow.answers.verdicts import reference_text
 from winnow.records import Message
@@ -20,15 +21,20 @@ class Body(BaseModel):
         return {name: value for name, value in values.items() if value is not None}
 
 
+class _Unlisted(BeforeValidator):
+    def __get_pydantic_json_schema__(self, *_: object) -> NoReturn:
+        raise PydanticOmit
+
+
 def only(*neutral: Any) -> Any:
-    """A parameter that we cannot honour, and so take only where it would change nothing."""
+    """A parameter that we cannot honour: taken only where it changes nothing, and never listed."""
 
     def check(value: Any) -> Any:
         if value not in neutral:
             raise ValueError("not supported by this server")
         return value
 
-    return BeforeValidator(check)
+    return _Unlisted(check)
 
 
 def _number_as_text(value: Any) -> Any:

@@ -61,6 +61,10 @@ class Address:
         """Another page, with the search and filter of the list that led here."""
         return _address(path, {name: self.values.get(name) for name in _OF_A_LIST} | changes)
 
+    def problem(self, list_path: str, problem_id: str, **changes: object) -> str:
+        """A problem goes by its id: a position would name another once one is dropped."""
+        return self.to(f"{list_path}/problem", id=problem_id, **changes)
+
 
 def _address(path: str, values: dict[str, object]) -> str:
     return f"{path}?{urlencode({name: v for name, v in values.items() if v not in (None, '')})}"

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 
@@ -27,7 +28,7 @@ KINDS = {
 ORDERS = {"score": "Highest score", "disagree": "Disagreements first", "index": "As drawn"}
 
 _AGREEMENT = {"correct": "Agree", "incorrect": "Differ"}
-_DECIDERS = {"majority": "the majority", "model": "the verifier", "user": "your label"}
+_DECIDERS = {"majority": "the majority", "model": "the verifier", "user": "your verdict"}
 _COLUMNS = ["index", "text", "reasoning", "tokens", "finish_reason", "turns", "model", "extra"]
 
 
@@ -52,12 +53,9 @@ class Candidates:
     """Methods take and give places in the snapshot's arrays."""
 
     def __init__(self, snapshot: Snapshot, run: int, position: int, scorer: str | None) -> None:
-        self._snapshot, self._arrays, self._all = (
-            snapshot,
-            snapshot.arrays,
-            snapshot.places(position),
-        )
-        self.name, self.scorer, self.path = snapshot.name, scorer, f"/runs/{run}/{position}"
+        self._snapshot, self._arrays = snapshot, snapshot.arrays
+        self._all = snapshot.places(position)
+        self.name, self.scorer, self.path = snapshot.name, scorer, f"/runs/{run}"
         [self.entry] = snapshot.entries(np.array([position]), scorer)
         self.failures = snapshot.failures(position)
         self.chooser = snapshot.export(scorer)[1]
@@ -139,12 +137,13 @@ class Candidates:
         for place, one, check, *own in zip(places, rows, checks, *opinions, strict=True):
             facts = [
                 one["tokens"] is not None and f"{one['tokens']:,} tokens",
-                ENDINGS.get(one["finish_reason"]),
                 one["model"] != snapshot.run.manifest.model and one["model"],
                 _decided_by(self._decider(place), check.get("verifier")),
             ]
             score = arrays.scores[self.scorer].values[place] if self.scorer else np.nan
             why_not = self._why_not.get(arrays.row[place])
+            text_hash = snapshot.run.index.hashes[place].as_py()
+            subject = {"id": self.entry.problem.id, "candidate": one["index"], "text": text_hash}
             cards.append(
                 Card(
                     f"#{one['index']}",
@@ -157,7 +156,8 @@ class Candidates:
                     list(filter(None, own)),
                     [_failure_text(f) for f in self.failures if f["index"] == one["index"]],
                     list(map(turn_from, one["turns"] or ())),
-                    source=f"{self.path}/{one['index']}",
+                    ending=ENDINGS.get(one["finish_reason"]),
+                    source=f"{self.path}/card?{urlencode(subject)}",
                     score=None if np.isnan(score) else float(score),
                     kept=why_not is None,
                     why_not=why_not,
@@ -180,6 +180,7 @@ class Candidates:
                 {rating["dimension"]: rating["score"] for rating in row.get("ratings") or ()},
                 row.get("steps"),
                 self._disagreement(maker, place),
+                bool(row.get("truncated")),
             )
             if row
             else None

@@ -38,6 +38,7 @@ class Opinion:
     ratings: Mapping[str, float] = field(default_factory=dict)
     steps: Sequence[float] | None = None
     disagreement: str | None = None  # with the verdict, in words
+    truncated: bool = False  # it read only part of the solution
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Card:
     opinions: Sequence[Opinion] = ()
     failures: Sequence[str] = ()
     turns: Sequence[Turn] = ()  # calls and results, before the text
+    ending: str | None = None  # one of ENDINGS, if the solution is not whole
     # The rest is only for a run's candidates.
     source: str | None = None  # the address of this card alone
     score: float | None = None

@@ -38,4 +38,5 @@ class Overview:
             self._report = report_on([one.loaded for one in snapshots], ReportConfig())
             self._snapshots, self._sections = snapshots, ""
         pairs = combinations(enumerate(run.name for run in self._runs), 2)
-        return summary(self._report, {(x, y): f"/compare/{a}/{b}" for (a, x), (b, y) in pairs})
+        links = {(x, y): f"/compare/{a}/{b}" for (a, x), (b, y) in pairs}
+        return summary(self._report, links, [f"/runs/{at}/queue" for at in range(len(snapshots))])

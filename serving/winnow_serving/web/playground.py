@@ -1,5 +1,6 @@
 """The endpoint's own page. It calls the public routes, and has their replies typeset here."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import FastAPI, Response
@@ -8,8 +9,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 from winnow.thinking import split
 from winnow_serving.http.scales import Scale
 from winnow_serving.web.cards import ENDINGS, Card, Opinion
+from winnow_serving.web.markup import typeset
 from winnow_serving.web.rendering import html, render, static
-from winnow_serving.web.typeset import typeset
 
 _Text = Annotated[str, Field(max_length=1_000_000)]  # a trace of 100,000 tokens fits
 
@@ -27,6 +28,7 @@ class _Solution(BaseModel):
     score: FiniteFloat | None = None
     distribution: list[FiniteFloat] | None = Field(None, max_length=10)
     steps: list[FiniteFloat] | None = None
+    truncated: bool = False
     verdict: str | None = None
     answer: _Text | None = None
     reason: _Text | None = None
@@ -70,13 +72,13 @@ def add_playground(app: FastAPI, scale: Scale | None) -> None:
 
 def _card(title: str, one: _Solution, scorer: str, pasted: bool) -> Card:
     text, reasoning = one.content or "", one.reasoning_content
-    facts = [ENDINGS[one.finish_reason]] if one.finish_reason in ENDINGS else []
+    ending, opinions = ENDINGS.get(one.finish_reason), []
     if pasted:
         text, reasoning, unfinished = split(text)
-        facts += ["the thinking never ends"] if unfinished else []
-    opinions = []
+        ending = "the thinking never ends" if unfinished else None
     if scorer and one.score is not None:
-        opinions.append(Opinion(scorer, one.score, distribution=one.distribution, steps=one.steps))
+        opinion = Opinion(scorer, one.score, distribution=one.distribution, steps=one.steps)
+        opinions.append(replace(opinion, truncated=one.truncated))
     return Card(
         title,
         text,
@@ -84,7 +86,7 @@ def _card(title: str, one: _Solution, scorer: str, pasted: bool) -> Card:
         one.verdict,
         one.answer,
         one.reason,
-        facts=facts,
         opinions=opinions,
         failures=[error.message for error in one.errors],
+        ending=ending,
     )

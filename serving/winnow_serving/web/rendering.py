@@ -11,13 +11,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from winnow_serving.web.guard import PAGE_HEADERS
-from winnow_serving.web.typeset import typeset, typeset_answer
+from winnow_serving.web.markup import typeset, typeset_answer
 
-_STATIC = {
-    "pages.css": "text/css",
-    "viewer.js": "text/javascript",
-    "playground.js": "text/javascript",
-}
+_SCRIPTS = ("viewer.js", "queue.js", "playground.js")
+_STATIC = {"pages.css": "text/css", **dict.fromkeys(_SCRIPTS, "text/javascript")}
 
 
 @cache

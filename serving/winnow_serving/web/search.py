@@ -1,26 +1,33 @@
 """Finds problems by their words as a page shows them.
 
 Each word becomes a pattern that passes over LaTeX's markup, so there is no index to build.
+A column's name and value, as in "level: Level 3", are held against the text of its badge.
 """
 
+import html
+import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from latex2mathml.symbols_parser import SYMBOLS
 
 from winnow.reports.arrays import flags
 from winnow.reports.statistics import Bools
 from winnow.store import Run
+from winnow_serving.web.markup import formula
+
+Commands = Mapping[str, Sequence[str]]  # by a sign, the names of LaTeX commands that give it
 
 _MOST_WORDS = 16
-_WORD = re.compile(r'"(?P<phrase>[^"]*[^"\s][^"]*)"|(?P<column>\w+):\s*\S+|\S+')
+_LONGEST_VALUE = 300  # characters of a column that a query is held against
+_WORD = re.compile(r'"([^"]*[^"\s][^"]*)"|(\S+)')
 
 # Patterns for RE2. The other columns are stored as JSON, which doubles each backslash.
 _FONT = r"\\+(?:text[a-z]{0,2}|math[a-z]{2,4}|emph|mbox|boxed|overline|[dt]?frac|left|right)"
@@ -28,7 +35,7 @@ _MARKUP = rf"[${{}}^_]|\*\*|\\+[()\[\]!]|{_FONT}"
 _SPACE = r'[\s\pZ~"]|\\+(?:[,;: n]|q?quad)'
 _STRING_VALUE = r'": ?"(?:[^"\\]|\\.)*'
 _ALIKE = ["-\u2212\u2013\u2014", "'\u2018\u2019\u2032", '"\u201c\u201d', "*\u2217", "\u00b7\u22c5"]
-_SPELLINGS = {"\\": [r"\\+"], "/": [r"\}\{"], "°": [r"\\+circ"]}
+_SPELLINGS = {"\\": [r"\\+"], "/": [r"\}\{"], "°": [r"\\+circ"], "<": [r"\\+lt"]}
 
 
 class Search:
@@ -37,36 +44,82 @@ class Search:
 
     def find(self, query: str) -> Bools:
         """For each problem, whether it holds every word, in any of its columns."""
-        run, words = self._run, list(self._words(query))[:_MOST_WORDS]
-        patterns = [_pattern(word) for word, _ in words]
+        run, (found, rest) = self._run, self._by_columns(query)
+        words = [phrase or word for phrase, word in _WORD.findall(rest)][:_MOST_WORDS]
+        commands = {} if rest.isascii() else self._commands
+        patterns = [_pattern(word, commands) for word in words]
         batches = run.view("problems").batches(["problem_id", "problem", "reference", "extra"])
         held = _held(batches, patterns)[:, run.index.problem_rows]
         if self._candidates_have_columns:
             # Some candidate's score holds nearly any digits, so a number needs its column's name.
-            patterns = [("" if named else _STRING_VALUE) + _pattern(word) for word, named in words]
+            patterns = [_STRING_VALUE + pattern for pattern in patterns]
             own = _held(run.view("candidates").batches(["extra"]), patterns)[:, run.index.rows]
             word, place = np.nonzero(own)
             held[word, run.index.slots[place] >> 32] = True
-        return np.asarray(held.all(axis=0))
+        return np.asarray(found & held.all(axis=0))
 
-    def _words(self, query: str) -> Iterator[tuple[str, bool]]:
-        """Each with whether it is a column's name and value, as in "level: 3"."""
-        for found in _WORD.finditer(query):
-            if found["column"] and self._has_column(found["column"]):
-                yield found[0], True
-            else:
-                words = [found["phrase"]] if found["phrase"] else found[0].split()
-                yield from ((word, False) for word in words)
+    def _by_columns(self, query: str) -> tuple[Bools, str]:
+        """The problems that have each value that the query names, and the rest of the query."""
+        found = np.ones(len(self._run.index.problem_ids), np.bool_)
+        names = "|".join(map(re.escape, self._columns)) if ":" in query else ""
+        rest, *named = re.split(rf"(?<!\S)({names}):", query.lower()) if names else [query]
+        for name, text in zip(named[::2], named[1::2], strict=True):
+            words, values = text.split(), self._columns[name]
+            bare = tuple(word.strip('"') for word in words)
+            fits = {value: _fit(value, bare) for value in values}
+            taken, _ = best = max(fits.values())
+            positions = [p for v, fit in fits.items() if taken and fit == best for p in values[v]]
+            found &= np.isin(np.arange(len(found)), positions)
+            rest = " ".join([rest, *words[taken:]])
+        return found, rest
 
-    def _has_column(self, name: str) -> bool:
-        tables = ["problems", "candidates"] if self._candidates_have_columns else ["problems"]
-        batches = (batch for table in tables for batch in self._run.view(table).batches(["extra"]))
-        return bool(_held(batches, [f'"{name}":']).any())
+    @cached_property
+    def _columns(self) -> dict[str, dict[tuple[str, ...], list[int]]]:
+        """By a column's name and the words of a value, the positions of the problems with it."""
+        run, columns = self._run, defaultdict[str, Any](lambda: defaultdict(list))
+        rows: Iterable[tuple[int, dict[str, Any]]] = enumerate(
+            {"id": one.id, "problem_id": one.id, "reference": one.reference, **one.extra}
+            for one in run.problems()
+        )
+        if self._candidates_have_columns:
+            extras = run.view("candidates").take(run.index.rows, ["extra"])[0].to_pylist()
+            own = (json.loads(extra or "{}") for extra in extras)
+            rows = chain(rows, zip((run.index.slots >> 32).tolist(), own, strict=True))
+        for position, row in rows:
+            for name, value in row.items():
+                words = str(value)[:_LONGEST_VALUE].lower().split() if value is not None else ()
+                columns[name.lower()][tuple(word.strip('"') for word in words)].append(position)
+        return columns
+
+    @cached_property
+    def _commands(self) -> Commands:
+        """Of the LaTeX commands that the problems use, those for each sign."""
+        names, commands = set(), defaultdict(list)
+        for batch in self._run.view("problems").batches(["problem", "reference", "extra"]):
+            texts = (text for column in batch.columns for text in column.drop_null().to_pylist())
+            names.update(re.findall(r"\\([a-zA-Z]+)", " ".join(texts)))
+        for name in names:
+            sign = html.unescape(re.sub("<[^>]*>", "", formula(f"\\{name}") or ""))
+            commands[unicodedata.normalize("NFKC", sign)].append(name)
+        return commands
 
     @cached_property
     def _candidates_have_columns(self) -> bool:
         batches = self._run.view("candidates").batches(["extra"])
         return any(batch[0].null_count < len(batch) for batch in batches)
+
+
+def _fit(value: tuple[str, ...], words: tuple[str, ...]) -> tuple[int, int]:
+    """How many of the query's words a value takes up, and how well: only the best are found.
+
+    A whole value goes before one that starts so, and that before one that has the word.
+    """
+    count = min(len(value), len(words))
+    if count and value[:count] == words[:count]:
+        return count, 3 if count == len(value) else 2
+    if count and " ".join(value[:count]).startswith(" ".join(words[:count])):
+        return count, 1
+    return int(count > 0 and words[0] in value[1:]), 0
 
 
 def _held(batches: Iterator[pa.Table], patterns: Sequence[str]) -> Bools:
@@ -80,13 +133,13 @@ def _held(batches: Iterator[pa.Table], patterns: Sequence[str]) -> Bools:
     return np.concatenate(found, axis=1)
 
 
-def _pattern(word: str) -> str:
+def _pattern(word: str, commands: Commands) -> str:
     signs = " ".join(unicodedata.normalize("NFC", word).split())
     braces = "?" if re.search(r"\w", signs) else ""  # x^{2} is x^2
     pieces = []
     for sign, following in pairwise([*signs, ""]):
         if sign != " ":
-            pieces.append(_sign(sign, last=not following) + (braces if sign in "{}" else ""))
+            pieces.append(_sign(sign, commands, not following) + (braces if sign in "{}" else ""))
             pieces.append(_between(sign, following))
     return "".join(pieces)
 
@@ -103,22 +156,12 @@ def _between(sign: str, following: str) -> str:
     return f"(?:{_MARKUP}|{_SPACE})*"
 
 
-def _sign(sign: str, last: bool) -> str:
+def _sign(sign: str, commands: Commands, last: bool) -> str:
     """Itself, what looks like it, and the commands that give it."""
     plain = unicodedata.normalize("NFKC", sign)  # a copied formula has italic letters of its own
     forms = {sign, plain, unicodedata.normalize("NFD", sign)}
     forms.update(*(alike for alike in _ALIKE if plain in alike))
     end = "(?:[^a-z]|$)" if last else ""  # \le is not the start of \left
-    commands = [rf"\\+{name}{end}" for form in forms for name in _commands().get(form, ())]
+    named = [rf"\\+{name}{end}" for form in forms for name in commands.get(form, ())]
     literals = ["".join(f"\\x{{{ord(one):x}}}" for one in form) for form in forms]
-    return f"(?:{'|'.join([*literals, *commands, *_SPELLINGS.get(sign, ())])})"
-
-
-@cache
-def _commands() -> dict[str, list[str]]:
-    """The names of the commands for each sign."""
-    names = defaultdict(list)
-    for command, code in SYMBOLS.items():
-        if re.fullmatch(r"\\[a-zA-Z]+", command):
-            names[chr(int(code, 16))].append(command[1:])
-    return names
+    return f"(?:{'|'.join([*literals, *named, *_SPELLINGS.get(sign, ())])})"

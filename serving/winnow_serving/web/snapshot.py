@@ -101,6 +101,9 @@ class Snapshot:
         passing["failed"] = np.diff(self._failure_starts) > 0
         return {name: np.flatnonzero(found & passes) for name, passes in passing.items()}
 
+    def ids(self, positions: Ints) -> list[str]:
+        return list(self.run.index.problem_ids.take(positions).to_pylist())
+
     def places(self, position: int) -> Ints:
         """A problem's candidates, as places in the arrays."""
         return np.arange(*self._starts[position : position + 2])

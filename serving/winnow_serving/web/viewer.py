@@ -1,6 +1,6 @@
-"""The pages of `winnow view`. They only read."""
+"""The pages of `winnow view`. They write nothing but the user's verdicts."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
@@ -15,14 +15,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from winnow.errors import InputError, WinnowError
+from winnow.reports.arrays import UNDECIDED
 from winnow.reports.statistics import Ints
 from winnow.store import Manifest
 from winnow.store.run import run_names
 from winnow_serving.web.addresses import Address
 from winnow_serving.web.candidates import KINDS, ORDERS, Candidates
+from winnow_serving.web.cards import ENDINGS
 from winnow_serving.web.guard import HostCheck
 from winnow_serving.web.overview import Overview
 from winnow_serving.web.pairs import PAIR_FILTERS, Pair
+from winnow_serving.web.queue import QUEUES, Verdicts, queue_page
 from winnow_serving.web.rendering import render, static
 from winnow_serving.web.snapshot import FILTERS, Snapshot
 from winnow_serving.web.watching import Watched
@@ -39,7 +42,7 @@ def make_viewer(
     for path in paths:
         Manifest.load(path)
     runs = list(map(Watched, run_names(paths), paths))
-    viewer, overview = _Viewer(runs), Overview(runs)
+    viewer, overview = _Viewer(runs, Verdicts(host, copies)), Overview(runs)
     return Starlette(
         routes=[
             Route("/", viewer.overview),
@@ -47,11 +50,13 @@ def make_viewer(
             Route("/summary", overview.summary),
             Route("/report", overview.report),
             Route("/runs/{run:int}", viewer.problems),
-            Route("/runs/{run:int}/{position:int}", viewer.problem),
-            Route("/runs/{run:int}/{position:int}/{index:int}", viewer.card),
+            Route("/runs/{run:int}/problem", viewer.problem),
+            Route("/runs/{run:int}/card", viewer.card),
+            Route("/runs/{run:int}/queue", viewer.queue),
+            Route("/runs/{run:int}/verdicts", viewer.verdicts, methods=["POST"]),
             Route("/compare", viewer.pairs),
             Route("/compare/{first:int}/{second:int}", viewer.pair),
-            Route("/compare/{first:int}/{second:int}/{position:int}", viewer.across),
+            Route("/compare/{first:int}/{second:int}/problem", viewer.across),
             Route("/static/{name}", static),
         ],
         middleware=[Middleware(HostCheck, host=host)],
@@ -60,8 +65,8 @@ def make_viewer(
 
 
 class _Viewer:
-    def __init__(self, runs: list[Watched]) -> None:
-        self._runs = runs
+    def __init__(self, runs: list[Watched], verdicts: Verdicts) -> None:
+        self._runs, self._verdicts = runs, verdicts
         self._pairs: dict[tuple[int, int], Pair] = {}
 
     def overview(self, request: Request) -> Response:
@@ -84,6 +89,7 @@ class _Viewer:
             filters=[(name, FILTERS[name], len(found)) for name, found in selected.items()],
             scorer=scorer,
             scorers=list(snapshot.arrays.scores),
+            undecided=int((snapshot.arrays.verdict == UNDECIDED).sum()),
             pass_mark=snapshot.pass_marks.get(scorer or ""),
             entries=snapshot.entries(page.items, scorer),
             page=page,
@@ -91,8 +97,8 @@ class _Viewer:
 
     def problem(self, request: Request) -> Response:
         address, (snapshot, scorer) = Address(request), self._open(request)
-        run, position = request.path_params["run"], request.path_params["position"]
-        own = _candidates(snapshot, run, position, scorer)
+        run, position = request.path_params["run"], _position(snapshot, address)
+        own = Candidates(snapshot, run, position, scorer)
         show, only = address.choice("show", FILTERS, "all"), address.choice("only", KINDS, "all")
         order = address.choice("order", ORDERS, "disagree" if show == "disagree" else "score")
         wanted, like = (own.place(address.number(name)) for name in ("candidate", "answer"))
@@ -103,7 +109,7 @@ class _Viewer:
             request,
             "problem.html",
             own=own,
-            **_neighbours(listed, position),
+            **_neighbours(listed, position, snapshot.ids),
             elsewhere=[
                 (other, there.entries(np.array([at]), None)[0])
                 for other, there, at in self._elsewhere(run, position)
@@ -119,11 +125,24 @@ class _Viewer:
 
     def card(self, request: Request) -> Response:
         """One candidate with all of its thinking typeset, for the script to put in its place."""
-        (snapshot, scorer), asked = self._open(request), request.path_params
-        own = _candidates(snapshot, asked["run"], asked["position"], scorer)
-        if (place := own.place(asked["index"])) is None:
-            raise HTTPException(404, "The problem has no such candidate.")
+        address, (snapshot, scorer) = Address(request), self._open(request)
+        own = Candidates(snapshot, request.path_params["run"], _position(snapshot, address), scorer)
+        place = own.place(address.number("candidate"))
+        if place is None or snapshot.run.index.hashes[place].as_py() != address.values.get("text"):
+            raise HTTPException(404, "The run no longer holds this candidate.")
         return self._render(request, "cards.html", cards=own.cards(np.array([place])), whole=True)
+
+    def queue(self, request: Request) -> Response:
+        address, run = Address(request), self._run(request.path_params["run"])
+        obstacle, snapshot = self._verdicts.obstacle(run.path), run.snapshot()
+        show = address.choice("show", QUEUES, "undecided")
+        start = _position(snapshot, address) if "id" in address.values else 0
+        page = queue_page(snapshot, show, start)
+        page |= {"token": self._verdicts.token, "obstacle": obstacle, "endings": ENDINGS}
+        return self._render(request, "queue.html", queues=QUEUES, show=show, **page)
+
+    async def verdicts(self, request: Request) -> Response:
+        return await self._verdicts.store(request, self._run(request.path_params["run"]).path)
 
     def pairs(self, request: Request) -> Response:
         pairs = {key: self._pair(*key) for key in combinations(range(len(self._runs)), 2)}
@@ -149,23 +168,22 @@ class _Viewer:
     def across(self, request: Request) -> Response:
         """A problem of a pair, in those two runs and then in every other that has it."""
         address, asked = Address(request), request.path_params
-        first, second, position = asked["first"], asked["second"], asked["position"]
+        first, second = asked["first"], asked["second"]
         pair = self._pair(first, second)
+        position = _position(pair.runs[0], address)
         if (number := pair.number(position)) is None:
             raise HTTPException(404, "The two runs do not share this problem.")
         others = sorted(self._elsewhere(first, position), key=lambda one: one[0] != second)
         columns = []
         for run, snapshot, at in [(first, pair.runs[0], position), *others]:
-            own = _candidates(snapshot, run, at, snapshot.run.scorer())
+            own = Candidates(snapshot, run, at, snapshot.run.scorer())
             place = own.place(address.number(f"c{run}"))
             place = own.speaker() if place is None else place
             places = _NONE if place is None else np.array([place])
             columns.append((run, own, snapshot.arrays.index[places].tolist(), own.cards(places)))
-        listed = pair.select(address.query).get(
-            address.choice("show", PAIR_FILTERS, "differ"), _NONE
-        )
-        near = _neighbours(listed, number)
-        near |= {side: pair.positions[0][near[side]].tolist() for side in ("before", "after")}
+        show = address.choice("show", PAIR_FILTERS, "differ")
+        listed = pair.select(address.query).get(show, _NONE)
+        near = _neighbours(listed, number, lambda some: pair.runs[0].ids(pair.positions[0][some]))
         return self._render(request, "across.html", columns=columns, **near)
 
     def error(self, request: Request, error: Exception) -> Response:
@@ -174,17 +192,17 @@ class _Viewer:
             status, message = error.status_code, error.detail
         return self._render(request, "error.html", status=status, message=message)
 
-    def _snapshot(self, run: int) -> Snapshot:
+    def _run(self, run: int) -> Watched:
         if run >= len(self._runs):
             raise HTTPException(404, "There is no such run.")
-        return self._runs[run].snapshot()
+        return self._runs[run]
 
     def _open(self, request: Request) -> tuple[Snapshot, str | None]:
-        snapshot = self._snapshot(request.path_params["run"])
+        snapshot = self._run(request.path_params["run"]).snapshot()
         return snapshot, snapshot.run.scorer(request.query_params.get("scorer") or None)
 
     def _pair(self, first: int, second: int) -> Pair:
-        runs = self._snapshot(first), self._snapshot(second)
+        runs = self._run(first).snapshot(), self._run(second).snapshot()
         pair = self._pairs.get((first, second))
         if pair is None or pair.runs != runs:
             if pair:  # other pairs hold the old snapshot too, and would keep it in memory
@@ -213,17 +231,20 @@ class _Viewer:
         )
 
 
-def _candidates(snapshot: Snapshot, run: int, position: int, scorer: str | None) -> Candidates:
-    if position >= snapshot.arrays.problems:
-        raise HTTPException(404, "The run has no such problem.")
-    return Candidates(snapshot, run, position, scorer)
+def _position(snapshot: Snapshot, address: Address) -> int:
+    """Of the problem that the address names."""
+    name = address.values.get("id", "")
+    if (position := snapshot.run.index.problem_ids.index(name).as_py()) < 0:
+        dropped = name in snapshot.run.manifest.dropped
+        raise HTTPException(404, f"Problem {name} {'was dropped' if dropped else 'is not here'}.")
+    return int(position)
 
 
-def _neighbours(listed: Ints, item: int) -> dict[str, Any]:
-    """The items of a sorted list on each side of this one, and the list's page that is nearest."""
+def _neighbours(listed: Ints, item: int, ids: Callable[[Ints], list[str]]) -> dict[str, Any]:
+    """The ids on each side of this item of a sorted list, and the list's page that is nearest."""
     earlier = listed[listed < item]
     return {
-        "before": earlier[-1:].tolist(),
-        "after": listed[listed > item][:1].tolist(),
+        "before": ids(earlier[-1:]),
+        "after": ids(listed[listed > item][:1]),
         "list_page": len(earlier) // _PROBLEMS_A_PAGE + 1,
     }

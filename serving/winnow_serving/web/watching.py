@@ -8,6 +8,7 @@ from pathlib import Path
 
 from winnow.errors import WinnowError
 from winnow.store import Run, Status
+from winnow.store.files import is_locked
 from winnow_serving.web.snapshot import Snapshot
 
 log = logging.getLogger("winnow.view")
@@ -32,15 +33,16 @@ class Watched:
     def snapshot(self) -> Snapshot:
         with self._lock:
             idle = self._reader is None or not self._reader.is_alive()
-            if idle and time.monotonic() >= self._next_reading and self._listing() != self._files:
+            live = is_locked(self.path)  # only a job's rows may come late: never a correction
+            due = not live or time.monotonic() >= self._next_reading
+            wait = 0.0
+            if idle and due and self._listing() != self._files:
                 self._reader = threading.Thread(target=self._read, daemon=True)
                 self._reader.start()
                 wait = _PATIENCE_SECONDS
-            else:
-                wait = 0
             reader = self._reader
         if reader:
-            reader.join(wait if self._snapshot else None)
+            reader.join(wait if self._snapshot and live else None)
         if self._snapshot is None:
             raise WinnowError(f"{self.path} cannot be read: {self._error}")
         return self._snapshot

@@ -9,6 +9,7 @@ from starlette.testclient import TestClient
 
 import winnow
 from api_server import ApiServer, error, prompt_of
+from run_files import label
 from scripted import MODEL, job, keys
 from winnow.answers.settling import dispute_over
 from winnow.config.export import ExportConfig
@@ -173,7 +174,7 @@ def test_another_verifier_rules_again_but_never_on_the_users_verdicts(tmp_path):
     with verifier("50/7") as (flags, _):
         job(out, [ROUNDED], source, n=2, **flags)
     with RunWriter(out) as writer:
-        writer.override_checks([(source(("p", 1)).subject, winnow.Check("undecided"))])
+        label(writer, source(("p", 1)).subject, "undecided")
     assert score(out).kept == 1  # with no verifier, what was paid for stands
     with verifier(name="w") as (flags, asked):
         score(out, **flags)
@@ -294,6 +295,7 @@ def test_a_benchmark_says_how_much_of_its_accuracy_a_model_gave(tmp_path):
 def test_the_viewer_marks_a_majority_and_filters_suspect_references(tmp_path):
     job(tmp_path, OPEN, POOLS, n=5, majority_reference=True)
     with TestClient(make_viewer([tmp_path]), "http://localhost") as client:
-        page, listed = (client.get(f"/runs/0{rest}").text for rest in ("/0", "?show=suspect"))
+        page = client.get("/runs/0/problem?id=clear").text
+        listed = client.get("/runs/0?show=suspect").text
     assert "in place of a reference" in page and page.count("against the majority") == 5
     assert re.findall(r'class="muted id">(\w+)', listed) == ["known"]

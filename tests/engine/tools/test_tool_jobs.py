@@ -133,7 +133,8 @@ def test_the_report_and_the_viewer_show_the_calls(done):
     assert (every.calls, correct.calls, every.errors) == (25, 12, {"exception": 2})
     assert 0 < correct.seconds < every.seconds and report.counts.cut_off == 2
     assert "Tool calls" in [table.title for table in run_tables(report)]
-    page = TestClient(make_viewer([run.path]), "http://127.0.0.1").get("/runs/0/1").text
+    client, name = TestClient(make_viewer([run.path]), "http://127.0.0.1"), run.index.problem_ids[1]
+    page = client.get("/runs/0/problem", params={"id": name.as_py()}).text
     assert "Tool calls: 3" in page and "ZeroDivisionError" in page and "Step 2." in page
     assert "&lt;script&gt;" in page and "<script>\\" not in page
 

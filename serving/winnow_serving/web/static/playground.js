@@ -2,17 +2,23 @@
 const form = document.forms[0];
 const { problem, solution, reference, samples, tokens, solve, criticise, cancel } = form.elements;
 const byId = (id) => document.getElementById(id);
-const [state, fault, results] = ["state", "fault", "results"].map(byId);
+const [state, fault, earlier, results] = ["state", "fault", "earlier", "results"].map(byId);
+const STOPPED = "The server does not answer. Has `winnow serve` stopped?";
 const loaded = {};
 let running; // the AbortController of the work in hand
 
 async function call(path, body, signal) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" }, signal };
   const address = new URL(path, location.origin + location.pathname);
-  const reply = await fetch(address, body && { ...post, body: JSON.stringify(body) });
+  const reply = await fetch(address, body && { ...post, body: JSON.stringify(body) }).catch(stopped);
   if (reply.ok) return reply;
   const refusal = await reply.json().catch(() => null);
-  throw new Error(refusal?.error?.message ?? `the server answered ${reply.status}`);
+  const message = refusal?.error?.message ?? `the server answered ${reply.status}`;
+  throw Object.assign(new Error(message), { status: reply.status });
+}
+
+function stopped() {
+  throw new Error(STOPPED);
 }
 
 const json = async (...request) => (await call(...request)).json();
@@ -22,7 +28,7 @@ const markup = async (...request) => (await call(...request)).text();
 async function* events(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let unread = ""; ; ) {
-    const { value, done } = await reader.read();
+    const { value, done } = await reader.read().catch(stopped);
     if (done) throw new Error("The server broke off its reply.");
     const parts = (unread + value).split("\n\n");
     unread = parts.pop();
@@ -33,21 +39,45 @@ async function* events(reply) {
   }
 }
 
-async function checks(given, responses, signal) {
-  return given.reference ? (await json("v1/verify", { ...given, responses }, signal)).data : [];
+// A check that fails is shown on the solutions, which are kept.
+async function checks(given, found, signal) {
+  if (!given.reference) return [];
+  const responses = found.map((one) => one.content ?? "");
+  const cut_off = found.map((one) => (one.finish_reason ?? "stop") !== "stop");
+  try {
+    return (await json("v1/verify", { ...given, responses, cut_off }, signal)).data;
+  } catch (error) {
+    return found.map(() => ({ error: { message: `Not checked: ${error.message}` } }));
+  }
 }
 
-async function show(given, found, checked, pasted, signal) {
+async function show(given, found, checked, pasted) {
   const solutions = found.map((one, place) => ({
     ...one,
     ...checked[place],
     errors: [one.error, checked[place]?.error].filter(Boolean),
   }));
-  results.innerHTML = await markup("playground", { problem: given.problem, pasted, solutions }, signal);
-  results.ariaBusy = false;
+  const work = running;
+  try {
+    const made = await markup("playground", { problem: given.problem, pasted, solutions });
+    if (running === work) results.innerHTML = made;
+  } catch (error) {
+    if (running === work) results.replaceChildren(...solutions.map(plainCard));
+    throw error;
+  } finally {
+    if (running === work) [earlier.hidden, results.ariaBusy] = [true, false];
+  }
+}
+
+// For when the server is no longer there to typeset a solution.
+function plainCard({ content, score, finish_reason = "stop" }) {
+  const facts = [finish_reason !== "stop" && "cut off", score != null && `score ${score.toFixed(2)}`];
+  const textContent = `${facts.filter(Boolean).join(" · ")}\n\n${content ?? ""}`.trim();
+  return Object.assign(document.createElement("article"), { className: "card text", textContent });
 }
 
 async function draw(given, signal) {
+  if (!loaded.sampler) throw new Error("Start the server with --model to have solutions drawn.");
   state.textContent = "Drawing solutions…";
   const request = {
     model: "winnow-best-of-n",
@@ -59,8 +89,8 @@ async function draw(given, signal) {
   };
   const { choices } = await json("v1/chat/completions", request, signal);
   const found = choices.map((choice) => ({ ...choice, ...choice.message }));
-  const checked = await checks(given, found.map((one) => one.content ?? ""), signal);
-  await show(given, found, checked, false, signal);
+  const checked = await checks(given, found, signal);
+  if (running?.signal === signal) await show(given, found, checked, false);
 }
 
 async function grade(given, signal) {
@@ -70,12 +100,14 @@ async function grade(given, signal) {
   state.textContent = "Grading…";
   const request = { ...given, responses: [content], critique: loaded.writer, stream: true };
   const [checked, reply] = await Promise.all([
-    checks(given, [content], signal),
+    checks(given, [{ content }], signal),
     loaded.scorer && call("v1/score", request, signal),
   ]);
   const news = reply && events(reply);
   const scored = news && (await news.next()).value.data[0];
-  await show(given, [{ ...scored, content }], checked, true, signal);
+  signal.throwIfAborted();
+  await show(given, [{ ...scored, content }], checked, true);
+  signal.throwIfAborted();
   byId("grade")?.scrollIntoView({ block: "nearest" });
   if (loaded.writer) await follow(news, signal);
 }
@@ -108,31 +140,38 @@ function ending({ error, finish_reason, critique_grade }) {
   return critique_grade === null ? "ends with no grade" : `ends with ${critique_grade} out of 10`;
 }
 
-function ready() {
+// Asked again and again, as the server may have been restarted with other models.
+async function connect() {
+  const names = (await json("v1/models")).data.map((model) => model.id);
+  loaded.sampler = names.includes("winnow-best-of-n");
+  loaded.scorer = names.includes("winnow-grade");
+  loaded.writer = names.includes("winnow-critic");
   solve.disabled = !loaded.sampler;
   criticise.disabled = false;
-  cancel.hidden = true;
-  results.ariaBusy = false;
+}
+
+function sayWhatIsLoaded() {
   state.textContent = [
     loaded.sampler ? "" : "Start the server with --model to have solutions drawn.",
     loaded.scorer ? "" : "Start it with --critic to have them graded.",
   ].join(" ");
 }
 
-async function connect() {
-  try {
-    const names = (await json("v1/models")).data.map((model) => model.id);
-    loaded.sampler = names.includes("winnow-best-of-n");
-    loaded.scorer = names.includes("winnow-grade");
-    loaded.writer = names.includes("winnow-critic");
-    ready();
-  } catch (error) {
-    state.textContent = `Waiting for the server: ${error.message}`;
-    setTimeout(connect, 2000);
+async function watch() {
+  for (let locked = false; ; await new Promise((resolve) => setTimeout(resolve, 2000))) {
+    // Each refused key makes the browser ask for one, so after that only a button asks again.
+    locked &&= !running;
+    if (running || locked || (document.hidden && "sampler" in loaded)) continue;
+    const error = await connect().catch((error) => error);
+    locked = error?.status === 401;
+    if (running) continue;
+    if (error) state.textContent = error.message;
+    else sayWhatIsLoaded();
+    if (!error && fault.textContent === STOPPED) fault.hidden = true;
   }
 }
 
-// New work takes the place of the work in hand. The last results stay until there are new ones.
+// New work takes the place of the work in hand. The last results stay, marked, until there are new ones.
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   running?.abort();
@@ -141,7 +180,10 @@ form.addEventListener("submit", async (event) => {
   fault.hidden = true;
   cancel.hidden = false;
   results.ariaBusy = true;
+  earlier.hidden = !results.hasChildNodes();
   try {
+    if (!given.problem.trim()) throw new Error("Type a problem.");
+    await connect();
     await (event.submitter === solve ? draw : grade)(given, work.signal);
   } catch (error) {
     if (!work.signal.aborted) {
@@ -150,8 +192,18 @@ form.addEventListener("submit", async (event) => {
       work.abort(); // whatever else it had asked for
     }
   }
-  if (running === work) ready();
+  if (running !== work) return;
+  running = undefined;
+  cancel.hidden = true;
+  results.ariaBusy = false;
+  sayWhatIsLoaded();
 });
+
+// What was typed outlasts a reload.
+for (const field of [problem, solution, reference, samples, tokens]) {
+  field.value = sessionStorage.getItem(field.name) ?? field.value;
+  field.addEventListener("input", () => sessionStorage.setItem(field.name, field.value));
+}
 
 // By itself, Enter would press the first button, whatever has been pasted.
 form.addEventListener("keydown", (event) => {
@@ -161,6 +213,6 @@ form.addEventListener("keydown", (event) => {
   (solution.value.trim() || !loaded.sampler ? criticise : solve).click();
 });
 
-cancel.addEventListener("click", () => running.abort());
+cancel.addEventListener("click", () => running?.abort());
 
-connect();
+watch();

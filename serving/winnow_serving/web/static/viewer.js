@@ -1,12 +1,23 @@
 // Keeps the overview current, and works a card's buttons. The server renders and escapes all markup.
 const stale = document.getElementById("stale");
 
+async function markupOf(address, options) {
+  const reply = await fetch(address, options).catch(() => {
+    throw new Error("The viewer does not answer. Has `winnow view` stopped?");
+  });
+  const markup = await reply.text();
+  if (reply.ok) return markup;
+  const page = parsed(markup);
+  throw new Error((page.querySelector("[role=alert]") ?? page.body).textContent);
+}
+
+const parsed = (markup) => new DOMParser().parseFromString(markup, "text/html");
+export const fetched = async (...request) => parsed(await markupOf(...request));
+
 // Says on the page why a fetch failed, until one for the same `part` succeeds.
 async function markupAt(address, part) {
   try {
-    const reply = await fetch(address);
-    const markup = await reply.text();
-    if (!reply.ok) throw new Error(messageOf(markup));
+    const markup = await markupOf(address);
     if (stale.dataset.part === part) stale.hidden = true;
     return markup;
   } catch (error) {
@@ -14,15 +25,6 @@ async function markupAt(address, part) {
     stale.dataset.part = part;
     stale.hidden = false;
   }
-}
-
-function parsed(markup) {
-  return new DOMParser().parseFromString(markup, "text/html");
-}
-
-function messageOf(markup) {
-  const page = parsed(markup);
-  return (page.querySelector("[role=alert]") ?? page.body).textContent;
 }
 
 async function follow(part) {
@@ -45,7 +47,7 @@ async function follow(part) {
 // Fetches the card's texts afresh, raw or typeset, and leaves open what was open.
 async function redraw(card, raw) {
   const scorer = new URLSearchParams(location.search).get("scorer") ?? "";
-  const address = `${card.dataset.source}?${new URLSearchParams({ scorer, raw: Number(raw) })}`;
+  const address = `${card.dataset.source}&${new URLSearchParams({ scorer, raw: Number(raw) })}`;
   card.dataset.wanted = address;
   const markup = await markupAt(address, "card");
   if (card.dataset.wanted !== address) return; // a later click has asked for the other
@@ -68,6 +70,12 @@ async function redraw(card, raw) {
 for (const card of document.querySelectorAll("[data-source]")) {
   card.addEventListener("click", ({ target }) => {
     if (target.name === "raw") redraw(card, !card.classList.contains("raw"));
+    if (target.name === "thinking") {
+      const folds = [...card.querySelectorAll(".thinking")];
+      const open = folds.some((fold) => !fold.open);
+      folds.forEach((fold) => (fold.open = open));
+      card.querySelector(".turns").open ||= open;
+    }
     if (target.name === "widen") {
       target.ariaPressed = card.classList.toggle("widened");
       card.scrollIntoView();
