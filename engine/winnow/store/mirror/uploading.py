@@ -63,6 +63,8 @@ class Uploader:
         has_lost_manifest = manifest.NAME in self._snapshot.files.keys() - stamps.keys()
         if has_lost_manifest or not self._local.link.exists():
             raise WinnowError(f"{self._local.folder} was deleted, so {self._mirror} stays as it is")
+        if all(name.startswith(".") for name in stamps):  # the run is only being made
+            return
         self._commit(stamps)
         for key in filter(self._is_garbage, held):
             (self._mirror / key).unlink(missing_ok=True)
