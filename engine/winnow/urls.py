@@ -94,7 +94,7 @@ class Url:
         copy_files(str(file), str(self.path), destination_filesystem=self._store)
 
     def glob(self, pattern: str) -> list["Url"]:
-        from fsspec.implementations.arrow import ArrowFSWrapper  # type: ignore[import-untyped]
+        from fsspec.implementations.arrow import ArrowFSWrapper
 
         store = ArrowFSWrapper(self._store, skip_instance_cache=True)
         found = store.glob(str(self.path / pattern))
