@@ -3,7 +3,6 @@
 It has no host sync and no shape that depends on data, so a CUDA graph can hold it.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -31,6 +30,7 @@ from winnow_kernels.swiglu import swiglu, swiglu_fp8
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 # (layer index, its values) -> where the layer's keys and values are to be cached.
 Write = Callable[[int, Tensor], CacheWrite]
+_Attend = Callable[[Tensor], Tensor]  # from a layer's stacked q, k and v to its attention's output
 _WORTH_COMPILING = 256  # a narrower model is done before the compiler is
 
 
@@ -72,7 +72,7 @@ class Backbone:
         self._open = partial(source, folder, device, self.dtype)
         weights = self._open()
         self._embedding = weights.read("embed_tokens.weight", shape.vocabulary, shape.hidden)
-        layer_class = _PostNormLayer if shape.norms_outputs else _PreNormLayer
+        layer_class = _PostNormLayer if shape.norms_outputs else _Layer
         self._layers = [
             layer_class(weights, shape, index, wanted, cos_sin)
             for index, cos_sin in enumerate(rotary_tables(shape, device))
@@ -105,8 +105,10 @@ class Backbone:
         return add_rms_norm(x, residual, self._norm, self.shape.norm_eps)[0]
 
 
-class _Layer(ABC):
-    """Attention and an MLP. A subclass says where the norms stand."""
+class _Layer:
+    """Attention and an MLP, each after a norm."""
+
+    _head_norms: Norms = None
 
     def __init__(
         self, weights: Weights, shape: Shape, index: int, wanted: WeightFormat, cos_sin: Tensor
@@ -126,26 +128,26 @@ class _Layer(ABC):
         self._out = Projections(weights, {f"{attn}.o_proj": shape.hidden}, q, wanted)
         self._gate_up = Projections(weights, gate_up, shape.hidden, wanted)
         self._down = Projections(weights, {f"{mlp}.down_proj": shape.hidden}, shape.mlp, wanted)
-        self._head_norms: Norms = None
-        self._read_norms(lambda name, size: weights.read(f"layers.{index}.{name}.weight", size))
-        if not shape.norms_outputs and f"{attn}.q_norm.weight" in weights:
+        self._read_norms(weights, f"layers.{index}")
+
+    def _read_norms(self, weights: Weights, layer: str) -> None:
+        hidden, head_dim = self._shape.hidden, self._shape.head_dim
+        self._attention_norm = weights.read(f"{layer}.input_layernorm.weight", hidden)
+        self._mlp_norm = weights.read(f"{layer}.post_attention_layernorm.weight", hidden)
+        if f"{layer}.self_attn.q_norm.weight" in weights:
             self._head_norms = (
-                weights.read(f"{attn}.q_norm.weight", shape.head_dim),
-                weights.read(f"{attn}.k_norm.weight", shape.head_dim),
+                weights.read(f"{layer}.self_attn.q_norm.weight", head_dim),
+                weights.read(f"{layer}.self_attn.k_norm.weight", head_dim),
             )
 
-    @abstractmethod
-    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None: ...
-
-    @abstractmethod
     def forward(
-        self,
-        x: Tensor,
-        residual: Tensor | None,
-        attend: Callable[[Tensor], Tensor],
-        rows: Tensor | None,
+        self, x: Tensor, residual: Tensor | None, attend: _Attend, rows: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The MLP's output and the residual stream, which whatever comes next adds together."""
+        normed, residual = self._add_norm(x, residual, self._attention_norm, self._qkv)
+        x = attend(self._qkv(normed))
+        normed, residual = self._add_norm(x, _only(rows, residual), self._mlp_norm, self._gate_up)
+        return self._mlp(normed), residual
 
     def attend(
         self,
@@ -172,24 +174,6 @@ class _Layer(ABC):
             return self._down(linear_swiglu(x, gate_up.weight))
         return self._down(swiglu(gate_up(x)))
 
-
-class _PreNormLayer(_Layer):
-    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None:
-        self._attention_norm = read("input_layernorm", self._shape.hidden)
-        self._mlp_norm = read("post_attention_layernorm", self._shape.hidden)
-
-    def forward(
-        self,
-        x: Tensor,
-        residual: Tensor | None,
-        attend: Callable[[Tensor], Tensor],
-        rows: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        normed, residual = self._add_norm(x, residual, self._attention_norm, self._qkv)
-        x = attend(self._qkv(normed))
-        normed, residual = self._add_norm(x, _only(rows, residual), self._mlp_norm, self._gate_up)
-        return self._mlp(normed), residual
-
     def _add_norm(
         self, x: Tensor, residual: Tensor | None, weight: Tensor, reader: Projections
     ) -> tuple[Tensor | Quantized, Tensor]:
@@ -199,19 +183,17 @@ class _PreNormLayer(_Layer):
 
 
 class _PostNormLayer(_Layer):
-    def _read_norms(self, read: Callable[[str, int], Tensor]) -> None:
-        shape = self._shape
-        self._attention_norm = read("post_attention_layernorm", shape.hidden)
-        self._mlp_norm = read("post_feedforward_layernorm", shape.hidden)
-        self._q_norm = read("self_attn.q_norm", shape.heads * shape.head_dim)
-        self._k_norm = read("self_attn.k_norm", shape.kv_heads * shape.head_dim)
+    """Each block's output is normed, and so are the queries and the keys, across their heads."""
+
+    def _read_norms(self, weights: Weights, layer: str) -> None:
+        shape, attn, read = self._shape, f"{layer}.self_attn", weights.read
+        self._attention_norm = read(f"{layer}.post_attention_layernorm.weight", shape.hidden)
+        self._mlp_norm = read(f"{layer}.post_feedforward_layernorm.weight", shape.hidden)
+        self._q_norm = read(f"{attn}.q_norm.weight", shape.heads * shape.head_dim)
+        self._k_norm = read(f"{attn}.k_norm.weight", shape.kv_heads * shape.head_dim)
 
     def forward(
-        self,
-        x: Tensor,
-        residual: Tensor | None,
-        attend: Callable[[Tensor], Tensor],
-        rows: Tensor | None,
+        self, x: Tensor, residual: Tensor | None, attend: _Attend, rows: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         x = x if residual is None else x + residual
         qkv = self._qkv(x)

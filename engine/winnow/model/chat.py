@@ -19,7 +19,7 @@ from tokenizers import AddedToken, Tokenizer
 from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError, WinnowError
 from winnow.families import SWITCHES, family_of
-from winnow.model.checkpoint import locate, read_config
+from winnow.model.checkpoint import locate, model_name, read_config
 from winnow.model.tokenizer import load_tokenizer, vllm_encoder
 from winnow.records import Message
 from winnow.thinking import THINK, Format, formats_in
@@ -49,7 +49,7 @@ class Chat:
             self.tokenizer.chat_template = template
         self.template = str(self.tokenizer.chat_template or "")
         kinds = _architectures(folder)
-        self.family = family_of(_model_name(folder), self.template, kinds)
+        self.family = family_of(model_name(folder), self.template, kinds)
         encoders = self.family.encoders if self.family and not self.template else {}
         self._encoder = next((encoders[kind] for kind in kinds if kind in encoders), None)
         self.has_template = bool(self.template or self._encoder)
@@ -277,13 +277,6 @@ class Chat:
         encoding = copy.encode("".join(pieces) + text[done:], add_special_tokens=False)
         ids = [true_ids.get(token, token) for token in encoding.ids]
         return ids, [origins[end] for _, end in encoding.offsets]
-
-
-def _model_name(folder: Path) -> str:
-    """Hugging Face's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT."""
-    if folder.parent.name == "snapshots":
-        return folder.parent.parent.name.rpartition("--")[2]
-    return folder.name
 
 
 def _architectures(folder: Path) -> list[str]:

@@ -41,6 +41,13 @@ def locate(name_or_path: str | Path, *, with_code: bool = False, with_weights: b
     return folder.absolute()
 
 
+def model_name(folder: Path) -> str:
+    """Without its owner. Hugging Face's cache has it in models--OWNER--NAME/snapshots/COMMIT."""
+    if folder.parent.name == "snapshots":
+        return folder.parent.parent.name.rpartition("--")[2]
+    return folder.name
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").exists() and (folder / "adapter_config.json").exists():
         raise InputError(f"{folder} holds only an adapter: merge it into its base model first")

@@ -6,11 +6,11 @@ The trials are in `winnow.trials`. They run in a subprocess, since a bad kernel 
 import json
 import logging
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -59,7 +59,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Report:
+class SelfTest:
     results: dict[str, Result] = field(default_factory=dict)  # by trial; a path's is "op: way"
     wrong: str | None = None  # why the part as a whole cannot be trusted
     slow: str | None = None
@@ -72,9 +72,8 @@ class Report:
         for name, result in self.results.items():
             op, _, way = name.partition(": ")
             if way:
-                ways.setdefault(op, []).extend(
-                    [way] * (result.verdict == "passed" and not self.wrong)
-                )
+                passed = result.verdict == "passed" and not self.wrong
+                ways.setdefault(op, []).extend([way] if passed else [])
         outcome = self.not_run or (f"failed: {self.wrong}" if self.wrong else "passed")
         return {"self-test": outcome} | {op: "; ".join(on) or "torch" for op, on in ways.items()}
 
@@ -87,12 +86,12 @@ def prove(
     *,
     fp8_cache: bool = False,
     afresh: bool = False,
-) -> Report:
+) -> SelfTest:
     """Run the trials that are not remembered, and turn off in this process the paths that fail."""
     if not switches.has_kernels(device):
-        return Report(not_run="not needed: only the torch twins run")
+        return SelfTest(not_run="not needed: only the torch twins run")
     if os.environ.get("WINNOW_SELF_TEST") == "0" and not afresh:
-        return Report(not_run="skipped by WINNOW_SELF_TEST=0")
+        return SelfTest(not_run="skipped by WINNOW_SELF_TEST=0")
     dtype = str(resolve_dtype(precision, device)).removeprefix("torch.")
     fp8 = runs_in_fp8(Shape.read(folder), precision, device)
     subject = Subject(part, str(folder), str(device), dtype, "fp8" if fp8 else None, fp8_cache)
@@ -108,7 +107,7 @@ def prove(
     faults = {name: result for name, result in results.items() if result.verdict != "passed"}
     _turn_off({name: fault for name, fault in faults.items() if ": " in name})
     wrong, slow = faults.get(WHOLE[part]), faults.get(SPEED) if part == "sampler" else None
-    return Report(results, wrong and wrong.detail, slow and slow.detail)
+    return SelfTest(results, wrong and wrong.detail, slow and slow.detail)
 
 
 def remembered() -> dict[str, str]:
@@ -117,11 +116,8 @@ def remembered() -> dict[str, str]:
     for key, stored in all_of(_KIND):
         if (key["software"], key["source"]) == (software(), _source_digest()):
             widths = "/".join(map(str, key["shape"].values()))
-            types = (
-                key["dtype"]
-                + ", FP8" * bool(key["quantization"])
-                + ", FP8 cache" * key["fp8_cache"]
-            )
+            types = key["dtype"] + (", FP8" if key["quantization"] else "")
+            types += ", FP8 cache" if key["fp8_cache"] else ""
             faults = [f"{name} ({one[1]})" for name, one in stored.items() if one[0] != "passed"]
             passed = f"{len(stored) - len(faults)} of {len(stored)} trials passed"
             lines[f"{key['gpu']}, {widths}, {types}"] = "; not ".join([passed, *faults])
@@ -168,7 +164,8 @@ def _run_trials(subject: Subject, results: dict[str, Result]) -> bool:
     command = [sys.executable, "-P", "-m", "winnow.trials", order]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
+        # With no buffer, so that `select` sees every line that is still to be read.
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
         with subprocess.Popen(command, env=environment, **pipes) as process:
             try:
                 running, hung = _follow(process, results)
@@ -191,30 +188,19 @@ def _run_trials(subject: Subject, results: dict[str, Result]) -> bool:
     return False
 
 
-def _follow(
-    process: "subprocess.Popen[str]", results: dict[str, Result]
-) -> tuple[str | None, bool]:
+def _follow(process: subprocess.Popen[Any], results: dict[str, Result]) -> tuple[str | None, bool]:
     """Read until it ends. Gives the trial after which it stopped early, and whether it hung."""
     assert process.stdout is not None
-    running, hung = None, threading.Event()
-
-    def give_up() -> None:
-        hung.set()
-        process.kill()
-
-    while True:
-        timer = threading.Timer(_TRIAL_SECONDS, give_up)
-        timer.start()
-        try:
-            line = process.stdout.readline()
-        finally:
-            timer.cancel()
-        if not line.endswith("\n"):
-            return running, hung.is_set()
+    running = None
+    while select.select([process.stdout], [], [], _TRIAL_SECONDS)[0]:
+        if not (line := process.stdout.readline()).endswith(b"\n"):
+            return running, False
         event = json.loads(line)
         running = event.get("running")
         if "result" in event:
             results[event["trial"]] = Result(*event["result"])
+    process.kill()
+    return running, True
 
 
 def _last_words(code: int, log: IO[str]) -> str:

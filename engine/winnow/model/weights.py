@@ -48,16 +48,16 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return name in self._readers
 
-    def read(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def read(self, name: str, *shape: int) -> torch.Tensor:
         """The tensor of that `plain_name`, which must have `shape` if one is given.
 
         An FP8 tensor comes back multiplied by its scales.
         """
         tensor = self._stored(name, shape)
         if _is_fp8(tensor):
-            return self._dequantised(name, tensor).to(dtype or self.dtype)
+            return self._dequantised(name, tensor).to(self.dtype)
         # A copy even on a CPU: the file may be overwritten, by training say, while we run.
-        return tensor.detach().to(self._device, dtype or self.dtype, copy=True)
+        return tensor.detach().to(self._device, self.dtype, copy=True)
 
     def read_fp8(self, name: str, rows: int, columns: int) -> Quantized | None:
         """The checkpoint's own FP8 values, if they have one scale a row, or one in all."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from winnow.scoring.pack import Input, Ints
 
 
-class Rows(Protocol):
+class Reads(Protocol):
     """A model's state at each read of each input in turn: R in all. Results are float32."""
 
     def head(self) -> Tensor:
@@ -23,17 +23,18 @@ class Rows(Protocol):
 
 
 class Pending:
-    """Marks `Rows` that another process is still computing: reading them waits for it."""
+    """Marks `Reads` that another process is still computing: reading them waits for it."""
 
 
 class Model(Protocol):
     device: torch.device
     vocabulary: int
+    kernels_failed: bool = False  # in their self-test, so that only torch code may score
 
     def batch_tokens(self, memory: float) -> int:
         """How many tokens to run at once, within that share of a GPU's memory."""
 
-    def run(self, inputs: Sequence[Input]) -> Rows:
+    def run(self, inputs: Sequence[Input]) -> Reads:
         """On a GPU, this returns once the work is queued."""
 
 

@@ -29,7 +29,7 @@ _ITEMS = (
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BackendScores:
     readout: str
     preset: str
     fallback: str | None  # why the packed pass cannot run this model; `packed` is then empty
@@ -42,7 +42,7 @@ class Comparison:
         return max((abs(ours - theirs) for ours, theirs in pairs), default=None)
 
 
-def compare(config: ScoringConfig, precision: Precision) -> Comparison:
+def compare(config: ScoringConfig, precision: Precision) -> BackendScores:
     """Score a few texts packed, and then one by one on transformers, which is never in FP8."""
     plan = make_plan(config, precision)
     encoder = Encoder(plan, config.truncate)
@@ -60,4 +60,4 @@ def compare(config: ScoringConfig, precision: Precision) -> Comparison:
 
     packed = [] if plan.fallback else values(PackedModel, precision)
     unpacked = values(TransformersModel, replace(precision, quantization=None))
-    return Comparison(plan.readout, plan.preset.name, plan.fallback, packed, unpacked)
+    return BackendScores(plan.readout, plan.preset.name, plan.fallback, packed, unpacked)

@@ -10,6 +10,7 @@ from winnow.records import Failure
 from winnow.scoring.formats import Solution, make_format
 from winnow.scoring.pack import Input
 from winnow.scoring.plan import ScorerSpec
+from winnow.scoring.rubric import NO_THINKING
 
 _GAP = "\n[...]\n"
 
@@ -17,7 +18,7 @@ _GAP = "\n[...]\n"
 class Encoder:
     def __init__(self, plan: ScorerSpec, truncate: str | None) -> None:
         # A critic grades at once. Reward models take their template as it comes.
-        keywords = {"enable_thinking": False} if plan.readout == "critic" else {}
+        keywords = NO_THINKING if plan.readout == "critic" else {}
         self.chat = Chat(plan.folder, keywords)
         self.format = make_format(self.chat, plan)
         self.max_len, self._truncate = plan.max_len, truncate

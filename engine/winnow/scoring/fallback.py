@@ -14,13 +14,13 @@ from winnow.errors import InputError
 from winnow.model.checkpoint import read_config
 from winnow.model.rope_config import config_overrides
 from winnow.model.weights import resolve_dtype
-from winnow.scoring.base import Rows, upload
+from winnow.scoring.base import Model, Reads, upload
 from winnow.scoring.head import RewardHead
 from winnow.scoring.pack import Input, Ints
 from winnow.scoring.plan import ScorerSpec
 
 
-class TransformersModel:
+class TransformersModel(Model):
     def __init__(self, plan: ScorerSpec, precision: Precision, device: torch.device) -> None:
         self.device = device
         dtype, self._head = resolve_dtype(precision, device), None
@@ -41,7 +41,7 @@ class TransformersModel:
     def batch_tokens(self, memory: float) -> int:
         return 1  # so each input runs alone: its logits can take gigabytes
 
-    def run(self, inputs: Sequence[Input]) -> Rows:
+    def run(self, inputs: Sequence[Input]) -> Reads:
         return _Logits(torch.cat([self._outputs(one).float() for one in inputs]))
 
     def _outputs(self, one: Input) -> Tensor:

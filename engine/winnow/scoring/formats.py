@@ -31,7 +31,7 @@ class Solution(NamedTuple):
     response: str
 
 
-class Format(Protocol):
+class InputFormat(Protocol):
     def encode(self, items: Sequence[Solution]) -> list[Input]: ...
 
 
@@ -195,7 +195,7 @@ class PiecesFormat:
         return inputs
 
 
-def make_format(chat: Chat, plan: ScorerSpec) -> Format:
+def make_format(chat: Chat, plan: ScorerSpec) -> InputFormat:
     if plan.readout == "critic":
         return CriticFormat(chat, plan)
     if plan.readout == "logprob":

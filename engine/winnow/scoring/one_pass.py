@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from winnow.scoring.formats import Solution
 from winnow.scoring.pack import Input, shared_length
 from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.readouts import make_readout
+from winnow_kernels.switches import twins_only
 
 _log = logging.getLogger(__name__)
 
@@ -94,10 +96,11 @@ class OnePass:
 
     def _queue(self, batch: _Batch) -> _Running:
         inputs = list(batch.values())
-        rows = self.model.run(inputs)
-        if isinstance(rows, Pending):
-            return _Running(batch, lambda: self._readout.read(rows, inputs))
-        return _Running(batch, _download(self._readout.read(rows, inputs)))
+        with twins_only() if self.model.kernels_failed else nullcontext():
+            rows = self.model.run(inputs)
+            if isinstance(rows, Pending):
+                return _Running(batch, lambda: self._readout.read(rows, inputs))
+            return _Running(batch, _download(self._readout.read(rows, inputs)))
 
     def _finish(self, running: Sequence[_Running], results: _Results) -> None:
         for one in running:

@@ -1,8 +1,7 @@
 """A batch on our own backbone: one prefix tree, no padding, and only the rows that are read."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,19 +13,17 @@ from winnow.config.models import Precision
 from winnow.model import selftest
 from winnow.model.backbone import Backbone
 from winnow.model.rotary import long_positions
-from winnow.scoring.base import Rows, upload
+from winnow.scoring.base import Reads, upload
 from winnow.scoring.head import RewardHead
 from winnow.scoring.pack import Input, Ints, pack
 from winnow.scoring.plan import ScorerSpec
 from winnow_kernels.label_head import label_logits
 from winnow_kernels.logprob import token_logprobs
-from winnow_kernels.switches import twins_only
 from winnow_kernels.tree import TreeLayout
 from winnow_kernels.tree_attention import tree_attention
 
 _log = logging.getLogger(__name__)
 
-_Paths = Callable[[], AbstractContextManager[None]]  # inside it, the kernels run or only the twins
 # Past these, the matrix products are no faster, and a first result only comes later.
 _MOST_TOKENS = {"cuda": 32768, "cpu": 8192}
 _LEAST_TOKENS = 512
@@ -37,8 +34,7 @@ class PackedModel:
         report = selftest.prove("scorer", plan.folder, precision, device)
         if report.wrong:
             _log.warning("the scorer failed its self-test, so torch code runs it: %s", report.wrong)
-        self._paths: _Paths = twins_only if report.wrong else nullcontext
-        self.used = {"paths": report.paths}
+        self.used, self.kernels_failed = {"paths": report.paths}, bool(report.wrong)
         before = _allocated(device)
         self._backbone = backbone = Backbone(plan.folder, precision, device)
         self.device, self.vocabulary = device, backbone.shape.vocabulary
@@ -62,17 +58,11 @@ class PackedModel:
         fitting = int(0.6 * room / (values * self._backbone.dtype.itemsize))
         return max(_LEAST_TOKENS, min(fitting, _MOST_TOKENS[self.device.type]))
 
-    def run(self, inputs: Sequence[Input]) -> Rows:
-        with self._paths():
-            return run_packed(self._backbone, self._head, inputs, self._paths)
+    def run(self, inputs: Sequence[Input]) -> Reads:
+        return run_packed(self._backbone, self._head, inputs)
 
 
-def run_packed(
-    backbone: Backbone,
-    top: Tensor | RewardHead,
-    inputs: Sequence[Input],
-    paths: _Paths = nullcontext,
-) -> Rows:
+def run_packed(backbone: Backbone, top: Tensor | RewardHead, inputs: Sequence[Input]) -> Reads:
     shape = backbone.shape
     if short := shape.short_context:
         # A long input shares no keys with a short one, so its tokens are numbered apart.
@@ -94,35 +84,29 @@ def run_packed(
     if short:
         positions = long_positions(shape, positions, ids >= shape.vocabulary)
         ids = ids % shape.vocabulary
-    return _PackedRows(backbone.forward(ids, positions, attention, rows), tree.order, top, paths)
+    return _PackedReads(backbone.forward(ids, positions, attention, rows), tree.order, top)
 
 
 @dataclass(frozen=True)
-class _PackedRows:
+class _PackedReads:
     hidden: Tensor  # [rows, hidden]: inputs that share a prefix share its rows
     order: Ints  # [R] each read's row
     top: Tensor | RewardHead
-    paths: _Paths
 
     def head(self) -> Tensor:
         assert isinstance(self.top, RewardHead)
-        with self.paths():
-            return self._take(self.top(self.hidden), self.order)
+        return self._take(self.top(self.hidden), self.order)
 
     def label_logits(self, labels: Tensor) -> Tensor:
         assert isinstance(self.top, Tensor)
-        with self.paths():
-            return self._take(label_logits(self.hidden, self.top, labels), self.order)
+        return self._take(label_logits(self.hidden, self.top, labels), self.order)
 
     def logprobs(self, targets: Ints) -> Tensor:
         assert isinstance(self.top, Tensor)
         pairs, order = np.unique(self.order * len(self.top) + targets, return_inverse=True)
         rows, tokens = np.divmod(pairs, len(self.top))
         hidden = self._take(self.hidden, rows)
-        with self.paths():
-            return self._take(
-                token_logprobs(hidden, self.top, upload(tokens, hidden.device)), order
-            )
+        return self._take(token_logprobs(hidden, self.top, upload(tokens, hidden.device)), order)
 
     @staticmethod
     def _take(values: Tensor, rows: Ints) -> Tensor:

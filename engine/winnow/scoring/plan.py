@@ -9,7 +9,7 @@ from winnow.config.base import flag
 from winnow.config.models import Precision
 from winnow.config.scoring import Readout, ScoringConfig
 from winnow.errors import InputError
-from winnow.model.checkpoint import identity, locate, read_config, tensor_names
+from winnow.model.checkpoint import identity, locate, model_name, read_config, tensor_names
 from winnow.model.shape import Shape, unsupported
 from winnow.scoring.presets import Preset, named, recognised
 from winnow.scoring.rubric import check_rubric, default_rubric
@@ -56,7 +56,7 @@ def make_plan(config: ScoringConfig, precision: Precision) -> ScorerSpec:
     architecture = (model.get("architectures") or [""])[0]
     head = _head(folder, model, architecture)
     if preset is None:
-        names = [_last_name(config.critic), _last_name(model.get("_name_or_path") or "")]
+        names = [model_name(folder), model_name(Path(model.get("_name_or_path") or ""))]
         preset = recognised(names, f"{architecture} {head}")
         if config.readout not in (None, preset.readout):
             preset = Preset()
@@ -99,12 +99,6 @@ def describe(config: ScoringConfig, precision: Precision) -> dict[str, Any]:
     if config.truncate:
         about |= {"truncate": config.truncate, "max_len": plan.max_len}
     return about
-
-
-def _last_name(name: str) -> str:
-    """A model's own name, without the folders above it. The hub's cache has it two levels up."""
-    parts = Path(name).absolute().parts if name else ("",)
-    return parts[-3] if parts[-2:-1] == ("snapshots",) else parts[-1]
 
 
 def _head(folder: Path, model: dict[str, Any], architecture: str) -> Head:

@@ -1,7 +1,7 @@
 """From a model's rows to scores: first on the device with no sync, then on the host."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from winnow.errors import InputError
 from winnow.records import Score
-from winnow.scoring.base import Rows, upload
+from winnow.scoring.base import Reads, upload
 from winnow.scoring.encoder import Encoder
 from winnow.scoring.formats import CriticFormat
 from winnow.scoring.pack import Input, Ints
@@ -21,21 +21,23 @@ from winnow_kernels.segments import reduce_segments
 Values = NDArray[np.float64]
 
 
-class Readout(Protocol):
-    def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor: ...
+class Readout(ABC):
+    @abstractmethod
+    def read(self, rows: Reads, inputs: Sequence[Input]) -> Tensor: ...
 
     def scores(self, values: Values, inputs: Sequence[Input]) -> list[Score]:
         """`values` is what `read` gave, copied to the host."""
+        return [Score(value) for value in values.tolist()]
 
 
-class Critic:
+class CriticReadout(Readout):
     """The expected grade, among the probability that falls on grades."""
 
     def __init__(self, form: CriticFormat, device: torch.device) -> None:
         self._first, self._splits_ten = form.labels[0], form.splits_ten
         self._labels = torch.tensor(form.labels, device=device)
 
-    def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor:
+    def read(self, rows: Reads, inputs: Sequence[Input]) -> Tensor:
         logits = rows.label_logits(self._labels)
         # One label's log-probability gives the softmax's denominator, and so all the others.
         first = rows.logprobs(np.full(len(logits), self._first))
@@ -57,27 +59,24 @@ class Critic:
         ]
 
 
-class Outcome:
+class OutcomeReadout(Readout):
     """A head's one output as it is; of two, the probability of the good one."""
 
     def __init__(self, labels: Tensor | None) -> None:
         self._labels = labels
 
-    def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor:
+    def read(self, rows: Reads, inputs: Sequence[Input]) -> Tensor:
         logits = rows.head() if self._labels is None else rows.label_logits(self._labels)
         return logits[:, 0] if logits.shape[1] == 1 else _probability(logits)
 
-    def scores(self, values: Values, inputs: Sequence[Input]) -> list[Score]:
-        return [Score(value) for value in values.tolist()]
 
-
-class Steps:
+class StepsReadout(Readout):
     """The probability that each step is right, and their combination."""
 
     def __init__(self, labels: Tensor | None, plan: ScorerSpec) -> None:
         self._labels, self._combine = labels, plan.preset.combine
 
-    def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor:
+    def read(self, rows: Reads, inputs: Sequence[Input]) -> Tensor:
         steps = _probability(
             rows.head() if self._labels is None else rows.label_logits(self._labels)
         )
@@ -91,25 +90,22 @@ class Steps:
         ]
 
 
-class Logprob:
+class LogprobReadout(Readout):
     """The summed log-probability of the tokens that follow the reads."""
 
-    def read(self, rows: Rows, inputs: Sequence[Input]) -> Tensor:
+    def read(self, rows: Reads, inputs: Sequence[Input]) -> Tensor:
         each = rows.logprobs(np.concatenate([one.ids[one.reads + 1] for one in inputs]))
         return reduce_segments(each, upload(_offsets(inputs), each.device), "sum")
-
-    def scores(self, values: Values, inputs: Sequence[Input]) -> list[Score]:
-        return [Score(value) for value in values.tolist()]
 
 
 def make_readout(plan: ScorerSpec, encoder: Encoder, device: torch.device) -> Readout:
     if isinstance(encoder.format, CriticFormat):
-        return Critic(encoder.format, device)
+        return CriticReadout(encoder.format, device)
     if plan.readout == "logprob":
-        return Logprob()
+        return LogprobReadout()
     ids = label_ids(plan, encoder)
     labels = torch.tensor(ids, device=device) if ids else None
-    return Steps(labels, plan) if plan.readout == "steps" else Outcome(labels)
+    return StepsReadout(labels, plan) if plan.readout == "steps" else OutcomeReadout(labels)
 
 
 def label_ids(plan: ScorerSpec, encoder: Encoder) -> list[int]:

@@ -11,6 +11,7 @@ from winnow.config.files import refuse_unknown
 from winnow.config.models import Precision
 from winnow.config.scoring import Readout, ScoringConfig
 from winnow.errors import InputError, WinnowError
+from winnow.grading import Grading
 from winnow.records import Failure, Group, Problem, Score
 from winnow.scoring.plan import make_plan
 from winnow.stages import Sampler
@@ -19,7 +20,6 @@ from winnow.thinking import split
 if TYPE_CHECKING:
     from winnow.scoring.formats import Solution
     from winnow.scoring.one_pass import OnePass
-    from winnow.scoring.written import Written
 
 _log = logging.getLogger(__name__)
 
@@ -57,13 +57,13 @@ class ModelScorer:
         self.used: Mapping[str, Any] = {}  # the backend and its settings, for the manifest
         self._warned_of_mass, self._with_reasoning = False, score_reasoning
         self._one_pass: OnePass | None = None
-        self._written: Written | None = None
+        self._written: Grading[Score] | None = None
 
         from winnow.scoring import encoder, load, written
 
         encoding = encoder.Encoder(plan, config.truncate)
         if config.critique == "written" and sampler is not None:
-            self._written = written.Written(plan, config, encoding, sampler)
+            self._written = Grading(sampler, written.CritiquePrompts(plan, config, encoding).ask)
             self.used = {"backend": sampler.info.backend, **sampler.info.used}
         else:
             self._one_pass, self.used = load.load(plan, config, precision, encoding, memory)
@@ -86,7 +86,7 @@ class ModelScorer:
             results = self._one_pass.score(items)
             self._check_grade_mass(results)
         elif self._written is not None:
-            results = self._written.score(items)
+            results = self._written.grade_all(items)
         else:
             raise WinnowError("this scorer is closed")
         return [[_NOT_TEXT if p is None else results[p] for p in group] for group in places]

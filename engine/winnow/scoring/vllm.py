@@ -17,7 +17,7 @@ from winnow.model.rope_config import config_overrides
 from winnow.model.vllm.engine import Engine, local_gpu
 from winnow.model.vllm.settings import Arguments
 from winnow.model.weights import Weights
-from winnow.scoring.base import Pending, Rows
+from winnow.scoring.base import Model, Pending, Reads
 from winnow.scoring.head import HEAD_LAYERS
 from winnow.scoring.pack import Input, Ints
 from winnow.scoring.plan import ScorerSpec
@@ -30,7 +30,7 @@ _Take = Callable[[Any], Tensor]
 _Request = tuple[Ints, Any, _Take]  # the tokens, and vLLM's parameters
 
 
-class VllmModel:
+class VllmModel(Model):
     """`labels` are the tokens whose logits will be asked for: vLLM must know them beforehand."""
 
     device = torch.device("cpu")  # of the results
@@ -56,7 +56,7 @@ class VllmModel:
     def batch_tokens(self, memory: float) -> int:
         return _BATCH_TOKENS
 
-    def run(self, inputs: Sequence[Input]) -> Rows:
+    def run(self, inputs: Sequence[Input]) -> Reads:
         names: list[str] = []
         results: dict[str, Tensor] = {}
         for one in inputs:
@@ -64,7 +64,7 @@ class VllmModel:
                 names.append(next(self._names))
                 self._engine.add(names[-1], ids.tolist(), params)
                 self._waiting[names[-1]] = take, results
-        return _Rows(partial(self._gather, names, results), self._labels)
+        return _VllmReads(partial(self._gather, names, results), self._labels)
 
     def close(self) -> None:
         self._engine.close()
@@ -86,7 +86,7 @@ class VllmModel:
             yield _head_request(one, self._plan)
 
 
-class _Rows(Pending):
+class _VllmReads(Pending):
     def __init__(self, wait: Callable[[], Tensor], labels: list[int]) -> None:
         self._wait, self._labels = wait, labels
 

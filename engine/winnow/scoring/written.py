@@ -1,19 +1,18 @@
 """Written critiques: the critic analyses a solution on a sampler, and then grades it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from winnow.config.sampling import Decoding
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
-from winnow.grading import GradeRequest, Grading
+from winnow.grading import GradeRequest
 from winnow.records import Candidate, Failure, Message, Problem, Score
 from winnow.scoring.encoder import Encoder, too_long
 from winnow.scoring.formats import Solution
 from winnow.scoring.plan import ScorerSpec
 from winnow.scoring.rubric import ANALYSIS_CUE, NO_THINKING, critic_messages, read_grade
-from winnow.stages import Draw, Request, Sampler
+from winnow.stages import Draw, Request
 from winnow.thinking import opened_by
 
 
@@ -66,18 +65,6 @@ class CritiquePrompts:
             short = self._encoder.shortened(item, self._cut_to)
             return short or too_long(tokens, self._cut_to, self._truncate)
         return item if tokens < self._limit else too_long(tokens, self._limit, self._truncate)
-
-
-class Written:
-    """Written critiques for a caller that waits for them, as `winnow.Scorer` does."""
-
-    def __init__(
-        self, plan: ScorerSpec, config: ScoringConfig, encoder: Encoder, sampler: Sampler
-    ) -> None:
-        self._grading = Grading(sampler, CritiquePrompts(plan, config, encoder).ask)
-
-    def score(self, items: Sequence[Solution]) -> list[Score | Failure]:
-        return self._grading.grade_all([(item.problem, item.response) for item in items])
 
 
 def _graded(done: Candidate, truncated: bool) -> Score | Failure:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,13 +11,8 @@ from triton.runtime.errors import OutOfResources
 
 from winnow.model.selftest import Result, Subject
 from winnow.trials import ops, whole
-from winnow.trials.base import Setting, Trial
+from winnow.trials.base import Setting
 from winnow_kernels.switches import turn_off
-
-
-def _trials(setting: Setting) -> Iterator[Trial]:
-    yield from ops.trials(setting)
-    yield from whole.trials(setting)
 
 
 @torch.inference_mode()
@@ -30,7 +25,7 @@ def main(subject: Subject, known: dict[str, Result]) -> None:
 
     turn_off(name for name, result in known.items() if result.verdict != "passed")
     setting = Setting.of(subject)
-    for name, trial in _trials(setting):
+    for name, trial in chain(ops.trials(setting), whole.trials(setting)):
         if name in known:
             continue
         tell(running=name)

@@ -48,11 +48,11 @@ _LAUNCH_SECONDS = 1e-3  # of a step, however small the model
 class _RandomWeights(Weights):
     """The same numbers in every type, scaled so that each part of a layer matters to the result."""
 
-    def read(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+    def read(self, name: str, *shape: int) -> Tensor:
         generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
         values = torch.randn(shape, generator=generator, device=self._device, dtype=torch.bfloat16)
         values *= shape[1] ** -0.5 if len(shape) == 2 else 0.1
-        return values.add_("norm" in name).to(dtype or self.dtype)
+        return values.add_("norm" in name).to(self.dtype)
 
     def read_fp8(self, name: str, rows: int, columns: int) -> None:
         return None

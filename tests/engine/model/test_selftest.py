@@ -136,6 +136,16 @@ def test_a_cache_folder_that_cannot_be_written_costs_only_time(prove, tmp_path):
         assert prove({WHOLE["sampler"]: "passed"})[1]
 
 
+def test_a_trial_that_hangs_is_ended_and_the_results_before_it_are_kept(monkeypatch):
+    monkeypatch.setattr(selftest, "_TRIAL_SECONDS", 0.5)
+    events = [{"running": "a"}, {"trial": "a", "result": ["passed", ""]}, {"running": "b"}]
+    script = "".join(f"echo '{json.dumps(event)}'; " for event in events) + "exec sleep 60"
+    results = {}
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, bufsize=0) as process:
+        assert selftest._follow(process, results) == ("b", True)
+    assert results == {"a": Result("passed", "")}
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("part", ["scorer", "sampler"])
 @pytest.mark.parametrize("fp8", [False, True], ids=["bfloat16", "fp8"])

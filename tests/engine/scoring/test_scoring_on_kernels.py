@@ -4,6 +4,7 @@ import pytest
 
 from scoring_oracle import PROBLEM, RESPONSES, model_for
 from winnow import Scorer
+from winnow.model import selftest
 
 
 @pytest.mark.parametrize(
@@ -26,3 +27,13 @@ def test_kernels_score_as_their_twins_do(
     kernels = [score.value for score in scorer.score(PROBLEM, RESPONSES[1:3])]
     assert kernels == pytest.approx(twins, rel=tolerance, abs=tolerance)
     assert {"_norm_kernel", "_rotary_kernel", "_tree_kernel"} <= set(launched)
+
+
+def test_a_scorer_that_failed_its_self_test_runs_no_kernel(
+    tiny_model, take_the_kernels, monkeypatch
+):
+    monkeypatch.setattr(selftest, "prove", lambda *_: selftest.SelfTest(wrong="it is off"))
+    scorer = Scorer(model_for(tiny_model, "qwen2", "steps"), readout="steps")
+    launched = take_the_kernels()
+    assert scorer.score(PROBLEM, RESPONSES[1:2])[0].steps
+    assert not launched
