@@ -180,8 +180,14 @@ def sizes_under(folder: Place) -> dict[str, int]:
 
 def stats_under(folder: Path) -> dict[str, os.stat_result]:
     found = {}
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in os.walk(folder, onerror=_unless_missing, followlinks=True):
         for path in (f"{parent}/{name}" for name in names):
             with suppress(FileNotFoundError):  # deleted since it was listed
                 found[path.removeprefix(f"{folder}/")] = os.stat(path)  # noqa: PTH116
     return found
+
+
+def _unless_missing(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 from filelock import BaseFileLock, FileLock
 
@@ -56,9 +55,10 @@ def writable(out: Named, mirror: Named | None = None, *, dry_run: bool = False) 
     if isinstance(place, Url) or _is_mirror(place):
         if mirror:
             raise InputError(f"{place} is a mirror itself: with --mirror, name a local folder")
-        folder, target = _copy_of(place), cast(Place | None, place)
+        folder, mirror = _copy_of(place), place
     else:
-        folder, target = place, place_of(mirror) if mirror else None
+        folder = place
+    target = place_of(mirror) if mirror else None
     if dry_run:
         is_here = target is not place and manifest.is_run(folder)
         yield folder if is_here or not target else _fetched(target) or folder
@@ -156,7 +156,7 @@ def _check_pair(local: LocalCopy, is_copy: bool) -> None:
         raise InputError(f"{mirror} holds other files and is not a mirror: name a new place")
     if is_copy:
         return
-    if not local.link.exists():
+    if not local.shared.version:
         manifest.check_place(local.folder)
     snapshot = Snapshot.load(mirror)
     if snapshot.version and snapshot.run != local.shared.run and not local.is_empty():
