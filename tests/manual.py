@@ -38,14 +38,15 @@ def _row(command, flag):
     [option] = options
     text, _, default = option.help.partition("[default: ")
     default = default.removesuffix("]")
-    if option.show_default and not default:
+    if option.show_default and not default and "{" not in str(option.default):
         default = str(option.default).removesuffix(".0")
-    text = re.sub(r"(--[a-z][a-z-]*|\{.*?\}|@file|\S+:function)", r"`\1`", text.strip())
+    text = text.strip()
     if isinstance(option.type, click.Choice):
         text += " Values: " + ", ".join(f"`{one}`" for one in option.type.choices) + "."
     if default:
         text += f" Default: {default}."
-    return f"| `{flag}` | {text.strip()} |\n"
+    text = re.sub(r"(--[a-z][a-z-]*|\{.*?\}|@file|\S+:function)", r"`\1`", text)
+    return f"| `{flag}` | {text} |\n"
 
 
 def with_flag_tables(text):

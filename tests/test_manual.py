@@ -226,6 +226,18 @@ def test_the_flag_tables_are_current(page):
     assert page.read_text() == with_flag_tables(page.read_text()), "run python tests/manual.py"
 
 
+def test_the_checker_agrees_with_its_table_of_examples():
+    table = (ROOT / "docs/checking.md").read_text().partition("| kind | equal | not accepted |")[2]
+    rows = [line.split(" | ") for line in table.partition("\n\n")[0].splitlines()[2:]]
+    assert rows
+    for _, equal, refused in rows:
+        first, *others = re.findall(r"`(.+?)`", equal)
+        for other in others:
+            assert winnow.verify(first, rf"\boxed{{{other}}}").correct, (first, other)
+        answer, reference = re.findall(r"`(.+?)`", refused)
+        assert not winnow.verify(reference, rf"\boxed{{{answer}}}").correct, (reference, answer)
+
+
 def test_the_benchmark_tables_are_current():
     assert tables.PAGE.read_text() == tables.page(), "run python bench/tables.py"
 

@@ -22,7 +22,9 @@ class CheckConfig(Settings):
         1.0, "Seconds for one check, after which it is undecided.", above=0, most=86_400
     )
     tolerance: float = setting(0.0, "Relative error allowed in a number.", least=0, most=1)
-    units: Units = setting("optional", "optional accepts a missing unit, but not a different one.")
+    units: Units = setting(
+        "optional", "How units count. optional accepts a missing unit, but not a different one."
+    )
     percent: Percent = setting(
         "either", "What 35% equals: the number 35, the fraction 0.35, or either."
     )

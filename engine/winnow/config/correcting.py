@@ -21,5 +21,5 @@ class CorrectConfig(FileConfig):
     drop: tuple[str, ...] = setting((), "Drop the problem with this id. May be repeated.")
     drop_from: str | None = setting(None, "Drop each problem_id that this file lists.")
     restore: tuple[str, ...] = setting(
-        (), "Let the next job take this dropped problem in again. May be repeated."
+        (), "Let the next job sample this dropped problem again. May be repeated."
     )

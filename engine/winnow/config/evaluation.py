@@ -31,7 +31,7 @@ class EvalConfig(Settings):
     shots: int = setting(0, "Solved examples to put before each problem.", least=0)
     shots_from: str | None = setting(None, "A file of examples. [default: eight built-in ones]")
     hint: float = setting(
-        0.0, "Show this share of the reference solution, never its box.", least=0, most=1
+        0.0, "Show this share of the reference solution, stopping before its box.", least=0, most=1
     )
     confidence: bool = setting(False, "Report the AUROC of the model's confidence in its answer.")
     model_size: float | None = setting(

@@ -40,7 +40,7 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
     """What is kept."""
 
     keep: int | None = setting(
-        None, "Most solutions or pairs a problem. [default: 4 solutions, 1 pair]", least=1
+        None, "Maximum solutions or pairs per problem. [default: 4 solutions, 1 pair]", least=1
     )
     prefer: Literal["best", "shortest", "longest", "diverse"] = setting(
         "best", "Which of a problem's good solutions to keep; best goes by score."
@@ -51,10 +51,10 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
         "[default: the job's judge, else the latest scorer]",
     )
     min_score: float | None = setting(
-        None, "The least score of a kept solution. [default: 7 for a critic or judge, else none]"
+        None, "Minimum score of a kept solution. [default: 7 for a critic or judge, else none]"
     )
-    min_tokens: int | None = setting(None, "The fewest tokens of a kept solution.", least=0)
-    max_tokens: int | None = setting(None, "The most tokens of a kept solution.", least=1)
+    min_tokens: int | None = setting(None, "Minimum tokens in a kept solution.", least=0)
+    max_tokens: int | None = setting(None, "Maximum tokens in a kept solution.", least=1)
     min_pass_rate: float | None = setting(
         None, "Take only problems that are solved at least this often.", least=0, most=1
     )
@@ -62,26 +62,30 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
         None, "Take only problems that are solved at most this often.", least=0, most=1
     )
     require: tuple[str, ...] = setting(
-        (), "Keep only solutions that hold this regular expression. May be repeated."
+        (), "Keep only solutions that match this regular expression. May be repeated."
     )
     reject: tuple[str, ...] = setting(
-        (), "Keep no solution that holds this regular expression. May be repeated."
+        (), "Drop solutions that match this regular expression. May be repeated."
     )
-    one_language: bool = setting(False, "Keep no solution that strays from its problem's script.")
+    one_language: bool = setting(
+        False, "Drop solutions that switch to another script than their problem's."
+    )
     filter: str | None = setting(
         None,
         "Your own filter, as module:function or file.py:function, given a row as a dict.",
         function=True,
     )
     dedupe: Literal["text", "equations"] = setting(
-        "text", "Duplicates have the same text but for white space, or the same equations."
+        "text", "Find duplicates by their text without white space, or by their equations."
     )
-    favour_hard: bool = setting(False, "Keep fewer from a problem the more often it is solved.")
+    favour_hard: bool = setting(
+        False, "Scale --keep by each problem's failure rate, keeping at least one."
+    )
     thinking: Thinking = setting(
         "auto", "Where thinking goes; auto is inline, or as the template of --for takes it."
     )
     carry: tuple[str, ...] = setting(
-        (), "Add this column of the problems or candidates, tokens or pass_rate. May be repeated."
+        (), "Add a column: one of the source's, or tokens, or pass_rate. May be repeated."
     )
 
     def __post_init__(self) -> None:
@@ -105,15 +109,16 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
 class _Format(Settings):
     """Apart, so that it comes first in --help."""
 
-    format: Format = setting("sft", "What to write: see the manual's page on exports.")
+    format: Format = setting("sft", "What each row holds; see docs/exports.md.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportConfig(ChoiceConfig, _Format):
-    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
+    min_gap: float = setting(0.0, "Minimum gap in score between chosen and rejected.", least=0)
     student: str | None = setting(
         None,
-        "The model to be trained. Rows are proven on its chat template, and counted in its tokens.",
+        "The model to be trained. Rows are checked against its chat template, and their tokens "
+        "counted.",
         aliases=("--for",),
     )
     chat_template_kwargs: dict[str, Any] = setting(
@@ -121,7 +126,7 @@ class ExportConfig(ChoiceConfig, _Format):
     )
     trust_remote_code: bool = setting(False, "Run the tokenizer's code that comes with --for.")
     trainer: Literal["trl", "llama-factory", "axolotl"] = setting(
-        "trl", "Whose layout the rows of sft and dpo have."
+        "trl", "Write sft and dpo rows in this trainer's layout."
     )
     shard_size: float = setting(500.0, "Megabytes of each Parquet file in a folder.", above=0)
     license: str | None = setting(None, "The licence in a folder's data card, such as mit.")

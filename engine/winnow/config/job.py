@@ -44,20 +44,30 @@ class PromptConfig(Settings):
 class StoppingConfig(Settings):
     """How many samples a problem gets. With several rules, it stops when all are met."""
 
-    n: int = setting(1, "Samples a problem; with a stopping rule, the most.", least=1, most=2**20)
-    until_correct: int | None = setting(
-        None, "Stop at K distinct solutions that an export would keep.", least=1
+    n: int = setting(
+        1, "Samples per problem; with a stopping rule, the maximum.", least=1, most=2**20
     )
-    until_pair: bool = setting(False, "Stop at one good and one bad solution, a DPO pair.")
-    until_score: float | None = setting(None, "Stop at a good solution with this score.")
+    until_correct: int | None = setting(
+        None, "Stop a problem once it has K distinct solutions that an export would keep.", least=1
+    )
+    until_pair: bool = setting(
+        False, "Stop a problem once it has a good and a bad solution, for DPO."
+    )
+    until_score: float | None = setting(
+        None, "Stop a problem once a finished solution that is not wrong reaches this score."
+    )
     until_agree: float | None = setting(
-        None, "Stop when the vote of all N is this sure to agree, such as 0.95.", above=0.5, most=1
+        None,
+        "Stop a problem once its leading answer would win the vote of all N with this "
+        "probability, such as 0.95.",
+        above=0.5,
+        most=1,
     )
     token_budget: int | None = setting(
-        None, "Most sampled tokens in the run, spent where they buy most.", least=1
+        None, "Limit on the run's sampled tokens, which go to the most promising problems.", least=1
     )
     min_score: float | None = setting(
-        None, "The least score of a kept solution. [default: 7 for a critic or judge, else none]"
+        None, "Minimum score of a kept solution. [default: 7 for a critic or judge, else none]"
     )
 
     def __post_init__(self) -> None:
@@ -65,7 +75,7 @@ class StoppingConfig(Settings):
         if self.until_correct is not None and self.until_correct > self.n:
             raise InputError(f"--until-correct {self.until_correct} cannot be met by -n {self.n}")
         if self.n < 2 and (self.until_pair or self.until_agree is not None):
-            raise InputError("--until-pair and --until-agree need -n, the most samples, above 1")
+            raise InputError("--until-pair and --until-agree need -n above 1")
 
     @property
     def has_rule(self) -> bool:
@@ -92,7 +102,7 @@ class JobConfig(HostConfig):
         (), "Use this setting's default, and not the value that the run stored. May be repeated."
     )
     drop_missing: bool = setting(False, "Drop the run's problems that the source no longer has.")
-    shard: str | None = setting(None, "Take share i of n of the problems, as i/n, from 0/n.")
+    shard: str | None = setting(None, "Run only shard i of n, written i/n and counted from 0.")
     scorer_gpus: int | None = setting(
         None, "GPUs set apart for scoring. [default: each GPU does both]", least=1
     )

@@ -31,7 +31,8 @@ class ExcludeConfig(Settings):
     )
     embedding_similarity: float = setting(
         0.7,
-        "The least similarity of a possible paraphrase. Lower finds more, and asks more.",
+        "Minimum similarity of a possible paraphrase. Lower values find more, and cost more "
+        "verifier calls.",
         least=0,
         most=1,
     )

@@ -27,9 +27,11 @@ class RemoteConfig(Settings):
         None, "Tokens per minute. [default: learnt from the server]", above=0
     )
     concurrency: int | None = setting(
-        None, "Most calls in flight to each server. [default: 256, or 1024 under a quota]", least=1
+        None,
+        "Maximum calls in flight to each server. [default: 256, or 1024 under a quota]",
+        least=1,
     )
-    max_retries: int = setting(5, "Times that a failed call is sent again.", least=0)
+    max_retries: int = setting(5, "How often to retry a failed call.", least=0)
     request_timeout: float = setting(
         600.0, "Seconds of silence after which a call is sent again.", above=0
     )
@@ -37,10 +39,10 @@ class RemoteConfig(Settings):
     input_price: float | None = setting(None, "Price of a million prompt tokens.", least=0)
     output_price: float | None = setting(None, "Price of a million reply tokens.", least=0)
     max_cost: float | None = setting(
-        None, "The most to spend on all models together, over all restarts.", least=0
+        None, "Spending limit for all models together, over all restarts.", least=0
     )
     max_total_tokens: int | None = setting(
-        None, "The most tokens to buy from all models together, over all restarts.", least=0
+        None, "Limit on API tokens for all models together, over all restarts.", least=0
     )
     prefix: str = ""  # that these settings' names have in a message, such as judge_
 
@@ -50,7 +52,7 @@ class RemoteConfig(Settings):
         for url in self.base_url or ():
             check_url(url)
         if self.api_key and not (self.api_key.isascii() and self.api_key.strip().isprintable()):
-            raise InputError("the API key holds a line break or another character that no key has")
+            raise InputError("the API key holds a line break or another invalid character")
 
     def flag(self, name: str) -> str:
         """The flag that gives this setting to this model."""

@@ -12,8 +12,8 @@ class ReportConfig(Settings):
     )
     threshold: tuple[str, ...] = setting(
         (),
-        "The least score that passes: a number, or SCORER=number. May be repeated. "
-        "[default: the job's --min-score; else 7 for grades, 0.5 for scores from 0 to 1, or 0]",
+        "Minimum score that passes: a number, or SCORER=number. May be repeated. [default: the "
+        "job's --min-score; else 7 for grades, 0.5 for scores from 0 to 1, or 0]",
     )
 
 

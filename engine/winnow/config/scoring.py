@@ -12,7 +12,9 @@ Combine = Literal["min", "product", "mean", "last"]
 @dataclass(frozen=True, kw_only=True)
 class ScoringConfig(Settings):
     critic: str | None = setting(None, "The critic or reward model: a Hugging Face name or folder.")
-    readout: Readout | None = setting(None, "What is read from the model. [default: by its config]")
+    readout: Readout | None = setting(
+        None, "How the score is read from the model. [default: by its config]"
+    )
     preset: str | None = setting(
         None, "A public reward model's input format, or none. [default: by its name and config]"
     )
@@ -25,15 +27,15 @@ class ScoringConfig(Settings):
     critique: Literal["one-pass", "written"] = setting(
         "one-pass", "With written, the critic writes an analysis before its grade."
     )
-    critique_tokens: int = setting(1024, "Most tokens in a written critique.", least=1)
+    critique_tokens: int = setting(1024, "Maximum tokens in a written critique.", least=1)
     combine_steps: Combine | None = setting(
-        None, "How step scores make one score. [default: the preset's, or min]"
+        None, "How to combine step scores into one. [default: the preset's, or min]"
     )
     step_marker: str | None = setting(
-        None, "The text that ends each step, where a steps model is read. [default: the preset's]"
+        None, "The text after each step at which a step scorer is read. [default: the preset's]"
     )
     critic_max_len: int | None = setting(
-        None, "Most tokens in a scored input. [default: the model's limit]", least=2
+        None, "Maximum tokens in a scored input. [default: the model's limit]", least=2
     )
     truncate: Literal["start", "middle", "end"] | None = setting(
         None, "Drop this part of an over-long response. [default: record a failure]"

@@ -26,11 +26,13 @@ class ServeConfig(HostConfig, FileConfig):
         None, "The reward of an item that cannot be scored. [default: null, or an error]"
     )
     reward_unmarked: bool = setting(
-        False, "Also reward a right answer that stands only in a closing sentence."
+        False, "Also reward a right answer that is only stated in a closing sentence."
     )
     max_body_mb: float = setting(32.0, "The largest request, in MiB.", above=0)
-    max_responses: int = setting(8192, "Most responses or samples in one request.", least=1)
-    max_queue: int = setting(32768, "Most responses and samples waiting or in work.", least=1)
+    max_responses: int = setting(8192, "Maximum responses or samples in one request.", least=1)
+    max_queue: int = setting(
+        32768, "Maximum responses and samples that are queued or running.", least=1
+    )
     client_timeout: float = setting(
         60.0, "Seconds that a client may stall in its request, or in reading a reply.", above=0
     )

@@ -16,10 +16,10 @@ DECIDE_A_SAMPLE = ("tools", "tool_format", "max_tool_calls", "tool_timeout", "ma
 class ToolConfig(Settings):
     tools: Literal["python"] | None = setting(None, "Let the model run code, in a sandbox.")
     tool_format: ToolFormat = setting(
-        "auto", "native: the API's or the chat template's calls. fenced: python and output blocks."
+        "auto", "native uses the model's own tool calls; fenced uses python and output blocks."
     )
     max_tool_calls: int = setting(
-        64, "Most calls in a sample (finish reason: tool_limit).", least=1
+        64, "Maximum calls in a sample (finish reason: tool_limit).", least=1
     )
     tool_timeout: float = setting(30.0, "Seconds that one call may run.", above=0)
     max_tool_output: int = setting(
@@ -27,7 +27,9 @@ class ToolConfig(Settings):
     )
     sandbox_memory: int = setting(2048, "MiB of memory for each sample's interpreter.", least=1024)
     sandbox_concurrency: int | None = setting(
-        None, "Calls at once on each machine, or to --sandbox-url. [default: by its cores]", least=1
+        None,
+        "Calls that run at once on each machine, or to --sandbox-url. [default: by its cores]",
+        least=1,
     )
     sandbox_url: str | None = setting(None, "Run the code on this NeMo-Skills sandbox server.")
     unsafe_no_sandbox: bool = setting(

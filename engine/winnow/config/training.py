@@ -12,13 +12,16 @@ class TrainConfig(Settings):
     """All that decides the trained weights, beside the model and the data."""
 
     learning_rate: float | None = setting(
-        None, "[default: 1e-5, for DPO 1e-6; ten times that with LoRA]", above=0, aliases=("--lr",)
+        None,
+        "Peak learning rate. [default: 1e-5, for DPO 1e-6; ten times that with LoRA]",
+        above=0,
+        aliases=("--lr",),
     )
     epochs: float = setting(1.0, "Passes over the data.", above=0)
-    max_steps: int | None = setting(None, "Train for so many steps instead of --epochs.", least=1)
+    max_steps: int | None = setting(None, "Train for this many steps instead of --epochs.", least=1)
     batch_size: int = setting(64, "Examples in a step, over all GPUs.", least=1)
     lr_schedule: Literal["cosine", "linear", "constant"] = setting(
-        "cosine", "The learning rate's course after the warm-up."
+        "cosine", "The learning rate's schedule after the warm-up."
     )
     warmup: float = setting(0.03, "Share of the steps that warm up.", least=0, most=0.99)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
@@ -26,7 +29,9 @@ class TrainConfig(Settings):
         None, "Train a LoRA adapter of this rank, then merge it. [default: all weights]", least=1
     )
     max_length: int | None = setting(
-        None, "Leave out examples of more tokens. [default: the model's context]", least=2
+        None,
+        "Leave out examples with more tokens than this. [default: the model's context]",
+        least=2,
     )
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
@@ -42,7 +47,7 @@ class LaunchConfig(Settings):
     """Where and how training runs. These may change when it resumes."""
 
     micro_batch_size: int | None = setting(
-        None, "Most examples on a GPU at once. [default: 4, or fewer long ones]", least=1
+        None, "Maximum examples on a GPU at once. [default: 4, or fewer long ones]", least=1
     )
     num_processes: int | None = setting(None, "Training processes. [default: one a GPU]", least=1)
     accelerate_config: str | None = setting(None, "An accelerate YAML file, for FSDP or DeepSpeed.")
@@ -67,7 +72,7 @@ class SftConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DpoConfig(Settings):
-    beta: float = setting(0.5, "How tightly DPO holds to the starting model.", above=0)
+    beta: float = setting(0.5, "DPO's beta. Higher keeps closer to the starting model.", above=0)
     sft_weight: float = setting(
         1.0, "Weight of the cross-entropy on the chosen solution; 0 is plain DPO.", least=0
     )
@@ -78,7 +83,7 @@ class CriticConfig(Settings):
     """Each labelled solution is trained on once in every combination of these."""
 
     critic_forms: Literal["both", "one-pass", "written"] = setting(
-        "both", "The replies that the critic learns."
+        "both", "Teach the one-pass grade, the written critique, or both."
     )
     critic_references: Literal["both", "shown", "hidden"] = setting(
         "both", "Whether the critic learns to grade with the reference, or without."
@@ -97,43 +102,48 @@ class CriticConfig(Settings):
 class CriticDataConfig(Settings):
     labels: str | None = setting(
         None,
-        "critic: grades, verdicts or your own file. [default: a judge's grades, else verdicts]",
+        "For --format critic: label by grades, verdicts or your own file. [default: a judge's "
+        "grades, else verdicts]",
     )
-    test_share: float = setting(0.1, "critic: share of the problems held out.", least=0, most=0.9)
+    test_share: float = setting(
+        0.1, "For --format critic: the share of problems held out.", least=0, most=0.9
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImproveConfig(Settings):
-    rounds: int = setting(1, "Times through the loop. May be raised later.", least=1)
-    n: int = setting(8, "Samples a problem.", least=2, most=2**20)
+    rounds: int = setting(1, "Rounds of the loop. May be raised later.", least=1)
+    n: int = setting(8, "Samples per problem.", least=2, most=2**20)
     select: Literal["critic", "critic-alone", "checker", "random"] = setting(
         "critic",
-        "What chooses the solutions to train on. critic works with the checker, or with the vote "
-        "where references are missing or hidden; critic-alone with neither; random is the control.",
+        "What chooses the solutions to train on. critic is helped by the checker, or by the vote "
+        "where references are missing or hidden. critic-alone gets no help, and random is a "
+        "control.",
     )
     validation: str | None = setting(
-        None, "Problems to judge each stage by. [default: a tenth of PROBLEMS, or more of few]"
+        None, "Problems to judge each stage by. [default: about a tenth of PROBLEMS]"
     )
     no_guard: bool = setting(
-        False, "Go on with a critic no better than chance, and build on a stage that loses."
+        False,
+        "Go on even if the critic is no better than chance, or a stage makes the model worse.",
     )
     critic_problems: str | None = setting(
         None, "Problems with references to train the critic on. [default: PROBLEMS]"
     )
-    keep: int = setting(4, "Most solutions a problem for RFT.", least=1)
+    keep: int = setting(4, "Maximum solutions per problem for RFT.", least=1)
     min_score: float | None = setting(
-        None, "The least score of a kept solution. [default: 7 for a critic, else none]"
+        None, "Minimum score of a kept solution. [default: 7 for a critic, else none]"
     )
-    min_gap: float = setting(0.0, "The least gap in score between chosen and rejected.", least=0)
-    max_kept: int | None = setting(None, "Most solutions for RFT, taken at random.", least=1)
-    max_pairs: int | None = setting(None, "Most pairs for DPO, widest gap first.", least=1)
+    min_gap: float = setting(0.0, "Minimum gap in score between chosen and rejected.", least=0)
+    max_kept: int | None = setting(None, "Maximum solutions for RFT, taken at random.", least=1)
+    max_pairs: int | None = setting(None, "Maximum pairs for DPO, widest gap first.", least=1)
     critic_lr: float | None = setting(None, "The critic's learning rate.", above=0)
     rft_lr: float | None = setting(None, "RFT's learning rate.", above=0)
     dpo_lr: float | None = setting(None, "DPO's learning rate.", above=0)
     critic_epochs: float = setting(1.0, "Passes over the critic's data.", above=0)
     rft_epochs: float = setting(1.0, "Passes over the kept solutions.", above=0)
     dpo_epochs: float = setting(1.0, "Passes over the pairs.", above=0)
-    test_n: int = setting(1, "Samples a held-out problem.", least=1, most=2**20)
+    test_n: int = setting(1, "Samples per held-out problem.", least=1, most=2**20)
     test_temperature: float = setting(0.0, "Temperature on the held-out problems.", least=0)
 
     def __post_init__(self) -> None:

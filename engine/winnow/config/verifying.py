@@ -13,7 +13,7 @@ class VerifierConfig(Settings):
     """What the verifier is asked. Its model is a `ModelSpec`."""
 
     verifier_review: bool = setting(
-        False, "Also ask the verifier about the answers that the rules rejected."
+        False, "Also ask the verifier where the rules found a wrong answer, or none."
     )
     verifier_prompt: str | None = setting(
         None,

@@ -163,7 +163,9 @@ def _labelled(run: Run, rows: Iterable[Row]) -> Iterator[tuple[int, CheckRow]]:
                 raise row.error("this candidate has the opposite label in an earlier row")
     if passed_over and not verdicts:
         log.warning(
-            "no label is for %s: each names another run under `run`, or a dropped problem", run.path
+            "no label applies to %s: each one names another run in its `run` column, or a "
+            "dropped problem",
+            run.path,
         )
     elif unlabelled and not verdicts:
         raise unlabelled.error(f"no row has true or false under correct; {listing(unlabelled)}")

@@ -85,7 +85,9 @@ def _check_alike(one: Path, first: Manifest, other: Path, second: Manifest) -> N
 
     changed = differences(first.sampling or {}, second.sampling or {})
     if changed := changed + differences(rule(first), rule(second)):
-        raise InputError(f"{other} was not made as {one} was:\n  " + "\n  ".join(changed))
+        raise InputError(
+            f"{other} was made with different settings from {one}:\n  " + "\n  ".join(changed)
+        )
 
 
 def _drop_as_sources_do(writer: RunWriter, sources: Sequence[Manifest]) -> None:
@@ -145,13 +147,13 @@ def _tell(found: Differences, source: Path, out: Path) -> None:
     for run, corrections in (source, found.taken), (out, found.outdated):
         for what, ids in corrections.items():
             log.info(
-                "%s has the later correction of the %s, which counts. Problems: %s",
+                "%s has the later correction of the %s, so that one is used. Problems: %s",
                 *(run, what, listed(sorted(ids))),
             )
     for what, ids in found.unordered.items():
         log.warning(
-            "%s and %s differ in the %s, and which is later is not known, so that of %s stays. "
-            "Problems: %s",
+            "%s and %s differ in the %s. It is not known which is newer, so the value in %s is "
+            "kept. Problems: %s",
             *(source, out, what, out, listed(sorted(ids))),
         )
     if found.unchecked:

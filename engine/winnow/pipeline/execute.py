@@ -85,7 +85,7 @@ def _enter(plan: Plan, writer: RunWriter) -> None:
     if plan.sampler:
         for key in ("scorer", "verifier"):
             if (earlier := manifest.job.get(key)) and earlier not in names.values():
-                log.info("what %s gave is kept, but this job does not go on with it", earlier)
+                log.info("this job does not use %s, but its stored results are kept", earlier)
         manifest.sampling = plan.sampler.identity
         manifest.job = job.stopping.stored() | {
             "scorer": plan.decider and names[plan.decider],

@@ -155,8 +155,8 @@ class RunWriter:
         corrections = Corrections(self._sealed(), problems, columns, times)
         if corrections.changes_references and any(self.path.glob("batches/*/*")):
             raise InputError(
-                f"{self.path} has a judge's batches on order, which saw the old references. "
-                "Collect them first, by repeating that `winnow judge` command"
+                f"{self.path} is waiting for a judge's batches, which were sent with the old "
+                "references. Collect them first, by repeating that `winnow judge` command"
             )
         lapsed = corrections.lapsed()
         if corrections:

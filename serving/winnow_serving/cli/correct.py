@@ -33,4 +33,4 @@ def command(run: str, config: CorrectConfig, as_json: bool) -> None:
     if config.drop or config.drop_from:
         click.echo(f"{run}: dropped {done.dropped:,} problems")
     if done.restored:
-        click.echo(f"{run}: the next job takes in {done.restored:,} dropped problems again")
+        click.echo(f"{run}: the next job samples {done.restored:,} dropped problems again")

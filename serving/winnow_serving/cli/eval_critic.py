@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @click.option(
     "--threshold",
     type=float,
-    help="The least score that says right. [default: 5.5 for a critic, 0.5 for steps]",
+    help="Minimum score that counts as right. [default: 5.5 for a critic, 0.5 for steps]",
 )
 @click.option("--out", help="Keep a file's scores in this run, to resume.")
 @config_option

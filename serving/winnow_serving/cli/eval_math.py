@@ -34,7 +34,9 @@ def command_for(name: str) -> click.Command:
         reasoning model gets its makers' settings.""",
     )
     @click.option("--out", help="The run folder. [default: in runs/, by the model]")
-    @click.option("--compare", multiple=True, help="An earlier run. May be repeated.")
+    @click.option(
+        "--compare", multiple=True, help="An earlier run to show beside this one. May be repeated."
+    )
     @click.option("--plot", help="Draw accuracy against size: .png, .svg or .pdf.")
     @click.option("--quoted", is_flag=True, help="Add the figures of the MATH paper of 2021.")
     @flags(EvalConfig, "config")

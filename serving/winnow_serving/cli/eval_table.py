@@ -21,7 +21,7 @@ log = logging.getLogger("winnow.evaluation")
 @click.option(
     "--out",
     required=True,
-    help="The folder for the tables, and for a run of each model.",
+    help="The folder for the tables, and for each model's run.",
 )
 @flags(TableConfig, "table")
 @flags(EvalConfig, "config", skip=NOT_FOR_TABLES)

@@ -89,7 +89,7 @@ def summary_text(summary: "JudgeSummary") -> str:
         lines.append(f"picks: {summary.picks:,}; `winnow report` sets them beside the vote")
     if summary.failures:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(summary.failures.items()))
-        lines.append(f"failures, left out of the figures and tried again by the next run: {kinds}")
+        lines.append(f"failures, which no figure counts and the next job retries: {kinds}")
     if summary.spend:
         lines.append(f"spent: {summary.spend}")
     if summary.stopped:

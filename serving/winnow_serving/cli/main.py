@@ -29,7 +29,7 @@ _COMMANDS = {
     "improve": "The self-critique loop: critic, RFT, DPO.",
     "generate": "Make fresh problems, by rule or with a model.",
     "serve": "Serve a critic to OpenAI clients and RL trainers.",
-    "tune": "Race the backends on this GPU; later jobs use the winner.",
+    "tune": "Time the backends on this GPU; later jobs use the fastest.",
     "doctor": "Show devices, versions and the kernels' self-test.",
 }
 

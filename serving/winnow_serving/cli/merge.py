@@ -16,7 +16,7 @@ def command(runs: tuple[str, ...], out: str, as_json: bool) -> None:
     """Join RUNS that were made with the same settings, such as those of --shard.
 
     The sources are only read. Merging again adds what they have gained since. No sample is
-    lost, and of two corrections the later stands.
+    lost. Where two runs correct the same thing, the later correction wins.
     """
     from winnow.ingest.merge import merge
     from winnow.store.mirror import readable

@@ -27,7 +27,7 @@ def run_with_progress(problems: "Source", out: str | Path, job: Job, **more: Any
 
 @click.command(cls=TopicCommand)
 @click.argument("sources", metavar="PROBLEMS...", nargs=-1, required=True)
-@click.option("--out", required=True, help="The run folder: new, or one to go on with.")
+@click.option("--out", required=True, help="The run folder to create or resume.")
 @mirror_option
 @job_flags(RUN_SETTINGS)
 @dry_run_option

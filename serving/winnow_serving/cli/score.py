@@ -19,7 +19,7 @@ from winnow_serving.cli.topics import TopicCommand
 @config_option
 @json_option
 def command(source: str, out: str | None, mirror: str | None, job: Job, as_json: bool) -> None:
-    """Check and score the candidates of SOURCE: a run, or a file with one or a list a row.
+    """Check and score the candidates of SOURCE: a run, or a file of solutions.
 
     With no --critic, a file is imported and checked, with any scores that it holds.
     """

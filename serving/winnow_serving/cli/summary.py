@@ -53,12 +53,12 @@ def _text(summary: "Summary") -> str:
         counts = (f"{count:,} by the {who}" for who, count in summary.decided_by.items())
         rows.append(("verdicts", ", ".join(counts)))
     if summary.by_majority:
-        stands_in = "stands in for the reference of {:,} problems, which count in no accuracy"
+        stands_in = "replaces the missing reference of {:,} problems, which accuracy leaves out"
         rows.append(("majority", stands_in.format(summary.by_majority)))
     failures = ", ".join(f"{count:,} ({what})" for what, count in summary.failures.items())
     rows.append(("failures", failures or "none"))
     if summary.first_failure:
-        rows.append(("the first", summary.first_failure))
+        rows.append(("first cause", summary.first_failure))
     if summary.spend:
         rows.append(("spent", str(summary.spend)))
     if summary.seconds:

@@ -19,15 +19,15 @@ from winnow_serving.cli.topics import TopicCommand
     type=click.FloatRange(0, min_open=True),
     default=20.0,
     show_default=True,
-    help="How long each way samples for.",
+    help="How long to sample with each configuration.",
 )
 @config_option
 @json_option
 def command(source: str | None, seconds: float, as_json: bool, job: Job) -> None:
-    """Race the backends and their settings on this GPU. Later jobs use the winner.
+    """Time the backends and their settings on this GPU. Later jobs use the fastest.
 
-    Give the job's own --model and --max-tokens. SOURCE is its problems, or better an earlier run,
-    whose samples show how long they get. With neither, generated problems are used.
+    Give the job's own --model and --max-tokens. SOURCE is a file of problems or, better, an earlier
+    run with realistic samples. Without SOURCE, generated problems are used.
     """
     from winnow.tuning.race import tune
 

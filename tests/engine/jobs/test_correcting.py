@@ -161,7 +161,7 @@ def test_references_wait_for_a_judges_batches(tmp_path):
     job(tmp_path, [row("a", "0")])
     (tmp_path / "batches/judge").mkdir(parents=True)
     (tmp_path / "batches/judge/receipt.json").touch()
-    with pytest.raises(InputError, match="batches on order"):
+    with pytest.raises(InputError, match="waiting for a judge's batches"):
         job(tmp_path, [row("a", "1")])
 
 
@@ -308,4 +308,4 @@ def test_labels_that_are_all_for_another_run_are_warned_of(tmp_path, caplog):
     job(tmp_path, [row("a", "0", id="a")])
     labels = [{"run": "other", "problem_id": "a", "index": 0, "correct": c} for c in (False, None)]
     assert correct_run(tmp_path, CorrectConfig(), labels).labels == 0
-    assert "each names another run" in caplog.text
+    assert "each one names another run" in caplog.text

@@ -129,7 +129,7 @@ def test_where_the_order_is_unknown_the_destination_stands(tmp_path, caplog):
     a, b = add(tmp_path / "a", [("p", 0, "1")]), add(tmp_path / "b", [("p", 1, "2")], "2")
     merge([a, b], out := tmp_path / "out")
     assert problems_of(out)["p"][0] == "1" and samples_of(out)["p", 1, "2"][0] is None
-    assert "differ in the reference, and which is later is not known" in caplog.text
+    assert "differ in the reference. It is not known which is newer" in caplog.text
     assert "1 samples were checked against a value" in caplog.text
 
 
