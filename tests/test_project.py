@@ -22,7 +22,7 @@ def test_the_demo_keeps_right_solutions_in_files_that_datasets_loads(tmp_path, c
     import datasets
 
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    run, *exports = re.findall(r"\$\(BIN\)/winnow (.*)", (ROOT / "Makefile").read_text())
+    run, *exports = re.findall(r"\t\$\(BIN\)/winnow (.*)", (ROOT / "Makefile").read_text())
     smaller = ["--limit", 3, "--max-tokens", 64, "--json"]
     summary = json.loads(cli(*run.split(), *smaller, cwd=tmp_path).stdout)
     assert summary["complete"] and 0 < summary["pass_at_1"] < 1
