@@ -34,7 +34,7 @@ from winnow.store.corrections import (
 )
 from winnow.store.index import Ints
 from winnow.store.journal import Journal
-from winnow.store.manifest import FORMAT, Identity, MakerKind, Manifest, is_run
+from winnow.store.manifest import FORMAT, Identity, MakerKind, Manifest, check_place, is_run
 from winnow.store.migration import migrate
 from winnow.store.run import Run
 from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
@@ -58,7 +58,7 @@ class RunWriter:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        _check_place(self.path)
+        check_place(self.path)
         self._journal = Journal(self.path)
         self._appended = 0  # batches
         with self._writing():
@@ -338,10 +338,3 @@ class RunWriter:
 
 def _decider(settled: Check) -> str:
     return "majority" if settled.decided_by == "majority" else "model"
-
-
-def _check_place(path: Path) -> None:
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file, and a run is a folder")
-    if path.exists() and not is_run(path) and any(path.glob("[!.]*")):
-        raise InputError(f"{path} holds other files and is not a run: name a new or empty folder")

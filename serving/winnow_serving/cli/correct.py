@@ -6,6 +6,7 @@ import click
 
 from winnow.config.correcting import CorrectConfig
 from winnow_serving.cli.options import config_option, flags, json_option
+from winnow_serving.cli.places import folder_to_write
 
 
 @click.command()
@@ -20,7 +21,7 @@ def command(run: str, config: CorrectConfig, as_json: bool) -> None:
     """
     from winnow.ingest.correct import correct_run
 
-    done = correct_run(run, config)
+    done = correct_run(folder_to_write(run), config)
     if as_json:
         click.echo(json.dumps(vars(done)))
         return
