@@ -9,6 +9,7 @@ from winnow.stages import Draw, Request
 from winnow.tools.exchanges import ByTokens
 from winnow.tools.syntax import syntax_of
 from winnow.tools.turns import TurnSampler
+from winnow.top_logprobs import pack
 
 ASK = (Message("user", "sum?"),)
 _LOADED = {}
@@ -25,7 +26,7 @@ class Scripted:
         self.reply = Reply(self.prompts.prepare(request), request.draws[0])
         for token in self.prompts.chat.encode([self.turns.pop(0) + " and on" * 9])[0]:
             [token] = self.reply.forced()[:1] or [token]
-            self.reply.extend([token], [-1.0])
+            self.reply.extend([token], [-1.0], pack([(token, -1.0)] * self.reply.top_count))
         self.done.append(self.reply.candidate())
 
     def collect(self, timeout):
@@ -57,7 +58,8 @@ def sample(model, turns, output="42", max_calls=9, **decoding):
         if one.finish_reason != "tool_calls":
             return one, prompts.chat.tokenizer.decode(backend.reply.prompt.ids + backend.reply.ids)
         results = [Turn("tool", output, tool_call_id=call.id) for call in one.turns[-1].tool_calls]
-        draw = Draw(0, 0, None, one.token_ids, one.logprobs, turns=(*one.turns, *results))
+        later = {"turns": (*one.turns, *results), "top_logprobs": one.top_logprobs}
+        draw = Draw(0, 0, None, one.token_ids, one.logprobs, **later)
 
 
 def draw(engine, written, **decoding):

@@ -4,9 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from winnow.families import THINK
+
+if TYPE_CHECKING:
+    from winnow.top_logprobs import TopLogprobs
 
 Verdict = Literal["correct", "incorrect", "no_answer", "undecided"]
 # Only "stop" is a whole solution. A "cancelled" sample reports its tokens and is never stored.
@@ -153,6 +156,7 @@ class Candidate(PickledByValue):
     origin: Origin = "drawn"
     token_limit: int | None = None  # the max_tokens that cut it off; the store fills in the run's
     thinking_format: str | None = None  # the family whose markers held `reasoning`; None is <think>
+    top_logprobs: "TopLogprobs | None" = None  # a run reads them only on request: see `Run.tokens`
 
     @property
     def text_hash(self) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from winnow.config.sampling import Decoding
 from winnow.records import (
@@ -18,6 +18,9 @@ from winnow.records import (
     Turn,
 )
 
+if TYPE_CHECKING:
+    from winnow.top_logprobs import TopLogprobs
+
 
 @dataclass(frozen=True, slots=True)
 class Draw(PickledByValue):
@@ -31,6 +34,7 @@ class Draw(PickledByValue):
     start: int = 0  # where in those the present turn begins: only its text is read
     turns: tuple[Turn, ...] = ()  # for a `tools.turns.TurnSampler`: the calls and results so far
     cut_off: Candidate | None = None  # for a server, which continues a sample from its text
+    top_logprobs: "TopLogprobs | None" = None  # as `logprobs`
 
 
 @dataclass(frozen=True, slots=True)

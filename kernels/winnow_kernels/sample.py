@@ -40,6 +40,16 @@ def sample(logits: Tensor, draws: Draws, filters: Filters | None = None) -> tupl
     return run(logits, draws, cutoffs)
 
 
+def likeliest(logits: Tensor, tokens: Tensor, logprobs: Tensor, k: int) -> Tensor:
+    """[rows, k, 2] int32: the likeliest tokens, each with the bits of its float32 log-probability.
+
+    `tokens` and `logprobs` are from `sample`. They give each row's total, which spares a softmax.
+    """
+    top = logits.topk(k)
+    totals = logits.gather(1, tokens[:, None]).float() - logprobs[:, None]
+    return torch.stack([top.indices.int(), (top.values.float() - totals).view(torch.int32)], -1)
+
+
 def sample_torch(logits: Tensor, draws: Draws, cutoffs: Tensor | None) -> tuple[Tensor, Tensor]:
     rows, vocabulary = logits.shape
     x = pad(logits, (0, -vocabulary % BLOCK), value=-math.inf) if vocabulary % BLOCK else logits

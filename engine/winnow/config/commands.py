@@ -80,7 +80,7 @@ BENCHMARK_SETTINGS = _without(
 )
 TABLE_SETTINGS = _without(BENCHMARK_SETTINGS, "model", "shard")
 MATHUSEREVAL_SETTINGS = _also_spelt(
-    _without(MODEL_SETTINGS, "logprobs")
+    _without(MODEL_SETTINGS, "logprobs", "top_logprobs")
     | settings_of(PromptConfig, ToolConfig, HostConfig)
     | _without(_JUDGING, "top", "scorer")
     | _named("reset"),

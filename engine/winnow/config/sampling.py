@@ -24,6 +24,7 @@ _NEUTRAL: dict[str, Any] = {
     "frequency_penalty": 0,
     "repetition_penalty": 1,
     "thinking_token_budget": None,
+    "top_logprobs": None,
     "extra_body": {},
 }
 # Request fields on which a run's labels and its budget rest.
@@ -67,11 +68,19 @@ class Decoding(Settings):
     stop: tuple[str, ...] = setting((), "End a sample at this text. May be repeated.")
     stop_loops: bool = setting(False, "End samples that repeat themselves (finish reason: loop).")
     logprobs: bool = setting(False, "Store each sample's token ids and their log-probabilities.")
+    top_logprobs: int | None = setting(
+        None,
+        "Also store the N likeliest tokens at each position, before temperature and filters.",
+        least=1,
+        most=256,
+    )
     reasoning_effort: str | None = setting(None, "Passed to an API model, such as low or high.")
     extra_body: dict[str, Any] = setting({}, "JSON of further fields for each request to an API.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.top_logprobs:
+            object.__setattr__(self, "logprobs", True)
         if not all(isinstance(text, str) and text for text in self.stop):
             raise InputError("--stop must be text, and not empty")
         for name in self.extra_body.keys() & _NOT_EXTRA.keys():

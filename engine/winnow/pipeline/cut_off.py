@@ -1,5 +1,7 @@
 """The stored samples that a lower --max-tokens cut off. A job draws the rest of each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,7 +32,10 @@ class CutOff:
 
     def stored(self, position: int, index: int) -> Candidate | None:
         row = self._rows.get(_slot(position, index))
-        return None if row is None else self._run.candidates([row])[0]
+        if row is None:
+            return None
+        tops = self._run.tokens(row)["top_logprobs"]
+        return replace(self._run.candidates([row])[0], top_logprobs=tops)
 
 
 def _cut_below(candidates: pa.Table, max_tokens: int) -> Bools:

@@ -129,7 +129,7 @@ def _prompting(spec: ModelSpec) -> Identity:
     return {
         name: value
         for name, value in given.items()
-        if name not in ("max_tokens", "logprobs")
+        if name not in ("max_tokens", "logprobs", "top_logprobs")
         and value != MODEL_SETTINGS[name].default
         and value != []
     }

@@ -8,6 +8,8 @@ from typing import Any
 
 from winnow.config.sampling import PENALTIES, Decoding
 from winnow.records import Failure, Message, ToolCall, Turn
+from winnow.remote.logprobs import Logprobs
+from winnow.top_logprobs import TopLogprobs
 
 _MESSAGE_TOKENS = 4  # a role and its delimiters
 _TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, such as a system prompt
@@ -49,6 +51,8 @@ class Reply:
     thought: bool = False  # the model was thinking, whether or not it shows how
     turn: Turn | None = None  # if it calls a tool
     model: str | None = None  # as the server names it
+    token_ids: tuple[int, ...] | None = None
+    top_logprobs: TopLogprobs | None = None
 
     @property
     def interrupted(self) -> bool:
@@ -81,7 +85,7 @@ def make_call(
     if isinstance(prompt, str):
         path, texts = "/completions", [prompt]
         body |= {"prompt": prompt, "max_tokens": decoding.max_tokens}
-        body["logprobs"] = 0 if decoding.logprobs else None  # the drawn token, and no runners-up
+        body["logprobs"] = (decoding.top_logprobs or 0) if decoding.logprobs else None
     else:
         path, texts = "/chat/completions", [message.content for message in prompt]
         body["messages"] = list(map(_as_sent, prompt))
@@ -89,6 +93,7 @@ def make_call(
             texts = [json.dumps(one, ensure_ascii=False) for one in (*body["messages"], *tools)]
         body["max_completion_tokens"] = decoding.max_tokens
         body["logprobs"] = decoding.logprobs or None
+        body["top_logprobs"] = decoding.top_logprobs
     for name in _AS_NAMED:
         body[name] = getattr(decoding, name)
     body["stop"] = list(decoding.stop) or None
@@ -165,16 +170,20 @@ def read_reply(body: Any) -> Reply | None:
             hidden = max(0, (_count(usage.get("total_tokens")) or 0) - read - wrote)
             wrote += hidden
         details = usage.get("completion_tokens_details") or {}
+        logprobs = choice.get("logprobs") or {}
+        logprobs = logprobs if isinstance(logprobs, Logprobs) else Logprobs().add(logprobs)
         return Reply(
             refusal or text,
             "refused" if refusal else _FINISH_REASONS.get(finish, _storable(finish[:40])),
             reasoning or None,
             read,
             wrote,
-            tuple(map(float, read_logprobs(choice.get("logprobs") or {}))) or None,
+            tuple(logprobs.drawn) or None,
             thought=bool(reasoning or hidden or details.get("reasoning_tokens")),
             turn=_turn(message, text) if message.get("tool_calls") else None,
             model=_storable(model) if isinstance(model := body.get("model"), str) else None,
+            token_ids=tuple(logprobs.token_ids) or None,
+            top_logprobs=logprobs.tops(),
         )
     except (LookupError, TypeError, AttributeError, ValueError):
         return None
@@ -194,10 +203,6 @@ def message_parts(message: Mapping[str, Any]) -> tuple[str, str, str]:
     if isinstance(content, list):  # Mistral's thinking is among the parts
         reasoning += "".join(_text(part.get("thinking")) for part in content)
     return _text(content), reasoning, _text(message.get("refusal"))
-
-
-def read_logprobs(found: Mapping[str, Any]) -> list[Any]:
-    return found.get("token_logprobs") or [one["logprob"] for one in found.get("content") or ()]
 
 
 def _text(content: Any) -> str:

@@ -6,13 +6,8 @@ from typing import Any
 
 import orjson
 
-from winnow.remote.calls import (
-    THINKING_FIELDS,
-    error_in,
-    guess_tokens,
-    message_parts,
-    read_logprobs,
-)
+from winnow.remote.calls import THINKING_FIELDS, error_in, guess_tokens, message_parts
+from winnow.remote.logprobs import Logprobs
 
 # A reply is far past its limit with so many characters for each token allowed, and so many more.
 # Real text has three or four for each.
@@ -32,7 +27,7 @@ class Stream:
         self._thinking_fields: set[str] = set()  # that it came in; "content" for Mistral's parts
         self._details: list[Any] = []  # OpenRouter's signed thinking
         self._calls: list[dict[str, Any]] = []
-        self._logprobs: list[Any] = []
+        self._logprobs = Logprobs()
         self._finish_reason = self._usage = self._error = self._model = None
         self._damaged = self._done = False
 
@@ -70,9 +65,8 @@ class Stream:
             for call in self._calls
             for name, *parts in [call["function"]]
         ]
-        logprobs = {"token_logprobs": self._logprobs}
         reason = "length" if self.overrun else self._finish_reason
-        choice = {"message": message, "finish_reason": reason, "logprobs": logprobs}
+        choice = {"message": message, "finish_reason": reason, "logprobs": self._logprobs}
         usage = self._usage
         if self.overrun:
             usage = usage or {"completion_tokens": guess_tokens(text + reasoning)}
@@ -106,7 +100,7 @@ class Stream:
                 self._take_call(piece)
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             if found := choice.get("logprobs"):
-                self._logprobs += read_logprobs(found)
+                self._logprobs.add(found)
 
     def _take_detail(self, piece: dict[str, Any]) -> None:
         """The pieces of one block share an index. Its signature holds only for the whole text."""

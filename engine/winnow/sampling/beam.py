@@ -15,6 +15,7 @@ from winnow.replies import read
 from winnow.sampling.loops import first_loop
 from winnow.sampling.text import STEP_END, StepRequest, resolve
 from winnow.stages import Draw, GroupScorer, Request, Sampler, SamplerInfo
+from winnow.top_logprobs import TopLogprobs, joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class _Partial:
     tokens: int = 0
     token_ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
+    top_logprobs: TopLogprobs | None = field(default=None, compare=False)
 
 
 @dataclass(slots=True)
@@ -134,6 +136,7 @@ class BeamSampler:
             old.tokens + tokens,
             (*old.token_ids, *(step.token_ids or ())),
             (*old.logprobs, *(step.logprobs or ())),
+            joined(old.top_logprobs, step.top_logprobs),
         )
         paused = step.finish_reason == "stop" and step.text.lstrip().endswith(STEP_END)
         if step.index in search.cancelled:
@@ -196,6 +199,7 @@ class BeamSampler:
             token_ids=beam.partial.token_ids if kept else None,
             logprobs=beam.partial.logprobs if kept else None,
             thinking_format=name,
+            top_logprobs=beam.partial.top_logprobs,
         )
         (self._done if outcome == "cancelled" else search.ended).append(candidate)
 

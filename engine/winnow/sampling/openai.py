@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import pyarrow.compute as pc
 import uvloop
 
 from winnow.config.remote import RemoteConfig
@@ -29,6 +30,7 @@ from winnow.remote.ledger import Account
 from winnow.replies import Reading, read
 from winnow.stages import Draw, Request, SamplerInfo
 from winnow.thinking import as_written, format_name_for, format_named, opened_by, split
+from winnow.top_logprobs import TopLogprobs, joined
 
 _QUESTION, _QUESTION_TOKENS = "What is 17 times 23?", 1024  # a plain model needs far fewer
 # Thinking that is longer than this share of its budget, and these tokens, was not held to it.
@@ -158,7 +160,9 @@ class OpenAISampler:
             tokens=reply.output_tokens,
             reasoning=reasoning,
             prompt_tokens=reply.input_tokens,
+            token_ids=reply.token_ids,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
+            top_logprobs=self._top_logprobs(request.decoding, reply),
             turns=turns if request.tools else (),
             thinking_format=(name or self._format_name) if reasoning else None,
         )
@@ -213,8 +217,11 @@ class OpenAISampler:
             format = family.thinking
         written = as_written(earlier.text, earlier.reasoning, format, bool(opened))
         server = self._api.servers[0]
-        own = await server.tokens({"model": model, "prompt": written}, special=False)
-        if not own:
+        if own := list(earlier.token_ids or ()):
+            written = await server.text(model, own) or ""
+        else:
+            own = await server.tokens({"model": model, "prompt": written}, special=False) or []
+        if not (own and written):
             return None
         limit = (decoding.max_tokens or 0) - earlier.tokens
         left = min(limit, (server.dialect.context or sys.maxsize) - len(tokens) - len(own))
@@ -235,6 +242,8 @@ class OpenAISampler:
             finish_reason=reason,
             tokens=reply.output_tokens and earlier.tokens + reply.output_tokens,
             logprobs=(*(earlier.logprobs or ()), *(reply.logprobs or ())) or None,
+            token_ids=earlier.token_ids and (*own, *(reply.token_ids or ())),
+            top_logprobs=joined(earlier.top_logprobs, self._top_logprobs(decoding, reply)),
             origin="continued",
             token_limit=None,
             thinking_format=earlier.thinking_format or name,
@@ -249,12 +258,22 @@ class OpenAISampler:
         share = len(reasoning) / (len(reasoning) + len(text) + arguments)
         spent = share * reply.output_tokens if reply.output_tokens else guess_tokens(reasoning)
         if spent > _BUDGET_MARGIN * budget + _BUDGET_SLACK:
-            error = self._api.endpoint.error(
+            self._stop(
                 f"it ignores --thinking-token-budget {budget}: a reply thought for about "
                 f"{spent:,.0f} tokens. Start it with support for a budget, or leave the flag out"
             )
-            self._api.stop(error)
-            raise error
+
+    def _top_logprobs(self, decoding: Decoding, reply: Reply) -> TopLogprobs | None:
+        """The raw route adds the drawn token, where it is not among the likeliest."""
+        k, tops = decoding.top_logprobs, reply.top_logprobs
+        if k and tops is None and reply.text:
+            self._stop("it ignores --top-logprobs: a reply came with none. Leave the flag out")
+        return pc.list_slice(tops, 0, k) if k and tops else None
+
+    def _stop(self, why: str) -> None:
+        error = self._api.endpoint.error(why)
+        self._api.stop(error)
+        raise error
 
     def _call(self, request: Request, draw: Draw) -> ApiCall:
         prompt, decoding = request.prompt, request.decoding

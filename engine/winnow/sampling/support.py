@@ -12,7 +12,8 @@ _LACKS: dict[str, tuple[str, ...]] = {
     "vllm": _FOR_AN_API,
     "transformers": _FOR_AN_API,
     "openai": (),  # the server refuses what it lacks
-    "custom": (*PENALTIES, "thinking_token_budget", *_FOR_AN_API),  # unless `generate` takes them
+    # Unless `generate` takes them. It returns only text, so it never has top log-probabilities.
+    "custom": (*PENALTIES, "thinking_token_budget", "top_logprobs", *_FOR_AN_API),
     # Each step is a request of its own, in which the earlier steps count as prompt.
     "beam": ("presence_penalty", "frequency_penalty", "thinking_token_budget"),
 }
@@ -23,7 +24,7 @@ def unhonoured(backend: str, engine: EngineConfig, decoding: Decoding) -> str | 
     lacking = [name for name in _LACKS[backend] if name in decoding.in_effect]
     if lacking and backend == "custom":
         taken = keywords_taken(str(engine.model), lacking)
-        lacking = [name for name in lacking if name not in taken]
+        lacking = [name for name in lacking if name not in taken or name == "top_logprobs"]
     if lacking:
         return f"it has no {', '.join(map(flag, lacking))}"
     if engine.draft == "self" and backend in ("vllm", "transformers"):

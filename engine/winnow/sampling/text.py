@@ -28,6 +28,7 @@ from winnow.thinking import (
     split,
     without_partial,
 )
+from winnow.top_logprobs import TopLogprobs, joined, not_drawn, unpack
 
 STEP_END = "\n\n"
 _FENCE = "```"
@@ -221,6 +222,8 @@ class Reply:
         self.key: Key = (prompt.request.problem_id, draw.index)
         self.ids = list(draw.token_ids)  # with the end-of-text token, if one came
         self.logprobs = list(draw.logprobs)
+        self.top_count = prompt.request.decoding.top_logprobs or 0
+        self._tops = bytearray()  # packed, for the tokens after those of its draw
         self.finish_reason: FinishReason | None = None
         self._limit = prompt.limit(draw)
         self._stops = () if draw.length else prompt.stops
@@ -234,7 +237,7 @@ class Reply:
         """The tokens that must come next, to close thinking that has spent its budget.
 
         A backend draws no further than `prompt.thinking_limit` before it asks. It passes these to
-        `extend`, each with a log-probability of 0, and goes on from them.
+        `force`, and goes on from them.
         """
         limit = self.prompt.thinking_limit
         if limit is None or len(self.ids) < limit or self.finish_reason:
@@ -246,13 +249,18 @@ class Reply:
             )
         return self._closing[len(self.ids) - limit :]
 
-    def extend(self, ids: Sequence[int], logprobs: Sequence[float] = ()) -> bool:
+    def force(self, ids: Sequence[int]) -> bool:
+        """As `extend`, for tokens that the model did not draw. Each has a log-probability of 0."""
+        return self.extend(ids, [0.0] * len(ids), not_drawn(len(ids), self.top_count))
+
+    def extend(self, ids: Sequence[int], logprobs: Sequence[float] = (), tops: bytes = b"") -> bool:
         """Add new tokens; True once the reply has ended. Tokens past its end are dropped."""
         if self.finish_reason:
             return True
         seen = len(self.ids)
         self.ids += ids
         self.logprobs += logprobs
+        self._tops += tops
         if len(self.ids) >= self._limit:
             self._end(self._limit, "stop" if self.draw.length else "length")
         if self.draw.length:
@@ -307,7 +315,12 @@ class Reply:
             token_ids=tuple(self.ids) if kept or resumable or reason == "length" else None,
             logprobs=tuple(self.logprobs) if kept else None,
             thinking_format=name,
+            top_logprobs=self._top_logprobs() if self.top_count else None,
         )
+
+    def _top_logprobs(self) -> TopLogprobs:
+        drawn = unpack(bytes(self._tops), self.top_count)
+        return joined(self.draw.top_logprobs, drawn[: len(self.ids) - len(self.draw.token_ids)])
 
     def _end(self, length: int, reason: FinishReason) -> None:
         del self.ids[length:], self.logprobs[length:]

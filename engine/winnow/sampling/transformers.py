@@ -19,6 +19,7 @@ from winnow.model.tokenizer import NEEDS_TRUST
 from winnow.records import Candidate, Failure, Key
 from winnow.sampling.text import Prompt, Prompts, Reply, Resolved
 from winnow.stages import Request, SamplerInfo
+from winnow.top_logprobs import pack
 
 _PREFILL_TOKENS = 8192
 _MOST_BATCHES = 4
@@ -153,10 +154,13 @@ class TransformersSampler:
             self._done.append(Failure("error", message, *reply.key))
             return False
         token = pick_token(penalise(logits, reply), reply.prompt.sampling, batch.generators[row])
-        logprob = float(logits[token] - total)
         if forced := reply.forced():
-            token, logprob = forced[0], 0.0
-        if ended := reply.extend([token], [logprob]):
+            ended = reply.force(forced[:1])
+        else:
+            top = logits.topk(reply.top_count)
+            tops = pack(zip(top.indices.tolist(), (top.values - total).tolist(), strict=True))
+            ended = reply.extend([token], [float(logits[token] - total)], tops)
+        if ended:
             self._done.append(reply.candidate())
         return not ended
 

@@ -16,6 +16,7 @@ from winnow.records import Candidate, Failure, Key, digest
 from winnow.sampling.text import Prompt, Prompts, Reply, resolve
 from winnow.sampling.vllm_tuning import size_engine, user_arguments
 from winnow.stages import Request, SamplerInfo
+from winnow.top_logprobs import pack
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +47,8 @@ class VllmSampler:
         self._prompts = Prompts(locate(str(engine.model)), engine)
         sizing = size_engine(engine, precision, decoding, memory, gpu)
         trust = {"trust_remote_code": True} if engine.trust_remote_code else {}
-        self._engine = Engine(sizing.arguments | trust, user_arguments(engine))
+        tops = {"max_logprobs": decoding.top_logprobs} if decoding.top_logprobs else {}
+        self._engine = Engine(sizing.arguments | trust | tops, user_arguments(engine))
         self._fit_context(resolve(decoding).max_tokens)
         used = {"kv_cache_dtype": "auto"} | self._engine.used
         used["max_model_len"] = self._prompts.context
@@ -97,7 +99,7 @@ class VllmSampler:
         names = [self._named[key] for key in set(keys) if key in self._named]
         for running in map(self._remove, names):
             reply = running.reply
-            if not running.streamed and not reply.prompt.request.decoding.logprobs:
+            if not running.streamed:
                 reply.ids += self._engine.tokens_drawn(running.own_name)  # they were paid for
             self._done.append(reply.candidate())
         self._engine.abort(names)
@@ -123,13 +125,12 @@ class VllmSampler:
 
     def _add(self, reply: Reply) -> None:
         """Draw the rest of a reply, which may have tokens already."""
-        if forced := reply.forced():
-            reply.extend(forced, [0.0] * len(forced))
-        if reply.finish_reason:
+        if reply.force(reply.forced()):
             self._done.append(reply.candidate())
             return
         prompt, name = reply.prompt, next(self._names)
-        streamed = prompt.watched or len(reply.ids) < (prompt.thinking_limit or 0)
+        budgeted = len(reply.ids) < (prompt.thinking_limit or 0)
+        streamed = prompt.watched or budgeted or prompt.request.decoding.logprobs
         if reply.ids:
             self._warn_of_penalties(prompt)
         try:
@@ -155,8 +156,7 @@ class VllmSampler:
             if name not in self._running:  # it ended in an earlier one of these steps
                 continue
             reply = self._running[name].reply
-            tops = zip(new.token_ids, new.logprobs or (), strict=False)
-            interrupted = _extend(reply, new.token_ids, [top[token].logprob for token, top in tops])
+            interrupted = _extend(reply, new.token_ids, list(new.logprobs or ()))
             if not (interrupted or reply.finish_reason or output.finished):
                 continue
             self._remove(name)
@@ -178,16 +178,26 @@ class VllmSampler:
         return running
 
 
-def _extend(reply: Reply, ids: Sequence[int], logprobs: Sequence[float]) -> bool:
+def _extend(reply: Reply, ids: Sequence[int], logprobs: Sequence[Any]) -> bool:
     """True if the reply has spent its thinking budget. The tokens drawn past it are dropped."""
     left = (reply.prompt.thinking_limit or 0) - len(reply.ids)
     if 0 < left <= len(ids):
-        reply.extend(ids[:left], logprobs[:left])
+        _append(reply, ids[:left], logprobs[:left])
         if reply.forced():
             return True
         ids, logprobs = ids[left:], logprobs[left:]
-    reply.extend(ids, logprobs)
+    _append(reply, ids, logprobs)
     return False
+
+
+def _append(reply: Reply, ids: Sequence[int], logprobs: Sequence[Any]) -> None:
+    """At each position vLLM gives the likeliest tokens by id, and the drawn one among them."""
+    drawn, tops = [], []
+    for token, position in zip(ids, logprobs, strict=False):
+        drawn.append(position[token].logprob)
+        pairs = ((id, one.logprob) for id, one in position.items())
+        tops += sorted(pairs, key=lambda pair: -pair[1])[: reply.top_count]
+    reply.extend(ids, drawn, pack(tops))
 
 
 def _params(reply: Reply, streamed: bool) -> Any:
@@ -209,7 +219,8 @@ def _params(reply: Reply, streamed: bool) -> Any:
         max_tokens=prompt.limit(draw) - len(reply.ids),
         ignore_eos=True,
         stop_token_ids=[] if draw.length else sorted(prompt.maker.end_tokens),
-        logprobs=0 if prompt.request.decoding.logprobs else None,
+        logprobs=reply.top_count if prompt.request.decoding.logprobs else None,
+        flat_logprobs=True,  # vLLM keeps them all until the sample ends, and so in less memory
         detokenize=False,
         output_kind=Kind.DELTA if streamed else Kind.FINAL_ONLY,
     )

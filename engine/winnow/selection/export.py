@@ -58,7 +58,8 @@ def export(
     if verifier and not config.exclude_paraphrases:
         raise InputError("in an export, --verifier-model needs --exclude-paraphrases")
     review = file_beside(Path(out))
-    exporter = Exporter(runs, config, critic_data, [review])
+    parquet = folder or str(out).lower().endswith(".parquet")
+    exporter = Exporter(runs, config, critic_data, [review], parquet=parquet)
     _check_places(out, exporter.pool, config, critic_data)
     exclusion = exporter.filters.exclusion
     try:
@@ -127,6 +128,8 @@ class Exporter:
         config: ExportConfig,
         critic_data: CriticDataConfig | None = None,
         reviews: Sequence[Path] = (),
+        *,
+        parquet: bool = False,
     ) -> None:
         self.pool = pool = Pool(runs, config.scorer, config.matches)
         pool.warn_if_unfinished()
@@ -161,7 +164,7 @@ class Exporter:
             self._student = StudentRows(config, self.result)
             if thinking != "none":  # apart, or for plain text where it was written
                 thinking = "inline" if raw else "field"
-        self._solutions = SolutionRows(pool, thinking, self._carried)
+        self._solutions = SolutionRows(pool, thinking, self._carried, parquet)
         if config.format not in (*PROBLEM_FORMATS, "critic"):
             self._chooser = Chooser(pool, config, self.filters)
             self.result.min_score = self._chooser.bar.min_score
@@ -267,6 +270,7 @@ class Exporter:
         for solution in self.pool.solutions([*pooled.outcomes, *pooled.spare]):
             why = why_not.get(solution[0].row)
             row = self._listing.row(pooled, *solution) | {"kept": why is None, "why_not": why}
+            row |= self._solutions.tokens(solution)
             yield with_columns(row, self._carried.of_candidate(pooled, solution), set())
 
     def _critic_rows(self) -> Iterator[Row]:

@@ -90,8 +90,12 @@ class Carried:
 
 
 class SolutionRows:
-    def __init__(self, pool: Pool, thinking: Thinking, carried: Carried) -> None:
+    def __init__(
+        self, pool: Pool, thinking: Thinking, carried: Carried, parquet: bool = False
+    ) -> None:
         self._pool, self._thinking, self._carried = pool, thinking, carried
+        tops = any((one.run.manifest.sampling or {}).get("top_logprobs") for one in pool.members)
+        self._has_tokens = tops and parquet and thinking != "none"  # the tokens hold the thinking
         self._scored = pool.scored
         # Rows say who gave their verdicts where that is not always the rules.
         self._marked = any(member.deciders - {"rules"} for member in pool.members)
@@ -137,6 +141,14 @@ class SolutionRows:
             return self._pool.model_name(candidate.model)
         return self._pool.member_of(outcome).name
 
+    def tokens(self, solution: Solution, lead: str = "") -> Row:
+        """For distillation: the tokens as they were drawn, with the likeliest at each position."""
+        if not self._has_tokens:
+            return {}
+        member = self._pool.member_of(solution[0])
+        columns = member.run.tokens(solution[0].row - member.start)
+        return {lead + name: values for name, values in columns.items()}
+
     def _facts(self, pooled: Pooled, solution: Solution, lead: str = "") -> Row:
         outcome = solution[0]
         row: Row = {lead + "index": outcome.index}
@@ -148,6 +160,7 @@ class SolutionRows:
             row[lead + "model"] = self.model_of(solution)
         if self._pool.several:
             row[lead + "run"] = self._pool.member_of(outcome).name
+        row |= self.tokens(solution, lead)
         carried = self._carried.of_candidate(pooled, solution, lead)
         return with_columns(row, carried) if carried else row
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from winnow.lists import holds_arrays, list_column
 from winnow.records import (
     Candidate,
     Check,
@@ -26,7 +27,9 @@ from winnow.store.schemas import SCHEMAS
 
 Row = tuple[Any, ...]
 
-CANDIDATE_FIELDS = [field.name for field in dataclasses.fields(Candidate)]
+CANDIDATE_FIELDS = [
+    field.name for field in dataclasses.fields(Candidate) if field.name != "top_logprobs"
+]
 _EXTRA, _TURNS = CANDIDATE_FIELDS.index("extra"), CANDIDATE_FIELDS.index("turns")
 _COLUMNS_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
@@ -54,6 +57,8 @@ def candidate_row(c: Candidate, hashes: Hashes, model: str | None, max_tokens: i
         c.origin,
         (c.token_limit or max_tokens) if c.finish_reason == "length" else None,
         c.thinking_format,
+        *(None, None),  # corrected_at and first_index
+        c.top_logprobs,
     )
 
 
@@ -127,6 +132,8 @@ def to_batch(table: str, rows: Sequence[Row]) -> pa.RecordBatch:
 
 
 def _to_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_large_list(kind) and holds_arrays(values):
+        return list_column(values)
     try:
         return pa.array(values, kind)
     except UnicodeEncodeError:  # JSON can carry half a surrogate pair, and UTF-8 cannot

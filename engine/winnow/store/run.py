@@ -100,6 +100,12 @@ class Run:
         for batch in self.view("candidates").take_batches(rows, CANDIDATE_FIELDS):
             yield from map(candidate_from, zip(*batch.to_pydict().values(), strict=True))
 
+    def tokens(self, row: int) -> dict[str, pa.Array | None]:
+        """One candidate's columns that have a value for each token, as Arrow's arrays."""
+        names = ["token_ids", "logprobs", "top_logprobs"]
+        found = self.view("candidates").take([row], names)
+        return {name: found[name][0].values for name in names}
+
     @property
     def scorer_names(self) -> list[str]:
         """With the judges that give grades."""

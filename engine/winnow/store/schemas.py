@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from winnow.top_logprobs import POSITION
+
 _TEXT = pa.large_string()  # a whole table of it may pass 2 GiB
 _KEY = [("problem_id", pa.string()), ("index", pa.int32())]
 _SUBJECT = [*_KEY, ("text_hash", pa.string())]
@@ -53,6 +55,7 @@ SCHEMAS = {
             ("thinking_format", pa.string()),
             ("corrected_at", pa.float64()),
             ("first_index", pa.int32()),
+            ("top_logprobs", pa.large_list(POSITION)),
         ]
     ),
     "checks": pa.schema(

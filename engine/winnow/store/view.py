@@ -23,6 +23,7 @@ Ints = npt.NDArray[np.int64]
 Rows = Sequence[int] | Ints
 
 _CACHED_GROUPS = 48
+_CACHED_BYTES = 128 << 20  # one long sample with its top log-probabilities is a large group
 _CONVERTED_GROUPS = 4
 _BYTES_PER_TAKE = 32 << 10  # converting so much costs about as much as one call of `take`
 _BATCH_BYTES = 4 << 20
@@ -194,6 +195,8 @@ class TableView:
             rows = self._cache.pop((group, columns), None)
             if rows is None:
                 rows = self._read(*self._groups[group], columns)
+                while sum(t.get_total_buffer_size() for t in self._cache.values()) > _CACHED_BYTES:
+                    del self._cache[next(iter(self._cache))]
             self._cache[group, columns] = rows
             if len(self._cache) > _CACHED_GROUPS:
                 del self._cache[next(iter(self._cache))]

@@ -12,6 +12,7 @@ from winnow.thinking import Format, as_written, format_named, opened_by
 from winnow.tools import fenced
 from winnow.tools.syntax import Fenced, Syntax, escaped_outputs, with_calls
 from winnow.tools.transcript import rounds, schema
+from winnow.top_logprobs import joined, not_drawn, unpack
 
 # A sampler knows nothing of tools, so to it a turn that ends with a call may look malformed.
 MAY_CALL = ("stop", "unrun_call", "only_thinking")
@@ -55,6 +56,9 @@ class ByTokens:
         turns = (*draw.turns[:-1], replace(draw.turns[-1], tokens=len(added)))
         start, decoding = len(ids) + len(added), request.decoding
         draw = replace(draw, token_ids=ids + added, logprobs=logprobs, turns=turns, start=start)
+        if (k := decoding.top_logprobs) and draw.top_logprobs:
+            blank = unpack(not_drawn(len(added), k), k)
+            draw = replace(draw, top_logprobs=joined(draw.top_logprobs[: len(ids)], blank))
         # A sampler counts both limits from the start of the reply.
         budget = decoding.thinking_token_budget
         decoding = replace(
@@ -152,4 +156,9 @@ def _offered(syntax: Syntax, request: Request) -> Request:
 
 
 def _with_earlier_logprobs(drawn: Candidate, draw: Draw) -> Candidate:
-    return replace(drawn, logprobs=(*draw.logprobs, *(drawn.logprobs or ())) or None)
+    return replace(
+        drawn,
+        token_ids=(*draw.token_ids, *(drawn.token_ids or ())) or None,
+        logprobs=(*draw.logprobs, *(drawn.logprobs or ())) or None,
+        top_logprobs=joined(draw.top_logprobs, drawn.top_logprobs),
+    )

@@ -59,7 +59,7 @@ class TurnSampler:
             return self._with_turn(request, draw, drawn, turn, limit)
         if not (draw.turns and drawn.kind == "too_long"):
             return drawn
-        if request.decoding.max_tokens and not draw.token_ids:
+        if request.decoding.max_tokens and not request.resumable:
             # A server refuses a limit that passes its context. With none, it fills the context.
             self._send(replace(request, decoding=replace(request.decoding, max_tokens=None)), limit)
             return None

@@ -93,13 +93,15 @@ def model(tmp_path_factory):
 
 @pytest.mark.parametrize("name", WRITTEN)
 def test_a_call_is_read_and_answered_as_the_template_would(model, name):
-    one, text = sample(model(name), WRITTEN[name])
+    one, text = sample(model(name), WRITTEN[name], top_logprobs=1)
     (call, result), thinks = one.turns, "Good." in WRITTEN[name][1]
     assert [(c.name, c.code) for c in call.tool_calls] == [("python", CODE)]
     assert (one.text, one.finish_reason) == ("It is 42.", "stop")
     assert (call.reasoning, one.reasoning) == (("Run it.", "Good.") if thinks else (None, None))
     assert call.content == ("Let me see." if "Let me" in WRITTEN[name][0] else "")
     assert one.tokens == -sum(one.logprobs) == len(one.token_ids) - result.tokens
+    tops = [[entry["token_id"] for entry in top] for top in one.top_logprobs.to_pylist()]
+    assert tops == [[id] if p else [] for id, p in zip(one.token_ids, one.logprobs, strict=True)]
 
     before, _, after = text.partition(WRITTEN[name][0])
     between = after.removesuffix(WRITTEN[name][1])

@@ -55,6 +55,7 @@ class SampleStage(Stage[Request, Drawn]):
             if had := sample.paused or (earlier and self._goes_on_from(earlier) and earlier):
                 ids, logprobs = had.token_ids or (), had.logprobs or ()
                 draw = replace(draw, token_ids=ids, logprobs=logprobs, turns=had.turns)
+                draw = replace(draw, top_logprobs=had.top_logprobs)
             elif earlier and self._served:
                 draw = replace(draw, cut_off=earlier)
             draws.append(draw)
@@ -106,6 +107,8 @@ class SampleStage(Stage[Request, Drawn]):
         for sample, one, (text_hash, solution_hash) in new + longer:
             verdict = verdict_of(None, graded=sample.state.problem.reference is not None)
             outcome = Outcome(one.index, one.finish_reason, one.tokens, solution_hash, verdict)
+            if one.top_logprobs is not None:  # no later stage reads them, and they are large
+                one = replace(one, top_logprobs=None)
             sample.fill(one, text_hash, outcome)
         self._warn_of_cut_offs([one for _, one, _ in new])
         return StoredCounts(

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from winnow.sampling.native.pages import Ints
-from winnow.sampling.native.slots import STATE, Floats, States
+from winnow.sampling.native.slots import STATE, Floats, Index, States
 
 Fields = dict[str, Tensor]
 
@@ -28,12 +28,14 @@ def room(samples: Fields) -> Tensor:
 class Batch:
     """Samples' states and page table, and the tokens that each has drawn since it was loaded."""
 
-    def __init__(self, table: Tensor, most_tokens: int) -> None:
+    def __init__(self, table: Tensor, most_tokens: int, top_logprobs: int = 0) -> None:
         self.table = table
         self.states = table.new_zeros(len(table), STATE.itemsize, dtype=torch.uint8)
         # The last column takes the tokens that are not kept.
         self.tokens = table.new_zeros(len(table), most_tokens + 1)
         self.logprobs = torch.zeros_like(self.tokens, dtype=torch.float32)
+        self.top_logprobs = top_logprobs
+        self.tops = table.new_zeros(*self.tokens.shape, top_logprobs, 2)  # as `likeliest` gives
 
     def samples(self, count: int) -> Fields:
         return fields_of(self.states[:count])
@@ -49,3 +51,8 @@ class Batch:
         states = self.states[:count].cpu().numpy().view(STATE)[:, 0]
         drawn = (slice(count), slice(int(states["fresh"].max())))
         return states, self.tokens[drawn].cpu().numpy(), self.logprobs[drawn].cpu().numpy()
+
+    def read_tops(self, fresh: Index) -> list[bytes]:
+        """For each sample, the top log-probabilities of its fresh tokens, packed."""
+        tops = self.tops[: len(fresh), : fresh.max()].cpu().numpy()
+        return [own[:count].tobytes() for own, count in zip(tops, fresh.tolist(), strict=True)]

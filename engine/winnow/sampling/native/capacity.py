@@ -15,6 +15,7 @@ from winnow_kernels.switches import has_kernels
 MOST_SLOTS = 4096
 _TOKENS_A_SLOT = 512  # what a running sample holds on average, for want of knowing better
 _GPU_PREFILL = 16384
+_GPU_STEPS = 8
 _GPU_SPARE_BYTES = 640 << 20  # for cuBLAS, attention's partial results and the n-gram table
 # The rows of a step that drafts. Past the last, a GPU has no arithmetic to spare.
 _DRAFT_SIZES = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)
@@ -51,6 +52,7 @@ class Capacity:
     prefill_tokens: int
     batch_sizes: tuple[int, ...]  # a batch is padded to one of these; with none, it is not padded
     draft_view: DraftView = field(default_factory=DraftView)
+    top_logprobs: int = 0  # that it keeps at each position, for every sample
 
     @property
     def draft_sizes(self) -> tuple[int, ...]:
@@ -76,7 +78,12 @@ def cache_dtype(backbone: Backbone, fp8: bool) -> torch.dtype:
 
 
 def fit(
-    backbone: Backbone, context: int, memory: float, slots: int | None, fp8_cache: bool = False
+    backbone: Backbone,
+    context: int,
+    memory: float,
+    slots: int | None,
+    fp8_cache: bool = False,
+    top_logprobs: int = 0,
 ) -> Capacity:
     shape, itemsize = backbone.shape, cache_dtype(backbone, fp8_cache).itemsize
     token_bytes = 2 * shape.layers * shape.kv_heads * shape.head_dim * itemsize
@@ -86,7 +93,9 @@ def fit(
         room = int(psutil.virtual_memory().available * memory / 2) // (token_bytes * PAGE)
         pages = min(room, _most_pages(slots, context))
         # A poll is free beside a CPU's step, and an idle row is not.
-        return Capacity(slots, pages, steps=1, prefill_tokens=2048, batch_sizes=())
+        return Capacity(
+            slots, pages, steps=1, prefill_tokens=2048, batch_sizes=(), top_logprobs=top_logprobs
+        )
 
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(backbone.device)
@@ -95,7 +104,7 @@ def fit(
     room -= _GPU_PREFILL * row_bytes + _GPU_SPARE_BYTES
     # A step's activations and logits are held twice: by the graphs, and by a step run outside them.
     slot_bytes = 2 * (row_bytes + shape.vocabulary * backbone.dtype.itemsize)
-    slot_bytes += 4 * pages_for(context)
+    slot_bytes += 4 * pages_for(context) + _GPU_STEPS * (SELF_DEPTH + 1) * top_logprobs * 8
     slots = slots or min(max(room // (slot_bytes + _TOKENS_A_SLOT * token_bytes), 8), MOST_SLOTS)
     room -= _most_rows(slots) * slot_bytes
     pages = min(room // (token_bytes * PAGE), _most_pages(slots, context))
@@ -105,7 +114,8 @@ def fit(
             "lower --max-num-seqs, or use --quantization fp8"
         )
     sizes = [8, 16, 32, 64, *range(128, 1024, 128), *range(1024, slots, 256)]
-    return Capacity(slots, pages, 8, _GPU_PREFILL, (*(s for s in sizes if s < slots), slots))
+    batch_sizes = (*(size for size in sizes if size < slots), slots)
+    return Capacity(slots, pages, _GPU_STEPS, _GPU_PREFILL, batch_sizes, top_logprobs=top_logprobs)
 
 
 def _most_rows(slots: int) -> int:

@@ -25,6 +25,7 @@ class Decoder:
         # In all: the tokens drawn, and the times that a sample's whole cache was read for them.
         self.tokens = self.full_reads = 0
         self._runner, self._steps = runner, capacity.steps
+        self.top_logprobs = capacity.top_logprobs
         self._policy = DraftPolicy(draft, runner.costs, capacity.draft_view.tokens)
         self._in_flight: tuple[Index, StepPlan] | None = None
 
@@ -39,6 +40,9 @@ class Decoder:
         (running, plan), self._in_flight = self._in_flight, None
         states, tokens, logprobs = self._runner.finish(len(running))
         self.scheduler.slots.record(running, states, tokens, logprobs)
+        if self.top_logprobs:
+            for slot, tops in zip(running, self._runner.tops(states["fresh"]), strict=True):
+                self.scheduler.slots.samples[slot].tops += tops
         drawn, reads = int(states["fresh"].sum()), int(states["passes"].sum())
         self.tokens, self.full_reads = self.tokens + drawn, self.full_reads + reads
         if self._runner.ngrams and plan.least_chance is not None:

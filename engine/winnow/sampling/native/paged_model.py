@@ -16,10 +16,10 @@ from winnow.sampling.native.pages import PAGE, SCRATCH
 from winnow.sampling.native.rows import Rows
 from winnow.sampling.native.scheduler import Prefill
 from winnow_kernels.cutoffs import Filters
-from winnow_kernels.linear import prepack
+from winnow_kernels.linear import linear, prepack
 from winnow_kernels.project_sample import project_and_sample
 from winnow_kernels.rotary import CacheWrite
-from winnow_kernels.sample import Draws
+from winnow_kernels.sample import Draws, likeliest, sample
 from winnow_kernels.tree import TreeLayout
 from winnow_kernels.tree_attention import tree_attention
 
@@ -76,24 +76,26 @@ class PagedModel:
             return read(layer, q, keys, values, self.shape.windows[layer])
 
         hidden = self._backbone.forward(rows.contexts[:, 0], positions, attend, None, write)
-        tokens, logprobs = self.draw(hidden, own, positions, filtered)
+        if batch.top_logprobs:  # they need the logits, which `draw` may never write
+            logits = linear(hidden, self._head)
+            tokens, logprobs = sample(logits, *_sampling(own, positions, filtered))
+        else:
+            tokens, logprobs = self.draw(hidden, own, positions, filtered)
         ended = (positions + 1 >= own["end"]) | (self._is_end[tokens] & own["heeds_end_tokens"])
         ended |= logprobs.isnan()
         # A row's token is the sample's own if the draft was right up to that row.
         kept = own["alive"] & rows.reached(tokens, ended)
         places = rows.owners, torch.where(kept, own["fresh"] + rows.offsets, -1)
         batch.tokens[places], batch.logprobs[places] = tokens.int(), logprobs
+        if batch.top_logprobs:
+            batch.tops[places] = likeliest(logits, tokens, logprobs, batch.top_logprobs)
         _move_on(batch.samples(len(rows.starts) - 1), rows, tokens, kept, ended)
         return tokens, kept
 
     def draw(
         self, hidden: Tensor, own: Fields, positions: Tensor, filtered: bool
     ) -> tuple[Tensor, Tensor]:
-        draws = Draws(own["temperature"].contiguous(), own["seed"].contiguous(), positions)
-        filters = (
-            Filters(*(own[name].contiguous() for name in Filters._fields)) if filtered else None
-        )
-        return project_and_sample(hidden, self._head, draws, filters)
+        return project_and_sample(hidden, self._head, *_sampling(own, positions, filtered))
 
     def _compute(self, work: Prefill) -> None:
         is_read = np.isin(np.arange(len(work.lengths)), list(work.cached)).repeat(work.lengths)
@@ -125,6 +127,12 @@ class PagedModel:
 
     def _upload(self, array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self._backbone.device)
+
+
+def _sampling(own: Fields, positions: Tensor, filtered: bool) -> tuple[Draws, Filters | None]:
+    draws = Draws(own["temperature"].contiguous(), own["seed"].contiguous(), positions)
+    filters = Filters(*(own[name].contiguous() for name in Filters._fields)) if filtered else None
+    return draws, filters
 
 
 def _move_on(samples: Fields, rows: Rows, tokens: Tensor, kept: Tensor, ended: Tensor) -> None:

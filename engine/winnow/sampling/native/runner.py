@@ -19,7 +19,7 @@ from winnow.sampling.native.pages import PAGE, Ints, pages_for
 from winnow.sampling.native.rows import Rows
 from winnow.sampling.native.scheduler import Prefill
 from winnow.sampling.native.self_drafter import SelfDrafter
-from winnow.sampling.native.slots import STATE, Floats, States
+from winnow.sampling.native.slots import STATE, Floats, Index, States
 
 Drafters = Literal["none", "n-grams", "both"]  # "both" adds the model itself to the n-grams
 
@@ -43,7 +43,7 @@ class Runner:
         self._model = model = PagedModel(backbone, capacity.pages, end_tokens, fp8_cache)
         samples = max([capacity.slots, *capacity.draft_sizes])
         table = torch.zeros(samples, pages_for(context), dtype=torch.int32, device=device)
-        self._batch = Batch(table, capacity.steps * (SELF_DEPTH + 1))
+        self._batch = Batch(table, capacity.steps * (SELF_DEPTH + 1), capacity.top_logprobs)
         self.ngrams: NgramDrafter | None = None
         self._self_drafter: SelfDrafter | None = None
         self._drafters: dict[Kind, Drafter] = {}  # by the full pass that verifies their drafts
@@ -92,6 +92,9 @@ class Runner:
     def finish(self, samples: int) -> tuple[States, Ints, Floats]:
         """Wait for the steps: the samples' state after them, and their tokens and logprobs."""
         return self._batch.read(samples)
+
+    def tops(self, fresh: Index) -> list[bytes]:
+        return self._batch.read_tops(fresh)
 
     def _run(self, one: Pass) -> None:
         """What a CUDA graph holds."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from winnow.config.models import Precision
 from winnow.config.sampling import Decoding, DraftMode, EngineConfig
@@ -39,7 +40,8 @@ _LONG_SAMPLE_VIEWS = 4  # a sample is long at so many times the tokens that a dr
 class NativeSampler:
     """`memory` is its share of the GPU. A `capacity` replaces the one that fits that share.
 
-    `decoding` is what most requests will ask for, which says how long samples may get.
+    `decoding` is what most requests will ask for, which says how long samples may get. All
+    of them must ask for its `top_logprobs`, which the CUDA graphs hold.
     """
 
     def __init__(
@@ -60,7 +62,8 @@ class NativeSampler:
                 f"--max-model-len is {prompts.context}, but the model takes only {most}"
             )
         fp8_cache = engine.kv_cache_dtype == "fp8"
-        longest = min(resolve(decoding or Decoding()).max_tokens, prompts.context)
+        decoding = decoding or Decoding()
+        longest = min(resolve(decoding).max_tokens, prompts.context)
         paths = _prove(folder, engine, precision, device)
         try:
             backbone = Backbone(folder, precision, device, decodes=True)
@@ -69,8 +72,9 @@ class NativeSampler:
                 ids = prompts.chat.encode([probe_text()])[0][: prompts.context]
                 kl = check_fp8_cache(backbone, str(engine.model), ids)
                 paths["FP8 cache"] = f"a mean KL divergence of {kl:.2g} over {len(ids)} tokens"
+            tops = decoding.top_logprobs or 0
             room = capacity or fit(
-                backbone, prompts.context, memory, engine.max_num_seqs, fp8_cache
+                backbone, prompts.context, memory, engine.max_num_seqs, fp8_cache, tops
             )
             runner = Runner(
                 backbone,
@@ -113,6 +117,7 @@ class NativeSampler:
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
+            assert (request.decoding.top_logprobs or 0) == self._decoder.top_logprobs
             prompt = self._prompts.prepare(request)
             if not isinstance(prompt, Prompt):
                 self._results += prompt
@@ -162,8 +167,8 @@ class NativeSampler:
 
     def _go_on(self, reply: Reply, prompt_key: bytes) -> Sample | None:
         """The sample that extends the reply, up to its end or to the end of its thinking budget."""
-        prompt, draw, forced = reply.prompt, reply.draw, reply.forced()
-        if reply.extend(forced, [0.0] * len(forced)):
+        prompt, draw = reply.prompt, reply.draw
+        if reply.force(reply.forced()):
             self._results.append(reply.candidate())
             return None
         limit, budget = prompt.limit(draw), prompt.thinking_limit
@@ -195,15 +200,13 @@ class NativeSampler:
 
     def _read(self) -> None:
         """All the work on text. The device is busy meanwhile, with the steps just launched."""
-        decoder, slots = self._decoder, self._decoder.scheduler.slots
-        for slot in np.flatnonzero(slots.state["taken"] & slots.state["watched"]).tolist():
-            drawn, reply = slots.state["drawn"][slot], self._replies[slots.samples[slot]]
-            if _extend(reply, slots.tokens[slot, :drawn], slots.logprobs[slot, :drawn]):
-                slots.state["alive"][slot] = False
+        decoder, state = self._decoder, self._decoder.scheduler.slots.state
+        self._read_slots(state["taken"] & state["watched"])
         for sample in decoder.ended:
             self._admission.ended(sample)
             reply = self._replies[sample]
-            if _extend(reply, sample.tokens, sample.logprobs) or np.isnan(sample.logprobs).any():
+            ended = _extend(reply, sample, sample.tokens, sample.logprobs)
+            if ended or np.isnan(sample.logprobs).any():
                 self._results.append(self._result(sample))
             elif longer := self._go_on(self._replies.pop(sample), sample.prompt_key):
                 decoder.scheduler.waiting.appendleft(longer)
@@ -212,9 +215,17 @@ class NativeSampler:
         decoder.ended.clear()
         decoder.unfit.clear()
 
+    def _read_slots(self, chosen: NDArray[np.bool_]) -> None:
+        slots = self._decoder.scheduler.slots
+        for slot in np.flatnonzero(chosen).tolist():
+            sample, drawn = slots.samples[slot], slots.state["drawn"][slot]
+            tokens, logprobs = slots.tokens[slot, :drawn], slots.logprobs[slot, :drawn]
+            if _extend(self._replies[sample], sample, tokens, logprobs):
+                slots.state["alive"][slot] = False
+
     def _result(self, sample: Sample) -> Candidate | Failure:
         reply = self._replies.pop(sample)
-        _extend(reply, sample.tokens, sample.logprobs)
+        _extend(reply, sample, sample.tokens, sample.logprobs)
         if np.isnan(sample.logprobs[: len(reply.ids)]).any():
             return Failure("error", "the model's logits are NaN; try another --dtype", *reply.key)
         return reply.candidate()
@@ -259,7 +270,9 @@ def _prompt_key(prompt: Prompt) -> bytes:
     return np.array(prompt.ids, np.int32).tobytes()
 
 
-def _extend(reply: Reply, tokens: Ints, logprobs: Floats) -> bool:
+def _extend(reply: Reply, sample: Sample, tokens: Ints, logprobs: Floats) -> bool:
     new = slice(len(reply.ids), None)
     kept = logprobs[new].tolist() if reply.prompt.request.decoding.logprobs else ()
-    return reply.extend(tokens[new].tolist(), kept)
+    tops = bytes(sample.tops)
+    sample.tops.clear()
+    return reply.extend(tokens[new].tolist(), kept, tops)

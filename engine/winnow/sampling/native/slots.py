@@ -60,6 +60,7 @@ class Sample:
     watched: bool = False  # its tokens are read as they come
     tokens: Ints = field(default_factory=lambda: np.empty(0, np.int32))
     logprobs: Floats = field(default_factory=lambda: np.empty(0, np.float32))
+    tops: bytearray = field(default_factory=bytearray)  # packed, of the tokens not yet read
     has_run: bool = False
     is_long: bool = False  # it is past the `short_context` of a model that has LongRoPE
     # With a name, its pages are kept when it ends, for a later sample of that name to go on from.

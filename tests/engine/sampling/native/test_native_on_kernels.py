@@ -37,20 +37,24 @@ def test_the_kernels_draw_the_same_samples(tiny_model, take_the_kernels):
     assert {"_tree_kernel", "_paged_kernel", "_sample_kernel"} <= set(launched)
 
 
-@pytest.mark.parametrize("filtered", [False, True])
+@pytest.mark.parametrize(("filtered", "tops"), [(False, 0), (True, 0), (False, 5)])
 @pytest.mark.parametrize("quantization", [None, "fp8"])
 def test_a_step_never_reads_a_value_so_a_graph_can_hold_it(
-    tiny_model, take_the_kernels, filtered, quantization
+    tiny_model, take_the_kernels, filtered, tops, quantization
 ):
     """Tensors on the meta device have no values: to read one, or size anything by one, raises."""
     launches = take_the_kernels(run=False)
     precision = Precision(dtype="bfloat16", quantization=quantization)
     backbone = Backbone(Path(tiny_model("qwen2")), precision, torch.device("meta"))
-    runner = Runner(backbone, CAPACITY, 2048, [2], drafts="both", fp8_cache=bool(quantization))
+    capacity = replace(CAPACITY, top_logprobs=tops)
+    runner = Runner(backbone, capacity, 2048, [2], drafts="both", fp8_cache=bool(quantization))
     with torch.inference_mode():
         runner._run(Pass(8, "n-grams" if filtered else "plain", filtered))
     assert launches.count("_paged_kernel") == 2
-    assert launches[-2:] == ["_sample_kernel" if filtered else "_pick_kernel", "_lookup_kernel"]
+    assert launches[-2:] == [
+        "_sample_kernel" if filtered or tops else "_pick_kernel",
+        "_lookup_kernel",
+    ]
     assert ("_propose_kernel" in launches) == filtered
     launches.clear()
     with torch.inference_mode():
