@@ -1,18 +1,26 @@
+import io
+import re
+import shutil
 import signal
 import subprocess
 import sys
 
 import httpx
 import pytest
+from matplotlib.image import imread
+from starlette.testclient import TestClient
 
 from browsing import HOSTILE, chromium, serving, tab
 from report_runs import RIGHT, noisy_scores, random_pools, write_run
 from showcase import write_showcase
+from winnow.answers import verify
+from winnow.config.correcting import CorrectConfig
 from winnow.config.reports import ReportConfig
-from winnow.records import Candidate, Problem
+from winnow.ingest.correct import correct_run
+from winnow.records import Candidate, Problem, Score, ToolCall, Turn
 from winnow.reports.build import build_report
 from winnow.reports.page import page as report_page
-from winnow.store import RunWriter, Status
+from winnow.store import Run, RunWriter, Status
 from winnow_serving.web.viewer import make_viewer
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
@@ -24,7 +32,51 @@ HOSTILE_PAGE = "/runs/0/problem?id=<b>hostile</b>"
 def runs(tmp_path_factory):
     folder, pools = tmp_path_factory.mktemp("runs"), random_pools(50, 16)
     large = write_run(folder / "large", pools, scorers={"rm": noisy_scores(pools, 3)})
-    return [write_showcase(folder / "example"), large]
+    return [write_showcase(folder / "example"), large, write_awkward(folder / "awkward")]
+
+
+def write_awkward(path):
+    """Undecided answers on more problems than a page holds, hard LaTeX and a transcript."""
+    maths = r"$\Bigl\lfloor x \Bigr\rfloor \not= \begin{pmatrix} 1 \\ 2 \\ 3 \end{pmatrix}$"
+    problems = [
+        Problem("a/../b?c=1&d", "Round it.", "7.14"),
+        Problem("maths", maths, "2^3 = 8\n8 \\times 2 = 16\n#### 16"),
+        *(Problem(f"q{n}", f"Round {n}.", "7.14", {"level": f"Level {n % 4}"}) for n in range(21)),
+    ]
+    answers = [["50/7", "7.141", r"\frac{100}{14}"], ["4^(3/2)", "2^101"], *[["50/7"]] * 21]
+    turns = []
+    for number, (output, error) in enumerate([("2", None), (HOSTILE, "timeout")]):
+        call = ToolCall(str(number), "python", '{"code": "1 + 1"}')
+        turns += [Turn("assistant", "", r"Perhaps $\frac{1}{2}$. " * 99, (call,))]
+        turns += [Turn("tool", output, tool_call_id=call.id, error=error)]
+    with RunWriter(path) as writer:
+        writer.manifest.checker = "rules"
+        writer.register("scorers", "critic", {"readout": "critic"})
+        writer.add_problems(problems)
+        for problem, own in zip(problems, answers, strict=True):
+            for index, answer in enumerate(own):
+                text, used = rf"So \boxed{{{answer}}}", tuple(turns) * (answer == "2^101")
+                one = Candidate(problem.id, index, text, reasoning="Hm.", turns=used)
+                writer.add_candidates([one])
+                check = verify("16" if problem.id == "maths" else problem.reference, text)
+                writer.add_labels("check", "rules", [(one.subject, check)])
+                if used:
+                    writer.add_labels("score", "critic", [(one.subject, Score(9, truncated=True))])
+    return path
+
+
+@pytest.fixture
+def own(runs, tmp_path):
+    """A copy of the awkward run for a test to change, and its viewer's address."""
+    run = shutil.copytree(runs[2], tmp_path / "own")
+    with serving(make_viewer([run])) as address:
+        yield run, address
+
+
+def yours(run):
+    checks = Run(run).table("checks").to_pylist()
+    mine = [one for one in checks if one["decided_by"] == "user"]
+    return sorted((one["problem_id"][:2], one["index"], one["verdict"]) for one in mine)
 
 
 @pytest.fixture(scope="module")
@@ -140,12 +192,123 @@ def test_long_thinking_is_folded_and_a_card_is_widened_or_shown_raw(page, tmp_pa
         assert page.locator("math").count() == 0
 
 
+def test_undecided_answers_are_decided_by_key_and_withdrawn(page, own):
+    run, address = own
+    page.goto(address)
+    expect(page.locator(".stats > div").first).to_contain_text(re.compile("pass@1.*24 undecided"))
+    page.get_by_role("link", name="Decide them").click()
+    entries = page.locator("article")
+    expect(entries.first).to_be_focused()
+    expect(entries.first).to_contain_text("2 candidates with this answer")
+    expect(entries.first).to_contain_text(verify("7.14", r"\boxed{50/7}").reason)
+    page.keyboard.type("ynjyu")  # the fourth verdict is withdrawn at once
+    said = ["Your verdict: correct", "Your verdict: incorrect", "", "Withdrawn"]
+    expect(page.locator("article:nth-child(-n + 4) [role=status]")).to_have_text(said)
+    assert yours(run) == [("a/", 0, "correct"), ("a/", 1, "incorrect"), ("a/", 2, "correct")]
+    expect(page.get_by_role("link", name="Undecided")).to_contain_text("21")
+    page.get_by_role("link", name="Next page").click()
+    expect(entries.locator("h3")).to_have_text(["q19", "q20"])  # none was passed over
+    page.get_by_role("link", name="Your verdicts").click()
+    entries.first.get_by_role("button", name="Withdraw").click()
+    expect(entries.first).to_contain_text("Withdrawn")
+    assert yours(run) == [("a/", 1, "incorrect")]
+    entries.last.get_by_role("link", name="Read #1").click()
+    expect(page.locator("article:target")).to_contain_text("verdict by the user")
+
+
+def test_a_verdict_that_cannot_be_stored_says_why(page, own):
+    run, address = own
+    page.goto(f"{address}/runs/0/queue")
+    statuses = page.locator("article [role=status]")
+    with RunWriter(run) as writer:
+        page.keyboard.press("y")
+        expect(statuses.first).to_contain_text("Not stored: A job is writing this run")
+        assert "A job is writing" in httpx.get(page.url, trust_env=False).text
+        writer.correct_problems([Problem("a/../b?c=1&d", "Round it.", "7.15")])
+    page.keyboard.type("yy")
+    expect(statuses.nth(1)).to_contain_text("its reference has changed")
+    expect(statuses.nth(2)).to_have_text("Your verdict: correct")
+    assert yours(run) == [("q0", 0, "correct")]
+
+
+@pytest.mark.parametrize("why", ["copy of a mirror", "--host", "token", "origin", "name"])
+def test_only_the_viewers_own_page_writes_and_only_to_the_users_own_run(runs, why):
+    run, host = runs[2], "0.0.0.0" if why == "--host" else "127.0.0.1"
+    app = make_viewer([run], host, copies=[run] if "mirror" in why else [])
+    client = TestClient(app, "http://localhost")
+    page = client.get("/runs/0/queue").text
+    headers = {"Origin": "http://localhost", "X-Winnow-Token": re.search('token="(.*?)"', page)[1]}
+    changed = {
+        "token": {"X-Winnow-Token": "old"},
+        "origin": {"Origin": "http://localhost:9000"},
+        "name": {"Origin": "http://site.example", "Host": "site.example"},
+    }
+    body = [{"problem_id": "q0", "index": 0, "verdict": "correct"}]
+    reply = client.post("/runs/0/verdicts", json=body, headers=headers | changed.get(why, {}))
+    assert (reply.status_code, yours(run)) == (403 if why in changed else 409, [])
+    assert why in changed or (why in page and " disabled>" in page)
+
+
+def test_an_open_page_never_shows_another_problem_or_text(page, own):
+    run, address = own
+    page.goto(f"{address}/runs/0")
+    page.get_by_role("link", name="Round 3.").click()
+    correct_run(run, CorrectConfig(drop="q0"))
+    page.reload()
+    expect(page.locator(".statement")).to_have_text("Round 3.")
+    with RunWriter(run) as writer:
+        writer.replace_candidates([Candidate("q3", 0, "Another text")])
+    page.get_by_role("button", name="Raw").click()
+    expect(page.locator("#stale")).to_contain_text("no longer holds this candidate")
+    correct_run(run, CorrectConfig(drop="q3"))
+    page.get_by_role("button", name="Raw").click()
+    expect(page.locator("#stale")).to_contain_text("q3 was dropped")
+    expect(page.locator(".solution")).to_contain_text("50/7")
+
+
+def test_only_latex_is_typeset_and_its_brackets_grow(page, address):
+    page.goto(f"{address}/runs/2/problem?id=maths&order=index")
+    expect(page.locator(".answer")).to_have_text(["4^(3/2)", "2^101"])
+    assert page.locator("msup").count() == 0
+    assert page.locator("dd.text").inner_text() == "2^3 = 8\n8 \\times 2 = 16\n#### 16"
+    expect(page.locator(".statement mo")).to_have_text(list("⌊⌋≠()"))
+    floor, sign, bracket, table = (
+        page.locator(f".statement {one}").first.bounding_box()["height"]
+        for one in ("mo", "mi", "mo:text('(')", "mtable")
+    )
+    assert floor > 2 * sign and bracket > 0.85 * table
+
+
+def test_a_column_is_searched_as_its_badge_spells_it(page, address):
+    page.goto(f"{address}/runs/2/problem?id=q3")
+    badge = page.locator(".heading .badge").first.inner_text()
+    page.get_by_role("link", name="List").click()
+    for query, wanted in {badge: ["q3", "q7", "q11", "q15", "q19"], "id: q1": ["q1"]}.items():
+        page.get_by_label("Search").fill(query)
+        page.keyboard.press("Enter")
+        expect(page.locator("td.id")).to_have_text(wanted)
+
+
+def test_a_transcript_is_labelled_and_its_thinking_opens_at_once(page, address):
+    page.goto(f"{address}/runs/2/problem?id=maths")
+    card = page.locator("#candidate-1")
+    labels = ["Call 1 · python", "Output of call 1", "Call 2 · python", "Error of call 2: timeout"]
+    expect(card.locator("h4")).to_have_text(labels)
+    expect(card.locator("header")).to_contain_text("critic disagrees")
+    expect(card.locator(".opinion")).to_contain_text("read only part")
+    card.get_by_role("button", name="All thinking").click()
+    expect(card.locator(".thinking[open] mfrac")).to_have_count(2 * 99)
+    expect(card.locator(".thinking[open]")).to_have_count(3)
+    card.get_by_role("button", name="All thinking").click()
+    expect(card.locator(".thinking[open]")).to_have_count(0)
+
+
 def test_the_overview_opens_with_its_finding_and_pages_fit_a_phone(page, address):
     page.goto(address)
     expect(page.get_by_alt_text("Gain over a plain vote").last).to_be_attached()
     expect(page.get_by_text("rm beats a plain vote")).to_be_in_viewport(ratio=1)
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in None, "/runs/0", "/runs/0/problem?id=roots-17", HOSTILE_PAGE, "/runs/1/queue":
+    for path in None, "/runs/0", "/runs/0/problem?id=roots-17", HOSTILE_PAGE, "/runs/2/queue":
         if path:
             page.goto(address + path)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
@@ -169,24 +332,37 @@ def test_the_overview_follows_a_live_run(page, tmp_path):
 
 def test_the_report_page_stands_alone(page, runs, tmp_path):
     path = tmp_path / "report.html"
-    path.write_text(report_page(build_report(runs, ReportConfig())), encoding="utf-8")
+    path.write_text(report_page(build_report(runs[:2], ReportConfig())), encoding="utf-8")
     page.goto(path.as_uri())
     assert page.get_by_alt_text("Gain over a plain vote").last.evaluate("i => i.naturalWidth") > 0
     expect(page.locator(".card").first).to_have_css("border-radius", "10px")
     expect(page.locator("main")).to_contain_text("rm beats a plain vote from N=2")
     expect(page.locator("main")).to_contain_text(HOSTILE[:60])
 
+    def shaded(table):
+        """Whether the right edge, above the first words, is darker than the white card."""
+        return imread(io.BytesIO(table.screenshot()))[2, -2, :3].max() < 0.9
+
+    table = page.locator("#figures-1 .scroll").first
+    assert not shaded(table)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert shaded(table)
+    table.evaluate("table => table.scrollLeft = table.scrollWidth")
+    assert not shaded(table)
+
 
 @pytest.mark.parametrize(
     ("path", "status"),
     [
-        ("/runs/2", 404),
+        ("/runs/3", 404),
+        ("/runs/2/queue?id=other", 404),
+        ("/runs/2/queue?show=other", 400),
         ("/runs/0/problem?id=other", 404),
         ("/runs/0/0", 404),
         ("/runs/0/card?id=apples&candidate=9", 404),
         ("/compare", 200),
         ("/compare/0/1", 200),
-        ("/compare/0/2", 404),
+        ("/compare/0/3", 404),
         ("/compare/0/1/problem?id=apples", 404),
         ("/runs/0/problem?id=apples&only=other", 400),
         ("/runs/0/problem?id=apples&candidate=99999999999999999999&answer=x&raw=y", 200),

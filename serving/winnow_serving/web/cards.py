@@ -72,6 +72,12 @@ class Card:
         """Its characters, in all turns."""
         return sum(len(one or "") for one in (self.reasoning, *(t.reasoning for t in self.turns)))
 
+    @staticmethod
+    def error_of(turn: Turn) -> str | None:
+        """An imported transcript records no errors, but its outputs show them."""
+        raised = turn.role == "tool" and "Traceback (most recent call last)" in turn.content
+        return turn.error or ("exception" if raised else None)
+
     @property
     def steps(self) -> list[Step]:
         """By the first opinion with steps. They have no text if the response divides otherwise."""

@@ -5,6 +5,7 @@ const queue = document.getElementById("queue");
 const entries = [...queue.querySelectorAll("article")];
 const verdicts = { y: "correct", n: "incorrect", u: "" };
 const unsent = new Map(); // by entry; the empty verdict withdraws
+const decided = []; // in the order of the verdicts, for withdrawing the last
 let sending = false;
 
 function say(entry, text, failed = false) {
@@ -47,7 +48,9 @@ async function recount() {
 async function decide(entry, verdict) {
   unsent.set(entry, verdict);
   say(entry, "Storing…");
-  if (verdict) move(entry, 1);
+  if (decided.includes(entry)) decided.splice(decided.indexOf(entry), 1);
+  if (verdict) decided.push(entry);
+  move(entry, verdict ? 1 : 0);
   if (sending) return;
   sending = true;
   while (unsent.size) {
@@ -68,17 +71,18 @@ function move(from, step) {
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || !entries.length) return;
-  const entry = document.activeElement.closest("article");
+  let entry = document.activeElement.closest("article");
   const step = { j: 1, k: -1 }[event.key];
   if (step && entry) move(entry, step);
-  else if (step) entries.at(step > 0 ? 0 : -1).focus();
+  else if (step) move(decided.at(-1) ?? entries[0], 0);
   // A key that is held down must not rule on answers that nobody has read.
-  else if (entry && event.key in verdicts && !event.repeat) {
-    entry.querySelector(`button[value="${verdicts[event.key]}"]`).click();
-  }
+  if (!(event.key in verdicts) || event.repeat) return;
+  if (event.key === "u" && !entry?.dataset.verdict && !decided.includes(entry)) entry = decided.at(-1);
+  entry?.querySelector(`button[value="${verdicts[event.key]}"]`).click();
 });
 queue.addEventListener("click", ({ target }) => {
-  if (target.matches("button")) decide(target.closest("article"), target.value);
+  const button = target.closest("button:enabled");
+  if (button) decide(button.closest("article"), button.value);
 });
 addEventListener("beforeunload", (event) => sending && event.preventDefault());
 entries[0]?.focus({ preventScroll: true });
