@@ -3,6 +3,7 @@
 import json
 
 import click
+from click.core import ParameterSource
 
 from winnow.config.base import flag, settings_of
 from winnow.config.generate import WRITER_SETTINGS, GenerateConfig
@@ -56,8 +57,10 @@ def command(
     if seeds is not None:
         _from_seeds(seeds, out, config, job, dry_run, as_json)
         return
-    if dry_run or job.given:
-        raise click.UsageError(f"{flag(next(iter(job.given), 'dry_run'))} needs --from")
+    source = click.get_current_context().get_parameter_source
+    for name in *job.given, "dry_run":  # a config file may hold settings for other jobs too
+        if name == "model" or source(name) == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{flag(name)} needs --from")
     count = write_rows(out, generate(config))
     result = {"out": out, "count": count, "split": config.split}
     click.echo(json.dumps(result) if as_json else f"{count:,} {config.split} problems in {out}")
@@ -70,7 +73,7 @@ def _from_seeds(
 
     source = click.get_current_context().get_parameter_source
     for name in settings_of(GenerateConfig):
-        if source(name) != click.core.ParameterSource.DEFAULT:
+        if source(name) != ParameterSource.DEFAULT:
             if name != "seed":
                 raise click.UsageError(f"{flag(name)} is for the built-in kinds, not for --from")
             job = job.updated(seed=config.seed)
