@@ -23,7 +23,7 @@ from winnow.scoring.plan import make_plan
 from winnow.scoring.rubric import NO_THINKING
 from winnow.stages import Draw, SamplerInfo
 from winnow.training.critic_examples import critic_examples
-from winnow.training.tokens import Encoder
+from winnow.training.tokens import ExampleEncoder
 from winnow_serving.http.workers import Critic, CritiqueRequest, WriterWorker
 
 RUBRIC = "Grade it.\n{problem}\nReference: {reference}\n{response}"
@@ -75,7 +75,7 @@ def ways(folder, truncate, hide):
 
 @cache
 def trainer(folder):
-    return Encoder(folder, TrainConfig(chat_template_kwargs=NO_THINKING))
+    return ExampleEncoder(folder, TrainConfig(chat_template_kwargs=NO_THINKING))
 
 
 @settings(max_examples=25, phases=[Phase.generate])

@@ -15,7 +15,7 @@ from winnow.selection import examples
 from winnow.selection.critic import chance
 from winnow.selection.keeping import Bar, Outcome, default_threshold
 from winnow.selection.outcomes import by_problem, counted
-from winnow.selection.pool import Member
+from winnow.selection.pool import Pool
 from winnow.selection.voting import ballot_weights, by_votes, top_scored
 from winnow.store import Run
 
@@ -24,7 +24,7 @@ _CLEAR_GAP = 0.25
 
 
 @dataclass(frozen=True)
-class Chosen:
+class DataStats:
     count: int
     # The shares that the checker finds correct, whoever chose. None without references.
     correct: float | None
@@ -39,11 +39,10 @@ class _Pick:
 
 
 @dataclass(frozen=True, slots=True)
-class _Field:
-    """A problem's candidates. Those that may win or lose hold only what the selector may see."""
+class _Candidates:
+    """A problem's candidates, which hold only what the selector may see."""
 
     position: int
-    known: dict[int, Outcome]  # by index, with their true verdicts
     may_win: list[Outcome]
     may_lose: list[Outcome]
     least_gap: float = -math.inf
@@ -61,30 +60,27 @@ def _by_weighted_vote(
     return winners, [one for one in outcomes if agreed and one not in winners]
 
 
-class Chooser:
+class StageData:
     """Applies an export's rules to as much of each outcome as the selector may see."""
 
     def __init__(self, run: Run, config: ImproveConfig, *, hide_reference: bool) -> None:
         self._run, self._config, self._hidden = run, config, hide_reference
-        self._member = Member(run, run.path.name, None)
+        self._pool, self._table = Pool(run, None), counted(run)
+        [self._member] = self._pool.members
         self._bar = Bar()
         if config.by_critic:
             usual = default_threshold(run.manifest, run.scorer())
             self._bar = Bar(usual if config.min_score is None else config.min_score, config.min_gap)
 
-    def write_solutions(self, out: Path) -> Chosen:
+    def write_solutions(self, out: Path) -> DataStats:
         picks = [
-            _Pick(
-                one.position,
-                (one.known[seen.index],),
-                (self._lot("cap", one.position, seen.index),),
-            )
+            _Pick(one.position, (seen,), (self._lot("cap", one.position, seen.index),))
             for one in self._problems()
             for seen in self._bar.best(one.may_win)[: self._config.keep]
         ]
         return self._write(out, picks, self._config.max_kept, ("completion",))
 
-    def write_pairs(self, out: Path) -> Chosen:
+    def write_pairs(self, out: Path) -> DataStats:
         """A problem's best solution with its worst."""
         picks = []
         for one in self._problems():
@@ -93,27 +89,26 @@ class Chooser:
                 scores = best[0].score, worst[0].score
                 gap = 0.0 if scores[0] is None or scores[1] is None else scores[0] - scores[1]
                 if gap >= one.least_gap:
-                    pair = one.known[best[0].index], one.known[worst[0].index]
-                    picks.append(_Pick(one.position, pair, (-gap, self._lot("cap", one.position))))
+                    order = -gap, self._lot("cap", one.position)
+                    picks.append(_Pick(one.position, (best[0], worst[0]), order))
         return self._write(out, picks, self._config.max_pairs, ("chosen", "rejected"))
 
-    def _problems(self) -> Iterator[_Field]:
-        table = counted(self._run)
+    def _problems(self) -> Iterator[_Candidates]:
+        table, twins = self._table, self._pool.twins
         scores = table["score"].to_numpy().astype(float)  # NaN where there is none
         weights = ballot_weights(scores, np.asarray(table["problem"]))
         given = scores[~np.isnan(scores)]
         clear_gap = self._config.min_gap or _CLEAR_GAP * (np.ptp(given) if len(given) else 0)
         done = 0
         for position, outcomes in by_problem(table):
-            known, seen = (
-                {o.index: o for o in outcomes},
-                [self._seen(position, o) for o in outcomes],
-            )
+            seen = [self._seen(position, outcome) for outcome in outcomes]
             own, done = weights[done : done + len(seen)].tolist(), done + len(seen)
+            if twins.numbers[self._run][position] in twins.disputed:
+                continue
             if self._config.select == "critic" and seen[0].verdict is None:
-                yield _Field(position, known, *_by_weighted_vote(seen, own), clear_gap)
+                yield _Candidates(position, *_by_weighted_vote(seen, own), clear_gap)
             else:
-                yield _Field(position, known, seen, seen)
+                yield _Candidates(position, seen, seen)
 
     def _seen(self, problem: int, outcome: Outcome) -> Outcome:
         if self._config.select == "checker":
@@ -128,14 +123,14 @@ class Chooser:
 
     def _write(
         self, out: Path, picks: list[_Pick], most: int | None, names: tuple[str, ...]
-    ) -> Chosen:
+    ) -> DataStats:
         picks = sorted(sorted(picks, key=lambda p: p.order)[:most], key=lambda p: p.problem)
         write_rows(out, self._rows(picks, names))
-        checked = [pick.outcomes for pick in picks if pick.outcomes[0].verdict is not None]
-        shares = [
-            fmean(o.verdict == "correct" for o in side) for side in zip(*checked, strict=True)
-        ]
-        return Chosen(len(picks), *shares) if shares else Chosen(len(picks), None)
+        truth = dict(zip(*self._table.select(["row", "verdict"]).to_pydict().values(), strict=True))
+        checked = [pick.outcomes for pick in picks if truth[pick.outcomes[0].row]]
+        sides = zip(*checked, strict=True)
+        shares = [fmean(truth[one.row] == "correct" for one in side) for side in sides]
+        return DataStats(len(picks), *shares) if shares else DataStats(len(picks), None)
 
     def _rows(self, picks: list[_Pick], names: tuple[str, ...]) -> Iterator[dict[str, Any]]:
         """In TRL's formats, as `winnow export` writes them."""

@@ -23,7 +23,7 @@ _GRADE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Graded:
+class GradedSolution:
     """A row of `winnow export --format critic`, or of the user's own making."""
 
     problem: str
@@ -34,7 +34,7 @@ class Graded:
     held_out: bool
 
     @classmethod
-    def of(cls, row: Row) -> "Graded":
+    def of(cls, row: Row) -> "GradedSolution":
         names = "problem", "reference", "response", "extracted", "split"
         problem, reference, response, extracted, split = (as_text(row.values.get(n)) for n in names)
         if not problem or response is None:
@@ -52,7 +52,7 @@ def critic_examples(
     met: list[str] = []  # the references so far
     draw = random.Random(0)
     for row in (row for source in sources for row in read_rows(source, encoding)):
-        graded = Graded.of(row)
+        graded = GradedSolution.of(row)
         if graded.held_out:
             continue
         views = {"both": (graded.reference, None), "shown": (graded.reference,), "hidden": (None,)}
@@ -71,7 +71,7 @@ def critic_examples(
                 yield Example(prompt, (written_reply(analysis, case.label.grade),), row.where)
 
 
-def _swapped(graded: Graded, other: str) -> list[tuple[Graded, str | None]]:
+def _swapped(graded: GradedSolution, other: str) -> list[tuple[GradedSolution, str | None]]:
     """A right solution under a reference that it misses, and again under its own, for balance.
 
     Only the reference tells the two apart, so the critic cannot go by how a solution looks.
@@ -84,7 +84,7 @@ def _swapped(graded: Graded, other: str) -> list[tuple[Graded, str | None]]:
     return [(missed, other), (graded, graded.reference)]
 
 
-def _analysis(graded: Graded, *, shown: bool) -> str:
+def _analysis(graded: GradedSolution, *, shown: bool) -> str:
     """The label's own words, unless they would teach citing a reference that is not there."""
     words = _GRADE.sub("", graded.label.critique or "").strip().removeprefix(ANALYSIS_CUE)
     if words.strip() and (shown or not _CITES_REFERENCE.search(words)):

@@ -21,7 +21,7 @@ from winnow.scoring import describe
 from winnow.selection.critic import LEAST_RIGHT_GRADE
 from winnow.selection.outcomes import stopping_of
 from winnow.store import Run, is_run
-from winnow.training.critic_examples import Graded
+from winnow.training.critic_examples import GradedSolution
 from winnow.training.first_error import FirstError, measure_first_error
 from winnow.training.scored import score_folder, score_responses
 
@@ -89,11 +89,13 @@ def measure_critic(
     return _quality(run, outcomes, truth, threshold)
 
 
-def _held_out(source: str, encoding: str | None) -> dict[tuple[str, str | None], list[Graded]]:
+def _held_out(
+    source: str, encoding: str | None
+) -> dict[tuple[str, str | None], list[GradedSolution]]:
     """By problem and reference. With no `split` column, every row is held out."""
-    groups: dict[tuple[str, str | None], list[Graded]] = {}
+    groups: dict[tuple[str, str | None], list[GradedSolution]] = {}
     for row in read_rows(source, encoding):
-        graded = Graded.of(row)
+        graded = GradedSolution.of(row)
         if graded.held_out or "split" not in row.values:
             groups.setdefault((graded.problem, graded.reference), []).append(graded)
     if not groups:
@@ -145,9 +147,8 @@ def _choice(outcomes: pa.Table, truth: Bools) -> SolvedShares | None:
     keys = outcomes["answer_key"].combine_chunks().dictionary_encode().indices.fill_null(-1)
     [votes] = estimators.vote_at_k(drawn, truth, keys.to_numpy(), [np.ones(len(truth))], [None])
     vote = votes[several, 0]
-    share, best = estimators.best_of_k(drawn, truth, outcomes["score"].to_numpy(), [1, None])[
-        several
-    ].T
+    by_score = estimators.best_of_k(drawn, truth, outcomes["score"].to_numpy(), [1, None])
+    share, best = by_score[several].T
     means = (float(np.mean(one)) for one in (drawn[several], share, vote, best, share > 0))
     n, random, voted, chosen, oracle = means
     gain = statistics.bootstrap_mean(best - vote)

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import pickle
 import sys
 import threading
 import time
@@ -40,11 +41,10 @@ def fit(plan: FitJob) -> None:
     disable_progress_bars()
     if not sys.stderr.isatty():  # TRL's bar for the reference pass would fill a log
         os.environ.setdefault("TQDM_DISABLE", "1")
-    work = Path(plan.work)
     try:
         trainer = _trainer(plan)
         trainer.remove_callback(transformers.PrinterCallback)  # stdout is for results
-        checkpoint = last_checkpoint(work)
+        checkpoint = last_checkpoint(plan.work)
         if checkpoint and trainer.is_world_process_zero():
             log.info("resuming from %s", checkpoint.name)
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -55,11 +55,11 @@ def fit(plan: FitJob) -> None:
         ) from None
     if trainer.is_fsdp_enabled:
         trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-    trainer.save_model(str(work / TRAINED))
+    trainer.save_model(str(plan.work / TRAINED))
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         logged = [entry for entry in trainer.state.log_history if "loss" in entry]
-        (work / LOSSES).write_text(json.dumps([[one["step"], one["loss"]] for one in logged]))
+        (plan.work / LOSSES).write_text(json.dumps([[one["step"], one["loss"]] for one in logged]))
 
 
 def _trainer(plan: FitJob) -> Any:
@@ -81,7 +81,7 @@ def _trainer(plan: FitJob) -> Any:
         )
     # After the config, which tells transformers whether to shard what it loads.
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        plan.model, dtype=dtype, **config_overrides(Path(plan.model))
+        str(plan.model), dtype=dtype, **config_overrides(plan.model)
     )
     # Checkpoints refuse some models' sampling defaults. The finished folder gets them back.
     model.generation_config = transformers.GenerationConfig.from_model_config(model.config)
@@ -91,7 +91,7 @@ def _trainer(plan: FitJob) -> Any:
     return make(
         model=model,
         args=config,
-        train_dataset=Dataset.from_file(str(Path(plan.work) / EXAMPLES)),
+        train_dataset=Dataset.from_file(str(plan.work / EXAMPLES)),
         processing_class=tokenizer,
         data_collator=plan.dpo
         and PairCollator(padding, pad_to_multiple_of=arguments["pad_to_multiple_of"]),
@@ -106,13 +106,13 @@ def _trainer(plan: FitJob) -> Any:
 def _arguments(plan: FitJob) -> dict[str, Any]:
     config, on_gpu = plan.train, torch.cuda.is_available()
     usual_rate = (1e-6 if plan.dpo else 1e-5) * (10 if config.lora_rank else 1)
-    halves = on_gpu and plan.mixed_precision == "auto"
-    bf16 = plan.mixed_precision == "bf16" or (
+    halves = on_gpu and plan.launch.mixed_precision == "auto"
+    bf16 = plan.launch.mixed_precision == "bf16" or (
         halves and torch.cuda.is_bf16_supported(including_emulation=False)
     )
     renamed = hasattr(trl.SFTConfig, "activation_checkpointing")  # by transformers 5.23
     return {
-        "output_dir": plan.work,
+        "output_dir": str(plan.work),
         "learning_rate": config.learning_rate or usual_rate,
         "lr_scheduler_type": config.lr_schedule.replace("constant", "constant_with_warmup"),
         "warmup_steps": config.warmup,  # below 1, it is a share
@@ -130,7 +130,7 @@ def _arguments(plan: FitJob) -> dict[str, Any]:
         "activation_checkpointing" if renamed else "gradient_checkpointing": on_gpu,
         "dataloader_pin_memory": on_gpu,
         "ddp_find_unused_parameters": False,
-        "save_steps": plan.save_steps,
+        "save_steps": plan.launch.save_steps,
         "save_total_limit": 2,
         "logging_steps": 10,
         "logging_first_step": True,
@@ -207,11 +207,11 @@ def _main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    plan = FitJob.from_json(Path(sys.argv[1]).read_text())
+    plan = pickle.loads(Path(sys.argv[1]).read_bytes())
     try:
         fit(plan)
     except WinnowError as error:
-        (Path(plan.work) / FAULT).write_text(str(error))
+        (plan.work / FAULT).write_text(str(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -36,7 +36,7 @@ from winnow.selection.critic import critic_rows
 from winnow.selection.outcomes import by_problem, counted
 from winnow.store import Run
 from winnow.training import preflight
-from winnow.training.choice import Chooser, Chosen
+from winnow.training.choice import DataStats, StageData
 from winnow.training.critic_quality import measure_critic
 from winnow.training.folder import Record, claimed
 from winnow.training.settings import Loop
@@ -125,13 +125,13 @@ class _Stages:
         return result
 
     def rft(self, model: str, critic: str | None, folder: Path) -> Result:
-        facts = self._choose(model, critic, folder, Chooser.write_solutions, "solution was kept")
+        facts = self._choose(model, critic, folder, StageData.write_solutions, "solution was kept")
         training = self._training(model, folder, self._config.rft_lr, self._config.rft_epochs)
         train_sft(training, [(str(folder / "data.jsonl"), 1.0)], SftConfig())
         return facts | self._evaluate(str(training.out), folder)
 
     def dpo(self, model: str, critic: str | None, folder: Path) -> Result:
-        facts = self._choose(model, critic, folder, Chooser.write_pairs, "problem gave a pair")
+        facts = self._choose(model, critic, folder, StageData.write_pairs, "problem gave a pair")
         training = self._training(model, folder, self._config.dpo_lr, self._config.dpo_epochs)
         train_dpo(training, [str(folder / "data.jsonl")], self._loop.dpo)
         return facts | self._evaluate(str(training.out), folder)
@@ -141,7 +141,7 @@ class _Stages:
         model: str,
         critic: str | None,
         folder: Path,
-        write: Callable[[Chooser, Path], Chosen],
+        write: Callable[[StageData, Path], DataStats],
         lacking: str,
     ) -> Result:
         """Write the stage's data, and return the figures about it."""
@@ -152,7 +152,7 @@ class _Stages:
         run = self._sample(model, critic, folder, self._loop.problems)
         if critic and not self._loop.trains_critic and not self._config.no_guard:
             self._check_ready_critic(run, model, critic, folder)
-        chooser = Chooser(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
+        chooser = StageData(run, self._config, hide_reference=self._loop.job.scoring.hide_reference)
         chosen = write(chooser, folder / "data.jsonl")
         if not chosen.count:
             raise WinnowError(

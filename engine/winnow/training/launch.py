@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -51,20 +52,19 @@ def split_batch(
     return micro, share // micro
 
 
-def launch(plan: FitJob, config: LaunchConfig, *, in_process: bool) -> None:
+def launch(plan: FitJob, *, in_process: bool) -> None:
     """Train to the end. Another process gives all its GPU memory back when it ends."""
-    processes = count_processes(config)
+    work, config, processes = plan.work, plan.launch, count_processes(plan.launch)
     alone = processes == 1 and not config.accelerate_config
     if alone and in_process and _count_gpus() <= 1:
         from winnow.training.fit import fit
 
         fit(plan)
         return
-    work = Path(plan.work)
     (work / FAULT).unlink(missing_ok=True)
-    (work / "plan.json").write_text(plan.to_json())
+    (work / "plan.pickle").write_bytes(pickle.dumps(plan))
     starter = ["-m"] if alone else _accelerate(work, config, processes)
-    command = [sys.executable, *starter, _WORKER, str(work / "plan.json")]
+    command = [sys.executable, *starter, _WORKER, str(work / "plan.pickle")]
     # The workers end when their stdin closes, so none outlives a killed driver.
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=2, env=_environment(alone)

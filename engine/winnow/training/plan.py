@@ -1,11 +1,9 @@
 """What a training process is told, and what it leaves in the work folder."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from winnow.config.training import DpoConfig, TrainConfig
+from winnow.config.training import DpoConfig, LaunchConfig, TrainConfig
 
 EXAMPLES = "examples.arrow"
 TRAINED = "trained"  # the last weights, or the adapter
@@ -16,24 +14,13 @@ WHOLE = "whole"  # marks a checkpoint that every process has finished writing
 
 @dataclass(frozen=True)
 class FitJob:
-    model: str  # a local folder
-    work: str
+    model: Path
+    work: Path
     train: TrainConfig
     dpo: DpoConfig | None
+    launch: LaunchConfig
     micro_batch_size: int
     accumulation: int
-    save_steps: int
-    mixed_precision: str
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        values = json.loads(text)
-        values["train"] = TrainConfig(**values["train"])
-        values["dpo"] = values["dpo"] and DpoConfig(**values["dpo"])
-        return cls(**values)
 
 
 def last_checkpoint(work: Path) -> Path | None:

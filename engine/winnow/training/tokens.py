@@ -1,5 +1,6 @@
 """Examples as token ids, made as the sampler and the scorer make theirs, in a file on disk."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +13,8 @@ from winnow.config.training import TrainConfig
 from winnow.errors import InputError
 from winnow.sampling.text import context_length
 from winnow.selection.student import Asked, Rendered, Reply, Student, Tokenised, Tools
+
+log = logging.getLogger(__name__)
 
 _IDS = pa.list_(pa.int32())
 _PAIR = "prompt_ids", "chosen_ids", "rejected_ids"
@@ -29,7 +32,7 @@ class Example:
     results: list[list[list[int]]] | None = None
 
 
-class Encoder:
+class ExampleEncoder:
     def __init__(self, model: Path, config: TrainConfig, *, as_scored: bool = False) -> None:
         keywords, tool_format = config.chat_template_kwargs, config.tool_format or "auto"
         self.student = Student(model, keywords, tool_format, as_scored=as_scored)
@@ -38,8 +41,8 @@ class Encoder:
         self.longest = 0
         self.too_long: list[str] = []  # where each example that was left out stands
 
-    def write(self, examples: Iterable[Example], path: Path, *, replies: int) -> int:
-        """Write TRL's tokenised columns as an Arrow stream, and return the number of rows."""
+    def write(self, examples: Iterable[Example], path: Path, *, replies: int) -> dict[str, int]:
+        """Write TRL's tokenised columns as an Arrow stream, and return the counts to record."""
         schema = pa.schema([(name, _IDS) for name in _COLUMNS[replies]])
         rows, count = self.rows(examples), 0
         with replacing(path) as file, pa.ipc.new_stream(file, schema) as stream:
@@ -47,7 +50,14 @@ class Encoder:
                 columns = [pa.array(column, _IDS) for column in zip(*batch, strict=True)]
                 stream.write_batch(pa.record_batch(columns, schema=schema))
                 count += len(batch)
-        return count
+        too_long = self.too_long
+        long = f"longer than {self.limit} tokens (--max-length, or the model's context)"
+        if not count:
+            raise InputError(f"every example is {long}" if too_long else "no example to train on")
+        if too_long:
+            log.warning("left out %d examples %s, first at %s", len(too_long), long, too_long[0])
+        log.info("training on %d examples of up to %d tokens", count, self.longest)
+        return {"examples": count, "too_long": len(too_long), "longest": self.longest}
 
     def rows(self, examples: Iterable[Example]) -> Iterator[tuple[list[int], ...]]:
         examples = iter(examples)

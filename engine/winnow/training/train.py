@@ -6,6 +6,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.folder import claimed
 from winnow.training.plan import EXAMPLES, LOSSES, TRAINED, FitJob, last_checkpoint
-from winnow.training.tokens import Encoder, Example
+from winnow.training.tokens import Example, ExampleEncoder
 
 log = logging.getLogger(__name__)
 
@@ -97,9 +98,8 @@ def _train(
     check_trainable(base)
     settings = {**settings, "model": checkpoint.identity(training.model), "data": data}
     processes = launch.count_processes(training.launch)
-    batch = launch.split_batch(config.batch_size, processes, training.launch)
-    how = training.launch.save_steps, training.launch.mixed_precision
-    plan = FitJob(str(base), str(work), config, dpo, *batch, *how)
+    split = partial(launch.split_batch, config.batch_size, processes, training.launch)
+    split()  # so that a batch size that cannot be split is refused at once
 
     with claimed(out / "training.json") as record:
         started = "losses" in record.results or last_checkpoint(work) is not None
@@ -110,15 +110,13 @@ def _train(
         if not started:
             shutil.rmtree(work, ignore_errors=True)
             work.mkdir()
-            record.results = _tokenise(examples, plan, as_scored=settings["kind"] == "critic")
+            encoder = ExampleEncoder(base, config, as_scored=settings["kind"] == "critic")
+            record.results = encoder.write(examples, work / EXAMPLES, replies=2 if dpo else 1)
             record.save()
         if not (work / LOSSES).exists():
-            longest = record.results.get("longest", 0)
-            micro, steps = launch.split_batch(
-                config.batch_size, processes, training.launch, longest
-            )
-            plan = replace(plan, micro_batch_size=micro, accumulation=steps)
-            launch.launch(plan, training.launch, in_process=training.in_process)
+            batch = split(record.results.get("longest", 0))
+            plan = FitJob(base, work, config, dpo, training.launch, *batch)
+            launch.launch(plan, in_process=training.in_process)
             _free_memory()
 
         from winnow.training.finish import write_model
@@ -144,21 +142,6 @@ def check_trainable(base: Path) -> None:
     classes = config.get("architectures") or ["CausalLM"]
     if not any(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in classes):
         raise InputError(f"{base} is a {classes[0]}, not a language model that writes text")
-
-
-def _tokenise(examples: Iterable[Example], plan: FitJob, *, as_scored: bool) -> dict[str, Any]:
-    encoder = Encoder(Path(plan.model), plan.train, as_scored=as_scored)
-    count = encoder.write(examples, Path(plan.work) / EXAMPLES, replies=2 if plan.dpo else 1)
-    long = f"longer than {encoder.limit} tokens (--max-length, or the model's context)"
-    if not count:
-        raise InputError(
-            f"every example is {long}" if encoder.too_long else "no example to train on"
-        )
-    if encoder.too_long:
-        first = encoder.too_long[0]
-        log.warning("left out %d examples %s, first at %s", len(encoder.too_long), long, first)
-    log.info("training on %d examples of up to %d tokens", count, encoder.longest)
-    return {"examples": count, "too_long": len(encoder.too_long), "longest": encoder.longest}
 
 
 def _free_memory() -> None:

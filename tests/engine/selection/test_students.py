@@ -28,7 +28,7 @@ from winnow.data import read_rows
 from winnow.errors import InputError
 from winnow.records import Candidate
 from winnow.training.examples import dpo_examples, sft_examples
-from winnow.training.tokens import Encoder
+from winnow.training.tokens import ExampleEncoder
 
 KINDS = ["qwen3", "qwen3_8", "deepseek_r1_distill", "gptoss", "gemma", "nemotron_3_ultra"]
 STUDENTS = student_names() if os.environ.get("WINNOW_ALL_STUDENTS") else KINDS
@@ -162,7 +162,7 @@ def test_winnow_trains_on_text_for_a_student_as_on_the_plain_export(tmp_path, fo
         winnow.export(run, out := str(tmp_path / "out.parquet"), format=format, **settings)
         sft = sft_examples([(out, 1)], SftConfig(), DataConfig(), 0)
         examples = sft if format == "sft" else dpo_examples([out])
-        return list(Encoder(tmp_path / model, TrainConfig()).rows(examples))
+        return list(ExampleEncoder(tmp_path / model, TrainConfig()).rows(examples))
 
     assert tokens("gptoss", student=tmp_path / "gptoss") == tokens("gptoss")
     with pytest.raises(winnow.WinnowError, match="row 1: it was exported --for a model with"):

@@ -28,7 +28,7 @@ from winnow.tools.syntax import syntax_of
 from winnow.tools.transcript import as_messages, call_with, defused, schema
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.fit import PairCollator
-from winnow.training.tokens import Encoder
+from winnow.training.tokens import ExampleEncoder
 
 CODE = 'x = "a<b"\nprint(6 * 7)'
 ARGUMENTS = json.dumps({"code": CODE})
@@ -140,7 +140,7 @@ def test_training_takes_loss_on_just_what_the_sample_wrote(model, name, tmp_path
     row = {"messages": [{"role": "user", "content": "sum?"}, *turns], "tools": [schema()]}
     write_rows(tmp_path / "rows.parquet", [row])
     examples = sft_examples([(str(tmp_path / "rows.parquet"), 1)], SftConfig(), DataConfig(), 0)
-    encoder = Encoder(model(name), TrainConfig())
+    encoder = ExampleEncoder(model(name), TrainConfig())
     [(ids, labels)] = encoder.rows(examples)
     decode = encoder.student.chat.tokenizer.decode
     call += fenced.OUTPUT * (name == "smollm2")  # other software stops a model at this
@@ -170,7 +170,7 @@ def test_neither_history_nor_results_take_loss_in_chats_text_and_pairs(model, tm
     pair = {"prompt": asked, "chosen": reply, "rejected": text}
     write_rows(tmp_path / "dpo.jsonl", [pair, pair | {"chosen": "AAA BBB END"}])
     for name in ("qwen3", "gptoss", "smollm2"):
-        encoder = Encoder(model(name), TrainConfig())
+        encoder = ExampleEncoder(model(name), TrainConfig())
         sft = sft_examples([(str(tmp_path / "sft.jsonl"), 1)], SftConfig(), DataConfig(), 0)
         learnt = [[label for label in labels if label >= 0] for _, labels in encoder.rows(sft)]
         names = "prompt_ids", "chosen_ids", "rejected_ids", "chosen_given", "rejected_given"

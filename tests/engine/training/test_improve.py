@@ -13,7 +13,7 @@ from winnow.selection.against_chance import AgainstChance
 from winnow.selection.keeping import Outcome
 from winnow.store import Run, RunWriter
 from winnow.training import improve as loop_module
-from winnow.training.choice import Chooser
+from winnow.training.choice import StageData
 from winnow.training.improve import improve
 from winnow.training.preflight import wording
 from winnow.training.settings import Loop
@@ -249,7 +249,7 @@ def fooled(tmp_path_factory):
     ],
 )
 def test_a_selector_sees_only_its_own_evidence(fooled, tmp_path, select, hidden, chosen, rejected):
-    chooser = Chooser(fooled, ImproveConfig(select=select, max_pairs=7), hide_reference=hidden)
+    chooser = StageData(fooled, ImproveConfig(select=select, max_pairs=7), hide_reference=hidden)
     assert chooser.write_pairs(tmp_path / "pairs.jsonl").count == 7
     for row in read_rows(tmp_path / "pairs.jsonl"):
         texts = [row.values[side][0]["content"] for side in ("chosen", "rejected")]
@@ -257,7 +257,7 @@ def test_a_selector_sees_only_its_own_evidence(fooled, tmp_path, select, hidden,
 
 
 def test_the_random_control_favours_neither_right_nor_wrong(fooled, tmp_path):
-    chooser = Chooser(fooled, ImproveConfig(select="random", keep=1), hide_reference=False)
+    chooser = StageData(fooled, ImproveConfig(select="random", keep=1), hide_reference=False)
     kept, pairs = (
         chooser.write_solutions(tmp_path / "a.jsonl"),
         chooser.write_pairs(tmp_path / "b.jsonl"),
@@ -301,7 +301,7 @@ def test_with_no_references_the_critic_and_the_vote_choose_together(tmp_path):
                 check = Check(None, answer, answer_key=answer)
                 writer.add_labels("check", "exact", [(one.subject, check)])
                 writer.add_labels("score", critic, [(one.subject, Score(score))])
-    chooser = Chooser(Run(tmp_path / "run"), ImproveConfig(keep=1), hide_reference=False)
+    chooser = StageData(Run(tmp_path / "run"), ImproveConfig(keep=1), hide_reference=False)
     chooser.write_solutions(tmp_path / "sft.jsonl")
     kept = [row.values["completion"][0]["content"] for row in read_rows(tmp_path / "sft.jsonl")]
     assert kept == ["a0", "a1", "b2", "a0", "a0"]
@@ -309,3 +309,16 @@ def test_with_no_references_the_critic_and_the_vote_choose_together(tmp_path):
     (pair,) = (row.values for row in read_rows(tmp_path / "dpo.jsonl"))
     texts = [pair[side][0]["content"] for side in ("chosen", "rejected")]
     assert (pair["problem_id"], texts) == ("agreed", ["a0", "b3"])
+
+
+def test_a_problem_whose_twins_disagree_is_not_trained_on(tmp_path):
+    with RunWriter(tmp_path / "run") as writer:
+        writer.manifest.checker = "exact"
+        writer.save_manifest()
+        for name, extra in {"sure": {}, "disputed": {"disputed_references": ["5"]}}.items():
+            writer.add_problems([Problem(name, name, "4", extra)])
+            writer.add_candidates([one := Candidate(name, 0, "4")])
+            writer.add_labels("check", "exact", [(one.subject, Check("correct", "4"))])
+    data = StageData(Run(tmp_path / "run"), ImproveConfig(select="checker"), hide_reference=False)
+    data.write_solutions(tmp_path / "sft.jsonl")
+    assert [row.values["problem_id"] for row in read_rows(tmp_path / "sft.jsonl")] == ["sure"]

@@ -17,7 +17,7 @@ from winnow.scoring.rubric import critic_messages, read_grade
 from winnow.training.critic_examples import critic_examples
 from winnow.training.examples import dpo_examples, sft_examples
 from winnow.training.launch import split_batch
-from winnow.training.tokens import Encoder, Example
+from winnow.training.tokens import Example, ExampleEncoder
 
 ASKED = (Message("user", "What is 1 + 1?"),)
 USER, REPLY = {"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}
@@ -34,7 +34,7 @@ def file(tmp_path):
 
 @pytest.fixture(scope="module")
 def encoder(tiny_model):
-    return Encoder(Path(tiny_model()), TrainConfig())
+    return ExampleEncoder(Path(tiny_model()), TrainConfig())
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,9 @@ def test_a_think_block_that_the_template_opens_is_opened_once_and_closed(tmp_pat
     path = folder / "chat_template.jinja"
     path.write_text(path.read_text().replace("assistant\n{% endif", "assistant\n<think>\n{% endif"))
     replies = "<think>\nhm\n</think>\n\n2", "2"
-    rows = Encoder(folder, TrainConfig()).rows(Example(ASKED, (reply,), "") for reply in replies)
+    rows = ExampleEncoder(folder, TrainConfig()).rows(
+        Example(ASKED, (reply,), "") for reply in replies
+    )
     thought, plain = (load_tokenizer(folder).decode(ids) for ids, _ in rows)
     assert thought.endswith("assistant\n<think>\nhm\n</think>\n\n2<|im_end|>")
     assert plain.endswith("assistant\n<think>\n\n</think>\n\n2<|im_end|>")
@@ -88,14 +90,14 @@ def test_thinking_in_a_field_is_trained_on_in_the_models_own_markers(tmp_path, f
         {"role": "user", "content": "1+1"},
         {"role": "assistant", "content": "2", "reasoning_content": "hm", "thinking": "hm"},
     ]
-    [(ids, _)] = Encoder(folder, TrainConfig()).rows(iter(sft(file({"messages": turns}))))
+    [(ids, _)] = ExampleEncoder(folder, TrainConfig()).rows(iter(sft(file({"messages": turns}))))
     tokenizer = load_tokenizer(folder)
     assert tokenizer.decode(ids).endswith("assistant\n[THINK]hm[/THINK]2<|im_end|>")
     assert tokenizer.convert_tokens_to_ids("[/THINK]") in ids
 
 
 def test_a_long_example_is_left_out_whole(tiny_model):
-    encoder = Encoder(Path(tiny_model()), TrainConfig(max_length=40))
+    encoder = ExampleEncoder(Path(tiny_model()), TrainConfig(max_length=40))
     examples = [Example(ASKED, ("2",), "line 1"), Example(ASKED, ("2" * 40,), "line 2")]
     assert len(list(encoder.rows(examples))) == 1
     assert encoder.too_long == ["line 2"]
