@@ -10,16 +10,21 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from winnow.config.export import NO_SCORER, ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow.data import Row, read_rows
 from winnow.data.cells import as_text, is_blank
 from winnow.errors import InputError
-from winnow.records import Problem, digest
+from winnow.records import MALFORMED, Problem, digest
 from winnow.scoring.rubric import with_history
-from winnow.selection.exclusion import OVERLAPS
+from winnow.selection.choosing import SPARE
+from winnow.selection.exclusion import OVERLAPS, Exclusion
 from winnow.selection.exported import Exported
+from winnow.selection.filters import DISPUTED
 from winnow.selection.labels import CandidateFinder, read_truth
 from winnow.selection.outcomes import counted
+from winnow.selection.overlap.instructions import SOURCE, source_of
+from winnow.selection.pool import Member, Pool
 from winnow.selection.prompts import reply_prefix
 from winnow.store import Run
 
@@ -78,55 +83,98 @@ def read_label(row: Row) -> Label:
     return label
 
 
-def critic_rows(run: Run, config: CriticDataConfig) -> Iterator[dict[str, Any]]:
-    names = run.index.problem_ids.to_pylist()
-    return (row for _, row in placed_rows(run, config, names, Exported()))
+class CriticRows:
+    """Each run is balanced by itself, so that a model's style does not give the grade away."""
 
+    def __init__(
+        self, pool: Pool, config: ExportConfig, data: CriticDataConfig, account: Exported
+    ) -> None:
+        self._pool, self._account, self._encoding = pool, account, config.encoding
+        self._scorer, self._labels, self._test_share = config.scorer, data.labels, data.test_share
+        if config.scorer == NO_SCORER:
+            self._scorer, self._labels = None, data.labels or "verdicts"
+        self._has_sources = any(member.names_sources for member in pool.members)
+        self._has_stand_ins = any(member.stand_ins for member in pool.members)
 
-def placed_rows(
-    run: Run,
-    config: CriticDataConfig,
-    names: Sequence[str | None],
-    account: Exported,
-    scorer: str | None = None,
-    encoding: str | None = None,
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The export's rows in problem order, each with its problem's position.
+    def rows(self, exclusion: Exclusion) -> Iterator[dict[str, Any]]:
+        pool, written = self._pool, set[int]()
+        why_not = dict.fromkeys(pool.twins.disputed, DISPUTED)  # by a problem's number in the pool
+        for run, numbers in pool.twins.numbers.items():
+            problems = zip(numbers.tolist(), run.problems(), strict=True)
+            why_not |= {number: OVERLAPS for number, one in problems if exclusion.excludes(one)}
+        for member in pool.members:
+            run, numbers = member.run, pool.twins.numbers[member.run].tolist()
+            grader = _grader(run, self._labels, self._scorer)
+            draws = (chance("test", pool.twins.first_ids[number]) for number in numbers)
+            held_out = {position for position, draw in enumerate(draws) if draw < self._test_share}
+            chosen = self._choose(member, grader, list(map(why_not.get, numbers)), held_out)
+            problems_of_rows = run.problems([one.problem for one in chosen])
+            for one, problem in zip(chosen, problems_of_rows, strict=True):
+                split = "test" if one.problem in held_out else "train"
+                yield self._row(member, problem, one, grader, split)
+            written.update(numbers[one.problem] for one in chosen)
+        self._account.problems = len(written)
 
-    `names` has what decides each problem's split, or None for one that overlaps a test set.
-    `scorer` is the judge or critic whose grades count.
-    """
-    grader = _grader(run, config.labels, scorer)
-    held_out = {p for p, name in enumerate(names) if chance("test", name) < config.test_share}
-    source = grader or config.labels or "verdicts"
-    log.info("critic data: labels from %s", source)
-    account.graded_by += [source] * (source not in account.graded_by)
-    graded = []
-    for one in _graded(run, config.labels, grader, encoding, names):
-        if isinstance(one, str):
-            account.left_out[one] += 1
-        else:
-            graded.append(one)
-    train = _balanced([one for one in graded if one.problem not in held_out])
-    if not train:
-        right = sum(one.label.correct for one in graded)
-        where = "after --exclude" if None in names else "in all"
-        raise InputError(
-            f"{run.path}: a critic needs right and wrong solutions among its training problems, "
-            f"and the run has {right} labelled right and {len(graded) - right} wrong {where}"
-        )
-    test = [one for one in graded if one.problem in held_out]
-    log.info("critic data: %d to train on, half of them right; %d held out", len(train), len(test))
-    chosen = sorted(train + test, key=lambda one: (one.problem, one.index))
-    account.kept += len(chosen)
-    account.left_out["duplicate, or beyond the balance"] += len(graded) - len(chosen)
-    account.decided_by.update(one.decided_by for one in chosen if one.decided_by)
-    problems = run.problems(sorted({one.problem for one in chosen}))
-    groups = groupby(chosen, lambda one: one.problem)
-    for problem, (position, group) in zip(problems, groups, strict=True):
-        split = "test" if position in held_out else "train"
-        for one in group:
-            yield position, _row(run, problem, one, grader) | {"split": split}
+    def _choose(
+        self, member: Member, grader: str | None, why_not: list[str | None], held_out: set[int]
+    ) -> list[_Graded]:
+        """`why_not` and `held_out` go by a problem's position."""
+        run, account, source = member.run, self._account, grader or self._labels or "verdicts"
+        log.info("critic data: labels from %s", source)
+        if source not in account.graded_by:
+            account.graded_by.append(source)
+        account.left_out[SPARE] += int((~member.marked[1]).sum())
+        graded = []
+        for one in _graded(run, self._labels, grader, self._encoding, why_not):
+            if isinstance(one, str):
+                account.left_out[one] += 1
+            else:
+                graded.append(one)
+        train = _balanced([one for one in graded if one.problem not in held_out])
+        if not train:
+            right = sum(one.label.correct for one in graded)
+            where = "after --exclude" if OVERLAPS in why_not else "in all"
+            raise InputError(
+                f"{run.path}: a critic needs right and wrong solutions among its training problems"
+                f", and the run has {right} labelled right and {len(graded) - right} wrong {where}"
+            )
+        test = [one for one in graded if one.problem in held_out]
+        log.info("critic data: %d to train on, half right; %d held out", len(train), len(test))
+        chosen = sorted(train + test, key=lambda one: (one.problem, one.index))
+        account.kept += len(chosen)
+        account.left_out["duplicate, or beyond the balance"] += len(graded) - len(chosen)
+        account.decided_by.update(one.decided_by for one in chosen if one.decided_by)
+        return chosen
+
+    def _row(
+        self, member: Member, problem: Problem, one: _Graded, grader: str | None, split: str
+    ) -> dict[str, Any]:
+        def stored(table: str, column: str, row: int | None) -> Any:
+            return None if row is None else member.run.view(table).values([row], [column])[0][0]
+
+        [candidate], pool = member.run.candidates([one.row]), self._pool
+        is_judge = grader in member.run.manifest.judges
+        words = ("judgments", "reply") if is_judge else ("scores", "critique")
+        row = {
+            "problem_id": problem.id,
+            "index": one.index,
+            "problem": with_history(problem),
+            "reference": problem.reference,
+            "response": reply_prefix(problem) + candidate.solution,
+            "extracted": stored("checks", "answer", one.check_row),
+            "grade": one.label.grade,
+            "correct": one.label.correct,
+            "critique": one.label.critique or stored(*words, one.score_row),
+        }
+        if candidate.model or pool.several:
+            row["model"] = pool.model_name(candidate.model) if candidate.model else member.name
+            self._account.models[row["model"]] += 1
+        row["split"] = split
+        if self._has_sources:
+            row[SOURCE] = source_of(problem)
+        if self._has_stand_ins:
+            row["majority_reference"] = member.stand_ins.get(one.problem, "")
+        return row | {"run": member.name} if pool.several else row
 
 
 def _grader(run: Run, labels: str | None, scorer: str | None) -> str | None:
@@ -151,15 +199,15 @@ def _graded(
     labels: str | None,
     grader: str | None,
     encoding: str | None,
-    names: Sequence[str | None],
+    why_not: Sequence[str | None],
 ) -> Iterator[_Graded | str]:
     """Each candidate with its label, or why it has none."""
     from_file = labels not in (None, "grades", "verdicts")
     own = _read_labels(run, str(labels), encoding) if from_file else None
     for batch in counted(run, grader).to_batches(8192):
         for facts in batch.to_pylist():
-            if names[facts["problem"]] is None:
-                label: Label | str = OVERLAPS
+            if why := why_not[facts["problem"]]:
+                label: Label | str = why
             elif own is None:
                 label = _label_from_run(facts, grader)
             else:
@@ -177,7 +225,7 @@ def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
     """A candidate's label, or why it has none."""
     right = {"correct": True, "incorrect": False, "no_answer": False}.get(facts["verdict"])
     if facts["finish_reason"] != "stop":
-        return "cut off"
+        return "malformed" if facts["finish_reason"] in MALFORMED else "cut off"
     if grader is None:
         if right is None:
             return "with no verdict"
@@ -223,25 +271,3 @@ def _balanced(graded: list[_Graded]) -> list[_Graded]:
         spare_wrong += wrong[pairs:]
     pairs = min(len(spare_right), len(spare_wrong))
     return chosen + shuffled(spare_right)[:pairs] + shuffled(spare_wrong)[:pairs]
-
-
-def _row(run: Run, problem: Problem, one: _Graded, grader: str | None) -> dict[str, Any]:
-    def stored(table: str, row: int | None, column: str) -> Any:
-        return None if row is None else run.view(table).take([row], [column])[column][0].as_py()
-
-    [candidate] = run.candidates([one.row])
-    table, column = (
-        ("judgments", "reply") if grader in run.manifest.judges else ("scores", "critique")
-    )
-    return {
-        "problem_id": problem.id,
-        "index": one.index,
-        "problem": with_history(problem),
-        "reference": problem.reference,
-        "response": reply_prefix(problem) + candidate.solution,
-        "extracted": stored("checks", one.check_row, "answer"),
-        "grade": one.label.grade,
-        "correct": one.label.correct,
-        "critique": one.label.critique or stored(table, one.score_row, column),
-        **({"model": candidate.model} if candidate.model else {}),
-    }

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from winnow.collecting import collecting_seldom
 from winnow.config.base import flag
-from winnow.config.export import NO_SCORER, PROBLEM_FORMATS, ExportConfig
+from winnow.config.export import PROBLEM_FORMATS, ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow.data import hub, write_rows
 from winnow.data.batching import batched
@@ -23,14 +22,13 @@ from winnow.errors import InputError
 from winnow.selection import trainers
 from winnow.selection.card import data_card
 from winnow.selection.choosing import SPARE, Chooser, Selected
-from winnow.selection.critic import placed_rows
+from winnow.selection.critic import CriticRows
 from winnow.selection.examples import Row
 from winnow.selection.exclusion import PairVerifier
 from winnow.selection.exported import Exported
 from winnow.selection.filters import DISPUTED, Filters
 from winnow.selection.listing import Listing
 from winnow.selection.outputs import check_output
-from winnow.selection.overlap.instructions import SOURCE, source_of
 from winnow.selection.overlap.review import file_beside
 from winnow.selection.pool import Pool, Pooled, Runs
 from winnow.selection.problem_rows import ProblemRows, with_columns
@@ -187,7 +185,10 @@ class Exporter:
     def rows(self) -> Iterator[Row]:
         format, result = self._config.format, self.result
         if format == "critic":
-            yield from self._critic_rows()
+            critic = CriticRows(self.pool, self._config, self._critic_data, result)
+            for row in critic.rows(self.filters.exclusion):
+                self._count(row["problem_id"])
+                yield row
         else:
             rows = self._student.rows(self._pooled_rows()) if self._student else self._pooled_rows()
             layout = trainers.LAYOUTS.get(self._config.trainer)
@@ -272,39 +273,6 @@ class Exporter:
             row = self._listing.row(pooled, *solution) | {"kept": why is None, "why_not": why}
             row |= self._solutions.tokens(solution)
             yield with_columns(row, self._carried.of_candidate(pooled, solution), set())
-
-    def _critic_rows(self) -> Iterator[Row]:
-        config, data, result, pool = self._config, self._critic_data, self.result, self.pool
-        scorer, excluded, written = config.scorer, dict[int, bool](), set[int]()
-        if scorer == NO_SCORER:
-            scorer, data = None, replace(data, labels=data.labels or "verdicts")
-        stood_in = any(member.stand_ins for member in pool.members)
-        for member in pool.members:
-            run, known = member.run, pool.identify(member)
-            sources = []
-            for (number, _), problem in zip(known, run.problems(), strict=True):
-                sources.append(source_of(problem))
-                if number not in excluded:
-                    excluded[number] = (
-                        self.filters.exclusion.excludes(problem) or number in pool.twins.disputed
-                    )
-            names = [None if excluded[number] else name for number, name in known]
-            result.left_out[SPARE] += int((~member.marked[1]).sum())
-            for position, row in placed_rows(run, data, names, result, scorer, config.encoding):
-                written.add(known[position][0])
-                result.problems = len(written)
-                self._count(row["problem_id"])
-                if SOURCE in self._carried.names:
-                    row[SOURCE] = sources[position]
-                if stood_in:
-                    row["majority_reference"] = member.stand_ins.get(position, "")
-                if "model" in row:
-                    row["model"] = pool.model_name(row["model"])
-                if pool.several:
-                    row |= {"model": row.get("model") or member.name, "run": member.name}
-                if "model" in row:
-                    result.models[row["model"]] += 1
-                yield row
 
 
 def _characters(row: Row) -> int:

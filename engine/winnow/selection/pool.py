@@ -218,11 +218,6 @@ class Pool:
             found = {member: iter(member.run.candidates(own)) for member, own in rows.items()}
             yield from zip(some, (next(found[member]) for member in members), strict=True)
 
-    def identify(self, member: Member) -> list[tuple[int, str]]:
-        """For each of its problems: its number in the pool, and its id in the first run."""
-        numbers = self.twins.numbers[member.run].tolist()
-        return [(number, self.twins.first_ids[number]) for number in numbers]
-
     def __iter__(self) -> Iterator[Pooled]:
         """The problems that have candidates."""
         numbered = heapq.merge(*map(self._numbered, self.members), key=itemgetter(0))

@@ -17,13 +17,11 @@ import numpy as np
 
 from winnow.atomic import replace_text
 from winnow.config.base import settings_of
+from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.config.scoring import ScoringConfig
-from winnow.config.training import (
-    CriticDataConfig,
-    SftConfig,
-)
-from winnow.data import read_problems, write_rows
+from winnow.config.training import CriticDataConfig, SftConfig
+from winnow.data import read_problems
 from winnow.errors import WinnowError
 from winnow.evaluation.results import mean_share
 from winnow.pipeline.run import run_job
@@ -32,7 +30,7 @@ from winnow.reports.accuracy import correct_shares
 from winnow.reports.statistics import Floats, bootstrap_mean
 from winnow.reports.summary import Summary
 from winnow.selection.against_chance import AgainstChance
-from winnow.selection.critic import critic_rows
+from winnow.selection.export import export
 from winnow.selection.outcomes import by_problem, counted
 from winnow.store import Run
 from winnow.training import preflight
@@ -110,7 +108,7 @@ class _Stages:
             # On the loop's own problems, these are the samples that RFT would draw anyway.
             home = folder if config.critic_problems else folder.with_name("rft")
             run = self._sample(model, None, home, config.critic_problems or loop.problems)
-            write_rows(data, critic_rows(run, CriticDataConfig(labels="verdicts")))
+            export(run, data, ExportConfig(format="critic"), CriticDataConfig(labels="verdicts"))
         training = self._training(model, folder, config.critic_lr, config.critic_epochs)
         trained = train_critic(training, [str(data)], loop.critic, loop.job.scoring.rubric)
         result: Result = {"trained_on": trained.examples}

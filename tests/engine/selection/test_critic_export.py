@@ -3,11 +3,13 @@ from collections import Counter
 
 import pytest
 
+from winnow.config.export import ExportConfig
 from winnow.config.training import CriticDataConfig
 from winnow.data import write_rows
 from winnow.errors import InputError
 from winnow.records import Candidate, Check, Judgment, Problem
-from winnow.selection.critic import critic_rows
+from winnow.selection.export import Exporter
+from winnow.selection.filters import DISPUTED
 from winnow.store import Run, RunWriter
 
 
@@ -33,7 +35,8 @@ def make_run(path, problems, grades=None):
 
 
 def export(run, **settings):
-    return list(critic_rows(run, CriticDataConfig(**{"test_share": 0} | settings)))
+    data = CriticDataConfig(**{"test_share": 0} | settings)
+    return list(Exporter(run, ExportConfig(format="critic"), data).rows())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -110,3 +113,13 @@ def test_a_run_that_cannot_teach_a_critic_is_refused(tmp_path):
         export(run)
     with pytest.raises(InputError, match="has no grades"):
         export(run, labels="grades")
+
+
+def test_the_count_gives_the_true_reason_for_what_is_left_out(tmp_path):
+    drawn = [("4", "correct"), ("5", "incorrect"), ("6", "incorrect", "only_thinking")]
+    make_run(tmp_path, {"p": drawn, "q": drawn})
+    with RunWriter(tmp_path) as writer:
+        writer.add_problems([Problem("twin", "Problem q", "5")])
+    exporter = Exporter(tmp_path, ExportConfig(format="critic"), CriticDataConfig(test_share=0))
+    assert {row["problem_id"] for row in exporter.rows()} == {"p"}
+    assert exporter.result.left_out == {DISPUTED: 3, "malformed": 1}
