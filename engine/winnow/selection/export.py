@@ -34,6 +34,7 @@ from winnow.selection.pool import Pool, Pooled, Runs
 from winnow.selection.problem_rows import ProblemRows, with_columns
 from winnow.selection.solution_rows import Carried, SolutionRows
 from winnow.store.rows import encodable
+from winnow.urls import Place, Url, place_of
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +51,14 @@ def export(
     verifier: PairVerifier | None = None,
 ) -> Exported:
     """`out` is a file, or a folder for Parquet shards and a data card."""
-    folder = is_folder(out)
+    place, folder = place_of(out), is_folder(out)
+    if config.push_to_hub and isinstance(place, Url):
+        raise InputError("--push-to-hub needs a local folder as --out")
     for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
         raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
     if verifier and not config.exclude_paraphrases:
         raise InputError("in an export, --verifier-model needs --exclude-paraphrases")
-    review = file_beside(Path(out))
+    review = file_beside(out)
     parquet = folder or str(out).lower().endswith(".parquet")
     exporter = Exporter(runs, config, critic_data, [review], parquet=parquet)
     _check_places(out, exporter.pool, config, critic_data)
@@ -70,11 +73,11 @@ def export(
     done, rest = exporter.result, map(_encodable, exporter.rows())
     done.out = str(out)
     first = list(islice(rest, 1))
-    if not first and _holds_something(Path(out).expanduser()):
+    if not first and _holds_something(place):
         raise InputError(f"the export is empty, so {out} is left as it is. {done.why_empty()}")
     rows, types = chain(first, rest), exporter.types()
     if folder:
-        with writing_dataset(Path(out)) as dataset:
+        with writing_dataset(place) as dataset:
             split = "split" if config.format == "critic" else None
             dataset.write(rows, types, round(config.shard_size * 1e6), split)
             if config.trainer == "llama-factory":
@@ -84,12 +87,12 @@ def export(
     else:
         write_rows(out, rows, types)
         if config.trainer == "llama-factory":
-            entry = trainers.llama_factory_entry(Path(out).name, pairs=config.format == "dpo")
+            entry = trainers.llama_factory_entry(place.name, pairs=config.format == "dpo")
             log.info("its entry for %s: %s", trainers.DATASET_INFO, json.dumps(entry))
     if config.push_to_hub and not done.rows:
         raise InputError(f"{out} is empty, so it was not uploaded")
     if config.push_to_hub:
-        done.url = hub.upload(Path(out), config.push_to_hub, public=config.public)
+        done.url = hub.upload(Path(str(place)), config.push_to_hub, public=config.public)
     return done
 
 
@@ -99,13 +102,16 @@ def _check_places(
     """`out`, and each file that an earlier export wrote in it."""
     sources = [*config.exclude, *(one.partition("=")[2] for one in config.exclude)]
     sources += filter(None, [config.matches, critic_data.labels if critic_data else None])
-    path, runs = Path(out).expanduser(), [member.run.path for member in pool.members]
+    path, runs = place_of(out), [member.run.path for member in pool.members]
     for place in out, *(path / name for name in OwnedFiles(path).hashes):
         check_output(place, sources, runs)
 
 
-def _holds_something(path: Path) -> bool:
-    return is_export(path) if path.is_dir() else path.exists() and path.stat().st_size > 0
+def _holds_something(path: Place) -> bool:
+    if not path.is_file():
+        return is_export(path)
+    with path.open("rb") as file:
+        return bool(file.read(1))
 
 
 def _encodable(row: Row) -> Row:
@@ -125,7 +131,7 @@ class Exporter:
         runs: Runs,
         config: ExportConfig,
         critic_data: CriticDataConfig | None = None,
-        reviews: Sequence[Path] = (),
+        reviews: Sequence[Place] = (),
         *,
         parquet: bool = False,
     ) -> None:
