@@ -24,6 +24,8 @@ def count_tokens(text: str) -> int:
 
 
 def prompt_of(body: Body) -> str:
+    if isinstance(body.get("prompt"), list):
+        return bytes(body["prompt"]).decode()
     return body.get("prompt") or "".join(message["content"] for message in body["messages"])
 
 
@@ -91,6 +93,7 @@ class ApiServer:
     chunk_gap: float = 0.0  # seconds
     gateway_status: int | None = None  # while set, the answer to every call; streams break off
     listed: Body | None = None  # the entry in GET /models
+    template: str | None = None  # every chat's prompt, for vLLM's own routes; a token is a byte
     hold_batches: bool = False  # they stay in progress while this is set
     queue_cap: int | None = None  # prompt tokens in batches at once
     expire_after: int | None = None  # requests, at which each batch expires
@@ -139,6 +142,8 @@ class ApiServer:
         app = web.Application(client_max_size=1 << 28)
         app.router.add_post("/{root:.*}/completions", self._complete)
         app.router.add_get("/v1/models", self._models)
+        if self.template:
+            app.router.add_post("/{route:tokenize|detokenize}", self._tokenize)
         app.router.add_post("/{root:v1|openai}/files", self._upload)
         app.router.add_get("/{root:v1|openai}/files/{name}/content", self._download)
         app.router.add_post("/{root:v1|openai}/batches", self._order)
@@ -153,6 +158,12 @@ class ApiServer:
 
     async def _models(self, _: web.Request) -> web.Response:
         return web.json_response({"data": [self.listed] if self.listed else []})
+
+    async def _tokenize(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        if "tokens" in body:
+            return web.json_response({"prompt": bytes(body["tokens"]).decode()})
+        return web.json_response({"tokens": list(body.get("prompt", self.template).encode())})
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         if self.gateway_status:

@@ -30,11 +30,11 @@ def sandboxes(stack: ExitStack) -> Callable[[], Cell]:
     tickets = count()
 
     def new() -> Cell:
-        session, calls = next(tickets), count()
+        session = next(tickets)
 
         def run(code: str) -> str:
             call = call_with({"code": code})
-            runner.submit(session, Calls(session, 0, (call,), first=not next(calls)))
+            runner.submit(session, Calls(session, 0, (call,)))
             [(_, [turn])] = runner.collect(60)
             return turn.content
 

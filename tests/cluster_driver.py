@@ -14,12 +14,14 @@ from pool_clients import Collector
 from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
 from winnow.pipeline.run import run_job
+from winnow.records import Candidate
 from winnow.runtime.adapters import BatchWorker
 from winnow.runtime.machines import open_machines
 from winnow.runtime.placement import Memory, Needs
 from winnow.runtime.pool import WorkerPool
 from winnow.runtime.supervisor import Supervisor
 from winnow.runtime.worker import Backend
+from winnow.stages import SamplerInfo
 
 
 def node_id():
@@ -41,6 +43,52 @@ class SlowSampler(replay.SlotSampler):
         return super().collect(timeout)
 
 
+class LongSampler:
+    """Each token follows from the one before. Its log-probability says which node drew it.
+
+    Samples run until the test makes a file named .hurry, and the first problem's until .end.
+    """
+
+    info = SamplerInfo("long", 32)
+    LENGTH = 2000
+
+    def __init__(self, out, _memory):
+        assert os.environ["HF_TOKEN"] == "hf_made-up"
+        self._out, self._node, self._running = Path(out), -int(node_id()[:4], 16), {}
+
+    def submit(self, requests):
+        for request in requests:
+            for d in request.draws:
+                self._running[request.problem_id, d.index] = d.seed, [*d.token_ids], [*d.logprobs]
+
+    def collect(self, timeout):
+        time.sleep(0.1)
+        (self._out / f".busy{self._node}").touch()
+        hurry, end = ((self._out / name).exists() for name in (".hurry", ".end"))
+        for key, (seed, ids, nodes) in self._running.items():
+            ends = end if key[0] == "p0" else hurry
+            while len(ids) < self.LENGTH - (not ends):
+                ids.append(self.next_token(seed, ids))
+                nodes.append(self._node)
+                if not ends:
+                    break
+        done = self.unfinished([k for k, v in self._running.items() if len(v[1]) == self.LENGTH])
+        for one in done:
+            del self._running[one.problem_id, one.index]
+        return [dataclasses.replace(one, text="7", finish_reason="stop") for one in done]
+
+    def unfinished(self, keys):
+        return [
+            Candidate(*key, "", "cancelled", len(ids), token_ids=ids, logprobs=nodes)
+            for key in keys
+            for _, ids, nodes in [self._running[key]]
+        ]
+
+    @staticmethod
+    def next_token(seed, ids):
+        return (seed + 31 * (ids[-1] if ids else 0)) % 50_021
+
+
 def probe(memory):
     return BatchWorker(None, {"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "memory": memory})
 
@@ -49,6 +97,12 @@ def job(address, out, count, n):
     settings = Job.from_values({"ray_address": address, "n": int(n)})
     sampler = replay.plan(partial(SlowSampler, out))
     run_job(scripted.problems(int(count)), out, settings, sampler=sampler)
+
+
+def long(_address, out):
+    """It is given the cluster's address as a Ray job is."""
+    sampler = replay.plan(partial(LongSampler, out))
+    run_job(scripted.problems(24), out, Job.from_values({"n": 4}), sampler=sampler)
 
 
 def tools(address, out, url):
@@ -75,4 +129,4 @@ def place(address, needs):
 
 
 if __name__ == "__main__":
-    {"job": job, "tools": tools, "place": place}[sys.argv[1]](*sys.argv[2:])
+    {"job": job, "long": long, "tools": tools, "place": place}[sys.argv[1]](*sys.argv[2:])

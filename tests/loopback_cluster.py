@@ -45,6 +45,14 @@ class LoopbackCluster:
     def kill_node(self, node):
         self._ask(node)
 
+    def drain_node(self, node):
+        """As the autoscaler does when a spot machine gets its notice."""
+        self._ask(["drain", node])
+
+    def gpus(self):
+        """Those that are in use, and those that the autoscaler is being asked for."""
+        return tuple(json.loads(self._ask(["gpus"])))
+
     def close(self):
         self._reaper.communicate()
         self._keeper.communicate()
@@ -58,14 +66,29 @@ class LoopbackCluster:
 
 
 if __name__ == "__main__":
+    from ray._raylet import GcsClient
     from ray.cluster_utils import Cluster
+    from ray.core.generated import autoscaler_pb2
 
     cluster, nodes = Cluster(), {}
     cluster.add_node(num_cpus=0, include_dashboard=False, object_store_memory=100 << 20)
     print("answer:", cluster.address, flush=True)
+    gcs = GcsClient(address=cluster.address)
     for request in map(json.loads, sys.stdin):
+        if request == ["gpus"]:
+            reply = autoscaler_pb2.GetClusterResourceStateReply.FromString
+            state = reply(gcs.get_cluster_resource_state(timeout_s=10)).cluster_resource_state
+            alive = [node for node in state.node_states if node.status != autoscaler_pb2.DEAD]
+            used = sum(n.total_resources["GPU"] - n.available_resources["GPU"] for n in alive)
+            waiting = (one for g in state.pending_gang_resource_requests for one in g.requests)
+            asked = sum(one.resources_bundle["GPU"] for one in waiting)
+            print("answer:", json.dumps([used, asked]), flush=True)
+            continue
         if isinstance(request, str):
             cluster.remove_node(node := nodes.pop(request), allow_graceful=False)
+        elif isinstance(request, list):
+            node, spot = nodes[request[1]], autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION
+            assert gcs.drain_node(node.node_id, spot, "a test", 0)[0]
         else:
             node = cluster.add_node(object_store_memory=100 << 20, **request)
             nodes[node.node_id] = node

@@ -1,9 +1,9 @@
 """What each stage promises. Stages are plain classes, used from one thread, and need no Ray."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from winnow.config.sampling import Decoding
 from winnow.records import (
@@ -34,6 +34,7 @@ class Draw(PickledByValue):
     start: int = 0  # where in those the present turn begins: only its text is read
     turns: tuple[Turn, ...] = ()  # for a `tools.turns.TurnSampler`: the calls and results so far
     cut_off: Candidate | None = None  # for a server, which continues a sample from its text
+    redraw: bool = False  # draw afresh where the server cannot continue that
     top_logprobs: "TopLogprobs | None" = None  # as `logprobs`
 
 
@@ -54,7 +55,6 @@ class Request:
     resumable: bool = False
     # A fenced block that ends a local sampler's turn. It is looked for along with `stop`.
     stop_after: re.Pattern[str] | None = None
-    redraw: bool = False  # draw afresh where a server cannot continue a draw's `cut_off`
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class SamplerInfo:
     used: Mapping[str, Any] = field(default_factory=dict)  # settings as resolved, for the manifest
     # Up to so many in flight, one more hardly slows the others. None if that holds for every slot.
     cheap_slots: int | None = None
-    tokens_in_flight: int = 0  # that its unfinished samples have drawn so far
+    count_tokens_in_flight: Callable[[], int] = int  # that its unfinished samples have so far
     # Since it started: the tokens drawn, and the times that it read a sample's whole KV cache.
     tokens_and_reads: tuple[int, int] = (0, 0)
 
@@ -88,6 +88,14 @@ class Sampler(Protocol):
         """Stop these draws: they come back as "cancelled". Unknown keys are ignored."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A sampler whose unfinished samples can go on in another one."""
+
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        """Those of these draws that have begun, as if they were cancelled now. They run on."""
 
 
 class Checker(Protocol):

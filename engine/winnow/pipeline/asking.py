@@ -12,6 +12,7 @@ from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
 from winnow.errors import BudgetSpent
 from winnow.plan.build import Plan, build_plan
+from winnow.plan.servers import has_local_model
 from winnow.records import Failure, Group, Judgment, Problem
 from winnow.runtime.machines import Machines, open_machines
 from winnow.runtime.placement import Memory
@@ -68,7 +69,10 @@ def plan_without_run(
     scorers: int | None = None,
 ) -> Iterator[tuple[Plan, Machines]]:
     """For a command that has no run folder, and so keeps its ledger only while it runs."""
-    with open_machines(hosting or job.work) as machines, TemporaryDirectory("-winnow") as ledger:
+    with (
+        open_machines(hosting or job.work, loads_model=has_local_model(job)) as machines,
+        TemporaryDirectory("-winnow") as ledger,
+    ):
         yield build_plan(command, job, Path(ledger), machines.gpu_bytes, scorers=scorers), machines
 
 
@@ -76,7 +80,7 @@ def supervise(pools: Sequence[AnyPool], machines: Machines, memory: Memory) -> S
     """A pool that loads a model runs in a process of its own, unless --in-process says not."""
     host = machines.host(isolated=any(pool.needs.loads_model for pool in pools))
     supervisor = Supervisor(pools, host, memory, machines.config.stall_timeout)
-    if machines.config.ray_address is None:  # a cluster may yet grow
+    if machines.config.cluster is None:  # a cluster may yet grow
         supervisor.check_fit()
     return supervisor
 

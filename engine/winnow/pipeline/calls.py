@@ -1,6 +1,6 @@
 """The driver's side of the loop of turns: a sample goes to and fro between two pools.
 
-It is stored only when it is whole, so a killed job draws it again from the start.
+It becomes a candidate only when it is whole.
 """
 
 import itertools
@@ -105,6 +105,20 @@ class CallClient(Client[_Session, list[Calls], Turns]):
                 ended.append(self._end(sample, CANCELLED))
         return ended
 
+    def take_unanswered(self, samples: list[Sample]) -> list[Sample]:
+        """Send on those that an earlier job left waiting for a result, and return the rest."""
+        rest = []
+        for sample in samples:
+            if sample.paused and sample.paused.turns[-1].tool_calls:
+                self._run_calls(sample)
+            else:
+                rest.append(sample)
+        return rest
+
+    def between_turns(self) -> list[tuple[Sample, Candidate]]:
+        """Each sample that has made a call, as it was after its last whole turn."""
+        return [(sample, sample.paused) for sample in self._sessions if sample.paused]
+
     def cancel(self, samples: Iterable[Sample]) -> None:
         sessions = filter(None, map(self._sessions.get, samples))
         self.pool.cancel([session for session in sessions if session.running])
@@ -144,10 +158,11 @@ class CallClient(Client[_Session, list[Calls], Turns]):
     def _calls_of(self, session: _Session) -> Calls:
         sample = session.sample
         if session.ended or sample.paused is None:
-            return Calls(session.number, 0, (), first=False)
+            return Calls(session.number, 0, ())
         seed = sample_seed(self._seed, sample.state.problem.id, sample.index)
-        turns = sample.paused.turns
-        return Calls(session.number, seed, turns[-1].tool_calls, first=len(turns) == 1)
+        *earlier, last = sample.paused.turns
+        answered = tuple(call for turn in earlier for call in turn.tool_calls)
+        return Calls(session.number, seed, last.tool_calls, answered)
 
     def _end(self, sample: Sample, result: Drawn | Failure) -> tuple[Sample, Drawn | Failure]:
         paused, sample.paused = sample.paused, None

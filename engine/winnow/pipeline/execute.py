@@ -192,6 +192,8 @@ def _reach(
                 loop.run(supervisor)
             finally:
                 meter.save_session()
+    if goal.stages and isinstance(sampler := goal.stages[0], SampleStage):
+        sampler.finish(len(goal.positions))
     return meter
 
 

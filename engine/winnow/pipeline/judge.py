@@ -15,6 +15,7 @@ from winnow.judging.judge import EMPTY
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.unjudged import chosen
 from winnow.plan.build import Plan, build_plan
+from winnow.plan.servers import has_local_model
 from winnow.remote.ledger import Spend
 from winnow.runtime.machines import open_machines
 from winnow.selection.picks import current_picks
@@ -53,7 +54,10 @@ def judge_run(
     """Buy the judgments that the run lacks. A spent budget ends the job, and is no error."""
     Manifest.load(path)  # a mistyped path must not become a new run
     stopped = None
-    with open_machines(job.work) as machines, RunWriter(path) as writer:
+    with (
+        open_machines(job.work, loads_model=has_local_model(job)) as machines,
+        RunWriter(path) as writer,
+    ):
         plan = build_plan(
             "judge", job, path, machines.gpu_bytes, source=source, other_runs=other_runs
         )

@@ -1,6 +1,7 @@
 """The job loop. Every result is stored before anything else is done with it."""
 
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,9 +11,11 @@ from winnow.pipeline.calls import CallClient, SandboxPlan
 from winnow.pipeline.meter import Meter
 from winnow.pipeline.scheduler import Scheduler
 from winnow.pipeline.stages.base import Stage
+from winnow.pipeline.stages.sample import SampleStage
 from winnow.pipeline.state import ProblemState, Sample
 from winnow.records import Failure
 from winnow.runtime.pool import Client, WorkerPool
+from winnow.runtime.sigterm import holding_sigterm
 from winnow.runtime.supervisor import AnyPool, Supervisor
 from winnow.runtime.tasks import by_group
 from winnow.runtime.worker import In, Out, WorkerInfo
@@ -24,6 +27,8 @@ _TURN_BYTES = 400 << 20
 _STEP_SECONDS = 0.2
 # No sample starts while more wait for their code than this, and than the samplers can hold.
 _WAITING_CALLS = 256
+# A sample that runs for so long is saved this often, in case its worker or the job is killed.
+_SAVE_SECONDS = 120.0
 
 Finished = list[tuple[Sample, Any]]
 
@@ -39,6 +44,7 @@ class _StageClient(Client[Sample, In, Out]):
         finish: Callable[["_StageClient[In, Out]", Finished], None],
     ) -> None:
         self.stage, self._meter, self._finish = stage, meter, finish
+        self.left = work  # at most
         self.pool = WorkerPool(
             stage.name, stage.backends, self, work=work, whole_groups=stage.whole_groups
         )
@@ -48,6 +54,10 @@ class _StageClient(Client[Sample, In, Out]):
 
     def finished(self, results: list[tuple[Sample, Out | Failure]]) -> None:
         self._finish(self, self.stage.spread(results))
+
+    def unfinished(self, results: list[tuple[Sample, Any]]) -> None:
+        assert isinstance(self.stage, SampleStage)
+        self.stage.save(results)
 
     def worker_started(self, info: WorkerInfo) -> None:
         self._meter.started(self.stage.name, self.pool.backend.name, info.used)
@@ -78,6 +88,7 @@ class JobLoop:
         self.pools: list[AnyPool] = [
             one.pool for one in self._stages if backlog.work[one.stage.name]
         ]
+        self._unfinished, self._saves, self._saved_at = backlog.unopened, 0, time.monotonic()
         self._calls: CallClient | None = None
         if sandbox and (sampler := self._sampler) and (work := backlog.work["sample"]):
             finish = partial(self._finish, sampler)
@@ -85,14 +96,35 @@ class JobLoop:
             self.pools.insert(1, self._calls.pool)
 
     def run(self, supervisor: Supervisor) -> None:
-        while self._admit(_TURN_BYTES if supervisor.takes_turns else _WAITING_BYTES):
-            self._foresee()
-            supervisor.step(_STEP_SECONDS)
-            if self._sampler:
-                self._meter.status.tokens_in_flight = self._sampler.pool.tokens_in_flight
-                if reads := self._sampler.pool.full_reads:
-                    self._meter.tokens_a_full_read = round(self._sampler.pool.tokens / reads, 3)
-            self._meter.tick(self._scheduler.finished, supervisor.gpus)
+        sampler = self._sampler
+        while True:  # a program's own handler of SIGTERM may let the job go on
+            with holding_sigterm(lambda: bool(sampler and sampler.pool.ready)) as terminated:
+                while not terminated:
+                    if not self._admit(_TURN_BYTES if supervisor.takes_turns else _WAITING_BYTES):
+                        return
+                    self._step(supervisor)
+                if sampler:
+                    supervisor.save(sampler.pool)
+                    sampler.unfinished(self._calls.between_turns() if self._calls else [])
+
+    def _step(self, supervisor: Supervisor) -> None:
+        self._foresee()
+        supervisor.step(_STEP_SECONDS)
+        if sampler := self._sampler:
+            self._save_long_samples(sampler)
+            self._meter.status.tokens_in_flight = sampler.pool.tokens_in_flight
+            if reads := sampler.pool.full_reads:
+                self._meter.tokens_a_full_read = round(sampler.pool.tokens / reads, 3)
+        self._meter.tick(self._scheduler.finished, supervisor.gpus)
+
+    def _save_long_samples(self, sampler: _StageClient[Any, Any]) -> None:
+        """The workers are asked in turn, so that the driver holds the samples of only one."""
+        loads = sampler.pool.loads
+        if loads and time.monotonic() - self._saved_at > _SAVE_SECONDS / len(loads):
+            self._saves, self._saved_at = (self._saves + 1) % len(loads), time.monotonic()
+            loads[self._saves].save(only_old=True)
+            if self._calls and not self._saves:
+                sampler.unfinished(self._calls.between_turns())
 
     def _admit(self, waiting_bytes: int) -> bool:
         """Take on work while there is room for it. False when none is left anywhere."""
@@ -114,7 +146,15 @@ class JobLoop:
         return any(pool.pending for pool in pools)
 
     def _foresee(self) -> None:
-        """Models load while the sampler does. Checkers start quickly, so they wait for it."""
+        """Say what is still to come, so that each pool has the workers that it can use.
+
+        Models load while the sampler does. Checkers start quickly, so they wait for it.
+        """
+        most = self._n * (self._unfinished - self._scheduler.finished) if self._n else sys.maxsize
+        for client in self._stages:
+            client.pool.left = min(client.left, most)
+        if self._calls:
+            self._calls.pool.left = self._stages[0].pool.left
         if self._sampler and (sampler := self._sampler.pool).pending:
             for pool in self.pools:
                 pool.expected = pool.backend.needs.kind != "cpus" or sampler.ready > 0
@@ -132,6 +172,7 @@ class JobLoop:
 
     def _store(self, client: _StageClient[Any, Any], results: Finished) -> None:
         counts = client.stage.store(self._writer, results)
+        client.left -= len(results)
         self._meter.count(client.stage.name, client.pool.backend.name, counts)
         if client is self._sampler:
             self._scheduler.spent(len(results), counts.tokens)
@@ -145,6 +186,8 @@ class JobLoop:
             for place, samples in moves.sent:
                 client = self._stages[place]
                 asked, answered = client.stage.screen(samples)
+                if self._calls and client is self._sampler:
+                    asked = self._calls.take_unanswered(asked)
                 client.pool.put(asked)
                 if answered:
                     self._store(client, answered)

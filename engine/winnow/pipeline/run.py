@@ -21,6 +21,7 @@ from winnow.plan.build import build_plan
 from winnow.plan.graders import selects
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.samplers import SamplerPlan
+from winnow.plan.servers import has_local_model
 from winnow.reports.summary import Summary
 from winnow.runtime.gpus import gpu_bytes
 from winnow.runtime.machines import open_machines
@@ -50,7 +51,10 @@ def run_job(
     out, name = Path(out), source_name(problems)
     job = resumed(job, "run", out, name)
     source = JobProblems(problems, job, out)
-    with spooled(source) as batches, open_machines(job.work) as machines:
+    with (
+        spooled(source) as batches,
+        open_machines(job.work, loads_model=has_local_model(job)) as machines,
+    ):
         plan = build_plan(
             "run", job, out, machines.gpu_bytes, source=name, sampler=sampler, other_runs=other_runs
         )
@@ -87,7 +91,7 @@ def score_run(
     """Add the missing checks, and the missing labels by the job's critic and verifier."""
     manifest = Manifest.load(path := Path(path))  # a mistyped path must not become a new run
     asks_for_majority, job = job.given.get("majority_reference"), resumed(job, "score", path)
-    with open_machines(job.work) as machines:
+    with open_machines(job.work, loads_model=has_local_model(job)) as machines:
         plan = build_plan("score", job, path, machines.gpu_bytes, source=source)
         if asks_for_majority and plan.checker is None and not manifest.job.get("majority_share"):
             raise InputError(

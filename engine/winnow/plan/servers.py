@@ -30,6 +30,10 @@ def place_of(job: Job, role: Role) -> Place:
     return "class" if spec.engine.backend == "auto" and is_custom(spec.model) else "local"
 
 
+def has_local_model(job: Job) -> bool:
+    return any(place_of(job, role) == "local" for role in job.roles)
+
+
 def servers_of(job: Job, role: Role) -> tuple[str, ...]:
     """The URLs at which this role's model is served. This is the one rule for that question."""
     spec = job.spec(role)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def with_tools(plan: SamplerPlan, job: Job) -> tuple[SamplerPlan, ToolConfig]:
     """Also the settings as they are used: with a format in place of `auto`."""
     config, local = job.tools, plan.needs.kind == "model"
-    if not (config.sandbox_url or config.unsafe_no_sandbox or job.work.ray_address):
+    if not (config.sandbox_url or config.unsafe_no_sandbox or job.work.cluster):
         find_bubblewrap()  # before any model loads or is paid for
     if config.unsafe_no_sandbox:
         log.warning("the model's code runs with no isolation: it can use your files and network")

@@ -41,7 +41,7 @@ class Server:
         self.dialect = Dialect(self.endpoint.url)
         self.gate = asyncio.Lock()  # first come, first sent
         self.load = 0  # calls that wait for it or are in flight
-        self.streams: set[Stream] = set()  # the replies that are arriving
+        self.streams: dict[Stream, ApiCall] = {}  # the replies that are arriving
         self.reached = False  # it has answered, if only with an error
         self.takes_settings = False  # it has shown that it does not refuse every call
         self.down = False
@@ -62,7 +62,7 @@ class Server:
             return ApiFault("stop", change)
         while True:
             body = self.dialect.body(call)
-            result = await self._exchange(call.path, body)
+            result = await self._exchange(call, body)
             if isinstance(result, Reply):
                 self.dialect.learn_reply(body, result)
                 change = self._served.change_in_reply(result.model)
@@ -140,16 +140,16 @@ class Server:
                 return (await send(path, cast_to=httpx2.Response, **keywords)).json()
         return None
 
-    async def _exchange(self, path: str, body: Mapping[str, Any]) -> Reply | ApiFault:
+    async def _exchange(self, call: ApiCall, body: Mapping[str, Any]) -> Reply | ApiFault:
         deadline, response = asyncio.timeout(self._silence), None
         try:
             async with deadline:
                 self._deadlines.add(deadline)
-                response = await self.endpoint.post(path, body)
+                response = await self.endpoint.post(call.path, body)
                 self._faults_in_a_row = 0
                 self._replying += 1
                 self._heard(response)
-                answer = await self._read(response, body, deadline)
+                answer = await self._read(response, call, body, deadline)
         except CLIENT_ERRORS as error:
             if isinstance(error, openai.APIStatusError):
                 self._heard(error.response)
@@ -167,7 +167,11 @@ class Server:
         return read_reply(answer) or self._no_completion(answer)
 
     async def _read(
-        self, response: httpx2.Response, sent: Mapping[str, Any], deadline: asyncio.Timeout
+        self,
+        response: httpx2.Response,
+        call: ApiCall,
+        sent: Mapping[str, Any],
+        deadline: asyncio.Timeout,
     ) -> Any:
         """The body as JSON, whether or not the server streams it. None if it is not.
 
@@ -176,7 +180,7 @@ class Server:
         if _streams(response):
             limit = sent.get("max_completion_tokens") or sent.get("max_tokens")
             stream = Stream(limit or self.dialect.context or MOST_THINKING_TOKENS)
-            self.streams.add(stream)
+            self.streams[stream] = call
             try:
                 async for data in response.aiter_bytes():
                     before = stream.characters
@@ -186,7 +190,7 @@ class Server:
                     if stream.characters > before:
                         self._extend(deadline)
             finally:
-                self.streams.remove(stream)
+                del self.streams[stream]
             return stream.body()
         pieces = []
         async for data in response.aiter_bytes():

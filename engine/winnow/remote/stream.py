@@ -53,6 +53,15 @@ class Stream:
             return {"error": self._error}
         if self._damaged or not (self._finish_reason or self._done or self.overrun):
             return None
+        return self._whole("length" if self.overrun else self._finish_reason, self._usage)
+
+    def so_far(self) -> dict[str, Any] | None:
+        """As if a limit had cut it off here. None if it has ended, or has nothing to go on from."""
+        if self._error or self._damaged or self._finish_reason or not self.characters:
+            return None
+        return self._whole("length", {"completion_tokens": self.events})
+
+    def _whole(self, reason: str | None, usage: Any) -> dict[str, Any]:
         text, reasoning, refusal = map(_joined, self._parts.values())
         message: dict[str, Any] = {"content": text, "refusal": refusal}
         message |= dict.fromkeys(self._thinking_fields, reasoning)
@@ -65,9 +74,7 @@ class Stream:
             for call in self._calls
             for name, *parts in [call["function"]]
         ]
-        reason = "length" if self.overrun else self._finish_reason
         choice = {"message": message, "finish_reason": reason, "logprobs": self._logprobs}
-        usage = self._usage
         if self.overrun:
             usage = usage or {"completion_tokens": guess_tokens(text + reasoning)}
         return {"choices": [choice], "usage": usage, "model": self._model}

@@ -7,7 +7,7 @@ from winnow.errors import WinnowError
 from winnow.grading import Grading
 from winnow.records import Candidate, Failure, Group, Hashes, Key
 from winnow.runtime.worker import Call, Out, Recipe, Results, WorkerInfo
-from winnow.stages import Request, Sampler, SamplerInfo
+from winnow.stages import Request, Resumable, Sampler, SamplerInfo
 
 # A sampler's engine runs on between calls, so this sets only how often results are fetched.
 COLLECT_SECONDS = 0.25
@@ -65,13 +65,20 @@ class SamplerWorker(Generic[Out]):
         for one in self._sampler.collect(self._seconds):
             result = one if isinstance(one, Failure) else self._finish(one)
             finished.append((tickets.pop((one.problem_id, one.index)), result))
+        unfinished = []
+        if (saved := set(call.save)) and isinstance(self._sampler, Resumable):
+            keys = {key for key, ticket in tickets.items() if ticket in saved}
+            unfinished = [
+                (tickets[c.problem_id, c.index], c) for c in self._sampler.unfinished(keys)
+            ]
         now = self._sampler.info
         before, self.info = self.info, _worker_info(now)
         changed = None if self.info == before else self.info
         return Results(
             finished,
+            unfinished=unfinished,
             info=changed,
-            tokens_in_flight=now.tokens_in_flight,
+            tokens_in_flight=now.count_tokens_in_flight(),
             tokens_and_reads=now.tokens_and_reads,
         )
 

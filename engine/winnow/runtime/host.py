@@ -31,13 +31,21 @@ class Process(Protocol[In, Out]):
 
 class Host(ABC):
     one_worker_a_pool = False
+    shared = False  # others can use, or stop paying for, what a job does not hold
 
     def __init__(self) -> None:
         self._news = threading.Event()
 
     @abstractmethod
     def nodes(self) -> list[Node]:
-        """Those that are alive, in the order that they joined."""
+        """Those that are alive, in the order that they joined.
+
+        One that is being drained has no CPUs and no GPUs.
+        """
+
+    def ask_for_gpus(self, sets: Sequence[int]) -> None:
+        """Ask for more nodes, in place of the last request. Each set of GPUs must be on one."""
+        return
 
     @abstractmethod
     def reserve(self, blocks: Collection[Block]) -> Mapping[Block, Sequence[str]]:

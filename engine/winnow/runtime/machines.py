@@ -21,15 +21,17 @@ _SWITCH_SECONDS = 0.0002
 class Machines:
     """A cluster that the user names is joined at once. A private Ray starts only on request."""
 
-    def __init__(self, config: HostConfig, stack: ExitStack) -> None:
+    def __init__(self, config: HostConfig, stack: ExitStack, loads_model: bool = False) -> None:
         self.config, self._stack = config, stack
         self._starting: Future[RayHost] | None = None
         self._ray: RayHost | None = None
-        if config.ray_address is None:
+        if config.cluster is None:
             self.gpu_bytes = gpu_bytes()
         else:
-            self._ray = _ray_host(stack, config.ray_address)
-            self.gpu_bytes = self._ray.gpu_bytes(SLOW_FACTOR * config.stall_timeout)
+            self._ray = _ray_host(stack, config.cluster)
+            patience = SLOW_FACTOR * config.stall_timeout
+            self._ray.wait_for_node(patience, loads_model=loads_model)
+            self.gpu_bytes = self._ray.gpu_bytes(patience)
 
     def start_ray_early(self) -> None:
         """Start it while the caller reads. Until `host` returns, HOME is not the user's."""
@@ -55,6 +57,7 @@ def _ray_host(stack: ExitStack, address: str | None) -> "RayHost":
 
     host = RayHost()
     stack.callback(host.reserve, ())
+    stack.callback(host.ask_for_gpus, ())
     return host
 
 
@@ -69,6 +72,6 @@ def _ray_host_beside_work(stack: ExitStack) -> "RayHost":
 
 
 @contextmanager
-def open_machines(config: HostConfig) -> Iterator[Machines]:
+def open_machines(config: HostConfig, *, loads_model: bool = False) -> Iterator[Machines]:
     with ExitStack() as stack:
-        yield Machines(config, stack)
+        yield Machines(config, stack, loads_model)

@@ -7,7 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Generic
+from typing import Any, Generic
 
 from winnow.records import Failure
 from winnow.runtime.blame import FaultLog
@@ -23,7 +23,7 @@ _REMEMBERED_GROUPS = 1 << 16
 
 
 class Client(ABC, Generic[T, In, Out]):
-    """Whoever puts tasks into a pool. The last four methods are for those who want to know."""
+    """Whoever puts tasks into a pool. The last five methods are for those who want to know."""
 
     @abstractmethod
     def pack(self, tasks: list[T]) -> In:
@@ -33,6 +33,10 @@ class Client(ABC, Generic[T, In, Out]):
     def finished(self, results: list[tuple[T, Out | Failure]]) -> None: ...
 
     def streamed(self, results: list[tuple[T, Out]]) -> None:
+        return
+
+    def unfinished(self, results: list[tuple[T, Any]]) -> None:
+        """How far these tasks have got. If their worker goes, `pack` may go on from there."""
         return
 
     def worker_started(self, info: WorkerInfo) -> None:
@@ -68,6 +72,7 @@ class WorkerPool(Generic[T, In, Out]):
         self.pending = self.pending_bytes = 0  # of the tasks put and not yet returned
         self.tokens = self.full_reads = 0  # of all its samplers, past ones too: see `SamplerInfo`
         self.expected = False  # tasks are sure to come, so its workers may as well start
+        self.left: int | None = None  # the most tasks that a job still has for it, with the pending
         self.planned = 1  # workers, once all have started
         self.broken: str | None = None  # why the present backend must go, if it must
         self._loads: list[Load[T, In]] = []
@@ -100,6 +105,18 @@ class WorkerPool(Generic[T, In, Out]):
         return len(self._loads)
 
     @property
+    def workers_wanted(self) -> int | None:
+        """That the work which is left can use. None if that is unknown."""
+        if self.left is None:
+            return None
+        return -(-max(self.left, self.pending) // self.backend.needs.tasks_per_worker)
+
+    @property
+    def loads(self) -> list[Load[T, In]]:
+        """Of the workers that take new tasks."""
+        return [load for load in self._loads if not load.leaving]
+
+    @property
     def slots(self) -> int | None:
         """Of its smallest worker, once there is one that has slots."""
         return min((load.slots for load in self._loads if load.slots), default=None)
@@ -124,7 +141,7 @@ class WorkerPool(Generic[T, In, Out]):
 
         If there is no such worker any more, it waits in the queue like any other.
         """
-        if task.last_held is None or task.last_held not in self._loads:
+        if task.last_held is None or task.last_held not in self.loads:
             self.put([task])
         else:
             self.pending += 1
@@ -147,18 +164,18 @@ class WorkerPool(Generic[T, In, Out]):
         """How many more tasks to put, to keep workers with slots fed. None takes more than its
         share of what is left, so that the first to start does not take a small job whole."""
         self._share = (still_to_come + self.pending) / max(1, self.planned)
-        rooms = [max(0, load.room(self._share)) for load in self._loads if not load.alone]
+        rooms = [max(0, load.room(self._share)) for load in self.loads if not load.alone]
         return (sum(rooms) if rooms else 1) - self._queue.count
 
     # The rest is for the supervisor.
 
     def dispatch(self) -> bool:
         """Feed the workers. True if some tasks went back to the client instead."""
-        for load in self._loads:
+        for load in self.loads:
             load.alone &= bool(load.tasks)
             while self._suspects and not load.tasks:
                 load.alone = self._give(load, self._uncancelled(self._suspects.popleft()))
-        free = [load for load in self._loads if not load.alone]
+        free = [load for load in self.loads if not load.alone]
         if self._suspects and len(free) >= max(1, self.planned):
             free.pop()  # no fresh worker is coming for them, so this one runs dry
         if self.slots:
@@ -193,6 +210,8 @@ class WorkerPool(Generic[T, In, Out]):
             for task, _ in growing:
                 task.streamed = True
             self._client.streamed(growing)
+        if results.unfinished:
+            self._client.unfinished([(load.tasks[t], so_far) for t, so_far in results.unfinished])
         if results.finished:
             self._convict()  # the backend works, so the fault was theirs
             self._faults.succeeded()

@@ -1,4 +1,4 @@
-"""The classes that run as Ray actors."""
+"""The class that runs as a worker's Ray actor."""
 
 import os
 import pickle
@@ -8,14 +8,6 @@ from typing import Any
 
 from winnow.runtime.ray_start import restore_home
 from winnow.runtime.worker import Reply, Runner, collecting_notices
-
-
-class Reservation:
-    """Holds GPUs, whose names the workers that share them are told. Ray's fractions of a GPU
-    cannot put two actors on one chosen GPU."""
-
-    def names(self) -> list[str]:
-        return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
 
 
 class WorkerActor:

@@ -10,48 +10,73 @@ from concurrent.futures import Future
 from typing import Any, Generic
 
 import ray
+from ray._private.state import state as cluster_state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from winnow.errors import WinnowError
 from winnow.runtime.gpus import gpu_bytes, local_gpus
 from winnow.runtime.host import Host, Process
 from winnow.runtime.placement import Block, Node, Slot
-from winnow.runtime.ray_actors import Reservation, WorkerActor
-from winnow.runtime.ray_start import PRIVATE
+from winnow.runtime.ray_actors import WorkerActor
+from winnow.runtime.ray_start import PRIVATE, SILENT
 from winnow.runtime.worker import Backend, Call, Fault, In, Notice, Out, Reply
 
 log = logging.getLogger(__name__)
+
+_FOR_DOWNLOADS = ("HF_TOKEN", "HF_ENDPOINT")  # the token must go to the hub that it is for
+
+
+class _Reservation:
+    """Holds GPUs, whose names the workers that share them are told. Ray's fractions of a GPU
+    cannot put two actors on one chosen GPU."""
+
+    def names(self) -> list[str]:
+        return sorted(map(str, ray.get_gpu_ids()))  # Ray may be told to set no variable for them
 
 
 class RayHost(Host):
     def __init__(self) -> None:
         super().__init__()
         self._worker_class = ray.remote(num_cpus=0)(WorkerActor)
-        self._reservation_class = ray.remote(num_cpus=0)(Reservation)
+        self._reservation_class = ray.remote(num_cpus=0)(_Reservation)
         self._nodes: dict[str, Node] = {}
         self._reserved: dict[Block, tuple[Any, Future[list[str]]]] = {}
+        self._requests: list[tuple[dict[str, int], Any]] = []  # each with its placement group
         # Nobody else uses a private instance, so its GPUs need no reserving.
-        private = any(PRIVATE in node["Resources"] for node in ray.nodes())
-        self._own_gpus = [gpu.name for gpu in local_gpus()] if private else []
+        self.shared = not any(PRIVATE in node["Resources"] for node in ray.nodes())
+        self._own_gpus = [] if self.shared else [gpu.name for gpu in local_gpus()]
 
     def nodes(self) -> list[Node]:
         here, alive = ray.get_runtime_context().get_node_id(), {}
+        draining = cluster_state.get_draining_nodes() if self.shared else {}
         for node in (node for node in ray.nodes() if node["Alive"]):
-            id, has = node["NodeID"], node["Resources"]
+            id = node["NodeID"]
+            has = {} if id in draining else node["Resources"]
             gpus = len(self._own_gpus) or int(has.get("GPU", 0))
             alive[id] = Node(id, int(has.get("CPU", 0)), gpus, id == here)
         self._nodes = {id: node for id, node in (self._nodes | alive).items() if id in alive}
         return list(self._nodes.values())
 
-    def gpu_bytes(self, patience: float) -> int | None:
-        """The cluster's smallest GPU. Waits for a node that can work: a head often cannot."""
-        deadline = time.monotonic() + patience
-        if not self._can_work():
-            log.info("waiting for a node with CPUs or GPUs to join the cluster")
-        while not self._can_work():
+    def wait_for_node(self, patience: float, *, loads_model: bool) -> None:
+        """A head often cannot work. A model waits for a GPU, if the autoscaler has any to give."""
+        offered = cluster_state.get_max_resources_from_cluster_config() or {}
+        needs_gpu, deadline = loads_model and offered.get("GPU"), time.monotonic() + patience
+        wanted = "GPUs" if needs_gpu else "CPUs or GPUs"
+        while not any(node.gpus or (node.cpus and not needs_gpu) for node in self.nodes()):
+            if not self._requests:
+                log.info("waiting for a node with %s to join the cluster", wanted)
+                self._request([{"GPU" if needs_gpu else "CPU": 1}])
             if time.monotonic() > deadline:
-                raise WinnowError(f"no node with CPUs or GPUs joined in {patience:.0f} s")
+                raise WinnowError(f"no node with {wanted} joined in {patience:.0f} s")
             time.sleep(1)
+        self._request([])
+
+    def ask_for_gpus(self, sets: Sequence[int]) -> None:
+        if self.shared:
+            self._request([{"GPU": size} for size in sets])
+
+    def gpu_bytes(self, patience: float) -> int | None:
+        """The cluster's smallest GPU."""
         # With no GPU of its own, a task is shown none by older Ray versions.
         shown = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
         ask = ray.remote(num_cpus=0, runtime_env=shown)(gpu_bytes)
@@ -86,11 +111,25 @@ class RayHost(Host):
         actor = self._worker_class.options(**_on(slot.node)).remote()
         process = _Actor[In, Out](actor, self.wake)
         recipe = ray.cloudpickle.dumps(backend.recipe)
-        process.expect(actor.start.remote(recipe, slot.memory, _environment(slot, gpus)))
+        environment = _environment(slot, gpus)
+        if backend.needs.loads_model:  # as arguments: Ray stores and shows a runtime_env
+            environment |= {name: os.environ[name] for name in _FOR_DOWNLOADS if name in os.environ}
+        process.expect(actor.start.remote(recipe, slot.memory, environment))
         return process
 
-    def _can_work(self) -> bool:
-        return any(node.cpus or node.gpus for node in self.nodes())
+    def _request(self, bundles: list[dict[str, int]]) -> None:
+        """The autoscaler adds nodes for placement groups that wait. None keeps a place.
+
+        `request_resources` would replace other jobs' requests, and outlast a driver that is killed.
+        """
+        before, self._requests = self._requests, []
+        for bundle, group in before:
+            if bundle in bundles and ray.util.placement_group_table(group)["state"] == "PENDING":
+                bundles.remove(bundle)
+                self._requests.append((bundle, group))
+            else:
+                ray.util.remove_placement_group(group)
+        self._requests += [(bundle, ray.util.placement_group([bundle])) for bundle in bundles]
 
 
 class _Actor(Generic[In, Out]):
@@ -139,7 +178,7 @@ def _on(node: str) -> dict[str, Any]:
 def _environment(slot: Slot, gpus: Sequence[str]) -> dict[str, str]:
     if slot.on_driver:  # an API's key, a proxy, whatever the user's class reads
         return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    return {
+    return SILENT | {
         "CUDA_VISIBLE_DEVICES": ",".join(gpus),
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(slot.threads)),
         # On a CPU the models share the cores, so a waiting thread must soon yield.

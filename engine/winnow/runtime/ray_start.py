@@ -19,7 +19,7 @@ from winnow.errors import InputError, WinnowError
 from winnow.runtime import reaper
 from winnow.runtime.worker import debugging
 
-_SILENT = {
+SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -39,7 +39,7 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     """A private Ray on loopback, or the cluster at `address`. A Ray already started is used."""
     loopback = address is None or address.rsplit(":", 1)[0] in ("127.0.0.1", "localhost", "[::1]")
     with ExitStack() as stack:
-        stack.enter_context(_environment(_SILENT | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
+        stack.enter_context(_environment(SILENT | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
         if loopback:  # otherwise Ray finds its own address by opening a socket to a public one
             stack.enter_context(_environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}))
         import ray
@@ -78,6 +78,7 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     # Without this file in its home folder, Ray asks each cloud's metadata service where it runs.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     private = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase(), **reaper.mark(folder)}
+    private["RAY_JOB_CONFIG_JSON_ENV_VAR"] = "{}"  # within a Ray job, that is for its own cluster
     private["RAY_worker_niceness"] = "0"  # by default any other program would starve the job
     # Workers inherit these. With a runtime_env, those that Ray starts in advance would be no use.
     private |= _ONE_MACHINE | {_REAL_HOME: str(Path.home())}
@@ -107,12 +108,14 @@ def _join(ray: Any, stack: ExitStack, address: str) -> None:
     if address != "auto":
         host, _, port = address.rpartition(":")
         if not host or not port.isdigit() or "/" in host:
-            raise InputError(f"--ray-address must be host:port or auto, not {address!r}")
+            raise InputError(
+                f"--ray-address or RAY_ADDRESS must be host:port, auto or local, not {address!r}"
+            )
         try:  # Ray itself would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         except (OSError, OverflowError) as error:
             raise InputError(f"no Ray cluster answers at {address}: {error}") from None
-    _init(ray, stack, address=address, runtime_env={"env_vars": _SILENT})
+    _init(ray, stack, address=address)  # a runtime_env could conflict with a Ray job's own
 
 
 def _init(ray: Any, stack: ExitStack, **options: Any) -> None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ AnyPool = WorkerPool[Any, Any, Any]
 
 _POLL_SECONDS = 2.0  # between polls of the cluster's nodes and of silent workers
 _START_TRIES = 3
+_MOST_ASKED_FOR = 32  # sets of GPUs at a time; more are asked for as those arrive
 _FREEING_SECONDS = 3.0  # a killed worker's process holds its GPU's memory for a moment
 
 
@@ -31,6 +32,10 @@ class _Worker:
     process: Process[Any, Any]
     load: Load[Any, Any] | None = None  # None until it is ready
     fruitless: float = 0.0  # seconds of work since its last result
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.load and self.load.tasks)
 
 
 @dataclass
@@ -84,18 +89,31 @@ class Supervisor:
                 self._abandon_backend(pool, BackendFailed(pool.broken))
         if self._choose_active() or time.monotonic() >= self._next_placing:
             self._place()
+        self._receive(timeout)
+        if time.monotonic() >= self._next_poll:
+            self._poll()
+
+    def save(self, pool: AnyPool) -> None:
+        """Hand the pool's client all of its tasks as far as they have got. It starts no worker."""
+        for load in pool.loads:
+            load.save()
+        while any(
+            one.load and one.load.saving for one in self._workers.values() if one.pool is pool
+        ):
+            pool.dispatch()
+            self._receive(_POLL_SECONDS)
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].process.stop()
+
+    def _receive(self, timeout: float) -> None:
         self._host.wait(timeout)
         for worker in list(self._workers.values()):
             while self._workers.get(worker.slot) is worker and (got := worker.process.receive()):
                 for level, message in got[1]:
                     self._tell(level, message, worker)
                 self._handle(worker, got[0])
-        if time.monotonic() >= self._next_poll:
-            self._poll()
-
-    def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].process.stop()
 
     def _needs(self) -> dict[str, Needs]:
         needs = {pool.name: pool.needs for pool in self._pools}
@@ -144,13 +162,19 @@ class Supervisor:
         """Bring the workers into line with the plan for the nodes that are alive."""
         nodes, needs = self._host.nodes(), self._needs()
         slots = placement.plan(nodes, needs, self._memory)
-        chosen = {pool: self._choose_slots(pool, slots, needs[pool.name]) for pool in self._pools}
+        chosen: dict[AnyPool, list[Slot]] = {}
+        for pool in self._pools:
+            taken = [slot for some in chosen.values() for slot in some]
+            chosen[pool] = self._choose_slots(pool, slots, needs[pool.name], taken)
         for worker in list(self._workers.values()):
             if worker.slot.node not in {node.id for node in nodes}:
                 self._remove(worker, "its node is gone")
             elif worker.pool not in self._active or worker.slot not in chosen[worker.pool]:
-                self._remove(worker, None)
-        blocks = {slot.block for some in chosen.values() for slot in some if slot.block}
+                self._dismiss(worker)
+        held = [*self._workers, *(slot for some in chosen.values() for slot in some)]
+        blocks = {slot.block for slot in held if slot.block}
+        if self._memory.gpu_bytes or any(node.gpus for node in nodes):
+            self._host.ask_for_gpus(self._lacking(chosen))
         names = self._host.reserve(blocks)
         # Scorers first: one sizes its batches by the memory that is free, and loads quickly.
         for pool in sorted(self._active, key=lambda pool: pool.needs.sequence_bytes > 0):
@@ -167,21 +191,56 @@ class Supervisor:
         waiting = len(names) < len(blocks)
         self._next_placing = time.monotonic() + (0.1 if waiting else 1) * _POLL_SECONDS
 
-    def _choose_slots(self, pool: AnyPool, slots: list[Slot], needs: Needs) -> list[Slot]:
-        failures = self._starts[pool].failures
+    def _choose_slots(
+        self, pool: AnyPool, slots: list[Slot], needs: Needs, taken: Collection[Slot] = ()
+    ) -> list[Slot]:
+        """Beside the slots that other pools have `taken`, so that whole nodes can be given back."""
+        failures, near = (
+            self._starts[pool].failures,
+            {s.block for s in taken} | {s.node for s in taken},
+        )
+        busy = {slot for slot, worker in self._workers.items() if worker.busy}
         usable = [s for s in slots if s.pool == pool.name and failures[s] < _START_TRIES]
-        usable.sort(key=lambda slot: (slot not in self._workers, failures[slot]))
+        usable.sort(key=lambda slot: (slot.block not in near, slot.node not in near))
+        usable.sort(key=lambda slot: (slot not in busy, slot not in self._workers, failures[slot]))
         chosen = usable[: needs.most_workers]
+        if self._host.shared and pool.workers_wanted is not None:
+            chosen = chosen[: max(pool.workers_wanted, len(busy.intersection(chosen)))]
         pool.planned = len(chosen)
         return chosen
+
+    def _lacking(self, chosen: dict[AnyPool, list[Slot]]) -> list[int]:
+        """The sets of GPUs that the work could use and the cluster lacks.
+
+        The first model sets the job's pace. The others share its GPUs, so one set does for each.
+        """
+        sets: list[int] = []
+        for place, pool in enumerate(one for one in self._pools if one.needs.kind != "cpus"):
+            needs, wanted = pool.needs, pool.workers_wanted or 0
+            if needs.kind == "model":
+                workers = (min(wanted, 1) if place or needs.own_gpus else wanted) - len(
+                    chosen[pool]
+                )
+                sets += [needs.gpus] * min(-(-workers // needs.replicas_per_gpu), _MOST_ASKED_FOR)
+        return sets
+
+    def _dismiss(self, worker: _Worker) -> None:
+        """Its slot is going. A busy worker first says how far it has got, or ends its requests."""
+        if worker.load is None or not worker.busy:
+            self._remove(worker, None)
+        elif not worker.load.leaving:
+            log.info("a %s worker must leave its node, and hands its work over", worker.pool.name)
+            worker.load.leaving = True
+            worker.load.save()
 
     def _may_start(self, slot: Slot) -> bool:
         """One model's replicas load together. Different models load onto a GPU one by one."""
         if slot.block is None:
             return True
         return time.monotonic() >= self._freed.get(slot.block, 0.0) and not any(
-            other.block == slot.block and other.pool != slot.pool and worker.load is None
+            worker.load.leaving if worker.load else other.pool != slot.pool
             for other, worker in self._workers.items()
+            if other.block == slot.block
         )
 
     def _check_started(self, pool: AnyPool, slots: list[Slot]) -> None:
@@ -190,6 +249,8 @@ class Supervisor:
             for fault in starts.untold:
                 self._tell(logging.WARNING, f"{_cannot_start(pool, fault)}; going on without it")
             starts.untold.clear()
+        if pool.workers_wanted == 0:
+            self._served[pool] = time.monotonic()
         if time.monotonic() - self._served[pool] > self._patience and not pool.serves:
             raise WinnowError(f"the cluster has had no room for a {pool.name} worker for too long")
 
@@ -222,6 +283,8 @@ class Supervisor:
             if worker.fruitless > SLOW_FACTOR * self._patience:
                 why = f"it finished nothing in {worker.fruitless:.0f} s; see --stall-timeout"
                 self._remove(worker, why)
+            elif worker.load.leaving and not (worker.load.saving or worker.pool.serves):
+                self._remove(worker, None)
 
     def _failed(self, worker: _Worker, fault: Fault) -> None:
         pool = worker.pool

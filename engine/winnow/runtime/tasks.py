@@ -94,10 +94,22 @@ class Load(Generic[T, In]):
         self.tokens_and_reads = (0, 0)
         self.tasks: dict[int, T] = {}  # by ticket
         self.alone = False  # it holds suspects, and gets nothing else
+        self.leaving = False  # it is about to be stopped, and gets nothing more
         self.batch_bytes = _FIRST_BATCH  # what it does in a couple of seconds, if it has no slots
         self.calls: deque[tuple[int, int]] = deque()  # for each, the tickets so far and its bytes
         self._next_call: Call[In] = Call()
         self._next_bytes = self._tickets = 0
+        self._old_tickets = self._calls_until_saved = 0
+
+    @property
+    def saving(self) -> bool:
+        return self._calls_until_saved > 0 and bool(self.tasks)
+
+    def save(self, *, only_old: bool = False) -> None:
+        """Ask how far its tasks have got. The old ones are those that it had when last asked."""
+        end = self._old_tickets if only_old else self._tickets
+        self._next_call.save += [ticket for ticket in self.tasks if ticket < end]
+        self._old_tickets, self._calls_until_saved = self._tickets, len(self.calls) + 1
 
     def room(self, share: float) -> int:
         """For a worker with slots: how many more it should get, if its share is so many."""
@@ -125,6 +137,7 @@ class Load(Generic[T, In]):
 
     def returned(self, seconds: float) -> None:
         """The oldest call is back. A small, quick batch says nothing of a large one."""
+        self._calls_until_saved -= 1
         fitting = self.calls.popleft()[1] * _BATCH_SECONDS / max(seconds, 1e-3)
         if seconds < _BATCH_SECONDS:
             fitting = max(fitting, self.batch_bytes)

@@ -37,12 +37,14 @@ class Call(Generic[In]):
 
     parcels: list[tuple[int, In]] = field(default_factory=list)
     cancelled: list[int] = field(default_factory=list)  # they must still come back
+    save: list[int] = field(default_factory=list)  # wanted as far as they have got; they run on
 
 
 @dataclass(slots=True)
 class Results(Generic[Out]):
     finished: list[tuple[int, Out | Failure]]  # by ticket
     partial: list[tuple[int, Out]] = field(default_factory=list)  # streams, as far as they are
+    unfinished: list[tuple[int, Any]] = field(default_factory=list)  # see `Call.save`
     seconds: float = 0.0
     info: WorkerInfo | None = None  # if its slots have changed
     tokens_in_flight: int = 0  # see `SamplerInfo`

@@ -5,7 +5,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -24,12 +24,12 @@ from winnow.config.sampling import (
 )
 from winnow.families import family_of
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
-from winnow.remote.calls import ApiCall, Reply, guess_tokens, make_call
+from winnow.remote.calls import ApiCall, Reply, guess_tokens, make_call, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Account
 from winnow.replies import Reading, read
 from winnow.stages import Draw, Request, SamplerInfo
-from winnow.thinking import as_written, format_name_for, format_named, opened_by, split
+from winnow.thinking import Format, as_written, format_name_for, format_named, opened_by, split
 from winnow.top_logprobs import TopLogprobs, joined
 
 _QUESTION, _QUESTION_TOKENS = "What is 17 times 23?", 1024  # a plain model needs far fewer
@@ -41,6 +41,8 @@ _CANNOT_CONTINUE = (
     "which favours short answers"
 )
 
+_ReplyReader = Callable[[Reply], Awaitable[Candidate]]
+
 
 class OpenAISampler:
     """One call a draw, since newer models refuse `n`. The calls run on a thread of their own."""
@@ -51,7 +53,7 @@ class OpenAISampler:
         self._engine, self._remote = engine, remote
         self._api = ApiClient(remote, ledger)
         urls = " ".join(server.endpoint.url for server in self._api.servers)
-        self._info = SamplerInfo("openai", self._api.slots, {"url": urls})
+        self.info = SamplerInfo("openai", self._api.slots, {"url": urls}, None, self._count_tokens)
         self._format_name = format_name_for(str(engine.model))
         self.thinks = False  # until a reply shows it
         # Both by the template's keywords: whether the server says that the template opens the
@@ -62,15 +64,10 @@ class OpenAISampler:
         self._error: BaseException | None = None
         self._finished: queue.SimpleQueue[Candidate | Failure | BaseException] = queue.SimpleQueue()
         self._tasks: dict[Key, asyncio.Task[Candidate | Failure]] = {}  # the loop's thread only
+        self._latest: dict[Key, tuple[ApiCall, _ReplyReader]] = {}  # each one's call; the same
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-
-    @property
-    def info(self) -> SamplerInfo:
-        # A copy of each set, as the calls' thread changes it.
-        streams = (stream for server in self._api.servers for stream in server.streams.copy())
-        return replace(self._info, tokens_in_flight=sum(stream.events for stream in streams))
 
     def submit(self, requests: Sequence[Request]) -> None:
         self._owed += sum(len(request.draws) for request in requests)
@@ -97,12 +94,29 @@ class OpenAISampler:
     def cancel(self, keys: Collection[Key]) -> None:
         self._loop.call_soon_threadsafe(self._cancel, list(keys))
 
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        return asyncio.run_coroutine_threadsafe(self._unfinished(keys), self._loop).result()
+
     def close(self) -> None:
         if not self._loop.is_closed():
             asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
+
+    def _count_tokens(self) -> int:
+        # A copy, as the calls' thread changes them.
+        return sum(one.events for server in self._api.servers for one in server.streams.copy())
+
+    async def _unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        """Only vLLM and SGLang can go on from them."""
+        servers = (server for server in self._api.servers if server.dialect.self_hosted)
+        streams = {id(call): stream for one in servers for stream, call in one.streams.items()}
+        found = []
+        for call, reader in [self._latest[key] for key in keys & self._latest.keys()]:
+            if id(call) in streams and (reply := read_reply(streams[id(call)].so_far())):
+                found.append(replace(await reader(reply), finish_reason="cancelled"))
+        return found
 
     def _start(self, requests: list[Request]) -> None:
         for request in requests:
@@ -113,6 +127,7 @@ class OpenAISampler:
 
     def _deliver(self, key: Key, task: asyncio.Task[Candidate | Failure]) -> None:
         self._tasks.pop(key, None)
+        self._latest.pop(key, None)
         if task.cancelled():
             self._finished.put(Candidate(*key, "", "cancelled", tokens=0))
         else:
@@ -131,13 +146,15 @@ class OpenAISampler:
 
     async def _sample(self, request: Request, draw: Draw) -> Candidate | Failure:
         result = await self._continue(request, draw, draw.cut_off) if draw.cut_off else None
-        if result is None and draw.cut_off and not request.redraw:
+        if result is None and draw.cut_off and not draw.redraw:
             result = Failure("cannot_continue", _CANNOT_CONTINUE)
         result = result or await self._draw(request, draw)
         return replace(result, problem_id=request.problem_id, index=draw.index)
 
     async def _draw(self, request: Request, draw: Draw) -> Candidate | Failure:
         call = self._call(request, draw)
+        reader = partial(self._candidate, request, draw, call)
+        self._latest[request.problem_id, draw.index] = call, reader
         reply = await self._api.ask(call, request.problem_id)
         if isinstance(reply, Failure):
             return reply
@@ -146,12 +163,19 @@ class OpenAISampler:
             reply = replace(reply, finish_reason="stop" if turn and request.tools else "unrun_call")
         if reply.finish_reason != "unrun_call" and (withheld := reply.withheld()):
             return withheld
-        text, reasoning, reason, name, _ = await self._read(request, call, reply)
-        self.thinks |= reply.thought or bool(reasoning)
-        self._check_budget(request.decoding, reply, text, reasoning or "")
+        one = await reader(reply)
+        self.thinks |= reply.thought or bool(one.reasoning)
+        self._check_budget(request.decoding, reply, one.text, one.reasoning or "")
         if reply.finish_reason == "length" and self._call(request, draw) != call:
             return await self._draw(request, draw)  # it had the limit of a plain model
-        turns = (replace(turn, content=text, reasoning=reasoning),) if turn else ()
+        if turn and request.tools:
+            return replace(one, turns=(replace(turn, content=one.text, reasoning=one.reasoning),))
+        return one
+
+    async def _candidate(
+        self, request: Request, draw: Draw, call: ApiCall, reply: Reply
+    ) -> Candidate:
+        text, reasoning, reason, name, _ = await self._read(request, call, reply)
         return Candidate(
             request.problem_id,
             draw.index,
@@ -163,7 +187,6 @@ class OpenAISampler:
             token_ids=reply.token_ids,
             logprobs=reply.logprobs if request.decoding.logprobs else None,
             top_logprobs=self._top_logprobs(request.decoding, reply),
-            turns=turns if request.tools else (),
             thinking_format=(name or self._format_name) if reasoning else None,
         )
 
@@ -223,26 +246,40 @@ class OpenAISampler:
             own = await server.tokens({"model": model, "prompt": written}, special=False) or []
         if not (own and written):
             return None
-        limit = (decoding.max_tokens or 0) - earlier.tokens
+        if earlier.finish_reason == "cancelled":  # its tokens were guessed from its stream
+            earlier = replace(
+                earlier, finish_reason="length", tokens=len(own), prompt_tokens=len(tokens)
+            )
+        limit = (decoding.max_tokens or MOST_THINKING_TOKENS) - (earlier.tokens or 0)
         left = min(limit, (server.dialect.context or sys.maxsize) - len(tokens) - len(own))
         if left <= 0:
             return replace(earlier, origin="continued", token_limit=None)
         rest = replace(decoding, max_tokens=left, thinking_token_budget=None, reasoning_effort=None)
         call = make_call(model, prompt + written, rest)
         call = replace(call, body={**call.body, "prompt": tokens + own})
+        reader = partial(self._longer, decoding, earlier, written, opened or False)
+        self._latest[request.problem_id, draw.index] = call, reader
         reply = await self._api.ask(call, request.problem_id)
-        if isinstance(reply, Failure):
-            return reply
+        return reply if isinstance(reply, Failure) else reply.withheld() or await reader(reply)
+
+    async def _longer(
+        self,
+        decoding: Decoding,
+        earlier: Candidate,
+        written: str,
+        opened: Format | bool,
+        reply: Reply,
+    ) -> Candidate:
         reason = cast(FinishReason, reply.finish_reason)
-        text, reasoning, reason, name, _ = read(written + reply.text, None, opened or False, reason)
-        return reply.withheld() or replace(
+        text, reasoning, reason, name, _ = read(written + reply.text, None, opened, reason)
+        return replace(
             earlier,
             text=text,
             reasoning=reasoning,
             finish_reason=reason,
-            tokens=reply.output_tokens and earlier.tokens + reply.output_tokens,
+            tokens=reply.output_tokens and (earlier.tokens or 0) + reply.output_tokens,
             logprobs=(*(earlier.logprobs or ()), *(reply.logprobs or ())) or None,
-            token_ids=earlier.token_ids and (*own, *(reply.token_ids or ())),
+            token_ids=earlier.token_ids and (*earlier.token_ids, *(reply.token_ids or ())),
             top_logprobs=joined(earlier.top_logprobs, self._top_logprobs(decoding, reply)),
             origin="continued",
             token_limit=None,

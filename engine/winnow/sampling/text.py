@@ -6,7 +6,7 @@ backend, and however seldom the backend looks at it.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -294,6 +294,11 @@ class Reply:
         text = without_partial(self._text(0, len(self.ids)).rstrip("\ufffd"), self._stops)
         text = settled(text, self.prompt.thinking or False)
         return self._candidate(self._as_it_is(text, "cancelled"))
+
+    def unfinished(self) -> Candidate:
+        """Only its tokens, from which another sampler can go on."""
+        bare = self._candidate(Reading("", None, "cancelled", None))
+        return replace(bare, token_ids=tuple(self.ids))
 
     def _as_it_is(self, text: str, reason: FinishReason) -> Reading:
         """For text that is not a whole reply, and so cannot be malformed."""

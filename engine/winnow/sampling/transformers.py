@@ -3,8 +3,8 @@
 import inspect
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +49,10 @@ class TransformersSampler:
         slots = engine.max_num_seqs or (32 if self._device.type == "cpu" else 128)
         dtype = str(self._model.dtype).removeprefix("torch.")
         used = {"dtype": dtype, "max_model_len": self._prompts.context, "max_num_seqs": slots}
-        self._info = SamplerInfo("transformers", slots, used)
+        self.info = SamplerInfo("transformers", slots, used, None, self._count_tokens)
         self._waiting: deque[Reply] = deque()
         self._batches: list[_Batch] = []
         self._done: list[Candidate | Failure] = []
-
-    @property
-    def info(self) -> SamplerInfo:
-        drawn = sum(len(reply.ids) for reply in self._running())
-        return replace(self._info, tokens_in_flight=drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -92,17 +87,23 @@ class TransformersSampler:
     def so_far(self) -> list[Candidate]:
         return [reply.so_far() for reply in self._running() if reply.prompt.request.stream]
 
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        return [reply.unfinished() for reply in self._running() if reply.key in keys]
+
     def close(self) -> None:
         self._waiting.clear()
         self._batches, self._model = [], None
+
+    def _count_tokens(self) -> int:
+        return sum(len(reply.ids) for reply in self._running())
 
     def _running(self) -> list[Reply]:
         return [r for batch in self._batches for r in batch.replies if not r.finish_reason]
 
     def _admit(self) -> list[Reply]:
         """The next batch. Each batch costs a pass over the weights, so a few slots start none."""
-        free = self._info.slots - len(self._running())
-        worthwhile = min(len(self._waiting), (self._info.slots + 1) // 2)
+        free = self.info.slots - len(self._running())
+        worthwhile = min(len(self._waiting), (self.info.slots + 1) // 2)
         if free < worthwhile or len(self._batches) >= _MOST_BATCHES:
             return []
         replies: list[Reply] = []

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,19 +63,12 @@ class VllmSampler:
         slots = self._engine.sequences
         # So many samples fit in the cache with room to spare, and hardly slow each other.
         cheap = min(slots // 3, slots if sizing.held is None else sizing.held * 2 // 3)
-        self._info = SamplerInfo("vllm", slots, used, max(1, cheap))
+        self.info = SamplerInfo("vllm", slots, used, max(1, cheap), self._count_tokens)
         self._names = map(str, itertools.count())
         self._running: dict[str, _Running] = {}  # by our name for the request
         self._named: dict[Key, str] = {}
         self._done: list[Candidate | Failure] = []
         self._warned_of_penalties = False
-
-    @property
-    def info(self) -> SamplerInfo:
-        drawn = sum(len(one.reply.ids) for one in self._running.values())
-        unreported = (one.own_name for one in self._running.values() if not one.streamed)
-        drawn += sum(len(self._engine.tokens_drawn(name)) for name in unreported)
-        return replace(self._info, tokens_in_flight=drawn)
 
     def submit(self, requests: Sequence[Request]) -> None:
         for request in requests:
@@ -98,18 +91,31 @@ class VllmSampler:
     def cancel(self, keys: Collection[Key]) -> None:
         names = [self._named[key] for key in set(keys) if key in self._named]
         for running in map(self._remove, names):
-            reply = running.reply
-            if not running.streamed:
-                reply.ids += self._engine.tokens_drawn(running.own_name)  # they were paid for
-            self._done.append(reply.candidate())
+            running.reply.ids += self._unreported(running)  # they were paid for
+            self._done.append(running.reply.candidate())
         self._engine.abort(names)
 
     def so_far(self) -> list[Candidate]:
         replies = (running.reply for running in self._running.values())
         return [reply.so_far() for reply in replies if reply.ids and reply.prompt.request.stream]
 
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        found = []
+        for running in (one for one in self._running.values() if one.reply.key in keys):
+            if ids := (*running.reply.ids, *self._unreported(running)):
+                found.append(replace(running.reply.unfinished(), token_ids=ids, tokens=len(ids)))
+        return found
+
     def close(self) -> None:
         self._engine.close()
+
+    def _unreported(self, running: _Running) -> Sequence[int]:
+        return () if running.streamed else self._engine.tokens_drawn(running.own_name)
+
+    def _count_tokens(self) -> int:
+        return sum(
+            len(one.reply.ids) + len(self._unreported(one)) for one in self._running.values()
+        )
 
     def _fit_context(self, max_tokens: int) -> None:
         """Without --max-model-len, vLLM shortens the context to what its cache can hold."""

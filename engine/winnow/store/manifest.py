@@ -16,7 +16,7 @@ NAME = "manifest.json"
 # What a run folder may hold, beside its tables.
 OWN_NAMES = {
     *(NAME, "status.json", "unfinished.json", "matches.csv", ".lock", ".dirty"),
-    *("retired", "damaged", "spend", "batches", "test_sets"),
+    *("retired", "damaged", "partial", "spend", "batches", "test_sets"),
 }
 
 Identity = dict[str, Any]  # JSON: everything about a maker that changes its results

@@ -41,6 +41,18 @@ class ByTokens:
         return replace(_offered(self._syntax, request), template_kwargs=keywords, resumable=True)
 
     def go_on(self, request: Request, draw: Draw) -> Request:
+        if not draw.start:  # else another worker began this turn
+            draw = self._with_results(draw, request.decoding.top_logprobs)
+        # A sampler counts both limits from the start of the reply.
+        decoding, budget = request.decoding, request.decoding.thinking_token_budget
+        decoding = replace(
+            decoding,
+            max_tokens=draw.start + resolve(decoding).max_tokens,
+            thinking_token_budget=None if budget is None else draw.start + budget,
+        )
+        return replace(request, draws=[draw], decoding=decoding)
+
+    def _with_results(self, draw: Draw, k: int | None) -> Draw:
         *_, (turn, results) = rounds(draw.turns)
         ids = list(draw.token_ids)
         text = self._syntax.results(turn.tool_calls, list(escaped_outputs(self._chat, results)))
@@ -54,19 +66,11 @@ class ByTokens:
             del ids[-1]
         logprobs = [*draw.logprobs[: len(ids)], *[0.0] * len(added)] if draw.logprobs else ()
         turns = (*draw.turns[:-1], replace(draw.turns[-1], tokens=len(added)))
-        start, decoding = len(ids) + len(added), request.decoding
-        draw = replace(draw, token_ids=ids + added, logprobs=logprobs, turns=turns, start=start)
-        if (k := decoding.top_logprobs) and draw.top_logprobs:
+        if k and draw.top_logprobs:
             blank = unpack(not_drawn(len(added), k), k)
             draw = replace(draw, top_logprobs=joined(draw.top_logprobs[: len(ids)], blank))
-        # A sampler counts both limits from the start of the reply.
-        budget = decoding.thinking_token_budget
-        decoding = replace(
-            decoding,
-            max_tokens=start + resolve(decoding).max_tokens,
-            thinking_token_budget=None if budget is None else start + budget,
-        )
-        return replace(request, draws=[draw], decoding=decoding)
+        ids += added
+        return replace(draw, token_ids=ids, logprobs=logprobs, turns=turns, start=len(ids))
 
     def read(self, request: Request, draw: Draw, drawn: Candidate) -> tuple[Turn, Candidate]:
         ids = (drawn.token_ids or ())[draw.start :]

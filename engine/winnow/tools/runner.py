@@ -28,7 +28,8 @@ class Calls(PickledByValue):
     session: int
     seed: int
     calls: tuple[ToolCall, ...]
-    first: bool  # no earlier turn has opened the session
+    # Those of its earlier turns. A worker that lacks its interpreter first runs them again.
+    earlier: tuple[ToolCall, ...] = ()
 
 
 def make_sandbox(config: ToolConfig) -> Sandbox:
@@ -112,20 +113,20 @@ class CallRunner:
                 self._room.release()
                 await ended.close()
             return ()
-        if calls.first:
+        todo = calls.calls
+        if calls.session not in self._sessions:
             await self._room.acquire()
             self._sessions[calls.session] = self.sandbox.session(calls.seed)
-        if (session := self._sessions.get(calls.session)) is None:
-            raise SessionLost("its interpreter was lost with the sandbox worker that held it")
-        turns = []
+            todo = (*calls.earlier, *todo)
+        session, turns = self._sessions[calls.session], []
         async with self._cores:
-            for call in calls.calls:
+            for call in todo:
                 if ticket in self._cancelled:
                     return _CANCELLED
                 output = _BAD_CALL if call.code is None else await session.run(call.code)
                 turn = Turn("tool", defused(output.text) or NO_OUTPUT, tool_call_id=call.id)
                 turns.append(replace(turn, seconds=output.seconds, error=output.error))
-        return tuple(turns)
+        return tuple(turns[-len(calls.calls) :])
 
     async def _shut_down(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}

@@ -4,11 +4,11 @@ A draw comes back as soon as the model has made a call, with the finish reason "
 the sampler holds nothing more of it. It is submitted again with the results among its `turns`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import replace
 
 from winnow.records import Candidate, Failure, FinishReason, Key, Turn
-from winnow.stages import Draw, Request, Sampler, SamplerInfo
+from winnow.stages import Draw, Request, Resumable, Sampler, SamplerInfo
 from winnow.tools.exchanges import MAY_CALL, Exchange
 from winnow.tools.transcript import count_calls, numbered
 
@@ -43,6 +43,16 @@ class TurnSampler:
 
     def cancel(self, keys: Collection[Key]) -> None:
         self._sampler.cancel(keys)
+
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        """Only a local model can go on within a turn. `extra` says where that began."""
+        local = {key for key in keys if self._drawing[key][0].resumable}
+        found = []
+        for one in self._sampler.unfinished(local) if isinstance(self._sampler, Resumable) else ():
+            _, draw, _ = self._drawing[one.problem_id, one.index]
+            tokens = (_tokens(draw.turns) or 0) + len(one.token_ids or ()) - draw.start
+            found.append(replace(one, turns=draw.turns, tokens=tokens, extra={"start": draw.start}))
+        return found
 
     def close(self) -> None:
         self._sampler.close()

@@ -61,7 +61,7 @@ class Service:
         served.insert(1, self._verifier.labeller if self._verifier else None)
         self._pools = [one.pool for one in (*served, *writers.values()) if one]
         self._supervisor = Supervisor(self._pools, host, layout.memory, config.stall_timeout)
-        if config.ray_address is None:  # a cluster may yet grow
+        if config.cluster is None:  # a cluster may yet grow
             self._supervisor.check_fit()
 
     async def run(self) -> None:

@@ -23,10 +23,10 @@ def test_a_local_sampler_counts_the_tokens_of_its_unfinished_samples(tiny_model,
     sampler.submit([request("p", "1 + 1", 3, temperature=0, max_tokens=30)])
     counts, done = [], []
     while len(done) < 3:
-        counts.append(sampler.info.tokens_in_flight)
+        counts.append(sampler.info.count_tokens_in_flight())
         done += sampler.collect(0)
     assert counts == sorted(counts) and 3 * 20 < counts[-1] < 3 * 30
-    assert sampler.info.tokens_in_flight == 0
+    assert sampler.info.count_tokens_in_flight() == 0
 
 
 def test_a_served_job_shows_tokens_before_its_first_sample_ends(tmp_path):

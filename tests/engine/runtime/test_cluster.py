@@ -5,14 +5,18 @@ import random
 import subprocess
 import sys
 import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import cluster_driver
 from api_server import ApiServer
+from cluster_driver import LongSampler
 from loopback_cluster import LoopbackCluster
 from scripted import all_keys, keys, rows, wait_for, wait_for_candidates
 from tool_replies import calling
+from winnow.pipeline.stages.sample import sample_seed
 from winnow.store import Run
 
 
@@ -23,10 +27,17 @@ def cluster():
     cluster.close()
 
 
-def drive(cluster, task, *arguments):
+def drive(cluster, task, *arguments, **env):
     command = [sys.executable, cluster_driver.__file__, task, cluster.address, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=cluster.env, text=True, **pipes)
+    return subprocess.Popen(command, env=cluster.env | env, text=True, **pipes)
+
+
+def as_a_ray_job(cluster):
+    """What Ray Jobs sets for its driver. The runtime_env has verl's settings, and one of ours."""
+    own = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1", "VLLM_NO_USAGE_STATS": "1"}
+    config = json.dumps({"runtime_env": {"env_vars": own}})
+    return own | {"RAY_ADDRESS": cluster.address, "RAY_JOB_CONFIG_JSON_ENV_VAR": config}
 
 
 def finish(driver):
@@ -51,6 +62,40 @@ def test_a_job_uses_a_node_that_joins_and_outlives_one_that_is_lost(cluster, tmp
     assert "a sample worker was lost" in errors
     assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(2500, 4)
     assert keys(tmp_path, "failures") == []
+
+
+def test_a_job_asks_for_gpus_leaves_a_drained_node_and_gives_gpus_back(cluster, tmp_path):
+    def mark(node):
+        return -int(node[:4], 16)
+
+    first = cluster.add_node(gpus=1)
+    driver = drive(cluster, "long", tmp_path, HF_TOKEN="hf_made-up", **as_a_ray_job(cluster))
+    wait_for((tmp_path / f".busy{mark(first)}").exists, driver)
+    wait_for(lambda: cluster.gpus() == (1, 2), driver)  # 96 samples are worth three GPUs
+    second = cluster.add_node(gpus=3)
+    wait_for(lambda: cluster.gpus() == (3, 0), driver)
+    cluster.drain_node(first)
+    wait_for((tmp_path / "partial").exists, driver)
+    assert rows(tmp_path) == []
+    (tmp_path / ".hurry").touch()
+    wait_for(lambda: len(rows(tmp_path)) == 92 and cluster.gpus() == (1, 0), driver)
+    (tmp_path / ".end").touch()
+    output, errors = finish(driver)
+    for node in first, second:
+        cluster.kill_node(node)
+
+    assert "was lost" not in errors and not (tmp_path / "partial").exists()
+    assert keys(tmp_path) == keys(tmp_path, "checks") == all_keys(24, 4)
+    ends = Counter((row["logprobs"][0], row["logprobs"][-1]) for row in rows(tmp_path))
+    assert ends == {(mark(first), mark(second)): 48, (mark(second), mark(second)): 48}
+    for row in rows(tmp_path):
+        seed, ids = sample_seed(0, row["problem_id"], row["index"]), []
+        while len(ids) < LongSampler.LENGTH:
+            ids.append(LongSampler.next_token(seed, ids))
+        assert row["token_ids"] == ids
+    kept = [*tmp_path.rglob("*"), *Path(cluster.env["RAY_TMPDIR"]).rglob("*")]
+    assert not any(b"hf_made-up" in path.read_bytes() for path in kept if path.is_file())
+    assert "hf_made-up" not in output + errors
 
 
 def test_a_driver_killed_at_20_random_moments_loses_and_doubles_nothing(cluster, tmp_path):
@@ -99,7 +144,8 @@ def test_sandboxes_run_on_every_node_and_a_sample_returns_to_its_own(cluster, is
 def test_workers_get_their_own_logical_gpus(cluster, gpus, needs, expected):
     needs = dict(zip(("sample", "score"), needs, strict=True))
     node = cluster.add_node(gpus=gpus)
-    found = json.loads(finish(drive(cluster, "place", json.dumps(needs)))[0].splitlines()[-1])
+    driver = drive(cluster, "place", json.dumps(needs), **as_a_ray_job(cluster))
+    found = json.loads(finish(driver)[0].splitlines()[-1])
     cluster.kill_node(node)
     if expected:
         assert found == expected

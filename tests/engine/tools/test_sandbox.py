@@ -37,12 +37,12 @@ def runner(isolation):
 
 class Sample:
     def __init__(self, runner, seed=0):
-        self.runner, self.number, self.seed, self.first = runner, next(NUMBERS), seed, True
+        self.runner, self.number, self.seed, self.sent = runner, next(NUMBERS), seed, ()
 
     def send(self, *codes):
         calls = tuple(call_with({"code": c}) if isinstance(c, str) else c for c in codes)
-        self.runner.submit(self.number, Calls(self.number, self.seed, calls, self.first))
-        self.first = False
+        self.runner.submit(self.number, Calls(self.number, self.seed, calls, self.sent))
+        self.sent += calls
 
     def __call__(self, *codes):
         self.send(*codes)
@@ -307,8 +307,8 @@ def test_a_fault_of_the_sandbox_is_a_failure_and_not_text(isolation):
             pass
         busy.process.kill()
         assert runner.collect(60)[0][1].kind == "sandbox"
-        stranger.first = False
-        assert stranger("1").kind == "sandbox"
+        stranger.sent = (call_with({"code": "x = 6; print(x)"}),)  # on a worker that is gone
+        assert stranger("x * 7").content == "42"
 
         interpreter = last.process
         interpreter.parent().send_signal(signal.SIGKILL)

@@ -1,5 +1,6 @@
 """The sample stage."""
 
+import json
 import logging
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from winnow.selection.prompts import prompt_for, reply_prefix
 from winnow.selection.verdicts import verdict_of
 from winnow.stages import Draw, Request
 from winnow.store import Run, RunWriter
+from winnow.store.partial import PartialSamples
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,10 @@ def sample_seed(run_seed: int, problem_id: str, index: int) -> int:
     return int(digest(str(run_seed), problem_id, str(index)), 16) >> 1
 
 
+def _progress(sample: Candidate | None) -> tuple[int, int]:
+    return (len(sample.turns), sample.tokens or 0) if sample else (0, 0)
+
+
 class SampleStage(Stage[Request, Drawn]):
     name = "sample"
 
@@ -36,6 +42,8 @@ class SampleStage(Stage[Request, Drawn]):
         self.backends, self._job = plan.sampler.backends(sample_worker), (job := plan.job)
         again = job.work.retry_failed or job.work.redraw_cut_off
         self.cut_off = CutOff(run, job.decoding.max_tokens, retry_failed=again)
+        self.partial = PartialSamples(run.path)
+        self._identity = json.dumps(plan.sampler.identity | {"max_tokens": None}, sort_keys=True)
         self.whole_groups = job.search.search == "beam"  # a problem's beams are one request
         self._continues = plan.sampler.needs.kind == "model" and not self.whole_groups
         self._served = plan.sampler.needs.kind == "api"
@@ -46,22 +54,30 @@ class SampleStage(Stage[Request, Drawn]):
     def is_in(cls, plan: Plan) -> bool:
         return plan.sampler is not None
 
+    def screen(
+        self, samples: list[Sample]
+    ) -> tuple[list[Sample], list[tuple[Sample, Drawn | Failure]]]:
+        for sample in samples if self._job.tools.tools else ():
+            if (saved := self._saved(sample)) and saved.turns:
+                sample.paused = saved
+        return samples, []
+
     def pack(self, samples: list[Sample]) -> Request:
-        problem, config = samples[0].state.problem, self._job.prompt
-        draws = []
-        for sample in samples:
-            draw = Draw(sample.index, sample_seed(config.seed, problem.id, sample.index))
-            earlier = self._earlier(sample)
-            if had := sample.paused or (earlier and self._goes_on_from(earlier) and earlier):
-                ids, logprobs = had.token_ids or (), had.logprobs or ()
-                draw = replace(draw, token_ids=ids, logprobs=logprobs, turns=had.turns)
-                draw = replace(draw, top_logprobs=had.top_logprobs)
-            elif earlier and self._served:
-                draw = replace(draw, cut_off=earlier)
-            draws.append(draw)
-        prompt = prompt_for(problem, config)
-        decoding, redraw = self._job.decoding, self._job.work.redraw_cut_off
-        return Request(problem.id, prompt, draws, decoding, reply_prefix(problem), redraw=redraw)
+        problem, draws = samples[0].state.problem, list(map(self._draw, samples))
+        prompt = prompt_for(problem, self._job.prompt)
+        return Request(problem.id, prompt, draws, self._job.decoding, reply_prefix(problem))
+
+    def save(self, unfinished: list[tuple[Sample, Candidate]]) -> None:
+        """Store these as far as they have got. They count for nothing until they are whole."""
+        stamped = []
+        for sample, one in unfinished:
+            if sample.paused:
+                one = replace(one, thinking_format=sample.paused.thinking_format)
+            saved = self._saved(sample) if one.turns else None
+            if saved is None or _progress(one) > _progress(saved):
+                stamped.append((one, self._stamp(sample)))
+        if stamped:
+            self.partial.save(stamped)
 
     def store(
         self, writer: RunWriter, results: list[tuple[Sample, Drawn | Failure]]
@@ -91,7 +107,9 @@ class SampleStage(Stage[Request, Drawn]):
             if one.finish_reason == "cancelled":
                 unstored += drawn
             elif earlier is None:
-                new.append((sample, one, hashes))
+                new.append(
+                    (sample, one if one.origin == "drawn" else replace(one, origin="drawn"), hashes)
+                )
             else:
                 unstored += 0 if continued else had
                 unbroken = continued and earlier.origin != "redrawn"
@@ -103,6 +121,8 @@ class SampleStage(Stage[Request, Drawn]):
             writer.replace_candidates([one for _, one, _ in longer], [h for *_, h in longer])
         if unfinished:
             writer.add_continuation_failures(unfinished)
+        if self.partial:
+            self.partial.forget((sample.state.problem.id, sample.index) for sample, _ in results)
 
         for sample, one, (text_hash, solution_hash) in new + longer:
             verdict = verdict_of(None, graded=sample.state.problem.reference is not None)
@@ -113,6 +133,48 @@ class SampleStage(Stage[Request, Drawn]):
         self._warn_of_cut_offs([one for _, one, _ in new])
         return StoredCounts(
             len(new) + len(longer), len(failures) + len(unfinished), tokens, unstored
+        )
+
+    def finish(self, problems: int) -> None:
+        """The job has ended. If it had only some of the run's problems, others may need theirs."""
+        if not self.partial or problems == len(self.run.index.problem_ids):
+            self.partial.clear()
+
+    def _draw(self, sample: Sample) -> Draw:
+        """It goes on from the furthest point that the sample has reached."""
+        index, earlier = sample.index, self._earlier(sample)
+        seed = sample_seed(self._job.prompt.seed, sample.state.problem.id, index)
+        had = sample.paused
+        if (saved := self._saved(sample)) and _progress(saved) > _progress(had or earlier):
+            had = saved
+        if had is None and earlier and (self._served or self._goes_on_from(earlier)):
+            had = earlier
+        if had is None:
+            return Draw(index, seed)
+        if self._served and not sample.paused:
+            redraw = self._job.work.redraw_cut_off or earlier is None
+            return Draw(index, seed, cut_off=had, redraw=redraw)
+        return Draw(
+            index,
+            seed,
+            token_ids=had.token_ids or (),
+            logprobs=had.logprobs or (),
+            top_logprobs=had.top_logprobs,
+            start=had.extra.get("start", 0) if had.turns else 0,
+            turns=had.turns,
+        )
+
+    def _saved(self, sample: Sample) -> Candidate | None:
+        if (key := (sample.state.problem.id, sample.index)) not in self.partial:
+            return None
+        saved, limit = self.partial.get(key, self._stamp(sample)), self._job.decoding.max_tokens
+        return None if saved and limit and (saved.tokens or 0) >= limit else saved
+
+    def _stamp(self, sample: Sample) -> str:
+        """A run with no candidates yet may be given another model, or other problems."""
+        problem = sample.state.problem
+        return digest(
+            self._identity, repr(prompt_for(problem, self._job.prompt)), reply_prefix(problem)
         )
 
     def _earlier(self, sample: Sample) -> Candidate | None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +111,7 @@ class NativeSampler:
             self._admission.slots,
             self._used,
             self._admission.cheap_slots,
-            self._decoder.scheduler.tokens_drawn,
+            self._decoder.scheduler.count_tokens,
             (self._decoder.tokens, self._decoder.full_reads),
         )
 
@@ -149,6 +149,15 @@ class NativeSampler:
     def so_far(self) -> list[Candidate]:
         streams = [reply for reply in self._replies.values() if reply.prompt.request.stream]
         return [reply.so_far() for reply in streams if reply.ids and not reply.finish_reason]
+
+    def unfinished(self, keys: Set[Key]) -> list[Candidate]:
+        """As of the last poll, so the device runs on."""
+        scheduler = self._decoder.scheduler
+        self._read_slots(scheduler.slots.state["taken"])
+        for sample in scheduler.waiting:  # some were preempted
+            _extend(self._replies[sample], sample, sample.tokens, sample.logprobs)
+        replies = (reply for reply in self._replies.values() if reply.key in keys)
+        return [reply.unfinished() for reply in replies if reply.ids and not reply.finish_reason]
 
     def cancel(self, keys: Collection[Key]) -> None:
         unwanted = set(keys)

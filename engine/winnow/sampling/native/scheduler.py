@@ -75,9 +75,8 @@ class Scheduler:
         self._parked: dict[Hashable, tuple[Sample, Ints]] = {}  # with their own pages, oldest first
         self._prefill_tokens = prefill_tokens
 
-    @property
-    def tokens_drawn(self) -> int:
-        """By the running samples, and by those that wait to go on, which lead the queue."""
+    def count_tokens(self) -> int:
+        """Drawn by the running samples, and by those that wait to go on, which lead the queue."""
         state = self.slots.state
         begun = takewhile(len, (sample.tokens for sample in self.waiting))
         return int(state["drawn"][state["taken"]].sum()) + sum(map(len, begun))
