@@ -31,7 +31,7 @@ def check_sandbox() -> dict[str, str]:
             "processes": f"import os\nfor _ in range({PROCESSES}): os.fork() or os._exit(0)",
         }
         calls = [call_with({"code": code}) for code in ("sympy.prime(10)", *trials.values())]
-        runner.submit(0, Calls(0, 0, tuple(calls), first=True))
+        runner.submit(0, Calls(0, 0, tuple(calls)))
         while not (answers := runner.collect(1)):
             pass
     if isinstance(turns := answers[0][1], Failure) or turns[0].content != "29":
