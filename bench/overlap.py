@@ -19,8 +19,9 @@ from winnow.collecting import collecting_seldom
 from winnow.config.job import Job
 from winnow.config.overlap import DEFAULT_EMBEDDING_MODEL, ExcludeConfig
 from winnow.data import read_problems, write_rows
+from winnow.data.scratch import spooled
 from winnow.ingest.intake import take_in
-from winnow.ingest.reading import JobProblems, spooled
+from winnow.ingest.reading import JobProblems
 from winnow.records import Problem
 from winnow.selection.exclusion import Exclusion
 from winnow.selection.overlap.review import Pair

@@ -19,7 +19,7 @@ from winnow.data.notices import RowNotice
 from winnow.data.posing import needs_image, posed
 from winnow.data.references import is_proof, read_reference, reference_cell, with_scale
 from winnow.data.row import BadRow, Row, Scanned
-from winnow.data.shape import Shape
+from winnow.data.source_columns import SourceColumns
 from winnow.data.sources import scan_rows
 from winnow.data.stream import RowStream
 from winnow.errors import InputError
@@ -37,21 +37,23 @@ _NAMED_LEFT_OUT = 200  # so many rows that were left out are each named in the n
 
 
 def read_problems(
-    source: str | os.PathLike[str], config: DataConfig | None = None, shape: Shape | None = None
+    source: str | os.PathLike[str],
+    config: DataConfig | None = None,
+    learnt: SourceColumns | None = None,
 ) -> Iterator[Problem]:
     """Stream a source's problems. A bad row raises InputError, unless it may be skipped.
 
-    `shape` learns the source's columns as they are read.
+    `learnt` is given the source's columns as they are read.
     """
     config = config or DataConfig()
-    return problems_in(scan_rows(source, config.encoding), str(source), config, shape)
+    return problems_in(scan_rows(source, config.encoding), str(source), config, learnt)
 
 
 def problems_in(
-    rows: Iterable[Scanned], source: str, config: DataConfig, shape: Shape | None = None
+    rows: Iterable[Scanned], source: str, config: DataConfig, learnt: SourceColumns | None = None
 ) -> Iterator[Problem]:
     with RowStream(rows, config.skip_bad_rows) as stream:
-        reader = _Reader(stream, source, config, shape or Shape())
+        reader = _Reader(stream, source, config, learnt or SourceColumns())
         for row in stream:
             try:
                 problem = reader.read(row)
@@ -68,8 +70,10 @@ def problems_in(
 class _Reader:
     """Turns each row into a problem, and keeps what the closing notices need."""
 
-    def __init__(self, stream: RowStream, source: str, config: DataConfig, shape: Shape) -> None:
-        self._stream, self._source, self._config, self._shape = stream, source, config, shape
+    def __init__(
+        self, stream: RowStream, source: str, config: DataConfig, learnt: SourceColumns
+    ) -> None:
+        self._stream, self._source, self._config, self._learnt = stream, source, config, learnt
         self._layouts: dict[tuple[str, ...], ProblemColumns] = {}
         self._told: set[ProblemColumns] = set()
         self.seen: dict[str, str] = {}  # id -> where; none is kept for a hash, which cannot clash
@@ -98,7 +102,7 @@ class _Reader:
     def _layout(self, row: Row) -> ProblemColumns:
         if (layout := self._layouts.get(keys := tuple(row.values))) is None:
             layout = self._layouts[keys] = find_layout(row, self._config, self._stream)
-            self._shape.learn(row, layout)
+            self._learnt.learn(row, layout)
             if layout not in self._told:
                 log.info("%s: taking %s", row.where if self._told else self._source, layout)
                 self._told.add(layout)

@@ -93,7 +93,7 @@ class RowStream:
             self._error, row = error, None
         if row is not None:
             self._waiting.seek(self._end)
-            spill(self._waiting, [pickle.dumps(row)])
+            spill(self._waiting, row)
             self._end = self._waiting.tell()
         return row is not None
 

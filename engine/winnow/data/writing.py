@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 import logging
-import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,11 +16,10 @@ from typing import IO, TYPE_CHECKING, Any
 import orjson
 
 from winnow.atomic import replacing
-from winnow.data.batching import batched
 from winnow.data.cells import as_json
 from winnow.data.formats.arrow import holds_objects
 from winnow.data.formulas import guarded
-from winnow.data.scratch import scratch_file, spill
+from winnow.data.scratch import Spool, spooled
 from winnow.data.xlsx import Sheet, write_sheets
 from winnow.errors import InputError
 from winnow.lists import holds_arrays, list_column
@@ -33,11 +31,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Rows = Iterable[Mapping[str, Any]]
-_Batches = Callable[[], Iterator[list[Mapping[str, Any]]]]
+_Batches = Spool[Mapping[str, Any]]  # read twice, as a header needs every row's columns
 
-# A batch is also a row group of a Parquet file.
-_BATCH_ROWS = 2048
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 16 << 20  # a batch is also a row group of a Parquet file
 
 
 def write_rows(path: Named, rows: Rows, types: "pa.Schema | None" = None) -> int:
@@ -103,24 +99,8 @@ def _json(out: IO[bytes], rows: Rows) -> None:
     out.write(b"\n]\n")
 
 
-@contextmanager
-def _spooled(rows: Rows) -> Iterator[_Batches]:
-    """The rows in batches that can be read twice: a header needs every row's columns."""
-    with scratch_file() as spool:
-        counts = []
-        for batch in batched(map(pickle.dumps, rows), len, _BATCH_BYTES, _BATCH_ROWS):
-            spill(spool, batch)
-            counts.append(len(batch))
-
-        def replay() -> Iterator[list[Mapping[str, Any]]]:
-            spool.seek(0)
-            return ([pickle.load(spool) for _ in range(count)] for count in counts)
-
-        yield replay
-
-
 def _names(batches: _Batches) -> list[str]:
-    return list(dict.fromkeys(key for batch in batches() for row in batch for key in row))
+    return list(dict.fromkeys(key for row in batches.values() for key in row))
 
 
 def _flat(value: Any) -> Any:
@@ -130,9 +110,9 @@ def _flat(value: Any) -> Any:
 def _delimited(out: IO[bytes], rows: Rows, delimiter: str) -> None:
     text, changed = io.StringIO(), 0
     writer = csv.writer(text, delimiter=delimiter)
-    with _spooled(rows) as batches:
+    with spooled(rows, _BATCH_BYTES) as batches:
         names = _names(batches)
-        body = (_cells(row, names) for batch in batches() for row in batch)
+        body = (_cells(row, names) for row in batches.values())
         for cells in chain([names] if names else [], body):
             safe = [cell and guarded(cell) for cell in cells]
             changed += sum(one != other for one, other in zip(safe, cells, strict=True))
@@ -153,7 +133,7 @@ def _cells(row: Mapping[str, Any], names: list[str]) -> list[Any]:
 
 
 def _xlsx(out: IO[bytes], rows: Rows) -> None:
-    with _spooled(rows) as batches:
+    with spooled(rows, _BATCH_BYTES) as batches:
         names = _names(batches)
         write_sheets(out, [Sheet("Sheet1", names, _SheetRows(batches, names))])
 
@@ -164,7 +144,7 @@ class _SheetRows:
     names: list[str]
 
     def __iter__(self) -> Iterator[list[Any]]:
-        for row in chain.from_iterable(self.batches()):
+        for row in self.batches.values():
             values = (as_json(row.get(name)) for name in self.names)
             yield [_flat(one) if isinstance(one, dict | list) else one for one in values]
 
@@ -187,10 +167,10 @@ def arrow_batches(
     """One schema for all of the rows, and their batches, which can be read more than once."""
     import pyarrow as pa
 
-    with _spooled(rows) as batches:
+    with spooled(rows, _BATCH_BYTES) as batches:
         given = {field.name: field for field in types or ()}
         found: dict[str, Any] = {}  # None for a column that no one type holds: it becomes text
-        for batch in batches():
+        for batch in batches:
             for name in dict.fromkeys(key for row in batch for key in row):
                 found[name] = _widened(found.get(name, pa.null()), [r.get(name) for r in batch])
             given = {n: f for n, f in given.items() if _fits([r.get(n) for r in batch], f)}
@@ -201,7 +181,7 @@ def arrow_batches(
             for name in found or given
         )
         texts = [name for name, kind in found.items() if kind is None and name not in given]
-        yield schema, lambda: (arrow_batch(batch, schema, texts) for batch in batches())
+        yield schema, lambda: (arrow_batch(batch, schema, texts) for batch in batches)
 
 
 def arrow_batch(

@@ -9,10 +9,10 @@ from winnow.collecting import collecting_seldom
 from winnow.config.data import CandidatesConfig, DataConfig
 from winnow.data import Imported, read_candidates, source_identity
 from winnow.data.own_columns import OwnColumns
+from winnow.data.scratch import spooled
 from winnow.data.sources import checksum
 from winnow.errors import InputError
 from winnow.ingest.intake import ProblemIntake, note_source
-from winnow.ingest.reading import problem_size, spooled
 from winnow.plan.resume import source_name
 from winnow.records import Candidate, Key, Subject, digest
 from winnow.store import Run, RunWriter, is_run
@@ -53,7 +53,7 @@ def open_source(
     name = source_name(source)
     if hashed and is_run(out) and _is_imported(Run(out), name, asked):
         return Path(out)
-    with spooled(rows, _size) as batches, RunWriter(out) as writer:
+    with spooled(rows) as batches, RunWriter(out) as writer:
         if writer.manifest.sampling is not None:
             raise InputError(f"{out} holds winnow's own samples: import into a new --out")
         intake = ProblemIntake(writer)
@@ -85,11 +85,6 @@ def _state(run: Run, asked: str) -> dict[str, object]:
     scores = sum(int((run.index.label_rows("scores", name) >= 0).sum()) for name in imported)
     counts = len(run.index.problem_ids), len(run.index.rows), scores, len(run.manifest.dropped)
     return {"input": asked, "rows": list(counts)}
-
-
-def _size(imported: Imported) -> int:
-    texts = (v for one in imported.candidates for v in one.extra.values() if isinstance(v, str))
-    return problem_size(imported.problem) + imported.characters + sum(map(len, texts))
 
 
 class _Importer:

@@ -7,9 +7,10 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from winnow.config.job import Job
+from winnow.data.scratch import Spool
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblem, HeldProblems
-from winnow.ingest.reading import SHARDS_BY_TEXT, JobProblems, Spool
+from winnow.ingest.reading import SHARDS_BY_TEXT, JobProblems
 from winnow.records import Problem
 from winnow.selection.exclusion import PairVerifier
 from winnow.selection.overlap.review import FILE
@@ -51,7 +52,7 @@ def take_in(
         manifest.notes[SHARDS_BY_TEXT] = True
     writer.save_manifest()
 
-    intake.columns.update(source.shape.names)
+    intake.columns.update(source.columns.names)
     if job.data.limit is None:  # only the whole of the sources can end a dispute
         intake.columns.add(DISPUTED_REFERENCES)
     added = [intake.add(batch) for batch in source.chosen(spool, intake.held)]
@@ -66,8 +67,8 @@ def take_in(
     if stored := [m.problem_id for m in exclusion.matches if m.problem_id in intake.held.by_id]:
         log.warning("the run holds test problems, which exports leave out: %s", listed(stored))
     # One file's types would not hold the columns of another.
-    alone = len(missing) == len(dropped) or manifest.columns == asdict(source.shape)
-    manifest.columns = asdict(source.shape if alone else replace(source.shape, schema=None))
+    alone = len(missing) == len(dropped) or manifest.columns == asdict(source.columns)
+    manifest.columns = asdict(source.columns if alone else replace(source.columns, schema=None))
     everything = len(positions) + len(dropped) == len(intake)
     return positions - np.searchsorted(dropped, positions), everything
 

@@ -2,20 +2,17 @@
 
 import itertools
 import os
-import pickle
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import Any
 
 from winnow.config.job import Job
 from winnow.data import Row, read_problems
-from winnow.data.batching import batched
 from winnow.data.problems import has_hash_id, problems_in
-from winnow.data.scratch import scratch_file, spill
-from winnow.data.shape import Shape
+from winnow.data.scratch import Spool
+from winnow.data.source_columns import SourceColumns
 from winnow.data.sources import parquet_schema
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblems
@@ -27,7 +24,6 @@ from winnow.selection.overlap.review import FILE
 from winnow.store import Run, is_run
 from winnow.store.migration import ignores_system_column
 
-T = TypeVar("T")
 # One source, several sources, or the problems themselves.
 Source = (
     str
@@ -38,40 +34,6 @@ Source = (
 
 SHARDS_BY_TEXT = "shards_by_text"  # a key in the manifest's notes
 
-_BATCH_ROWS = 2048
-_BATCH_CHARACTERS = 4 << 20
-
-
-def problem_size(problem: Problem) -> int:
-    """Roughly, in characters."""
-    texts = (value for value in problem.extra.values() if isinstance(value, str))
-    return len(problem.text) + sum(map(len, texts))
-
-
-class Spool(Generic[T]):
-    """Batches in a file. It can be read many times, one reading after another."""
-
-    def __init__(self, file: IO[bytes], count: int) -> None:
-        self._file, self._count = file, count
-
-    def __iter__(self) -> Iterator[list[T]]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._count))
-
-    def values(self) -> Iterator[T]:
-        return itertools.chain.from_iterable(self)
-
-
-@contextmanager
-def spooled(values: Iterable[T], size: Callable[[Any], int] = problem_size) -> Iterator[Spool[T]]:
-    """Reads `values` to their end, into a file with no name."""
-    with scratch_file() as file:
-        batches = 0
-        for batch in batched(values, size, _BATCH_CHARACTERS, _BATCH_ROWS):
-            spill(file, [pickle.dumps(batch)])
-            batches += 1
-        yield Spool(file, batches)
-
 
 class JobProblems:
     """The problems of a job's sources, and which of them are the job's to sample.
@@ -80,7 +42,7 @@ class JobProblems:
     """
 
     def __init__(self, source: Source, job: Job, out: str | os.PathLike[str]) -> None:
-        self.shape = Shape()  # whole once the source has been read
+        self.columns = SourceColumns()  # whole once the source has been read
         self._source, self._config = source, job.data
         run = Run(Path(out)) if is_run(Path(out)) else None
         goes_on = not {"exclude", "--exclude"} & set(job.work.reset)
@@ -103,8 +65,8 @@ class JobProblems:
             return
         if self.files:
             [file] = self.files
-            yield from map(file.labelled, read_problems(file.path, self._config, self.shape))
-            self.shape.types = parquet_schema(file.path)
+            yield from map(file.labelled, read_problems(file.path, self._config, self.columns))
+            self.columns.types = parquet_schema(file.path)
             return
         items: Iterator[Any] = iter(self._source)  # type: ignore[arg-type]
         first = list(itertools.islice(items, 1))
@@ -114,7 +76,7 @@ class JobProblems:
             yield from itertools.islice(items, self._config.limit)
         else:
             rows = itertools.starmap(_row, enumerate(items, 1))
-            yield from problems_in(rows, "the problems", self._config, self.shape)
+            yield from problems_in(rows, "the problems", self._config, self.columns)
 
     def choose(
         self, spool: Spool[Problem], held: HeldProblems, verifier: PairVerifier | None = None

@@ -14,7 +14,6 @@ from winnow.config.data import DataConfig
 from winnow.data import Row, hub, source_identity
 from winnow.data.columns import find
 from winnow.data.problems import has_hash_id, problems_in
-from winnow.data.shape import Shape
 from winnow.data.sources import scan_rows
 from winnow.errors import InputError
 from winnow.records import Problem
@@ -130,7 +129,7 @@ def read_several(files: Sequence[ProblemFile], config: DataConfig) -> Iterator[P
         first = head[-1] if head and isinstance(head[-1], Row) else Row({}, file.path)
         own: dict[str, Any] = {name: _present(first, value) for name, value in flags.items()}
         unused -= {name for name, value in own.items() if value}
-        problems = problems_in(chain(head, rows), file.path, replace(config, **own), Shape())
+        problems = problems_in(chain(head, rows), file.path, replace(config, **own))
         yield from map(file.labelled, problems)
     for name in sorted(unused):
         raise InputError(f"no source has the column {flags[name]!r} for {flag(name)}")

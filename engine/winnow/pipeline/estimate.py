@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from winnow.answers.settling import Referral
 from winnow.config.job import Job
 from winnow.config.models import CRITIC, JUDGE, SAMPLER, VERIFIER, Role
+from winnow.data.scratch import spooled
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblems
-from winnow.ingest.reading import JobProblems, Source, spooled
+from winnow.ingest.reading import JobProblems, Source
 from winnow.judging.compare import calls_for
 from winnow.judging.rubric import Rubric
 from winnow.pipeline.cut_off import CutOff

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from winnow.collecting import collecting_seldom
 from winnow.config.job import Job, StoppingConfig
 from winnow.config.models import CRITIC, JUDGE
+from winnow.data.scratch import spooled
 from winnow.errors import InputError
 from winnow.ingest.imports import open_source
 from winnow.ingest.intake import take_in
-from winnow.ingest.reading import JobProblems, Source, spooled
+from winnow.ingest.reading import JobProblems, Source
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.paraphrases import pair_verifier
 from winnow.plan.build import build_plan

@@ -267,7 +267,7 @@ def _file(run: Path, fingerprint: str) -> Path:
 def _stored(run: Run, entry: dict[str, Any]) -> TestSet:
     rows = (row.values for row in read_rows(_file(run.path, entry["fingerprint"])))
     problems = [Problem(row["id"], row["problem"], row["reference"], row) for row in rows]
-    return TestSet(**entry | {"problems": problems})
+    return replace(TestSet(**entry), problems=problems)
 
 
 def _read(place: TestSource, config: ExcludeConfig, encoding: str | None) -> TestSet:

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from winnow.config.export import NO_SCORER
 from winnow.config.job import PromptConfig
-from winnow.data.shape import Shape
+from winnow.data.source_columns import SourceColumns
 from winnow.errors import InputError
 from winnow.records import Candidate, Problem
 from winnow.selection.keeping import Outcome, default_threshold
@@ -49,7 +49,7 @@ class Member:
         self.run, self.name, self.start = run, name, start
         self.scorer = None if scorer == NO_SCORER else run.scorer(scorer)
         self.prompt = PromptConfig.pick(run.manifest.sampling or {})
-        self.shape = Shape(**run.manifest.columns or {})
+        self.columns = SourceColumns(**run.manifest.columns or {})
 
     @cached_property
     def marked(self) -> tuple[pa.Table, Bools]:

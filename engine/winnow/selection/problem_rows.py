@@ -27,7 +27,7 @@ class ProblemRows:
 
     def types(self) -> pa.Schema | None:
         """Those of the input's columns, where all of it was one kind of Parquet file."""
-        first, *others = (member.shape for member in self._pool.members)
+        first, *others = (member.columns for member in self._pool.members)
         types = first.types if all(one.schema == first.schema for one in others) else None
         if types is None or "reward_model" in types.names:
             return types
@@ -47,7 +47,7 @@ class ProblemRows:
         if not _rewardable(pooled):
             return None
         row: Row = {"prompt": asked(pooled.member, pooled.problem), "reference": _truth(pooled)}
-        own = pooled.member.shape.row(pooled.problem)
+        own = pooled.member.columns.row(pooled.problem)
         return with_columns(row | self._facts(pooled), own, _NOT_BESIDE_A_PROMPT)
 
     def verl(self, pooled: Pooled) -> Row | None:
@@ -55,7 +55,7 @@ class ProblemRows:
         if not _rewardable(pooled):
             return None
         problem, member = pooled.problem, pooled.member
-        own, prompt = member.shape.row(problem), asked(member, problem)
+        own, prompt = member.columns.row(problem), asked(member, problem)
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if isinstance(reward := own.get("reward_model"), dict):
             stood_in = {"ground_truth": pooled.stand_in} if pooled.stand_in else {}

@@ -2,13 +2,13 @@
 
 import json
 import logging
-import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, islice, starmap
 from typing import Any
 
 from winnow.config.export import ExportConfig
-from winnow.data.scratch import scratch_file, spill
+from winnow.data.scratch import spooled
 from winnow.errors import InputError
 from winnow.families import THINK
 from winnow.model.checkpoint import locate
@@ -35,6 +35,7 @@ class StudentRows:
         keywords = config.chat_template_kwargs
         self._student = Student(self._folder, keywords, trust_remote_code=trusted)
         result.student = public_name(str(config.student))
+        self._longest = Counter[str]()  # by shape, the most tokens of a row
         self._pairs = config.format == "dpo"
         self._halves = ("chosen", "rejected") if self._pairs else ("completion",)
         shapes = {"auto": ["inline", "field"], "none": ["inline"]}
@@ -50,28 +51,23 @@ class StudentRows:
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         """From TRL's rows, with their thinking in `reasoning_content` where they have turns."""
-        rows, count, longest = iter(rows), 0, dict[str, int]()
-        with scratch_file() as spool:
-            while batch := list(islice(rows, _TOKENISED_AT_ONCE)):
-                rendered = list(map(self._rendered, batch))
-                for row, one, ids in zip(
-                    batch, rendered, self._student.tokenise(rendered), strict=True
-                ):
-                    texts = self._texts(one)
-                    lengths = self._lengths(self._templated(row, one), texts, ids)
-                    longest |= {
-                        shape: max(n, longest.get(shape, 0)) for shape, n in lengths.items()
-                    }
-                    tokens = (
-                        {} if self._pairs else {"input_ids": ids.wholes[0], "labels": ids.labels}
-                    )
-                    spill(spool, [pickle.dumps((row, texts, lengths, tokens))])
-                count += len(batch)
+        with spooled(self._proven(iter(rows))) as spool:
             self._result.as_text = not self._shapes
-            self._result.max_length = longest.get(self.shape)
+            self._result.max_length = self._longest.get(self.shape)
             self._warn_if_too_long()
-            spool.seek(0)
-            yield from (self._final(*pickle.load(spool)) for _ in range(count))
+            yield from starmap(self._final, spool.values())
+
+    def _proven(self, rows: Iterator[Row]) -> Iterator[tuple[Row, Row, dict[str, int], Row]]:
+        """Each row with its texts, its length in each shape that has held, and its tokens."""
+        while batch := list(islice(rows, _TOKENISED_AT_ONCE)):
+            rendered = list(map(self._rendered, batch))
+            tokenised = self._student.tokenise(rendered)
+            for row, one, ids in zip(batch, rendered, tokenised, strict=True):
+                texts = self._texts(one)
+                lengths = self._lengths(self._templated(row, one), texts, ids)
+                self._longest |= Counter(lengths)
+                tokens = {} if self._pairs else {"input_ids": ids.wholes[0], "labels": ids.labels}
+                yield row, texts, lengths, tokens
 
     def _final(self, row: Row, texts: Row, lengths: dict[str, int], tokens: Row) -> Row:
         if self._shapes:

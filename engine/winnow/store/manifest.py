@@ -53,7 +53,7 @@ class Manifest:
     # A row with no id is named by a hash of its reference too. By that name, the id that a row with
     # a corrected reference keeps.
     aliases: dict[str, str] = field(default_factory=dict)
-    # The latest source's columns, for exports that give them back: a `data.shape.Shape`.
+    # The latest source's columns, for exports that give them back: a `SourceColumns`.
     columns: dict[str, Any] | None = None
     # Every test set that a job has checked the run against. Their problems are in test_sets/.
     test_sets: list[dict[str, Any]] = field(default_factory=list)

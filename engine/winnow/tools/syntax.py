@@ -20,7 +20,7 @@ from winnow.tools.transcript import PYTHON, call_with, defused, prompt_text, sch
 Asked = tuple[Message, ...] | str
 Opened = Format | bool  # the thinking that a turn begins in
 # How a template takes a call: with its arguments as values or as JSON text, or inside the content.
-Shape = Literal["values", "json", "inline"]
+CallStyle = Literal["values", "json", "inline"]
 
 # The made-up exchange on which a template is proven, and from which its own wording is taken.
 _QUESTION, _WORDS, _RESULT = "winnow-question", "winnow-words", "winnow-result"
@@ -80,8 +80,8 @@ class Templated(Syntax):
 
     one_call_a_turn = False
 
-    def __init__(self, chat: Chat, format: CallFormat, shape: Shape) -> None:
-        self._chat, self._format, self._shape = chat, format, shape
+    def __init__(self, chat: Chat, format: CallFormat, style: CallStyle) -> None:
+        self._chat, self._format, self._style = chat, format, style
         own = chat.family and chat.family.calls == format.name
         self._prompt = chat.family.tool_prompt if chat.family and own else ""
         self.template_kwargs = {} if self._prompt else {"tools": [schema()]}
@@ -124,11 +124,11 @@ class Templated(Syntax):
         """The template's text for a turn with these calls, and for their results."""
         calls = [replace(call, id=self._id(call, index)) for index, call in enumerate(calls)]
         turn: dict[str, Any] = {"role": "assistant", "content": words}
-        if self._shape == "inline":
+        if self._style == "inline":
             blocks = [written(call, self._format) for call in calls]
             turn["content"] = "\n".join(filter(None, [words, *blocks]))
         else:
-            as_values = self._shape == "values"
+            as_values = self._style == "values"
             turn["tool_calls"] = [
                 c.as_message(c.values if as_values else c.arguments) for c in calls
             ]

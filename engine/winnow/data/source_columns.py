@@ -18,7 +18,7 @@ _NUMBERS = {"int": int, "float": float}
 
 
 @dataclass
-class Shape:
+class SourceColumns:
     """It is stored in the manifest."""
 
     names: list[str] = field(default_factory=list)  # in order
