@@ -43,10 +43,15 @@ class Decoding(Settings):
     """How tokens are drawn."""
 
     temperature: float | None = setting(
-        None, "0 is greedy. [default: 1, or what a reasoning model's makers advise]", least=0
+        None,
+        "Sampling temperature; 0 is greedy. [default: 1, or what a reasoning model's makers "
+        "advise]",
+        least=0,
     )
-    top_p: float | None = setting(None, "Keep this much of the probability.", above=0, most=1)
-    top_k: int | None = setting(None, "Keep this many of the likeliest tokens.", least=1)
+    top_p: float | None = setting(
+        None, "Sample from the likeliest tokens that reach this probability.", above=0, most=1
+    )
+    top_k: int | None = setting(None, "Sample from the K likeliest tokens.", least=1)
     min_p: float | None = setting(
         None, "Drop tokens below this share of the top probability.", least=0, most=1
     )
@@ -60,7 +65,7 @@ class Decoding(Settings):
         None, "Above 1, discourage the tokens of the prompt and the sample.", above=0
     )
     max_tokens: int | None = setting(
-        None, "Most tokens in a sample. [default: 2048, or a reasoning model's context]", least=1
+        None, "Maximum tokens in a sample. [default: 2048, or a reasoning model's context]", least=1
     )
     thinking_token_budget: int | None = setting(
         None, "End the thinking after N tokens, and let the model answer.", least=0
@@ -113,7 +118,9 @@ class EngineConfig(Settings):
     chat_template_kwargs: dict[str, Any] = setting(
         {}, 'JSON for the chat template, such as {"enable_thinking": false}.'
     )
-    max_model_len: int | None = setting(None, "Most tokens of prompt and sample together.", least=2)
+    max_model_len: int | None = setting(
+        None, "Maximum tokens of prompt and sample together.", least=2
+    )
     tensor_parallel_size: int = setting(1, "GPUs for each replica of the model.", least=1)
     replicas_per_gpu: int | None = setting(
         None, "vLLM replicas on each GPU. [default: by the model's size]", least=1
@@ -121,11 +128,13 @@ class EngineConfig(Settings):
     gpu_memory_utilization: float = setting(
         0.9, "Share of each GPU's memory that the job may use.", above=0, most=1
     )
-    max_num_seqs: int | None = setting(None, "Samples in flight on each replica.", least=1)
+    max_num_seqs: int | None = setting(
+        None, "Samples that each replica runs at once. [default: by the free memory]", least=1
+    )
     draft: DraftMode = setting(
         "auto",
-        "Speculative decoding. auto drafts where it pays; on forces n-gram drafts, and self the "
-        "model's own.",
+        "Speculative decoding. auto uses it where it is faster, on forces n-gram drafts, and "
+        "self makes the model draft for itself.",
     )
     kv_cache_dtype: Literal["auto", "fp8"] = setting(
         "auto", "fp8 fits twice as many tokens in the KV cache, and changes the samples a little."
@@ -161,5 +170,7 @@ class SearchConfig(Settings):
     search: Literal["sample", "beam"] = setting(
         "sample", "beam grows solutions a step at a time, guided by a steps scorer."
     )
-    beam_width: int = setting(4, "Next steps tried from each partial solution kept.", least=1)
-    max_steps: int = setting(40, "Most steps of a beam.", least=1)
+    beam_width: int = setting(
+        4, "How many next steps to try from each kept partial solution.", least=1
+    )
+    max_steps: int = setting(40, "Maximum steps in a beam.", least=1)

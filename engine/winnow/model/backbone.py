@@ -41,7 +41,9 @@ def runs_in_fp8(shape: Shape, precision: Precision, device: torch.device) -> boo
     error to the one that its makers tested, so such a checkpoint runs in 16 bits.
     """
     if precision.quantization and not supports_fp8(device):
-        raise InputError("--quantization fp8 needs an Ada or newer GPU that torch has FP8 for")
+        raise InputError(
+            "--quantization fp8 needs an Ada or newer GPU, with FP8 support in PyTorch"
+        )
     stored = shape.fp8 == "rows" and device.type == "cuda" and precision.dtype != "float32"
     return bool(precision.quantization) or (stored and supports_fp8(device))
 

@@ -89,7 +89,7 @@ def prove(
 ) -> SelfTest:
     """Run the trials that are not remembered, and turn off in this process the paths that fail."""
     if not switches.has_kernels(device):
-        return SelfTest(not_run="not needed: only the torch twins run")
+        return SelfTest(not_run="not needed: no GPU kernels are in use")
     if os.environ.get("WINNOW_SELF_TEST") == "0" and not afresh:
         return SelfTest(not_run="skipped by WINNOW_SELF_TEST=0")
     dtype = str(resolve_dtype(precision, device)).removeprefix("torch.")
@@ -130,7 +130,9 @@ def _turn_off(faults: dict[str, Result]) -> None:
         if verdict != "unfit" and path not in _told:
             _told.add(path)
             _log.warning(
-                "the self-test turned off a path (%s), and others stand in: %s", path, detail
+                "a kernel failed the self-test (%s), so another implementation is used: %s",
+                path,
+                detail,
             )
 
 

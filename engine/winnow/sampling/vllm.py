@@ -151,8 +151,8 @@ class VllmSampler:
         if counts_reply and not self._warned_of_penalties:
             self._warned_of_penalties = True
             _log.warning(
-                "on vLLM, --presence-penalty and --frequency-penalty count afresh where a sample "
-                "is continued, or its thinking is closed for it"
+                "on vLLM, --presence-penalty and --frequency-penalty start counting again when a "
+                "sample is continued or reaches its thinking budget"
             )
 
     def _take(self, outputs: Sequence[Any]) -> None:

@@ -92,5 +92,7 @@ def _load(plan: ScorerSpec, kind: str, dtype: torch.dtype, own_code: bool) -> An
         k for k in report["unexpected_keys"] if not k.startswith(("score.", "v_head.", "lm_head."))
     ]
     if unused and own_code:
-        raise InputError(f"{plan.folder}: {min(unused)} needs the model's own code, never run here")
+        raise InputError(
+            f"{plan.folder}: {min(unused)} needs the model's own code, which winnow never runs"
+        )
     return model

@@ -31,7 +31,10 @@ def load(
 ) -> tuple[OnePass, dict[str, Any]]:
     """The scoring loop, and what it runs on."""
     if plan.head == "lm" and plan.readout == "steps" and plan.preset.name == "none":
-        _log.info("%s has no reward head: its steps are read from + against -", config.critic)
+        _log.info(
+            "%s has no reward head: each step is scored by comparing the logits of + and -",
+            config.critic,
+        )
     device = default_device()
     backend, gpus = _choose(plan, config, precision, device, memory)
     if backend == "vllm":
@@ -91,7 +94,7 @@ def _on_vllm(
     if model.context < plan.max_len:
         _log.warning(
             "on vLLM, the critic has room for inputs of %d tokens, not %d: --scorer-gpus or "
-            "--critic-tensor-parallel-size makes more",
+            "--critic-tensor-parallel-size makes more room",
             *(model.longest_input, plan.max_len),
         )
     encoder.max_len = min(plan.max_len, model.longest_input)

@@ -33,7 +33,9 @@ class PackedModel:
     def __init__(self, plan: ScorerSpec, precision: Precision, device: torch.device) -> None:
         report = selftest.prove("scorer", plan.folder, precision, device)
         if report.wrong:
-            _log.warning("the scorer failed its self-test, so torch code runs it: %s", report.wrong)
+            _log.warning(
+                "the scorer failed its self-test, so it runs on plain PyTorch: %s", report.wrong
+            )
         self.used, self.kernels_failed = {"paths": report.paths}, bool(report.wrong)
         before = _allocated(device)
         self._backbone = backbone = Backbone(plan.folder, precision, device)

@@ -232,7 +232,7 @@ class Exporter:
         if disputed:
             log.warning(
                 "problems left out, as they come with different references: %d (%s%s). If you "
-                "mended those, repeat each run's command with the mended file",
+                "have corrected them, repeat each run's command with the corrected file",
                 *(len(disputed), ", ".join(disputed[:5]), ", ..." * (len(disputed) > 5)),
             )
 

@@ -42,7 +42,10 @@ class Carried:
                 self._of_problem.append(name)
                 self.uses_pass_rate |= name == "pass_rate" and not of_problems
             elif own:
-                raise InputError(f"--carry {name} is a candidate's column, and a row is a problem")
+                raise InputError(
+                    f"--carry {name} is a candidate's column, but this format has one row for "
+                    "each problem"
+                )
             else:
                 raise InputError(
                     f"--carry: no problem or candidate of {pool} has a column {name!r}"

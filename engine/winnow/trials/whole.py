@@ -195,7 +195,10 @@ class _Sampler:
         cache = _LAYERS * 2 * shape.kv_heads * shape.head_dim * itemsize * prompt
         share = (self._full * (products / rate + cache / bandwidth) + _LAUNCH_SECONDS) / min(times)
         # Another program may have been using the GPU, so a slow result is not remembered.
-        detail = f"a full step reaches {share:.0%} of the roofline, where {_SANE_SHARE:.0%} is sane"
+        detail = (
+            f"a full step reaches {share:.0%} of the GPU's peak speed, where at least "
+            f"{_SANE_SHARE:.0%} is expected"
+        )
         return Result("passed" if share >= _SANE_SHARE else "unknown", detail)
 
     def _samples(self, count: int, prompt: int, tokens: int, sampling: Resolved) -> list[Sample]:

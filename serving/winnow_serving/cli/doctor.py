@@ -118,7 +118,11 @@ def _self_test(
         )
         found[part] = report.paths["self-test"]
         found |= {f"{part}, {name}": ": ".join(one) for name, one in report.results.items()}
-    return found or selftest.remembered() or {"none yet": "on a GPU, a model's first use runs it"}
+    return (
+        found
+        or selftest.remembered()
+        or {"none yet": "on a GPU, it runs when a model is first used"}
+    )
 
 
 def _critic(scoring: ScoringConfig, precision: Precision) -> dict[str, Any]:

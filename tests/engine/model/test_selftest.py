@@ -70,7 +70,7 @@ def test_a_job_on_broken_kernels_is_right_and_says_so_once_each(
     done = subprocess.run(command, env=os.environ | broken, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
-    notices = sorted(line for line in done.stderr.splitlines() if "self-test turned off" in line)
+    notices = sorted(line for line in done.stderr.splitlines() if "failed the self-test" in line)
     assert len(notices) == 2, done.stderr
     assert "(SwiGLU: triton)" in notices[0]
     assert "worst row" in notices[0]

@@ -195,7 +195,8 @@ class SampleStage(Stage[Request, Drawn]):
             action = "continues" if continues else "redraws"
             condition = " if the server can" if self._served and continues else ""
             log.warning(
-                "%d of the first %d samples reached the token limit, and cannot be kept. The same "
-                "command with a higher --max-tokens %s them%s, and touches no other",
+                "%d of the first %d samples reached the token limit, and cannot be kept. The "
+                "same command with a higher --max-tokens %s them%s, and leaves the other samples "
+                "as they are",
                 *(self._at_limit, self._drawn, action, condition),
             )

@@ -245,8 +245,8 @@ class NativeSampler:
         if self._suggests_fp8 and full and len(scheduler.slots.samples) < _FEW_SAMPLES:
             self._suggests_fp8 = False
             _log.info(
-                "this job is bound by its KV cache: --kv-cache-dtype fp8 would hold twice the "
-                "samples, and changes them a little"
+                "the KV cache limits this job: --kv-cache-dtype fp8 would hold twice as many "
+                "samples at once, and change them a little"
             )
 
 
@@ -255,10 +255,10 @@ def _prove(
 ) -> dict[str, str]:
     """Run the self-test, unless its result is known, and give the path of each op."""
     if device.type == "cuda" and not has_kernels(device):
-        raise BackendFailed("the native sampler needs a working Triton and a GPU from Ampere on")
+        raise BackendFailed("the native sampler needs a working Triton and an Ampere or newer GPU")
     fp8_cache = engine.kv_cache_dtype == "fp8"
     if fp8_cache and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
-        raise BackendFailed("the native sampler's FP8 cache needs a GPU from Ada on")
+        raise BackendFailed("the native sampler's FP8 cache needs an Ada or newer GPU")
     report = selftest.prove("sampler", folder, precision, device, fp8_cache=fp8_cache)
     if report.wrong:
         raise BackendFailed(f"the native sampler failed its self-test: {report.wrong}")
