@@ -18,10 +18,7 @@ from winnow.errors import InputError
 # One slash is enough, since pathlib folds two into one. A `?` that starts no option is a glob's.
 _URL = re.compile(r"(s3|gs):/+(.*?)/*(?:\?(\w+=.*))?", re.S)
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.S)
-_DEFAULTS = {
-    "s3": {"allow_delayed_open": "true"},  # a small file takes one request, and not three
-    "gs": {"retry_limit_seconds": "20"},  # and not 15 minutes
-}
+_S3_KEYWORDS = {"endpoint_override", "scheme", "region", "tls_ca_file_path"}
 _READ_BYTES = 4 << 20  # in one request
 
 
@@ -62,7 +59,7 @@ class Url:
         return self
 
     def as_uri(self) -> str:
-        return f"{self}?{self.options}"
+        return f"{self}?{self.options}".removesuffix("?")
 
     def exists(self) -> bool:
         return self._kind() != "NotFound"
@@ -136,7 +133,7 @@ def place_of(given: Named) -> Place:
             f"write such a URL as {scheme}://BUCKET/PATH. Keys go in the environment, as in "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )
-    options = _DEFAULTS[scheme].copy()
+    options = {"retry_limit_seconds": "20"} if scheme == "gs" else {}  # and not 15 minutes
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if scheme == "s3" and endpoint:
         options["endpoint_override"] = endpoint
@@ -152,15 +149,20 @@ def plain_name(given: Named) -> str:
 @cache
 def _file_system(bucket: str, options: str) -> Any:
     from pyarrow import ArrowInvalid
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileSystem, S3FileSystem
 
     # Only a machine at Amazon that has no keys needs to ask the cloud's metadata address.
     if "endpoint_override=" in options or "AWS_ACCESS_KEY_ID" in os.environ:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     try:
-        return FileSystem.from_uri(f"{bucket}?{options}")[0]
+        store = FileSystem.from_uri(f"{bucket}?{options}")[0]
     except ArrowInvalid as error:
         raise InputError(f"{bucket}: {error}") from None
+    given = dict(parse_qsl(options))
+    if isinstance(store, S3FileSystem) and given.keys() <= _S3_KEYWORDS:
+        # Made from a URL, it would try a silent server 30 times, which takes minutes.
+        return S3FileSystem(**{"region": store.region} | given, allow_delayed_open=True)
+    return store
 
 
 def move(file: Path, to: Place) -> None:

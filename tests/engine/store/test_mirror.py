@@ -281,7 +281,7 @@ def test_places_that_do_not_belong_together_are_refused_and_left_alone(tmp_path,
         (tmp_path / "new", home, "holds other files and is not a mirror"),
         (tmp_path / "new", home / "diary.txt", "holds other files and is not a mirror"),
         (home, tmp_path / "fresh", "holds other files and is not a run"),
-        (tmp_path / "new", tmp_path / "new/inside", "must lie apart"),
+        (tmp_path / "new", tmp_path / "new/inside", "must not be inside one another"),
         (mirror, tmp_path / "fresh", "is a mirror itself"),
     ]:
         with pytest.raises(InputError, match=message):
