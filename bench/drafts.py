@@ -122,7 +122,10 @@ def _side_by_side(slots: int, asked: list[Request]) -> tuple[dict, dict]:
     """By `--draft`, the seconds taken and each sample's text and length."""
     engine = {"model": harness.SMOLLM, "max_num_seqs": slots, "max_model_len": 1024}
     samplers = {
-        d: NativeSampler(EngineConfig(draft=d, **engine), Precision()) for d in ("off", "auto")
+        d: NativeSampler(
+            EngineConfig(draft=d, **engine), Precision(), decoding=Decoding(max_tokens=2048)
+        )
+        for d in ("off", "auto")
     }
     seconds, texts = dict.fromkeys(samplers, 0.0), {draft: {} for draft in samplers}
     for sampler in samplers.values():

@@ -113,7 +113,7 @@ def started_native(size: Size, cache: str) -> tuple[NativeSampler, list[InFlight
     folder = workloads.checkpoint(size.shape)
     engine = EngineConfig(model=str(folder), backend="native", draft="self", kv_cache_dtype=cache)
     with mock.patch("winnow.sampling.native.sampler.Runner", _Replaying):
-        sampler = NativeSampler(engine, Precision())
+        sampler = NativeSampler(engine, Precision(), decoding=Decoding(max_tokens=2048))
     runner, scheduler = sampler._decoder._runner, sampler._decoder.scheduler
     samples = in_flight(scheduler.pages.count * PAGE, size)
     with torch.inference_mode():

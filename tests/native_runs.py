@@ -34,7 +34,10 @@ CAPACITIES = {
 def native(model, capacity=ROOMY, precision=None, draft="off", **engine):
     precision = precision or Precision(dtype="float32")
     return NativeSampler(
-        EngineConfig(model=model, draft=draft, **engine), precision, capacity=capacity
+        EngineConfig(model=model, draft=draft, **engine),
+        precision,
+        capacity=capacity,
+        decoding=Decoding(max_tokens=2048),
     )
 
 

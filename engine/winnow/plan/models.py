@@ -69,6 +69,8 @@ def with_sampling_defaults(job: Job) -> Job:
         limit = HOSTED_THINKING_TOKENS if sampler_thinks(job) else DEFAULT_MAX_TOKENS
         values["max_tokens"] = limit
         log.info("--token-budget needs a limit, so a sample may have %s tokens", f"{limit:,}")
+    elif decoding.max_tokens is None and _samples_in(job, "class"):
+        values["max_tokens"] = DEFAULT_MAX_TOKENS
     return job.updated(**values)
 
 
@@ -79,8 +81,8 @@ def with_grading_defaults(spec: ModelSpec, place: Place, *, batch: bool = False)
         decoding = replace(decoding, temperature=decoding.temperature or 0.0)
     if decoding.max_tokens is None and place == "local":
         decoding = replace(decoding, max_tokens=default_max_tokens(spec.engine))
-    elif decoding.max_tokens is None and batch and spec.remote.limited:
-        decoding = replace(decoding, max_tokens=DEFAULT_MAX_TOKENS)  # a hold needs a worst case
+    elif decoding.max_tokens is None and (place == "class" or (batch and spec.remote.limited)):
+        decoding = replace(decoding, max_tokens=DEFAULT_MAX_TOKENS)  # a batch's cost needs a bound
     return replace(spec, decoding=decoding)
 
 
@@ -89,8 +91,12 @@ def sampler_thinks(job: Job) -> bool:
 
 
 def samples_locally(job: Job) -> bool:
+    return _samples_in(job, "local")
+
+
+def _samples_in(job: Job, place: Place) -> bool:
     named = SAMPLER in job.roles and job.engine.backend != "openai"  # which needs a server named
-    return named and place_of(job, SAMPLER) == "local"
+    return named and place_of(job, SAMPLER) == place
 
 
 def _raw_prompt(job: Job) -> str | None:

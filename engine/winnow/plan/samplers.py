@@ -8,7 +8,7 @@ from typing import Any
 from winnow import scoring
 from winnow.config.job import Job
 from winnow.config.models import CRITIC, ModelSpec, Precision
-from winnow.config.sampling import SearchConfig
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, HOSTED_THINKING_TOKENS, SearchConfig
 from winnow.config.scoring import ScoringConfig
 from winnow.errors import InputError
 from winnow.model.cache import cache_size
@@ -128,8 +128,17 @@ def _needs(model: ResolvedModel) -> Needs:
 
 
 def _sampler(backend: str, spec: ModelSpec, account: Account | None, memory: float) -> Sampler:
-    settings = spec.engine, spec.precision, spec.remote
-    return make_sampler(backend, *settings, memory=memory, ledger=account, decoding=spec.decoding)
+    if backend == "openai":
+        return served_sampler(spec, account)
+    return make_sampler(backend, spec.engine, spec.precision, memory=memory, decoding=spec.decoding)
+
+
+def served_sampler(spec: ModelSpec, account: Account | None = None) -> Sampler:
+    """A spending limit can hold only if each reply has a token limit."""
+    from winnow.sampling.openai import OpenAISampler, ReplyLimits
+
+    limits = ReplyLimits(spec.remote.limited, DEFAULT_MAX_TOKENS, HOSTED_THINKING_TOKENS)
+    return OpenAISampler(spec.engine, spec.remote, ledger=account, limits=limits)
 
 
 def _beam_sampler(

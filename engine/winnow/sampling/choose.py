@@ -6,11 +6,9 @@ from typing import Any
 
 from winnow.config.base import flag
 from winnow.config.models import Precision
-from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import Decoding, DraftMode, EngineConfig
 from winnow.errors import InputError
 from winnow.model import checkpoint
-from winnow.remote.ledger import Account
 from winnow.sampling import vllm_tuning
 from winnow.sampling.custom import CustomSampler
 from winnow.sampling.support import unhonoured
@@ -118,10 +116,8 @@ def make_sampler(
     backend: str,
     engine: EngineConfig,
     precision: Precision,
-    remote: RemoteConfig | None = None,
     *,
     memory: float = 0.9,
-    ledger: Account | None = None,
     decoding: Decoding | None = None,
 ) -> Sampler:
     """Load the backend that `choose` named. `memory` is this replica's share of its GPU."""
@@ -137,10 +133,6 @@ def make_sampler(
         from winnow.sampling.transformers import TransformersSampler
 
         return TransformersSampler(engine, precision)
-    if backend == "openai":
-        from winnow.sampling.openai import OpenAISampler
-
-        return OpenAISampler(engine, remote or RemoteConfig(), ledger=ledger)
     if backend == "custom":
         return CustomSampler(engine)
     raise InputError(f"no backend is called {backend!r}")

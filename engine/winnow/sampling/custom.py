@@ -136,8 +136,7 @@ class CustomSampler:
     def _generate(self, request: Request, draw: Draw) -> object:
         prompt, decoding = request.prompt, request.decoding
         turns = [Message("user", prompt)] if isinstance(prompt, str) else list(prompt)
-        used = resolve(decoding)
-        temperature = used.temperature
+        temperature = resolve(decoding).temperature
         if hasattr(self._model, "get_api_result"):
             question = "\n\n".join(
                 [turn.content for turn in turns] + [request.prefix] * bool(request.prefix)
@@ -147,7 +146,7 @@ class CustomSampler:
             turns.append(Message("assistant", request.prefix))
         offered = {
             "temperature": temperature,
-            "max_tokens": used.max_tokens,
+            "max_tokens": decoding.max_tokens,
             "seed": draw.seed,
             **decoding.in_effect,
         }

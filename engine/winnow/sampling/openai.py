@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence, Set
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -16,8 +16,6 @@ import uvloop
 
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import (
-    DEFAULT_MAX_TOKENS,
-    HOSTED_THINKING_TOKENS,
     MOST_THINKING_TOKENS,
     Decoding,
     EngineConfig,
@@ -44,13 +42,27 @@ _CANNOT_CONTINUE = (
 _ReplyReader = Callable[[Reply], Awaitable[Candidate]]
 
 
+@dataclass(frozen=True)
+class ReplyLimits:
+    """For requests that have no `max_tokens`. Only replies can show which one a model needs."""
+
+    always: bool  # else only on the raw route, whose own limit is 16 tokens
+    plain: int
+    thinking: int  # where the server does not say how much its context has room for
+
+
 class OpenAISampler:
     """One call a draw, since newer models refuse `n`. The calls run on a thread of their own."""
 
     def __init__(
-        self, engine: EngineConfig, remote: RemoteConfig, *, ledger: Account | None = None
+        self,
+        engine: EngineConfig,
+        remote: RemoteConfig,
+        *,
+        ledger: Account | None = None,
+        limits: ReplyLimits | None = None,
     ) -> None:
-        self._engine, self._remote = engine, remote
+        self._engine, self._limits = engine, limits
         self._api = ApiClient(remote, ledger)
         urls = " ".join(server.endpoint.url for server in self._api.servers)
         self.info = SamplerInfo("openai", self._api.slots, {"url": urls}, None, self._count_tokens)
@@ -327,19 +339,18 @@ class OpenAISampler:
         if draw.length:
             decoding, extra["ignore_eos"] = replace(decoding, max_tokens=draw.length), True
         model = str(self._engine.model)
-        call = make_call(model, prompt, decoding, **extra)
-        # A budget can hold only if each reply has a limit, and the raw route's own is 16 tokens.
-        if decoding.max_tokens is None and (self._remote.limited or isinstance(prompt, str)):
-            decoding = replace(decoding, max_tokens=self._default_limit(call))
+        call, limits = make_call(model, prompt, decoding, **extra), self._limits
+        if decoding.max_tokens is None and limits and (limits.always or isinstance(prompt, str)):
+            decoding = replace(decoding, max_tokens=self._limit(call, limits))
             return make_call(model, prompt, decoding, **extra)
         return call
 
-    def _default_limit(self, call: ApiCall) -> int:
+    def _limit(self, call: ApiCall, limits: ReplyLimits) -> int:
         if not self.thinks:
-            return DEFAULT_MAX_TOKENS
+            return limits.plain
         contexts = [one.dialect.context for one in self._api.servers if one.dialect.context]
-        room = min(contexts) - call.input_bound if contexts else HOSTED_THINKING_TOKENS
-        return max(DEFAULT_MAX_TOKENS, min(room, MOST_THINKING_TOKENS))
+        room = min(contexts) - call.input_bound if contexts else limits.thinking
+        return max(limits.plain, min(room, MOST_THINKING_TOKENS))
 
 
 def replies_think(sampler: OpenAISampler, decoding: Decoding) -> bool | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from winnow.config.sampling import DEFAULT_MAX_TOKENS, DEFAULT_TEMPERATURE, Decoding, EngineConfig
+from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import InputError
 from winnow.model.chat import Chat
 from winnow.model.shape import text_config
@@ -32,6 +32,8 @@ from winnow.top_logprobs import TopLogprobs, joined, not_drawn, unpack
 
 STEP_END = "\n\n"
 _FENCE = "```"
+_NO_LIMIT = 2**31 - 1
+_UNKNOWN_CONTEXT = 8192  # for a model whose files give none
 
 
 @runtime_checkable
@@ -54,7 +56,7 @@ class StepRequest(Request):
 
 @dataclass(frozen=True, slots=True)
 class Resolved:
-    """A `Decoding` with its defaults filled in.
+    """A `Decoding` in numbers. What the plan left unset gets the value that changes nothing.
 
     The order is vLLM's: repetition, frequency and presence penalty, temperature, min-p, top-k,
     top-p. The penalties apply to greedy decoding too.
@@ -64,7 +66,7 @@ class Resolved:
     top_p: float  # 1 is off
     top_k: int  # 0 is off
     min_p: float  # 0 is off
-    max_tokens: int
+    max_tokens: int  # the context may end a reply sooner
     presence_penalty: float = 0.0  # taken from the logit of each token in the reply
     frequency_penalty: float = 0.0  # the same, for each time that it is there
     # For each token in the prompt or the reply: divides a positive logit, multiplies a negative one
@@ -78,11 +80,11 @@ class Resolved:
 
 def resolve(decoding: Decoding) -> Resolved:
     return Resolved(
-        DEFAULT_TEMPERATURE if decoding.temperature is None else decoding.temperature,
+        1.0 if decoding.temperature is None else decoding.temperature,
         decoding.top_p or 1.0,
         decoding.top_k or 0,
         decoding.min_p or 0.0,
-        decoding.max_tokens or DEFAULT_MAX_TOKENS,
+        decoding.max_tokens or _NO_LIMIT,
         decoding.presence_penalty or 0.0,
         decoding.frequency_penalty or 0.0,
         decoding.repetition_penalty or 1.0,
@@ -98,7 +100,7 @@ def context_length(folder: Path, max_model_len: int | None) -> int:
     stretched = config.get("rope_scaling") or (config.get("rope_parameters") or {}).get("factor")
     if trained and max_model_len and max_model_len > trained and not stretched:
         raise InputError(f"--max-model-len is {max_model_len}, but the model takes only {trained}")
-    return max_model_len or trained or 4 * DEFAULT_MAX_TOKENS
+    return max_model_len or trained or _UNKNOWN_CONTEXT
 
 
 def generation_config(folder: Path) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from winnow.config.job import Job
 from winnow.errors import InputError, WinnowError
 from winnow.model.cache import cache_size
-from winnow.plan.models import samples_locally
+from winnow.plan.models import samples_locally, with_sampling_defaults
 from winnow.records import Candidate, Failure, Key
 from winnow.runtime.gpus import gpu_bytes
 from winnow.sampling.choose import contenders, make_sampler
@@ -40,6 +40,7 @@ def tune(source: str | None, job: Job, seconds: float) -> list[Lap]:
     """Race, and remember the winner for later jobs."""
     if not samples_locally(job):
         raise InputError("name a local model to tune for, with --model")
+    job = with_sampling_defaults(job)
     settings, gpu = (job.engine, job.decoding, job.precision), gpu_bytes()
     field, work, laps = contenders(*settings, gpu), workload(source, job), []
     _log.info("timing %d configurations for %g s each, on %s", len(field), seconds, work.about)

@@ -6,7 +6,7 @@ from functools import partial
 
 from winnow.answers.settling import Referral
 from winnow.config.models import CRITIC, SAMPLER, VERIFIER
-from winnow.config.sampling import Decoding, EngineConfig
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, Decoding, EngineConfig
 from winnow.config.serving import ServeConfig
 from winnow.model.checkpoint import locate
 from winnow.plan.build import Plan
@@ -52,7 +52,8 @@ def lay_out(serve: ServeConfig, plan: Plan) -> Layout:
         else:  # the engine's flags are for --model, if there is one
             engine = EngineConfig(backend=model.engine.backend) if model.model else model.engine
             engine = replace(engine, model=critic_writer)
-            specs[critic_writer] = replace(job.spec(CRITIC), engine=engine, decoding=Decoding())
+            decoding = Decoding(max_tokens=DEFAULT_MAX_TOKENS)
+            specs[critic_writer] = replace(job.spec(CRITIC), engine=engine, decoding=decoding)
 
     def writer(name: str) -> list[Backend[Request, Output]]:
         grades = Critic(scorer, scoring) if scorer and name == critic_writer else None

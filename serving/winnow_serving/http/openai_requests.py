@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from winnow.config.sampling import Decoding
+from winnow.config.sampling import DEFAULT_MAX_TOKENS, Decoding
 from winnow.records import digest
 from winnow.stages import Draw
 from winnow_serving.http.errors import ApiError
@@ -53,7 +53,7 @@ class Generating(Body):
             top_p=self.top_p or None,
             top_k=max(self.top_k or 0, 0) or None,
             min_p=self.min_p,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens or DEFAULT_MAX_TOKENS,
             stop=tuple(stop.encode(errors="replace").decode() for stop in self.stop),
             logprobs=logprobs,
         )

@@ -5,12 +5,13 @@ import pytest
 
 from api_server import ApiServer, error, prompt_of
 from thinking_replies import ANSWER, REPLIES, THOUGHT
-from winnow.config.remote import RemoteConfig
+from winnow.config.job import Job
+from winnow.config.models import SAMPLER
 from winnow.config.sampling import Decoding, EngineConfig
 from winnow.errors import BudgetSpent, InputError
+from winnow.plan.samplers import served_sampler
 from winnow.records import Message
 from winnow.sampling.custom import CustomSampler, is_custom
-from winnow.sampling.openai import OpenAISampler
 from winnow.sampling.support import unhonoured
 from winnow.stages import Draw, Request
 
@@ -24,7 +25,8 @@ def request(text, n=1, prefix="", **decoding):
 
 
 def api(server, **settings):
-    return OpenAISampler(EngineConfig(model="m"), RemoteConfig(base_url=server.url, **settings))
+    job = Job.from_values({"model": "m", "base_url": server.url} | settings)
+    return served_sampler(job.spec(SAMPLER))
 
 
 def sample(sampler, *requests):

@@ -20,7 +20,7 @@ def own_memory(monkeypatch, tmp_path):
 
 
 def settings(**values):
-    job = Job.from_values(values)
+    job = Job.from_values({"max_tokens": 2048} | values)
     return job.engine, job.decoding, job.precision
 
 

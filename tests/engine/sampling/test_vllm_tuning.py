@@ -24,6 +24,7 @@ HYBRID_27B |= {"num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 
 HYBRID_27B |= {"linear_num_key_heads": 16, "linear_num_value_heads": 48, "vocab_size": 248_320}
 HYBRID_27B |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
 HYBRID_27B |= {"hidden_size": 5120, "intermediate_size": 17408, "gigabytes": 55.6}
+SHORT = {"max_tokens": 2048}
 THINKING = {"max_tokens": 38_000}
 
 
@@ -49,7 +50,7 @@ def size(tmp_path, monkeypatch):
         save_file({tensor: torch.ones(1)}, tmp_path / "model.safetensors")
         monkeypatch.setattr(vllm_tuning, "weight_bytes", lambda *_: int(config["gigabytes"] * 1e9))
         engine = EngineConfig.pick(values | {"model": tmp_path})
-        decoding, precision = Decoding.pick(values), Precision.pick(values)
+        decoding, precision = Decoding.pick(SHORT | values), Precision.pick(values)
         return vllm_tuning.size_engine(engine, precision, decoding, memory, gpu).arguments
 
     return size
@@ -64,7 +65,7 @@ def test_only_small_models_get_several_replicas(billions, gib, replicas):
 
 def test_long_samples_get_one_replica(size, tmp_path):
     size(QWEN_1_5B)
-    for decoding, replicas in [({}, 4), (THINKING, 1)]:
+    for decoding, replicas in [(SHORT, 4), (THINKING, 1)]:
         engine = EngineConfig(model=tmp_path)
         each = vllm_tuning.sample_bytes(engine, Precision(), Decoding(**decoding))
         assert vllm_tuning.replicas_per_gpu(int(3.1e9), H100.bytes, each) == replicas
