@@ -24,7 +24,7 @@ from winnow.ingest.intake import take_in
 from winnow.ingest.reading import JobProblems
 from winnow.records import Problem
 from winnow.selection.exclusion import Exclusion
-from winnow.selection.overlap.review import Pair
+from winnow.selection.overlap.review import MatchRow
 from winnow.store import RunWriter
 
 MATH500, MATH_TRAIN = "math/math500.jsonl", "math/train_answers.jsonl.gz"
@@ -40,7 +40,7 @@ def texts_of(name: str) -> list[str]:
     return [problem.text for problem in read_problems(harness.data_file(name))]
 
 
-def matched(texts: Sequence[str], tests: Sequence[str], **settings: object) -> list[Pair]:
+def matched(texts: Sequence[str], tests: Sequence[str], **settings: object) -> list[MatchRow]:
     """The rows of the file of matches. Ids are places in the two lists."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "tests.jsonl"
@@ -50,7 +50,7 @@ def matched(texts: Sequence[str], tests: Sequence[str], **settings: object) -> l
     return exclusion.review.pairs
 
 
-def left_out(pairs: Sequence[Pair]) -> set[int]:
+def left_out(pairs: Sequence[MatchRow]) -> set[int]:
     return {int(pair.problem_id) for pair in pairs if pair.same}
 
 

@@ -5,7 +5,6 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import TracebackType
 from typing import Self
 
 from winnow.data.cells import holds_too_many_values, is_missing
@@ -34,9 +33,7 @@ class RowStream:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with suppress(OSError):  # closing repeats a write that failed
             self._waiting.close()
         for skipped in () if kind else self._skipped:

@@ -11,7 +11,7 @@ import numpy as np
 from winnow.ingest.held import HeldProblems
 from winnow.records import Problem
 from winnow.selection.overlap.instructions import SOURCE, source_of
-from winnow.selection.overlap.review import Pair, Review
+from winnow.selection.overlap.review import MatchRow, Review
 from winnow.selection.overlap.twins import DISPUTED_REFERENCES, references_agree, twin_keys
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,9 @@ class Twins:
 
     def __init__(self) -> None:
         self.skipped: set[int] = set()
-        self._disputes: dict[int, list[Pair]] = defaultdict(list)  # by the place of the sampled one
+        self._disputes: dict[int, list[MatchRow]] = defaultdict(
+            list
+        )  # by the place of the sampled one
 
     def find(
         self, read: Callable[[], Iterable[Problem]], held: HeldProblems, review: Review
@@ -51,7 +53,9 @@ class Twins:
                 self.skipped.add(place)
             is_repeat = (problem.text, problem.reference) == (first.text, first.reference)
             if not is_repeat or source_of(problem) != source_of(first):
-                pair = Pair.of("twin" if agree else "dispute", problem, first, source_of(first), 1)
+                pair = MatchRow.of(
+                    "twin" if agree else "dispute", problem, first, source_of(first), 1
+                )
                 review.add(pair)
                 if not agree:
                     self._disputes[first_of[place]].append(pair)
@@ -100,7 +104,7 @@ def _without_columns(problem: Problem) -> Problem:
     return replace(problem, extra={SOURCE: source_of(problem)})
 
 
-def _described(pair: Pair) -> str:
+def _described(pair: MatchRow) -> str:
     sides = [
         (pair.other_id, pair.other_source, pair.other_reference),
         (pair.problem_id, pair.source, pair.reference),

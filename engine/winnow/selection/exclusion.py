@@ -21,7 +21,7 @@ from winnow.records import Problem
 from winnow.selection.overlap.copies import CopyFinder, without_instructions
 from winnow.selection.overlap.instructions import SOURCE, Instructions, source_of, with_instructions
 from winnow.selection.overlap.paraphrases import ParaphraseFinder
-from winnow.selection.overlap.review import FILE, RULES, Kind, Pair, Review, text_key
+from winnow.selection.overlap.review import FILE, RULES, Kind, MatchRow, Review, text_key
 from winnow.store import Run, RunWriter, is_run
 from winnow.urls import Place, plain_name
 
@@ -98,7 +98,7 @@ class Exclusion:
         self._tests = [(one, test) for one in sets for test in one.problems]
         self._excluded: set[str] = set()  # text keys
         # By its id and its text key, each problem that is left out: the pair that decided it.
-        self._left_out: dict[tuple[str, str], Pair] = {}
+        self._left_out: dict[tuple[str, str], MatchRow] = {}
         self._paired: set[tuple[str, str, str]] = set()
 
     def excludes(self, problem: Problem) -> bool:
@@ -137,14 +137,14 @@ class Exclusion:
 
     def _pairs(
         self, batch: Sequence[tuple[Problem, Instructions]], ruled: dict[str, list[int]]
-    ) -> Iterator[Pair]:
+    ) -> Iterator[MatchRow]:
         copies, paraphrases = self._finders
         paired, settled = set(), set()
 
-        def pair(kind: Kind, place: int, test: int, overlap: float | None) -> Pair:
+        def pair(kind: Kind, place: int, test: int, overlap: float | None) -> MatchRow:
             paired.add((place, test))
             test_set, other = self._tests[test]
-            return Pair.of(kind, batch[place][0], other, test_set.name, overlap)
+            return MatchRow.of(kind, batch[place][0], other, test_set.name, overlap)
 
         for place, test, likeness, overlap in copies.search(batch):
             yield pair(likeness, place, test, overlap)
@@ -179,7 +179,7 @@ class Exclusion:
                 ruled.setdefault(problem, []).append(tests[test])
         return ruled
 
-    def _apply(self, pair: Pair) -> None:
+    def _apply(self, pair: MatchRow) -> None:
         if pair.same and (name := (pair.problem_id, pair.keys[0])) not in self._left_out:
             self._left_out[name] = pair
             self._excluded.add(pair.keys[0])

@@ -11,11 +11,13 @@ from typing import Any
 from winnow.config.tools import ToolConfig
 from winnow.errors import WinnowError
 from winnow.records import Failure, PickledByValue, ToolCall, Turn
-from winnow.tools.sandbox.base import Output, Sandbox, Session, SessionLost
+from winnow.tools.sandbox.base import CellOutput, Sandbox, Session, SessionLost
 from winnow.tools.transcript import defused
 
 NO_OUTPUT = "(no output)"
-_BAD_CALL = Output('The call could not be read. Its arguments must be {"code": "..."}.', "bad_call")
+_BAD_CALL = CellOutput(
+    'The call could not be read. Its arguments must be {"code": "..."}.', "bad_call"
+)
 _CANCELLED = Failure("cancelled", "it was cancelled before its code ran")
 
 Answer = tuple[Turn, ...] | Failure

@@ -35,7 +35,7 @@ _SAME: dict[Kind, bool | None] = {
 
 
 @dataclass(frozen=True)
-class Pair:
+class MatchRow:
     """A row of the file: a problem, and the test problem or twin that it matches."""
 
     same: bool | None
@@ -55,7 +55,7 @@ class Pair:
     @classmethod
     def of(
         cls, kind: Kind, problem: Problem, other: Problem, other_source: str, overlap: float | None
-    ) -> "Pair":
+    ) -> "MatchRow":
         return cls(
             same=_SAME[kind],
             kind=kind,
@@ -81,7 +81,7 @@ class Pair:
     def is_of_twins(self) -> bool:
         return self.kind in ("twin", "dispute")
 
-    def ruled(self, same: bool | None, verifier: str) -> "Pair":
+    def ruled(self, same: bool | None, verifier: str) -> "MatchRow":
         kind: Kind = "similar" if same is None else "paraphrase" if same else "different"
         return replace(self, same=same, kind=kind, decided_by=verifier)
 
@@ -101,8 +101,8 @@ class Review:
 
     def __init__(self, earlier: Iterable[Place], corrected: str | None) -> None:
         """`earlier` are winnow's own files, of which the latest counts. `corrected` overrules."""
-        self.rulings: dict[tuple[str, bool], Pair] = {}
-        self.pairs: list[Pair] = []
+        self.rulings: dict[tuple[str, bool], MatchRow] = {}
+        self.pairs: list[MatchRow] = []
         for path in sorted((path for path in earlier if path.exists()), key=_changed_at):
             for pair in _rulings_in(path):
                 known = self.rulings.get(_name(pair))
@@ -111,7 +111,7 @@ class Review:
         if corrected:
             self.rulings |= {_name(pair): pair for pair in _rulings_in(corrected)}
 
-    def with_ruling(self, pair: Pair) -> Pair:
+    def with_ruling(self, pair: MatchRow) -> MatchRow:
         """The user overrules everything. A verifier rules only where the rules could not."""
         ruling = self.rulings.get(_name(pair))
         if ruling and pair.overlap is None:
@@ -122,7 +122,7 @@ class Review:
             return pair.ruled(ruling.same, ruling.decided_by)
         return pair
 
-    def add(self, pair: Pair) -> Pair:
+    def add(self, pair: MatchRow) -> MatchRow:
         self.pairs.append(pair := self.with_ruling(pair))
         return pair
 
@@ -142,12 +142,12 @@ def _changed_at(path: Place) -> float:
     return path.stat().st_mtime_ns if isinstance(path, Path) else math.inf
 
 
-def _name(pair: Pair) -> tuple[str, bool]:
+def _name(pair: MatchRow) -> tuple[str, bool]:
     """The same two texts may be twins, and also a problem and a test problem."""
     return pair.pair, pair.is_of_twins
 
 
-def _rulings_in(path: Named) -> Iterator[Pair]:
+def _rulings_in(path: Named) -> Iterator[MatchRow]:
     for row in read_rows(path):
         kind, decided_by = _text(row, "kind"), _text(row, "decided_by") or RULES
         if kind not in _SAME or ":" not in _text(row, "pair") or not find(row, ["same"]):
@@ -158,10 +158,12 @@ def _rulings_in(path: Named) -> Iterator[Pair]:
         if same != _SAME[kind]:
             decided_by = USER
         if decided_by != RULES:
-            values: dict[str, Any] = {field.name: _text(row, field.name) for field in fields(Pair)}
+            values: dict[str, Any] = {
+                field.name: _text(row, field.name) for field in fields(MatchRow)
+            }
             overlap = as_number(values["overlap"])
             values.update(same=same, decided_by=decided_by, overlap=overlap)
-            yield Pair(**values)
+            yield MatchRow(**values)
 
 
 def _text(row: Row, name: str) -> str:

@@ -62,7 +62,8 @@ _BARE_POINT = re.compile(r"\.(?<![\w.)\]]\.)(?=\d)")
 _ONE_IN_BRACES = re.compile(r"\{\s*+([\d.]++|[^\s{}])?\s*+\}")
 _BRACES = str.maketrans("{}", "()")
 _BETWEEN_DIGITS = re.compile(r"\d\s++(?=\d)")
-_FULL_STOP = re.compile(r"\.(?!\d)|\?")
+_FULL_STOP = re.compile(r"\.(?!\d)|\?(?!\s*[-+*/=,\d])")  # not a blank, as in ? + 3 = 5
+_DIVISION_SIGN = re.compile(r"\\+div(?![a-z])|÷")
 
 
 def respelt(text: str) -> str:
@@ -108,7 +109,7 @@ def squeezed(text: str) -> str:
 
     Letter case and every bracket count, since they can change what a formula means.
     """
-    text = respelt(text)
+    text = respelt(_DIVISION_SIGN.sub(" ⊘ ", text))  # or 6 ÷ \frac12 would be 6 ÷ 1 ÷ 2
     for _ in range(_MOST_NESTED if "{" in text else 0):
         text, found = _ONE_IN_BRACES.subn(r" \1 ", text)
         if not found or "{" not in text:

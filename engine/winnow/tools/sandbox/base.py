@@ -16,7 +16,7 @@ class SessionLost(WinnowError):
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class CellOutput:
     text: str
     error: CallError | None = None
     seconds: float = 0.0
@@ -25,7 +25,7 @@ class Output:
 class Session(Protocol):
     """One sample's interpreter. It starts with its first cell."""
 
-    async def run(self, code: str) -> Output:
+    async def run(self, code: str) -> CellOutput:
         """Raises SessionLost, or EngineDied if no other session can go on either."""
 
     async def close(self) -> None: ...

@@ -23,7 +23,7 @@ from winnow.errors import EngineDied, WinnowError
 from winnow.tools.sandbox.base import (
     STATE_LOST,
     CallError,
-    Output,
+    CellOutput,
     SessionLost,
     shortened,
     timed_out,
@@ -129,7 +129,7 @@ class LocalSession:
         self._number: int | None = None  # the interpreter's process id, as the fork server has it
         self.pid = 0  # and as this process has it
 
-    async def run(self, code: str, seconds: float | None = None) -> Output:
+    async def run(self, code: str, seconds: float | None = None) -> CellOutput:
         began, seconds = time.monotonic(), seconds or self._config.tool_timeout
         if self._number is None:
             await self._start()
@@ -160,7 +160,7 @@ class LocalSession:
                 error, notes = "exit", [f"The interpreter exited with status {exit_status}."]
             notes.append(STATE_LOST)
         text = "\n".join(filter(None, [text.rstrip(), *notes]))
-        return Output(text, error, time.monotonic() - began)
+        return CellOutput(text, error, time.monotonic() - began)
 
     async def close(self) -> None:
         if self._number is not None:

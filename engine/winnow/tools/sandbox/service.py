@@ -13,7 +13,7 @@ from winnow.errors import EngineDied, WinnowError
 from winnow.tools.sandbox.base import (
     STATE_LOST,
     CallError,
-    Output,
+    CellOutput,
     SessionLost,
     shortened,
     timed_out,
@@ -67,7 +67,7 @@ class ServiceSession:
         self._service, self._config, self._id = service, service.config, str(uuid.uuid4())
         self._has_state = False
 
-    async def run(self, code: str) -> Output:
+    async def run(self, code: str) -> CellOutput:
         began, reply = time.monotonic(), await self._execute(code)
         error = _ERRORS[reply["process_status"]]
         text = "".join(str(reply.get(name) or "") for name in ("stdout", "stderr"))
@@ -81,7 +81,7 @@ class ServiceSession:
             lines.append(STATE_LOST)
         # After a time-out, the server may say only with its next reply that it has restarted.
         self._has_state = error != "timeout" and not restarted
-        return Output("\n".join(filter(None, lines)), error, time.monotonic() - began)
+        return CellOutput("\n".join(filter(None, lines)), error, time.monotonic() - began)
 
     async def close(self) -> None:
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
