@@ -40,15 +40,6 @@ class AnswerVotes:
     first: int  # the index of its first voter
 
 
-@dataclass(frozen=True)
-class Mark:
-    """A candidate in the row of them all."""
-
-    index: int
-    verdict: str
-    kept: bool
-
-
 class Candidates:
     """Methods take and give places in the snapshot's arrays."""
 
@@ -60,47 +51,40 @@ class Candidates:
         self.failures = snapshot.failures(position)
         self.chooser = snapshot.export(scorer)[1]
         self._why_not = snapshot.why_not(position, scorer)
-        self._kept = ~np.isin(self._arrays.row[self._all], list(self._why_not))
+        self._kinds = self._of_each_kind()
+
+    def _of_each_kind(self) -> dict[str, Bools]:
+        arrays, own = self._arrays, self._all
+        disagrees = self._snapshot.disagrees.get(self.scorer or "")
+        return {name: arrays.verdict[own] == code for code, name in enumerate(VERDICTS)} | {
+            "all": np.ones(len(own), bool),
+            "kept": ~np.isin(arrays.row[own], list(self._why_not)),
+            "cut_off": arrays.cut_off[own] | arrays.looped[own],
+            "malformed": arrays.malformed[own],
+            "disagree": np.zeros(len(own), bool) if disagrees is None else disagrees[own],
+            "failed": np.isin(arrays.index[own], [failure["index"] for failure in self.failures]),
+        }
 
     @property
     def kinds(self) -> list[tuple[str, str, int]]:
         """Each filter that some candidate passes, with its label and count."""
         labels = KINDS | (_AGREEMENT if self.entry.stand_in else {})
-        counts = {name: int(self._of_kind(name).sum()) for name in KINDS}
-        return [
-            (name, labels[name], n) for name, n in counts.items() if n or name in ("all", "kept")
-        ]
-
-    def _of_kind(self, kind: str) -> Bools:
-        arrays, own = self._arrays, self._all
-        if kind == "kept":
-            return self._kept
-        if kind == "cut_off":
-            return np.asarray(arrays.cut_off[own] | arrays.looped[own])
-        if kind == "malformed":
-            return np.asarray(arrays.malformed[own])
-        if kind == "failed":
-            return np.isin(arrays.index[own], [failure["index"] for failure in self.failures])
-        if kind == "disagree":
-            disagrees = self._snapshot.disagrees.get(self.scorer or "")
-            return np.zeros(len(own), bool) if disagrees is None else disagrees[own]
-        if kind == "all":
-            return np.ones(len(own), bool)
-        return np.asarray(arrays.verdict[own] == VERDICTS.index(kind))
+        counts = {name: int(self._kinds[name].sum()) for name in KINDS}
+        return [(one, labels[one], n) for one, n in counts.items() if n or one in ("all", "kept")]
 
     def place(self, index: int | None) -> int | None:
         return next(iter(self._all[self._arrays.index[self._all] == index].tolist()), None)
 
     def ranked(self, order: str, kind: str = "all", like: int | None = None) -> Ints:
         """With `like`, only those that vote with the candidate at that place."""
-        arrays, own, chosen = self._arrays, self._all, self._of_kind(kind)
+        arrays, own, chosen = self._arrays, self._all, self._kinds[kind]
         if like is not None:
             chosen = chosen & (arrays.answer[own] == arrays.answer[like]) & arrays.counted[own]
         keys: list[Any] = [arrays.index[own]]
         if self.scorer and order != "index":
             keys.append(-arrays.scores[self.scorer].values[own])
         if order == "disagree":
-            keys.append(~self._of_kind("disagree"))
+            keys.append(~self._kinds["disagree"])
         ranks = np.lexsort(keys)
         return np.asarray(own[ranks[chosen[ranks]]])
 
@@ -123,10 +107,11 @@ class Candidates:
         return found
 
     @property
-    def marks(self) -> list[Mark]:
-        arrays, own = self._arrays, self._all
-        verdicts = [VERDICTS[verdict] for verdict in arrays.verdict[own]]
-        return list(map(Mark, arrays.index[own].tolist(), verdicts, self._kept.tolist()))
+    def marks(self) -> list[tuple[int, str, bool]]:
+        """Each candidate's index, its verdict, and whether an export keeps it."""
+        verdicts = [VERDICTS[verdict] for verdict in self._arrays.verdict[self._all]]
+        indices = self._arrays.index[self._all].tolist()
+        return list(zip(indices, verdicts, self._kinds["kept"].tolist(), strict=True))
 
     def cards(self, places: Ints) -> list[Card]:
         snapshot, arrays, cards = self._snapshot, self._arrays, []
@@ -172,18 +157,7 @@ class Candidates:
         table = "judgments" if maker in snapshot.run.manifest.judges else "scores"
         rows = snapshot.rows(table, snapshot.label_rows[maker][places])
         return [
-            Opinion(
-                maker,
-                row["score"],
-                row.get("critique") or row.get("reply"),
-                row.get("distribution"),
-                {rating["dimension"]: rating["score"] for rating in row.get("ratings") or ()},
-                row.get("steps"),
-                self._disagreement(maker, place),
-                bool(row.get("truncated")),
-            )
-            if row
-            else None
+            Opinion.of(maker, row, self._disagreement(maker, place)) if row else None
             for row, place in zip(rows, places, strict=True)
         ]
 

@@ -33,12 +33,20 @@ class Opinion:
 
     maker: str
     score: float | None
-    text: str | None = None  # a critique, or a judge's reply
-    distribution: Sequence[float] | None = None
-    ratings: Mapping[str, float] = field(default_factory=dict)
-    steps: Sequence[float] | None = None
-    disagreement: str | None = None  # with the verdict, in words
-    truncated: bool = False  # it read only part of the solution
+    text: str | None  # a critique, or a judge's reply
+    distribution: Sequence[float] | None
+    ratings: Mapping[str, float]
+    steps: Sequence[float] | None
+    truncated: bool  # it read only part of the solution
+    disagreement: str | None  # with the verdict, in words
+
+    @classmethod
+    def of(cls, maker: str, row: Mapping[str, Any], disagreement: str | None = None) -> "Opinion":
+        """From a stored score or judgment, or from the endpoint's reply."""
+        ratings = {rating["dimension"]: rating["score"] for rating in row.get("ratings") or ()}
+        details = row.get("distribution"), ratings, row.get("steps"), bool(row.get("truncated"))
+        text = row.get("critique") or row.get("reply")
+        return cls(maker, row["score"], text, *details, disagreement)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """The endpoint's own page. It calls the public routes, and has their replies typeset here."""
 
-from dataclasses import replace
 from typing import Annotated
 
-from fastapi import FastAPI, Response
+from fastapi import Body, FastAPI, Response
 from pydantic import BaseModel, Field, FiniteFloat
 
 from winnow.thinking import split
@@ -13,10 +12,6 @@ from winnow_serving.web.markup import typeset
 from winnow_serving.web.rendering import html, render, static
 
 _Text = Annotated[str, Field(max_length=1_000_000)]  # a trace of 100,000 tokens fits
-
-
-class _Error(BaseModel):
-    message: _Text
 
 
 class _Solution(BaseModel):
@@ -32,17 +27,13 @@ class _Solution(BaseModel):
     verdict: str | None = None
     answer: _Text | None = None
     reason: _Text | None = None
-    errors: list[_Error] = []
+    errors: list[_Text] = []
 
 
 class _Results(BaseModel):
     problem: _Text
     pasted: bool = False  # the user's own solution, and not samples
     solutions: list[_Solution] = Field(min_length=1, max_length=64)
-
-
-class _Critique(BaseModel):
-    text: _Text
 
 
 def add_playground(app: FastAPI, scale: Scale | None) -> None:
@@ -66,27 +57,16 @@ def add_playground(app: FastAPI, scale: Scale | None) -> None:
         return render("results.html", problem=body.problem, cards=cards, graded=graded, scale=scale)
 
     @app.post("/playground/critique", include_in_schema=False)
-    def critique(body: _Critique) -> Response:
-        return html(typeset(body.text))
+    def critique(text: Annotated[_Text, Body(embed=True)]) -> Response:
+        return html(typeset(text))
 
 
 def _card(title: str, one: _Solution, scorer: str, pasted: bool) -> Card:
     text, reasoning = one.content or "", one.reasoning_content
-    ending, opinions = ENDINGS.get(one.finish_reason), []
+    ending = ENDINGS.get(one.finish_reason)
     if pasted:
         text, reasoning, unfinished = split(text)
         ending = "the thinking never ends" if unfinished else None
-    if scorer and one.score is not None:
-        opinion = Opinion(scorer, one.score, distribution=one.distribution, steps=one.steps)
-        opinions.append(replace(opinion, truncated=one.truncated))
-    return Card(
-        title,
-        text,
-        reasoning,
-        one.verdict,
-        one.answer,
-        one.reason,
-        opinions=opinions,
-        failures=[error.message for error in one.errors],
-        ending=ending,
-    )
+    opinions = [Opinion.of(scorer, dict(one))] if scorer and one.score is not None else []
+    check = one.verdict, one.answer, one.reason
+    return Card(title, text, reasoning, *check, (), opinions, one.errors, ending=ending)

@@ -5,7 +5,6 @@ import os
 import secrets
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,10 +19,9 @@ from starlette.responses import JSONResponse, Response
 from winnow.config.correcting import CorrectConfig
 from winnow.ingest.correct import Decision, correct_run, what_is_seen
 from winnow.ingest.equal_answers import equal_answers
-from winnow.records import Candidate
-from winnow.reports.arrays import DECIDERS, UNDECIDED
+from winnow.reports.arrays import DECIDERS
 from winnow.store.files import is_locked
-from winnow.store.overrides import StoredCheck
+from winnow_serving.web.cards import ENDINGS
 from winnow_serving.web.guard import is_loopback
 from winnow_serving.web.snapshot import Snapshot
 
@@ -33,34 +31,20 @@ _PROBLEMS_A_PAGE = 20
 _DECISIONS = TypeAdapter(list[Decision])
 
 
-@dataclass(frozen=True)
-class Waiting:
-    """One answer to one problem."""
-
-    answer: str
-    check: StoredCheck  # of the first candidate that gives it
-    candidate: Candidate
-    count: int
-    seen: str
-
-
 def queue_page(snapshot: Snapshot, show: str, start: int) -> dict[str, Any]:
     """From the problem at position `start` on: page numbers would shift as answers are decided."""
     arrays, run, entries = snapshot.arrays, snapshot.run, []
-    yours = arrays.decider == DECIDERS.index("user")
-    flags = {"undecided": arrays.verdict == UNDECIDED, "yours": yours}
+    flags = {"undecided": snapshot.undecided, "yours": arrays.decider == DECIDERS.index("user")}
     wanted = flags[show] & (arrays.problem >= start)
     positions = np.unique(arrays.problem[wanted])
     places = np.flatnonzero(wanted & np.isin(arrays.problem, positions[:_PROBLEMS_A_PAGE]))
     for answer in equal_answers(run, places):
-        first, *others = (one for one in answer.checks if wanted[one.place])
-        [candidate] = run.candidates([arrays.row[first.place]])
-        entries.append(Waiting(answer.text, first, candidate, 1 + len(others), what_is_seen(first)))
-    return {
-        "entries": entries,
-        "counts": {name: int(one.sum()) for name, one in flags.items()},
-        "following": snapshot.ids(positions[_PROBLEMS_A_PAGE:][:1]),
-    }
+        checks = [one for one in answer.checks if wanted[one.place]]
+        [first] = run.candidates([arrays.row[checks[0].place]])
+        entries.append((answer.text, checks, first, what_is_seen(checks[0])))
+    tabs = [(name, QUEUES[name], one.sum()) for name, one in flags.items()]
+    after = snapshot.ids(positions[_PROBLEMS_A_PAGE:][:1])
+    return {"entries": entries, "tabs": tabs, "show": show, "after": after, "endings": ENDINGS}
 
 
 class Verdicts:

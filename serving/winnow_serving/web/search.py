@@ -9,7 +9,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
@@ -50,45 +50,39 @@ class Search:
         patterns = [_pattern(word, commands) for word in words]
         batches = run.view("problems").batches(["problem_id", "problem", "reference", "extra"])
         held = _held(batches, patterns)[:, run.index.problem_rows]
-        if self._candidates_have_columns:
-            # Some candidate's score holds nearly any digits, so a number needs its column's name.
-            patterns = [_STRING_VALUE + pattern for pattern in patterns]
-            own = _held(run.view("candidates").batches(["extra"]), patterns)[:, run.index.rows]
-            word, place = np.nonzero(own)
-            held[word, run.index.slots[place] >> 32] = True
+        # Some candidate's score holds nearly any digits, so a number needs its column's name.
+        patterns = [_STRING_VALUE + pattern for pattern in patterns]
+        own = _held(run.view("candidates").batches(["extra"]), patterns)[:, run.index.rows]
+        word, place = np.nonzero(own)
+        held[word, run.index.slots[place] >> 32] = True
         return np.asarray(found & held.all(axis=0))
 
     def _by_columns(self, query: str) -> tuple[Bools, str]:
         """The problems that have each value that the query names, and the rest of the query."""
         found = np.ones(len(self._run.index.problem_ids), np.bool_)
         names = "|".join(map(re.escape, self._columns)) if ":" in query else ""
-        rest, *named = re.split(rf"(?<!\S)({names}):", query.lower()) if names else [query]
+        rest, *named = re.split(rf"(?i)(?<!\S)({names}):", query) if names else [query]
         for name, text in zip(named[::2], named[1::2], strict=True):
-            words, values = text.split(), self._columns[name]
-            bare = tuple(word.strip('"') for word in words)
-            fits = {value: _fit(value, bare) for value in values}
-            taken, _ = best = max(fits.values())
+            words, values = _words(text), self._columns.get(name.lower(), {})
+            fits = {value: _fit(value, words) for value in values}
+            taken, _ = best = max(fits.values(), default=(0, 0))
             positions = [p for v, fit in fits.items() if taken and fit == best for p in values[v]]
             found &= np.isin(np.arange(len(found)), positions)
-            rest = " ".join([rest, *words[taken:]])
+            rest = " ".join([rest, *text.split()[taken:]])
         return found, rest
 
     @cached_property
     def _columns(self) -> dict[str, dict[tuple[str, ...], list[int]]]:
         """By a column's name and the words of a value, the positions of the problems with it."""
         run, columns = self._run, defaultdict[str, Any](lambda: defaultdict(list))
-        rows: Iterable[tuple[int, dict[str, Any]]] = enumerate(
-            {"id": one.id, "problem_id": one.id, "reference": one.reference, **one.extra}
-            for one in run.problems()
-        )
-        if self._candidates_have_columns:
-            extras = run.view("candidates").take(run.index.rows, ["extra"])[0].to_pylist()
-            own = (json.loads(extra or "{}") for extra in extras)
-            rows = chain(rows, zip((run.index.slots >> 32).tolist(), own, strict=True))
-        for position, row in rows:
+        problems = ({"id": p.id, "reference": p.reference, **p.extra} for p in run.problems())
+        extras = run.view("candidates").take(run.index.rows, ["extra"])[0].to_pylist()
+        candidates = zip((run.index.slots >> 32).tolist(), extras, strict=True)
+        imported = ((position, json.loads(extra)) for position, extra in candidates if extra)
+        for position, row in chain(enumerate(problems), imported):
             for name, value in row.items():
-                words = str(value)[:_LONGEST_VALUE].lower().split() if value is not None else ()
-                columns[name.lower()][tuple(word.strip('"') for word in words)].append(position)
+                shown = "" if value is None else str(value)[:_LONGEST_VALUE]
+                columns[name.lower()][_words(shown)].append(position)
         return columns
 
     @cached_property
@@ -103,10 +97,9 @@ class Search:
             commands[unicodedata.normalize("NFKC", sign)].append(name)
         return commands
 
-    @cached_property
-    def _candidates_have_columns(self) -> bool:
-        batches = self._run.view("candidates").batches(["extra"])
-        return any(batch[0].null_count < len(batch) for batch in batches)
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip('"') for word in text.lower().split())
 
 
 def _fit(value: tuple[str, ...], words: tuple[str, ...]) -> tuple[int, int]:

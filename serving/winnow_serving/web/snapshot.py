@@ -73,6 +73,7 @@ class Snapshot:
             and (mark := pass_mark(run, arrays, name)) is not None
         }
         self.disagrees = {n: _disagrees(arrays, n, least) for n, least in self.pass_marks.items()}
+        self.undecided = arrays.verdict == UNDECIDED
         self._unsolved = (arrays.count(arrays.graded) > 0) & (arrays.count(arrays.correct) == 0)
         self._suspect = np.zeros(arrays.problems, dtype=bool)
         self._suspect[[arrays.problem[voters[0]] for voters, _ in agreed_against(arrays)]] = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from winnow.errors import InputError, WinnowError
-from winnow.reports.arrays import UNDECIDED
 from winnow.reports.statistics import Ints
 from winnow.store import Manifest
 from winnow.store.run import run_names
 from winnow_serving.web.addresses import Address
 from winnow_serving.web.candidates import KINDS, ORDERS, Candidates
-from winnow_serving.web.cards import ENDINGS
 from winnow_serving.web.guard import HostCheck
 from winnow_serving.web.overview import Overview
 from winnow_serving.web.pairs import PAIR_FILTERS, Pair
@@ -45,8 +44,8 @@ def make_viewer(
     viewer, overview = _Viewer(runs, Verdicts(host, copies)), Overview(runs)
     return Starlette(
         routes=[
-            Route("/", viewer.overview),
-            Route("/progress", viewer.progress),
+            Route("/", partial(viewer.render, template="overview.html")),
+            Route("/progress", partial(viewer.render, template="progress.html")),
             Route("/summary", overview.summary),
             Route("/report", overview.report),
             Route("/runs/{run:int}", viewer.problems),
@@ -69,28 +68,18 @@ class _Viewer:
         self._runs, self._verdicts = runs, verdicts
         self._pairs: dict[tuple[int, int], Pair] = {}
 
-    def overview(self, request: Request) -> Response:
-        return self._render(request, "overview.html")
-
-    def progress(self, request: Request) -> Response:
-        return self._render(request, "progress.html")
-
     def problems(self, request: Request) -> Response:
         address, (snapshot, scorer) = Address(request), self._open(request)
-        show, selected = (
-            address.choice("show", FILTERS, "all"),
-            snapshot.select(address.query, scorer),
-        )
+        show = address.choice("show", FILTERS, "all")
+        selected = snapshot.select(address.query, scorer)
         page = address.page(selected.get(show, _NONE), _PROBLEMS_A_PAGE)
-        return self._render(
+        return self.render(
             request,
             "problems.html",
             show=show,
             filters=[(name, FILTERS[name], len(found)) for name, found in selected.items()],
             scorer=scorer,
-            scorers=list(snapshot.arrays.scores),
-            undecided=int((snapshot.arrays.verdict == UNDECIDED).sum()),
-            pass_mark=snapshot.pass_marks.get(scorer or ""),
+            snapshot=snapshot,
             entries=snapshot.entries(page.items, scorer),
             page=page,
         )
@@ -105,7 +94,7 @@ class _Viewer:
         page = address.page(own.ranked(order, only, like), _CANDIDATES_A_PAGE, wanted)
         listed = snapshot.select(address.query, scorer).get(show, _NONE)
         orders = [name for name in ORDERS if name != "disagree" or scorer in snapshot.disagrees]
-        return self._render(
+        return self.render(
             request,
             "problem.html",
             own=own,
@@ -130,16 +119,15 @@ class _Viewer:
         place = own.place(address.number("candidate"))
         if place is None or snapshot.run.index.hashes[place].as_py() != address.values.get("text"):
             raise HTTPException(404, "The run no longer holds this candidate.")
-        return self._render(request, "cards.html", cards=own.cards(np.array([place])), whole=True)
+        return self.render(request, "cards.html", cards=own.cards(np.array([place])), whole=True)
 
     def queue(self, request: Request) -> Response:
         address, run = Address(request), self._run(request.path_params["run"])
         obstacle, snapshot = self._verdicts.obstacle(run.path), run.snapshot()
         show = address.choice("show", QUEUES, "undecided")
         start = _position(snapshot, address) if "id" in address.values else 0
-        page = queue_page(snapshot, show, start)
-        page |= {"token": self._verdicts.token, "obstacle": obstacle, "endings": ENDINGS}
-        return self._render(request, "queue.html", queues=QUEUES, show=show, **page)
+        page = queue_page(snapshot, show, start) | {"obstacle": obstacle}
+        return self.render(request, "queue.html", token=self._verdicts.token, **page)
 
     async def verdicts(self, request: Request) -> Response:
         return await self._verdicts.store(request, self._run(request.path_params["run"]).path)
@@ -147,7 +135,7 @@ class _Viewer:
     def pairs(self, request: Request) -> Response:
         pairs = {key: self._pair(*key) for key in combinations(range(len(self._runs)), 2)}
         counts = {key: pair.select("") for key, pair in pairs.items() if len(pair)}
-        return self._render(request, "pairs.html", pairs=counts)
+        return self.render(request, "pairs.html", pairs=counts)
 
     def pair(self, request: Request) -> Response:
         address, asked = Address(request), request.path_params
@@ -155,7 +143,7 @@ class _Viewer:
         show, selected = address.choice("show", PAIR_FILTERS, "differ"), pair.select(address.query)
         page = address.page(selected.get(show, _NONE), _PROBLEMS_A_PAGE)
         names = [run.name for run in pair.runs]
-        return self._render(
+        return self.render(
             request,
             "pair.html",
             names=names,
@@ -184,13 +172,13 @@ class _Viewer:
         show = address.choice("show", PAIR_FILTERS, "differ")
         listed = pair.select(address.query).get(show, _NONE)
         near = _neighbours(listed, number, lambda some: pair.runs[0].ids(pair.positions[0][some]))
-        return self._render(request, "across.html", columns=columns, **near)
+        return self.render(request, "across.html", columns=columns, **near)
 
     def error(self, request: Request, error: Exception) -> Response:
         status, message = 400 if isinstance(error, InputError) else 500, str(error)
         if isinstance(error, HTTPException):
             status, message = error.status_code, error.detail
-        return self._render(request, "error.html", status=status, message=message)
+        return self.render(request, "error.html", status=status, message=message)
 
     def _run(self, run: int) -> Watched:
         if run >= len(self._runs):
@@ -218,7 +206,7 @@ class _Viewer:
                 if pair and (number := pair.number(position)) is not None:
                     yield other, pair.runs[1], int(pair.positions[1][number])
 
-    def _render(self, request: Request, template: str, **values: Any) -> Response:
+    def render(self, request: Request, template: str, **values: Any) -> Response:
         address = Address(request)
         return render(
             template,

@@ -55,7 +55,7 @@ async function show(given, found, checked, pasted) {
   const solutions = found.map((one, place) => ({
     ...one,
     ...checked[place],
-    errors: [one.error, checked[place]?.error].filter(Boolean),
+    errors: [one.error, checked[place]?.error].filter(Boolean).map((error) => error.message),
   }));
   const work = running;
   try {
