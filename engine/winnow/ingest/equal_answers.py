@@ -34,7 +34,7 @@ def equal_answers(run: Run, places: Ints) -> list[Answer]:
         kind = one.place if alone else (check.verdict, check.reason, check.answer_key)
         alike[one.problem.id, kind].append(one)
     answers: dict[Hashable, Answer] = {}
-    for kind, checks in alike.items():
+    for group, checks in alike.items():
         if wanted.isdisjoint(one.place for one in checks):
             continue  # so that their texts are not read
         candidates = run.candidates(run.index.rows[[one.place for one in checks]])
@@ -42,7 +42,7 @@ def equal_answers(run: Run, places: Ints) -> list[Answer]:
             check, cut_off = one.original, candidate.finish_reason != "stop"
             problem = replace(one.problem, reference=one.problem.reference or check.reference)
             dispute = dispute_over(check, problem, checked_text(problem, candidate), cut_off)
-            key = kind, cut_off, dispute.key if dispute else one.place
+            key = group, cut_off, dispute.key if dispute else one.place
             text = dispute.answer if dispute else check.answer or ""
             answers.setdefault(key, Answer(text, [])).checks.append(one)
     return [a for a in answers.values() if any(one.place in wanted for one in a.checks)]
