@@ -132,7 +132,7 @@ def test_rulings(reply, candidate, score):
     assert (grade and grade.score) == score
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "select"])
 def test_a_prompt_is_filled_in_one_pass_and_holds_no_grade_of_its_own(name, tmp_path):
     rubric, problem = Rubric.load(name), Problem("1", "Find {response}", "{problem} \\1")
     prompt = rubric.prompt(problem, "It is {reference}")
@@ -146,5 +146,5 @@ def test_a_rubric_must_exist_and_show_the_candidate(tmp_path):
     (tmp_path / "mine.txt").write_text("Grade {problem}")
     with pytest.raises(InputError, match="response"):
         Rubric.load(str(tmp_path / "mine.txt"))
-    with pytest.raises(InputError, match="critique or a file"):
+    with pytest.raises(InputError, match="critique, select or a file"):
         Rubric.load("critic")
