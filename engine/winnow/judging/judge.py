@@ -6,7 +6,7 @@ from winnow.config.sampling import Decoding
 from winnow.grading import GradeRequest
 from winnow.judging.rubric import Rubric
 from winnow.records import Candidate, Failure, Judgment, Message, Problem
-from winnow.remote.calls import Reply
+from winnow.remote.calls import ApiReply
 from winnow.stages import Draw, Request
 
 EMPTY = Failure("empty", "the answer is empty, so the judge was not asked")
@@ -17,7 +17,7 @@ def ask(
 ) -> GradeRequest[Judgment]:
     def read(reply: Candidate) -> Judgment | Failure:
         finish = "stop" if reply.finish_reason == "stop" else "length"
-        whole = Reply(reply.text, finish, reply.reasoning, reply.prompt_tokens, reply.tokens)
+        whole = ApiReply(reply.text, finish, reply.reasoning, reply.prompt_tokens, reply.tokens)
         return to_judgment(rubric, problem, response, whole)
 
     return GradeRequest(request_for(name, rubric.prompt(problem, response), decoding), read)
@@ -29,7 +29,7 @@ def request_for(name: str, prompt: str, decoding: Decoding) -> Request:
 
 
 def to_judgment(
-    rubric: Rubric, problem: Problem, response: str, reply: Reply | Failure
+    rubric: Rubric, problem: Problem, response: str, reply: ApiReply | Failure
 ) -> Judgment | Failure:
     if isinstance(reply, Failure):
         return reply

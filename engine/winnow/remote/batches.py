@@ -16,7 +16,7 @@ from openai.types import Batch
 from winnow.atomic import replace_text
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import ApiCall, Reply, read_reply
+from winnow.remote.calls import ApiCall, ApiReply, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.endpoint import CLIENT_ERRORS
 from winnow.remote.faults import backoff, read_fault
@@ -87,7 +87,7 @@ class Batches:
         await self._send(lines, inputs, outputs)
         return refusal
 
-    async def collect(self, receipt: Receipt) -> dict[str, Reply | Failure]:
+    async def collect(self, receipt: Receipt) -> dict[str, ApiReply | Failure]:
         """Wait for a batch to end. Store its results, and then `forget` it.
 
         A name with no result is to be sent again: its batch expired, or did not fit the queue.
@@ -106,7 +106,7 @@ class Batches:
         files = [await self._download(f) for f in (batch.error_file_id, batch.output_file_id) if f]
         read = dict(self._read(line) for file in files if file for line in file.splitlines())
         results = {name: result for name in receipt.names if (result := read.get(name))}
-        replies = [result for result in results.values() if isinstance(result, Reply)]
+        replies = [result for result in results.values() if isinstance(result, ApiReply)]
         if None not in files:  # else what it cost is unknown
             self._settle(receipt, replies)
         for reply in replies:  # the receipt stays, so the batch can still be collected
@@ -126,7 +126,7 @@ class Batches:
     def forget(self, receipt: Receipt) -> None:
         self._path(receipt).unlink()
 
-    def _settle(self, receipt: Receipt, replies: list[Reply]) -> None:
+    def _settle(self, receipt: Receipt, replies: list[ApiReply]) -> None:
         usage = [(reply.input_tokens, reply.output_tokens) for reply in replies]
         known = [(read, wrote) for read, wrote in usage if read is not None and wrote is not None]
         if len(known) == len(usage):
@@ -212,7 +212,7 @@ class Batches:
                 raise
             return None
 
-    def _read(self, line: bytes) -> tuple[str | None, Reply | Failure | None]:
+    def _read(self, line: bytes) -> tuple[str | None, ApiReply | Failure | None]:
         garbage = Failure("error", "the response is not a completion")
         try:
             row = json.loads(line)

@@ -41,7 +41,7 @@ class ApiCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ApiReply:
     text: str
     finish_reason: str = "stop"  # stop, length, loop, refused, filtered, or the server's own word
     reasoning: str | None = None
@@ -154,7 +154,7 @@ def error_in(body: Any) -> Any:
     return body.get("error") or (first.get("error") if isinstance(first, dict) else None)
 
 
-def read_reply(body: Any) -> Reply | None:
+def read_reply(body: Any) -> ApiReply | None:
     """None if `body` is not a completion, or also holds an error."""
     if error_in(body):
         return None
@@ -172,7 +172,7 @@ def read_reply(body: Any) -> Reply | None:
         details = usage.get("completion_tokens_details") or {}
         logprobs = choice.get("logprobs") or {}
         logprobs = logprobs if isinstance(logprobs, Logprobs) else Logprobs().add(logprobs)
-        return Reply(
+        return ApiReply(
             refusal or text,
             "refused" if refusal else _FINISH_REASONS.get(finish, _storable(finish[:40])),
             reasoning or None,

@@ -12,7 +12,7 @@ from dataclasses import replace
 from winnow.config.remote import RemoteConfig
 from winnow.errors import InputError, WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import ApiCall, Reply, probe_for, with_trivial_prompt
+from winnow.remote.calls import ApiCall, ApiReply, probe_for, with_trivial_prompt
 from winnow.remote.faults import ApiFault, backoff, refused_setting
 from winnow.remote.identity import ServedModel
 from winnow.remote.ledger import Account, Ledger
@@ -51,7 +51,7 @@ class ApiClient:
         self._all_down_at = math.inf
         _allow_sockets(self.slots)
 
-    async def ask(self, call: ApiCall, group: str | None = None) -> Reply | Failure:
+    async def ask(self, call: ApiCall, group: str | None = None) -> ApiReply | Failure:
         """Calls of one `group` go to one server, whose cache then has their common prompt.
 
         Raises WinnowError when no call can succeed, and BudgetSpent at the user's limit.
@@ -66,7 +66,7 @@ class ApiClient:
                     continue
                 earlier_outages = server.outages
                 result = await self._send(server, call, hold)
-                if isinstance(result, Reply):
+                if isinstance(result, ApiReply):
                     return result
                 if result.unexplained:
                     result = await self._explained(server, call, result)
@@ -134,7 +134,7 @@ class ApiClient:
                 await _wait(self._changed, delay)
         return None
 
-    async def _send(self, server: Server, call: ApiCall, hold: str) -> Reply | ApiFault:
+    async def _send(self, server: Server, call: ApiCall, hold: str) -> ApiReply | ApiFault:
         sent_at, throttle = time.monotonic(), server.throttle
         result = await server.post(call)
         self._settle(hold, call, result)
@@ -150,7 +150,7 @@ class ApiClient:
             return ApiFault("retry", f"the server broke the reply off ({result.finish_reason})")
         return result
 
-    def _settle(self, hold: str, call: ApiCall, result: Reply | ApiFault) -> None:
+    def _settle(self, hold: str, call: ApiCall, result: ApiReply | ApiFault) -> None:
         """A hold stays where the call may have been billed, and its usage is not known."""
         if isinstance(result, ApiFault):
             if not result.billable:
@@ -210,7 +210,7 @@ class ApiClient:
         result = await self._try(server, probe_for(call))
         return result if isinstance(result, ApiFault) and result.unanswered else None
 
-    async def _try(self, server: Server, probe: ApiCall) -> Reply | ApiFault | None:
+    async def _try(self, server: Server, probe: ApiCall) -> ApiReply | ApiFault | None:
         """Send a call of our own, past the queue. None if the budget has no room for it."""
         worst = probe.input_bound, probe.output_bound or 0
         if self.ledger.refusal(*worst):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from winnow.families import pattern
-from winnow.remote.calls import ApiCall, Reply
+from winnow.remote.calls import ApiCall, ApiReply
 from winnow.remote.faults import ApiFault
 
 _log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Dialect:
         wanted = _GUESS_MARGIN * call.input_guess + (call.output_bound or 0)
         return self.context is not None and wanted > self.context
 
-    def learn_reply(self, sent: Mapping[str, Any], reply: Reply) -> None:
+    def learn_reply(self, sent: Mapping[str, Any], reply: ApiReply) -> None:
         limit = sent.get("max_completion_tokens", 0)  # a probe's, of 1, may be rounded up
         if 1 < limit < (reply.output_tokens or 0) and not self._ignores_limit:
             self._ignores_limit = True

@@ -15,7 +15,7 @@ import openai
 
 from winnow.config.remote import RemoteConfig
 from winnow.config.sampling import MOST_THINKING_TOKENS
-from winnow.remote.calls import ApiCall, Reply, error_in, read_reply
+from winnow.remote.calls import ApiCall, ApiReply, error_in, read_reply
 from winnow.remote.dialect import Dialect
 from winnow.remote.endpoint import CLIENT_ERRORS, Endpoint
 from winnow.remote.faults import BEGUN, ApiFault, read_fault
@@ -57,13 +57,13 @@ class Server:
         self._listing: asyncio.Task[str | None] | None = None
         self._list_again_at = math.inf
 
-    async def post(self, call: ApiCall) -> Reply | ApiFault:
+    async def post(self, call: ApiCall) -> ApiReply | ApiFault:
         if change := await self._listed(call.body["model"]):
             return ApiFault("stop", change)
         while True:
             body = self.dialect.body(call)
             result = await self._exchange(call, body)
-            if isinstance(result, Reply):
+            if isinstance(result, ApiReply):
                 self.dialect.learn_reply(body, result)
                 change = self._served.change_in_reply(result.model)
                 return ApiFault("stop", change, billable=True) if change else result
@@ -140,7 +140,7 @@ class Server:
                 return (await send(path, cast_to=httpx2.Response, **keywords)).json()
         return None
 
-    async def _exchange(self, call: ApiCall, body: Mapping[str, Any]) -> Reply | ApiFault:
+    async def _exchange(self, call: ApiCall, body: Mapping[str, Any]) -> ApiReply | ApiFault:
         deadline, response = asyncio.timeout(self._silence), None
         try:
             async with deadline:

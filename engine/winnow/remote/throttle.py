@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from winnow.config.remote import RemoteConfig
-from winnow.remote.calls import ApiCall, Reply
+from winnow.remote.calls import ApiCall, ApiReply
 
 _FULL_SHARE = 0.99  # of the quota: the server's clock and count are not quite ours
 _LEAST_SHARE = 0.5  # below this, fewer calls in flight do the slowing
@@ -79,7 +79,7 @@ class Throttle:
         if self._paced:
             self._due["opening"] = -math.inf
 
-    def answered(self, call: ApiCall, reply: Reply, seconds: float) -> None:
+    def answered(self, call: ApiCall, reply: ApiReply, seconds: float) -> None:
         self._latency += (seconds - self._latency) * (0.02 if self._heard else 1)
         if not self._heard:
             self._heard, self._due["opening"] = True, -math.inf

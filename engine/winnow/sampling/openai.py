@@ -22,7 +22,7 @@ from winnow.config.sampling import (
 )
 from winnow.families import family_of
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
-from winnow.remote.calls import ApiCall, Reply, guess_tokens, make_call, read_reply
+from winnow.remote.calls import ApiCall, ApiReply, guess_tokens, make_call, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Account
 from winnow.replies import Reading, read
@@ -39,7 +39,7 @@ _CANNOT_CONTINUE = (
     "which favours short answers"
 )
 
-_ReplyReader = Callable[[Reply], Awaitable[Candidate]]
+_ReplyReader = Callable[[ApiReply], Awaitable[Candidate]]
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class OpenAISampler:
         return one
 
     async def _candidate(
-        self, request: Request, draw: Draw, call: ApiCall, reply: Reply
+        self, request: Request, draw: Draw, call: ApiCall, reply: ApiReply
     ) -> Candidate:
         text, reasoning, reason, name, _ = await self._read(request, call, reply)
         return Candidate(
@@ -202,7 +202,7 @@ class OpenAISampler:
             thinking_format=(name or self._format_name) if reasoning else None,
         )
 
-    async def _read(self, request: Request, call: ApiCall, reply: Reply) -> Reading:
+    async def _read(self, request: Request, call: ApiCall, reply: ApiReply) -> Reading:
         """A server with no reasoning parser leaves the thinking in the text."""
         reason, raw = cast(FinishReason, reply.finish_reason), isinstance(request.prompt, str)
         opened = opened_by(str(request.prompt) if raw else "", request.prefix)
@@ -280,7 +280,7 @@ class OpenAISampler:
         earlier: Candidate,
         written: str,
         opened: Format | bool,
-        reply: Reply,
+        reply: ApiReply,
     ) -> Candidate:
         reason = cast(FinishReason, reply.finish_reason)
         text, reasoning, reason, name, _ = read(written + reply.text, None, opened, reason)
@@ -298,7 +298,7 @@ class OpenAISampler:
             thinking_format=earlier.thinking_format or name,
         )
 
-    def _check_budget(self, decoding: Decoding, reply: Reply, text: str, reasoning: str) -> None:
+    def _check_budget(self, decoding: Decoding, reply: ApiReply, text: str, reasoning: str) -> None:
         """A server may ignore a field in silence, and the run would record what was not applied."""
         budget = decoding.thinking_token_budget
         if budget is None or not reasoning:
@@ -312,7 +312,7 @@ class OpenAISampler:
                 f"{spent:,.0f} tokens. Start it with support for a budget, or leave the flag out"
             )
 
-    def _top_logprobs(self, decoding: Decoding, reply: Reply) -> TopLogprobs | None:
+    def _top_logprobs(self, decoding: Decoding, reply: ApiReply) -> TopLogprobs | None:
         """The raw route adds the drawn token, where it is not among the likeliest."""
         k, tops = decoding.top_logprobs, reply.top_logprobs
         if k and tops is None and reply.text:

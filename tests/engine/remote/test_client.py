@@ -7,7 +7,7 @@ from api_server import ApiServer, error
 from winnow.config.remote import RemoteConfig
 from winnow.errors import BudgetSpent, InputError, WinnowError
 from winnow.records import Failure
-from winnow.remote.calls import Reply
+from winnow.remote.calls import ApiReply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Account, Ledger, LedgerFile
 
@@ -87,7 +87,7 @@ def test_a_redirect_is_not_followed(ask):
 def test_limits_are_learnt_from_the_headers(ask):
     with ApiServer(rpm=6000) as server:
         replies = ask(server.url, 150)
-    assert all(isinstance(reply, Reply) for reply in replies)
+    assert all(isinstance(reply, ApiReply) for reply in replies)
     assert server.arrivals[-1].at - server.arrivals[0].at > 1.2
     assert len(server.prompts("refused")) <= 2
 
@@ -95,7 +95,7 @@ def test_limits_are_learnt_from_the_headers(ask):
 def test_concurrency_comes_down_to_what_the_server_takes(ask):
     with ApiServer(latency=lambda: 0.02, most_at_once=6) as server:
         replies = ask(server.url, 200, max_retries=30)
-    assert all(isinstance(reply, Reply) for reply in replies)
+    assert all(isinstance(reply, ApiReply) for reply in replies)
     assert len(server.prompts("refused")) < 100
 
 
@@ -104,7 +104,7 @@ def test_the_budget_counts_calls_in_flight_and_holds_across_restarts(ask, tmp_pa
     with ApiServer(latency=lambda: 0.01) as server:
         results = ask(server.url, 300, ledger, max_total_tokens=1000, rpm=1e6)
         assert 800 < server.billed <= 1000
-        assert {type(result) for result in results} == {Reply, BudgetSpent}
+        assert {type(result) for result in results} == {ApiReply, BudgetSpent}
         sent = len(server.arrivals)
         assert all(
             type(r) is BudgetSpent for r in ask(server.url, 5, ledger, max_total_tokens=1000)
@@ -143,7 +143,7 @@ def test_an_azure_deployment_gets_its_version_and_its_own_key_header(ask):
     path = "/openai/deployments/judge/chat/completions?api-version=2024-10-21"
     with ApiServer(key=KEY) as server:
         (reply,) = ask(server.url.removesuffix("/v1") + path, api_key=KEY)
-    assert isinstance(reply, Reply)
+    assert isinstance(reply, ApiReply)
     assert (server.arrivals[0].path, server.arrivals[0].headers["api-key"]) == (path, KEY)
 
 

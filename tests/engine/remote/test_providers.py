@@ -10,7 +10,7 @@ from winnow.config.sampling import Decoding
 from winnow.errors import BudgetSpent, WinnowError
 from winnow.records import Failure, Message
 from winnow.remote.batches import Batches
-from winnow.remote.calls import Reply, make_call, read_reply
+from winnow.remote.calls import ApiReply, make_call, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Account
 from winnow.remote.throttle import Throttle
@@ -26,7 +26,7 @@ def test_gemini_and_xai_bill_hidden_thinking(ask):
     with ApiServer(lambda _: {"content": "4", "usage": {"hidden_tokens": 15}}) as server:
         prices = {"input_price": 0, "output_price": 1e6}
         results = ask(server.url, 20, max_cost=100, rpm=1e6, **prices)
-    assert [r.output_tokens for r in results if isinstance(r, Reply)] == [18] * 5
+    assert [r.output_tokens for r in results if isinstance(r, ApiReply)] == [18] * 5
     assert type(results[-1]) is BudgetSpent
 
 
@@ -149,7 +149,7 @@ def in_batches(server, folder, count, meanwhile=lambda: None, model="m", ledger=
 def test_batches_stay_under_the_queues_cap(tmp_path):
     with ApiServer(queue_cap=1000) as server:
         results, spend = in_batches(server, tmp_path, 30)
-    assert [type(result) for result in results.values()] == [Reply] * 30
+    assert [type(result) for result in results.values()] == [ApiReply] * 30
     assert [batch["status"] for batch in server.batches.values()].count("failed") == 1
     assert (len(server.arrivals), spend.calls, spend.unconfirmed_calls) == (30, 30, 0)
     with ApiServer(queue_cap=10) as server, pytest.raises(WinnowError, match="token limit"):
@@ -159,7 +159,7 @@ def test_batches_stay_under_the_queues_cap(tmp_path):
 def test_what_an_expired_batch_left_is_sent_again_but_not_for_ever(tmp_path):
     with ApiServer(expire_after=4) as server:
         results, spend = in_batches(server, tmp_path, 10)
-        assert [type(result) for result in results.values()] == [Reply] * 10
+        assert [type(result) for result in results.values()] == [ApiReply] * 10
         assert (len(server.arrivals), spend.calls, spend.unconfirmed_calls) == (10, 10, 0)
         server.expire_after = 0
         results, _ = in_batches(server, tmp_path, 2, max_retries=1)
@@ -172,7 +172,7 @@ def test_a_batch_whose_output_file_has_gone_is_sent_again(tmp_path):
 
     with ApiServer() as server:
         results, spend = in_batches(server, tmp_path, 3, a_month_passes)
-    assert [type(result) for result in results.values()] == [Reply] * 3
+    assert [type(result) for result in results.values()] == [ApiReply] * 3
     assert (spend.calls, spend.unconfirmed_calls) == (3, 3)
 
 
@@ -186,5 +186,5 @@ def test_a_batch_from_another_model_is_paid_for_and_waits_for_the_user(tmp_path)
             in_batches(server, tmp_path, 3, model="m-2025-01-01", ledger=ledger)
         ledger.with_suffix(".served.json").unlink()
         results, spend = in_batches(server, tmp_path, 0, ledger=ledger)
-    assert [type(result) for result in results.values()] == [Reply] * 3
+    assert [type(result) for result in results.values()] == [ApiReply] * 3
     assert (len(server.arrivals), spend.calls, spend.unconfirmed_calls) == (5, 5, 0)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from winnow.config.remote import RemoteConfig
-from winnow.remote.calls import ApiCall, Reply, read_reply
+from winnow.remote.calls import ApiCall, ApiReply, read_reply
 from winnow.remote.faults import retry_after
 from winnow.remote.throttle import Throttle
 
@@ -39,7 +39,7 @@ def simulate(config, *, rpm, tpm, headers, latency=3.0, seconds=600, bucket=Fals
             continue
         now, sent = due, sent + 1
         call = ApiCall("", {}, chance.randint(300, 900), 0, 500)
-        reply = Reply("", input_tokens=int(1.4 * call.input_guess), output_tokens=200)
+        reply = ApiReply("", input_tokens=int(1.4 * call.input_guess), output_tokens=200)
         tokens = reply.input_tokens + 500
         throttle.start(call, now)
         while recent and recent[0][0] <= now - 1:
