@@ -12,6 +12,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +88,11 @@ def _start_private(ray: Any, stack: ExitStack) -> None:
     skipped = dict.fromkeys(spare, lambda *_, **__: None)
     # Its agent then runs as under a plain `pip install ray`: no web server, and no metrics.
     private["RAY_enable_metrics_collection"] = "0"
+    # A signal to the job's process group must leave the workers alive, to hand their samples over.
+    apart = partial(subprocess.Popen, start_new_session=True)
     with (
         _environment(private),
+        _replaced(ray._private.services, ConsolePopen=apart),
         _replaced(ray._private.node.Node, **skipped),
         _replaced(ray._private.utils, get_dashboard_dependency_error=ImportError),
     ):

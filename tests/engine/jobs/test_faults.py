@@ -128,7 +128,7 @@ def test_a_signal_stops_the_job_and_keeps_its_work(tmp_path, cli, env, sign, cod
     before = rows(out)
     os.killpg(job.pid, sign)  # as a terminal or a batch system does
     errors = job.communicate()[1]
-    assert job.returncode == code and "Traceback" not in errors, errors
+    assert job.returncode == code and "Traceback" not in errors and "lost" not in errors, errors
     assert rows(out)[: len(before)] == before
     assert_nothing_is_left(env)
 

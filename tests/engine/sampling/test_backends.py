@@ -142,6 +142,19 @@ def test_cancelled_draws_come_back_once_with_the_tokens_they_cost(sampler):
     assert len(draw_all(sampler, ask("after", QUESTIONS[0]))) == 1
 
 
+@pytest.mark.parametrize("logprobs", [False, True])
+def test_an_unfinished_sample_is_the_start_of_the_whole_one(sampler, logprobs):
+    request = ask("p", QUESTIONS[1], temperature=0, max_tokens=60, logprobs=logprobs)
+    sampler.submit([request])
+    while not (begun := sampler.unfinished({("p", 0)})) or begun[0].tokens < 3:
+        assert sampler.collect(0) == []
+    [part], [whole] = begun, sampler.collect(60)
+    assert part.token_ids == whole.token_ids[: part.tokens] != whole.token_ids
+    assert part.logprobs == (whole.logprobs[: part.tokens] if logprobs else None)
+    again = Draw(0, 0, None, part.token_ids, part.logprobs or ())
+    assert draw_all(sampler, replace(request, draws=[again]))[0].text == whole.text
+
+
 def test_a_stream_shows_the_text_as_it_grows(sampler):
     sampler.submit([replace(ask("p", QUESTIONS[1], temperature=0, max_tokens=30), stream=True)])
     seen = set()
