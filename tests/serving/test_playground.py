@@ -144,6 +144,15 @@ def test_a_fragment_is_not_correct_and_solutions_outlast_a_failed_check(page):
         expect(page.get_by_text("an earlier request")).to_be_hidden()
 
 
+def test_solutions_that_the_critic_cannot_read_are_still_shown(page):
+    page.get_by_label("Reference answer").fill("1 + 2 " * 20_000)
+    page.get_by_label("Samples").fill("2")
+    page.get_by_label("Most tokens").fill("4")
+    page.get_by_role("button", name="Solve and rank").click()
+    expect(page.locator("article")).to_contain_text(["tokens", "tokens"])
+    assert page.locator(".opinion").count() == 0
+
+
 def test_the_page_follows_a_server_that_stops_and_comes_back_with_other_flags(page, server, other):
     solve = page.get_by_role("button", name="Solve and rank")
     expect(solve).to_be_enabled()

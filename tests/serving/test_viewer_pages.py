@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from report_runs import RIGHT, noisy_scores, random_pools, write_run
 from winnow.config.export import ExportConfig
-from winnow.records import Candidate, Problem
+from winnow.records import Candidate, Problem, Turn
 from winnow.selection.export import Exporter
 from winnow.store import Run, RunWriter
 from winnow_serving.web.search import Search
@@ -80,6 +80,16 @@ def test_nothing_is_counted_that_was_not_measured(tmp_path):
     assert "not kept: with neither reference nor score" in pages
     report = get("/report")
     assert "does not say which were cut off" in report and "incorrect" not in report
+
+
+def test_an_imported_transcripts_errors_are_told_from_its_outputs(tmp_path):
+    outputs = ["Error is 0.1", "[ERROR] Timed out", "1\nTraceback (most recent call last):"]
+    turns = tuple(Turn("tool", output) for output in outputs)
+    with RunWriter(tmp_path) as writer:
+        writer.add_problems([Problem("p", "Why?")])
+        writer.add_candidates([Candidate("p", 0, "Because.", turns=turns)])
+    page = viewer(tmp_path)("/runs/0/problem?id=p")
+    assert re.findall(r"(\w+) of call", page) == ["Output", "Error", "Error"]
 
 
 def test_the_vote_shows_every_answer(tmp_path):

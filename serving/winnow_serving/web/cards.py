@@ -10,6 +10,7 @@ from winnow.records import MALFORMED, Turn
 
 ENDINGS = {"length": "cut off", "loop": "stopped in a loop", "tool_limit": "too many calls"}
 ENDINGS |= {reason: f"malformed: {what}" for reason, (what, _) in MALFORMED.items()}
+_FAILED = re.compile(r"Traceback \(most recent call last\)|\A(?:\[ERROR\]|\w*Error:)")
 _AGREEMENT = {"correct": "agrees", "incorrect": "differs"}
 # The ways in which the step scorers divide a response. The one that gives the right count is taken.
 _SEPARATORS = (r"\n\n", r"\n\n|\n(?=Step \d)", r"\n")
@@ -83,8 +84,8 @@ class Card:
     @staticmethod
     def error_of(turn: Turn) -> str | None:
         """An imported transcript records no errors, but its outputs show them."""
-        raised = turn.role == "tool" and "Traceback (most recent call last)" in turn.content
-        return turn.error or ("exception" if raised else None)
+        failed = turn.role == "tool" and _FAILED.search(turn.content)
+        return turn.error or ("failed" if failed else None)
 
     @property
     def steps(self) -> list[Step]:
