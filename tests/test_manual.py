@@ -182,7 +182,8 @@ class Reader(ExitStack):
             assert language in ("text", "json"), "a block to run must be marked sh or python"
 
     def run(self, line):
-        words = shlex.split(line.replace(ADDRESS, self.address), comments=True)
+        expanded = line.replace(ADDRESS, self.address).replace("$PWD", str(Path.cwd()))
+        words = shlex.split(expanded, comments=True)
         if not words or line.endswith(MARKS) or " ".join(words) in RUN_ELSEWHERE:
             return
         print("$", line)
@@ -206,6 +207,7 @@ def test_the_commands_run(page, files, server, tmp_path, monkeypatch, request):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WINNOW_BENCHMARKS", "benchmarks")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(uvicorn.Server, "run", open_the_overview)
     if "--out runs/first" in code:
         shutil.rmtree("runs/first")
