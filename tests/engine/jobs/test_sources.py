@@ -175,6 +175,16 @@ def test_the_file_of_matches_shows_both_texts_and_takes_corrections():
         exported()
 
 
+def test_a_ruling_that_is_taken_back_does_not_live_on_beside_an_export():
+    a = write("a.jsonl", ("sum", SUM, 1), ("copy", ROOT, 2))
+    job(a)
+    job(a, exclude=write("tests.jsonl", ("t", ROOT, 2)))
+    rule("no")
+    assert len(exported()) == 2
+    rule("yes")
+    assert [row["problem_id"] for row in exported(format="prompts")] == ["sum"]
+
+
 def test_a_ruling_outlasts_the_file_of_a_test_set_that_has_a_system_prompt():
     tests = write("tests.jsonl", ("Be brief.", ROOT, 2), columns=("system", "problem", "answer"))
     a = write("a.jsonl", ("sum", SUM, 1), ("sibling", ROOT.replace("4", "1"), 1))

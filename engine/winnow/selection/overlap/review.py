@@ -51,6 +51,8 @@ class MatchRow:
     other_source: str
     other_id: str
     pair: str  # the keys of both texts, so that a ruling outlasts a change of ids
+    # In an export's file, the user's ruling as a run's file gave it. It counts there, and not here.
+    from_run: bool | None = None
 
     @classmethod
     def of(
@@ -105,11 +107,15 @@ class Review:
         self.pairs: list[MatchRow] = []
         for path in sorted((path for path in earlier if path.exists()), key=_changed_at):
             for pair in _rulings_in(path):
+                if path.name == FILE and pair.decided_by == USER:
+                    pair = replace(pair, from_run=pair.same)
+                elif pair.from_run is not None and pair.from_run == pair.same:
+                    continue  # the user may have taken it back since
                 known = self.rulings.get(_name(pair))
                 if known is None or known.decided_by != USER or pair.decided_by == USER:
                     self.rulings[_name(pair)] = pair
         if corrected:
-            self.rulings |= {_name(pair): pair for pair in _rulings_in(corrected)}
+            self.rulings |= {_name(p): replace(p, from_run=None) for p in _rulings_in(corrected)}
 
     def with_ruling(self, pair: MatchRow) -> MatchRow:
         """The user overrules everything. A verifier rules only where the rules could not."""
@@ -117,7 +123,7 @@ class Review:
         if ruling and pair.overlap is None:
             pair = replace(pair, overlap=ruling.overlap)
         if ruling and ruling.decided_by == USER:
-            return replace(pair, same=ruling.same, decided_by=USER)
+            return replace(pair, same=ruling.same, decided_by=USER, from_run=ruling.from_run)
         if ruling and pair.same is None:
             return pair.ruled(ruling.same, ruling.decided_by)
         return pair
@@ -134,7 +140,8 @@ class Review:
             path.unlink(missing_ok=True)
         else:
             pairs.sort(key=lambda pair: list(_SAME).index(pair.kind))
-            write_rows(path, map(vars, pairs))
+            own = (replace(pair, from_run=None) if path.name == FILE else pair for pair in pairs)
+            write_rows(path, map(vars, own))
 
 
 def _changed_at(path: Place) -> float:
@@ -162,7 +169,8 @@ def _rulings_in(path: Named) -> Iterator[MatchRow]:
                 field.name: _text(row, field.name) for field in fields(MatchRow)
             }
             overlap = as_number(values["overlap"])
-            values.update(same=same, decided_by=decided_by, overlap=overlap)
+            from_run = read_truth(row, find(row, ["from_run"]))
+            values.update(same=same, decided_by=decided_by, overlap=overlap, from_run=from_run)
             yield MatchRow(**values)
 
 
