@@ -11,7 +11,7 @@ from winnow import __version__
 from winnow.atomic import replace_text
 from winnow.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 NAME = "manifest.json"
 # What a run folder may hold, beside its tables.
 OWN_NAMES = {

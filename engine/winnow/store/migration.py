@@ -1,7 +1,7 @@
-"""From run format 1 to 2, which has more columns in `candidates` and `checks`.
+"""From an earlier run format to the present one, whose tables have more columns.
 
 Files are replaced one at a time, and the manifest last. Until then the run is a valid one of
-format 1, and the next writer goes on with the files that are left.
+its old format, and the next writer goes on with the files that are left.
 """
 
 import json

@@ -25,6 +25,7 @@ from winnow.records import Candidate, Problem
 from winnow.remote.ledger import read_spend
 from winnow.selection.export import export
 from winnow.store import Manifest, RunWriter
+from winnow.store.manifest import FORMAT
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 ROWS = json.loads((FIXTURES / "run-format-1.json").read_text())
@@ -78,7 +79,7 @@ def test_the_new_columns_are_filled_in(folder, tmp_path, how):
         RunWriter(folder).close()
     else:
         merge([folder], folder := tmp_path / "merged")
-    assert Manifest.load(folder).format == 2
+    assert Manifest.load(folder).format == FORMAT
     assert_reads_without_winnow(folder)
     found = tables(folder)
     facts = {
@@ -107,7 +108,7 @@ def test_after_a_kill_at_any_step_of_the_migration_it_opens_grows_and_exports(fo
     with watch_for_kills(folder) as killed:
         RunWriter(folder).close()
     assert len(before.splitlines()) == 8
-    assert len(killed) > 5 and {Manifest.load(run).format for run in killed} == {1, 2}
+    assert len(killed) > 5 and {Manifest.load(run).format for run in killed} == {1, FORMAT}
     migrated, new = tables(folder), Candidate(ROWS["candidates"][0]["problem_id"], 4, "new")
     for run in killed:
         assert held(run) == ROWS
@@ -160,4 +161,4 @@ def test_the_job_that_made_it_finds_nothing_to_draw_after_a_killed_migration(fol
     settings |= {"logprobs": True, "dtype": "float32", "in_process": True}
     winnow.run(problems, model=smollm, out=folder, **settings)
     assert held(folder)["candidates"] == ROWS["candidates"]
-    assert Manifest.load(folder).format == 2
+    assert Manifest.load(folder).format == FORMAT
