@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import chain
@@ -24,6 +25,7 @@ from winnow.selection.outputs import check_output
 from winnow.selection.overlap.review import file_beside
 from winnow.selection.overlap.twins import twin_keys
 from winnow.store import Run
+from winnow.store.mirror import writable
 from winnow.urls import place_of
 
 SEED_ID = "seed_id"
@@ -52,10 +54,7 @@ class Generated:
 def generate_from(
     seeds: str, out: str, job: Job, on_progress: OnProgress | None = None
 ) -> Generated:
-    folder, job = _planned(seeds, out, job)
-    done = Generated(out, str(folder))
-
-    def rows() -> Iterator[dict[str, str]]:
+    def rows(folder: Path, job: Job) -> Iterator[dict[str, str]]:
         try:
             run_job(_seeds(seeds, job), folder, job, on_progress, check=False)
         except BudgetSpent as error:  # what was paid for is written
@@ -67,22 +66,28 @@ def generate_from(
         if not done.count:
             raise WinnowError(f"{done}\n{summary.first_failure or ''}".rstrip())
 
-    write_rows(out, rows())  # which refuses a bad name before it asks for a row
+    with _planned(seeds, out, job) as (folder, planned):
+        done = Generated(out, str(folder))
+        write_rows(out, rows(folder, planned))  # which refuses a bad name before it asks for a row
     return done
 
 
 def estimate_generating(seeds: str, out: str, job: Job) -> Estimate:
-    folder, job = _planned(seeds, out, job)
-    return estimate(_seeds(seeds, job), folder, job)
+    with _planned(seeds, out, job, dry_run=True) as (folder, job):
+        return estimate(_seeds(seeds, job), folder, job)
 
 
-def _planned(seeds: str, out: str, job: Job) -> tuple[Path, Job]:
-    if not isinstance(path := place_of(out), Path):
-        raise InputError("with --from, --out must be a local file: its run folder goes beside it")
-    check_output(out, [seeds, *job.excluding.exclude])
-    job = resumed(job, "run", folder := Path(f"{path}.run"))
+@contextmanager
+def _planned(
+    seeds: str, out: str, job: Job, *, dry_run: bool = False
+) -> Iterator[tuple[Path, Job]]:
+    if not (place := place_of(out)).suffix:
+        raise InputError(f"--out {out} must name a file, such as new.jsonl")
+    check_output(place, [seeds, *job.excluding.exclude])
     prompt = (files("winnow.data.generate") / "new_problem.txt").read_text("utf-8").strip()
-    return folder, job.updated(prompt=job.given.get("prompt", prompt))
+    with writable(place.with_name(f"{place.name}.run"), dry_run=dry_run) as folder:
+        job = resumed(job, "run", folder)
+        yield folder, job.updated(prompt=job.given.get("prompt", prompt))
 
 
 def _seeds(source: str, job: Job) -> Iterator[Problem]:

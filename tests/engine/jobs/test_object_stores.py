@@ -155,6 +155,29 @@ def test_commands_write_and_read_a_run_at_a_url(url, server, monkeypatch):
             winnow.export(run, out)
 
 
+def test_a_folder_of_several_runs_resumes_from_a_url(url):
+    def table():
+        benchmark = f"mine={url}/problems.jsonl"
+        return winnow.evaluate(out=f"{url}/table", benchmark=benchmark, **SETTINGS).rows
+
+    first = table()
+    [run] = {
+        name.partition("/")[0]
+        for name in sizes_under(place_of(f"{url}/table"))
+        if "/checks/" in name
+    }
+    shutil.rmtree("cache")
+    assert table() == first
+    assert len(Run(f"{url}/table/{run}").manifest.sessions) == 1
+    assert place_of(f"{url}/table/table.md").is_file()
+
+
+def test_a_model_writes_new_problems_to_a_url(url):
+    flags = "--model", scripted.MODEL, "--in-process", "-n", 1, "--out", f"{url}/new.jsonl"
+    command("generate", "--from", f"{url}/problems.jsonl", *flags)
+    assert len(list(read_rows(f"{url}/new.jsonl"))) == len(scripted.keys(f"{url}/new.jsonl.run"))
+
+
 def test_a_run_that_another_tool_uploaded_is_read_and_not_overwritten(url):
     run = winnow.run(PROBLEMS, out="plain", n=2, **SETTINGS)
     for name in sizes_under(run.path):
