@@ -18,7 +18,8 @@ import winnow
 from winnow.atomic import replace_text
 from winnow.data import read_rows, source_identity, write_rows
 from winnow.errors import InputError
-from winnow.store import Run
+from winnow.store import Run, RunWriter
+from winnow.store.mirror import lease, uploading, writable
 from winnow.store.mirror.snapshot import Snapshot
 from winnow.urls import place_of, sizes_under
 from winnow_serving.cli.main import cli as commands
@@ -116,6 +117,20 @@ def test_a_job_that_is_killed_and_loses_its_disk_resumes_from_the_mirror(url, st
     for path in (path for path in tmp_path.rglob("*") if path.is_file()):
         assert seaweed.SECRET.encode() not in path.read_bytes()
     assert all(name.endswith(".parquet") for name in sizes_under(place_of(f"{url}/run/checks")))
+
+
+def test_a_reader_never_sees_a_snapshot_or_a_lease_half_replaced(url, monkeypatch):
+    monkeypatch.setattr(uploading, "PUSH_SECONDS", 0)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.01)
+    with writable("run", mirror := f"{url}/run") as folder, RunWriter(folder) as writer:
+        counts = [0]
+        for problem in scripted.problems(10):
+            writer.add_problems([problem])
+            while not Snapshot.load(place_of(mirror)).version:
+                pass
+            counts.append(len(Run(mirror).table("problems")))
+    assert counts == sorted(counts)
+    assert len(Run(mirror).table("problems")) == 10
 
 
 def test_sigterm_uploads_all_that_was_drawn(url, start):

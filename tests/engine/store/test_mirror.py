@@ -207,14 +207,18 @@ def test_a_superseded_writer_stops_and_what_it_alone_had_is_set_aside(
     assert (held(aside), held(out), held(mirror)) == (["a", "late"], [*"abc"], [*"abc"])
 
 
+@pytest.mark.parametrize("new", [["b"], []])
 def test_a_snapshot_that_a_superseded_writer_had_on_its_way_does_not_count(
-    tmp_path, mirror, pushes, paused, monkeypatch
+    new, tmp_path, mirror, pushes, paused, monkeypatch
 ):
     save = local.LocalCopy.save
 
     def pausing(*arguments):
         monkeypatch.setattr(local.LocalCopy, "save", save)
-        job(tmp_path / "two", mirror, "b")
+        with writable(tmp_path / "two", mirror) as folder:
+            if new:
+                with RunWriter(folder) as writer:
+                    add(writer, *new)
         save(*arguments)
 
     with pytest.raises(WinnowError, match="taken over"), writable(tmp_path / "one", mirror) as out:
@@ -224,7 +228,7 @@ def test_a_snapshot_that_a_superseded_writer_had_on_its_way_does_not_count(
         with RunWriter(out) as writer:
             add(writer, "late", "later")
         monkeypatch.setattr(local.LocalCopy, "save", pausing)
-    assert held(mirror) == ["a", "b"]
+    assert held(mirror) == ["a", *new]
     assert_reads_without_winnow(mirror)
 
 
@@ -334,7 +338,7 @@ def killed(*_):
 def test_a_damaged_object_is_named_and_the_writer_uploads_it_again(damage, tmp_path, mirror):
     job(out := tmp_path / "run", mirror, "a")
     damage(mirror / "candidates/00000001.parquet")
-    with pytest.raises(WinnowError, match=r"candidates/00000001\.parquet is damaged or missing"):
+    with pytest.raises(WinnowError, match=r"cannot fetch .*/candidates/00000001\.parquet: "):
         Run(mirror)
     job(out, mirror)
     assert held(mirror) == ["a"]

@@ -24,6 +24,7 @@ RENEW_SECONDS = 3.0
 _RENEWALS = 4  # a writer that misses so many is taken for dead
 
 _LEASES = f"{OWN}/leases"
+_LEASE_BYTES = 512  # always, since a reader asks for the size and the content in two requests
 
 
 class Lease:
@@ -49,13 +50,13 @@ class Lease:
             raise WinnowError(f"another writer has taken over {self._mirror}, so this one stops")
 
     def close(self) -> None:
-        """An empty lease is free. One that cannot be emptied only makes the next writer wait."""
+        """A blank lease is free. One that cannot be blanked only makes the next writer wait."""
         self._stop_renewing()
         with suppress(OSError):
             if all(name.startswith(_LEASES) for name in sizes_under(self._mirror)):
                 self._file.unlink()  # a mistyped command leaves nothing behind
             else:
-                replace_text(self._file, "")
+                replace_text(self._file, " " * _LEASE_BYTES)
 
     def _renew(self) -> None:
         with suppress(OSError, WinnowError):  # the next upload meets the same, and tells of it
@@ -63,7 +64,8 @@ class Lease:
             self._write()
 
     def _write(self) -> None:
-        replace_text(self._file, json.dumps({"holder": this_process(), "time": time.time()}))
+        about = json.dumps({"holder": this_process(), "time": time.time()})
+        replace_text(self._file, about.ljust(_LEASE_BYTES))
 
 
 def has_writer(mirror: Place) -> bool:

@@ -105,8 +105,8 @@ class LocalCopy:
             tried_version, snapshot = snapshot.version, Snapshot.load(self.mirror)
             if snapshot.version <= tried_version:
                 raise WinnowError(
-                    f"{self.mirror / bad[0]} is damaged or missing. Restore it, or repeat the "
-                    "command where the run's folder still is, which uploads it again"
+                    f"cannot fetch {bad[0]}. If it is lost, repeat the command where the run's "
+                    "folder still is, which uploads it again"
                 )
 
     def _set_aside(self) -> None:
@@ -121,16 +121,17 @@ class LocalCopy:
 
 
 def _join(mirror: Place, pieces: list[Piece], draft: Path) -> str | None:
-    """Makes a file of its pieces, unless an earlier try did. Returns the key of a bad piece."""
+    """Makes a file of its pieces, unless an earlier try did. Returns what went wrong."""
     if draft.exists():
         return None
+    key = pieces[0].key
     try:
         with replacing(draft) as out:
             for piece in pieces:
-                with (mirror / piece.key).open("rb") as source:
-                    found = copy_piece(piece.key, source, piece.size, out)
+                with (mirror / (key := piece.key)).open("rb") as source:
+                    found = copy_piece(key, source, piece.size, out)
                 if piece not in (found, found._replace(crc=None)):
-                    raise FileNotFoundError(piece.key)  # another object has taken its place
-    except FileNotFoundError:
-        return piece.key
+                    raise OSError("it is not what was uploaded")
+    except OSError as error:
+        return f"{mirror / key}: {error.strerror or error}"
     return None

@@ -1,14 +1,13 @@
 """What a mirror holds: a list of the folder's files, each as pieces that are objects there.
 
-No object that the list names is ever changed. A writer uploads new ones, and then replaces the list
-in one step. A file that has grown needs only a piece for its new end.
+No object that the list names is ever changed. A writer uploads new ones, and then a new list, and
+the last list counts. A file that has grown needs only a piece for its new end.
 """
 
 import json
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
@@ -16,7 +15,7 @@ from winnow.errors import InputError
 from winnow.urls import Place, sizes_under
 
 OWN = ".winnow-mirror"  # the mirror's folder for all but the run's files
-SNAPSHOTS = f"{OWN}/snapshots"  # each writer's latest, under its lease's name
+SNAPSHOTS = f"{OWN}/snapshots"  # each under its version
 
 _BLOCK_BYTES = 4 << 20
 
@@ -55,11 +54,20 @@ class Snapshot:
 
 
 def latest(folder: Place) -> tuple[str, bytes]:
-    """The name and the content of the last writer's file. Both are empty if there is none."""
-    while names := [name for name in sizes_under(folder) if not name.startswith(".")]:
-        with suppress(FileNotFoundError):  # a later writer has just deleted it
-            return max(names), (folder / max(names)).read_bytes()
+    """The name and the content of the last file. Both are empty if there is none."""
+    name = _last_name(folder)
+    while name:
+        try:
+            return name, (folder / name).read_bytes().strip()
+        except OSError:
+            tried, name = name, _last_name(folder)
+            if name == tried:  # else a writer has just put a later one in its place
+                raise
     return "", b""
+
+
+def _last_name(folder: Place) -> str:
+    return max((name for name in sizes_under(folder) if not name.startswith(".")), default="")
 
 
 def copy_piece(key: str, source: IO[bytes], size: int, out: IO[bytes] | None = None) -> Piece:

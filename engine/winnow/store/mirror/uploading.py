@@ -23,7 +23,7 @@ _LAST_TRIES = 3
 _OPEN_FILES = 100
 
 _PIECES = f"{OWN}/pieces"
-_OF_A_WRITER = re.compile(rf"{OWN}/\w+/(\d+-\w+)")  # its lease, or its snapshot
+_OF_A_WRITER = re.compile(rf"{OWN}/\w+/(\d+-[\w-]+)")  # its lease, or a snapshot
 _SEGMENT = re.compile(r"(^|/)\.?\d{8}\.(arrow|crc|parquet)$")
 
 
@@ -105,13 +105,14 @@ class Uploader:
     def _commit(self, stamps: Stamps) -> None:
         local = self._local
         self._uploaded = {name: self._uploaded[name] for name in stamps}
-        if self._uploaded != self._snapshot.files or local.sent:
+        # Always once, so that a snapshot which the last writer had on its way cannot be the last.
+        if self._uploaded != self._snapshot.files or local.sent or not self._commits:
             self._commits += 1
             version = f"{self._lease.name}-{self._commits:08d}"
             snapshot = Snapshot(self._snapshot.run, version, dict(self._uploaded))
             self._in_use |= snapshot.keys()
             local.save(self._snapshot, local.stamps, [*local.sent, version])
-            replace_text(self._mirror / SNAPSHOTS / self._lease.name, json.dumps(vars(snapshot)))
+            replace_text(self._mirror / SNAPSHOTS / version, json.dumps(vars(snapshot)))
             self._lease.check()  # before any object is deleted that a successor may count on
             self._snapshot, self._in_use = snapshot, snapshot.keys()
         if local.sent or stamps != local.stamps:
@@ -121,8 +122,9 @@ class Uploader:
         """A killed writer's leavings too, but no file that the user has put beside the run's."""
         if key in self._in_use or key in self._uploaded:
             return False
-        if lease := _OF_A_WRITER.fullmatch(key):
-            return lease[1] < self._snapshot.version.rpartition("-")[0]
+        if own := _OF_A_WRITER.fullmatch(key):
+            version = self._snapshot.version  # which starts with the name of its writer's lease
+            return own[1] < version and not version.startswith(own[1])
         return key.startswith(_PIECES) or key in self._written or bool(_SEGMENT.search(key))
 
     def _push_last(self) -> None:
