@@ -1,13 +1,14 @@
 """The candidates that one verdict of the user's is for: those of a problem with equal answers."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow.compute as pc
 
 from winnow.answers.settling import dispute_over
+from winnow.records import Verdict
 from winnow.selection.prompts import checked_text
 from winnow.store import Run, RunWriter
 from winnow.store.index import Ints
@@ -17,6 +18,7 @@ from winnow.store.schemas import USER
 
 @dataclass(frozen=True)
 class Answer:
+    key: Hashable  # the same for a later answer that is equal
     text: str  # as a verifier would be shown it, with its unit or the words around it
     checks: list[StoredCheck]  # of the candidates that give it
 
@@ -24,17 +26,17 @@ class Answer:
 def equal_answers(run: Run, places: Ints) -> list[Answer]:
     """The answers of the candidates at these places in the run's index, each once.
 
-    Answers are equal if a verifier would rule on them once, and the checker said the same of both.
-    A candidate that has a label of its own stands alone.
+    Answers are equal if a verifier would rule on them once, unless the rules accepted only one
+    of them, or only one was cut off. A candidate that has a label of its own stands alone.
     """
     positions, wanted = run.index.slots >> 32, set(places.tolist())
     alike = defaultdict(list)
     for one in stored_checks(run, np.flatnonzero(np.isin(positions, positions[places]))):
-        check, alone = one.original, one.by_user and not one.on_answer
-        kind = one.place if alone else (check.verdict, check.reason, check.answer_key)
-        alike[one.problem.id, kind].append(one)
+        alone = one.by_user and not one.on_answer
+        apart = ("label", one.place) if alone else one.accepted_by_rules
+        alike[one.problem.id, apart, one.original.answer_key].append(one)
     answers: dict[Hashable, Answer] = {}
-    for group, checks in alike.items():
+    for (name, apart, _), checks in alike.items():
         if wanted.isdisjoint(one.place for one in checks):
             continue  # so that their texts are not read
         candidates = run.candidates(run.index.rows[[one.place for one in checks]])
@@ -42,23 +44,31 @@ def equal_answers(run: Run, places: Ints) -> list[Answer]:
             check, cut_off = one.original, candidate.finish_reason != "stop"
             problem = replace(one.problem, reference=one.problem.reference or check.reference)
             dispute = dispute_over(check, problem, checked_text(problem, candidate), cut_off)
-            key = group, cut_off, dispute.key if dispute else one.place
+            key = name, apart, cut_off, dispute.key if dispute else one.place
             text = dispute.answer if dispute else check.answer or ""
-            answers.setdefault(key, Answer(text, [])).checks.append(one)
+            answers.setdefault(key, Answer(key, text, [])).checks.append(one)
     return [a for a in answers.values() if any(one.place in wanted for one in a.checks)]
 
 
-def extend_verdicts(writer: RunWriter) -> None:
-    """Give the user's verdicts on answers to the equal answers that the run has gained since."""
-    run = writer.read()
+def decided_answers(run: Run) -> Iterator[tuple[Answer, Verdict]]:
+    """Those that the user has given a verdict on."""
     checkers = run.view("checks").read(["checker"], encoded=["checker"])[0]
     if not pc.any(pc.equal(checkers, USER)).as_py():
         return
-    places, rows = np.flatnonzero(run.index.label_rows("checks", USER) >= 0), []
+    places = np.flatnonzero(run.index.label_rows("checks", USER) >= 0)
     decided = [one.place for one in stored_checks(run, places) if one.on_answer]
     for answer in equal_answers(run, np.array(decided, np.int64)):
         latest = max(answer.checks, key=lambda one: one.time)
         if latest.by_user:  # else a merge has brought in its withdrawal
-            new = [one for one in answer.checks if not one.by_user]
-            rows += [one.overridden(latest.row["verdict"], on_answer=True) for one in new]
+            yield answer, latest.row["verdict"]
+
+
+def extend_verdicts(writer: RunWriter) -> None:
+    """Give the user's verdicts on answers to the equal answers that the run has gained since."""
+    rows = [
+        one.overridden(verdict, on_answer=True)
+        for answer, verdict in decided_answers(writer.read())
+        for one in answer.checks
+        if not one.by_user
+    ]
     writer.replace_rows("checks", as_table(rows))

@@ -62,12 +62,12 @@ def execute(
         meter = _reach(goal, plan, writer, machines, show)
         for later in _majority_goals(plan, writer):
             _reach(later, plan, writer, machines, lambda _: None)
+        extend_verdicts(writer)  # it can move a stopping point, and so change what is compared
         if plan.selects:
             _reach(_select_goal(plan, writer, goal.positions), plan, writer, machines, show)
     except WinnowError:
         _forget_unused_judge(plan, writer)
         raise
-    extend_verdicts(writer)
     seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds, summary.spend = seconds, plan.budget.spend()
     meter.status.state = "complete" if summary.complete else "incomplete"

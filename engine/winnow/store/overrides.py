@@ -51,6 +51,11 @@ class StoredCheck:
         """The check that stood before the user gave any verdict."""
         return check_from(_EMPTY | (self._replaced if self.by_user else self.row))
 
+    @property
+    def accepted_by_rules(self) -> bool:
+        row = self._replaced if self.by_user else self.row
+        return row.get("verdict") == "correct" and not row.get("verifier")
+
     def overridden(self, verdict: Verdict, on_answer: bool) -> CheckRow:
         """The answer and its key stay, so that the candidate still votes."""
         own = {name: value for name, value in self.row.items() if name not in _SUBJECT}

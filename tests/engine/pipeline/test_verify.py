@@ -74,6 +74,31 @@ def score(out, **settings):
     return score_run(out, Job.from_values({"in_process": True} | settings))
 
 
+@pytest.mark.parametrize("verified_first", [False, True])
+def test_the_users_verdict_goes_before_the_verifiers_and_spares_its_call(tmp_path, verified_first):
+    source, out = boxed("50/7", "3", r"\frac{100}{14}", "50/7", "50/7"), tmp_path / "run"
+    with verifier() as (flags, asked):
+        job(out, [ROUNDED], source, n=1, **flags if verified_first else {})
+        winnow.correct(out, accept="p:0")
+        summary, _ = job(out, [ROUNDED], source, n=5, until_correct=2, **flags)
+        assert len(asked()) == verified_first and summary.complete
+        assert checks(out, "verdict") == ["correct", "incorrect", "correct"]
+        assert summary.decided_by == {"user": 2, "rules": 1}
+        winnow.correct(out, withdraw="p:0")
+        assert checks(out)[2] == ("undecided", "rules")
+
+
+def test_the_users_verdict_reaches_what_a_verifier_settled_in_a_merged_run(tmp_path):
+    source, ours, theirs = boxed("50/7"), tmp_path / "ours", tmp_path / "theirs"
+    job(ours, [ROUNDED], source, n=1)
+    winnow.correct(ours, reject="p:0")
+    with verifier(r"\frac{100}{14}") as (flags, _):
+        job(ours, [ROUNDED], source, n=1, **flags)
+        job(theirs, [ROUNDED], boxed(r"\frac{100}{14}"), n=1, **flags)
+    merge([theirs], ours)
+    assert checks(ours) == [("incorrect", "user")] * 2
+
+
 def test_each_distinct_undecided_answer_is_asked_once_over_all_jobs(tmp_path):
     source = boxed("50/7", "7.14", r"\frac{50}{7}", "7.141", "3", r"\frac{100}{14}", "7.142")
     with verifier("50/7") as (flags, asked):

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from winnow.answers.settling import Dispute, ruling_of
 from winnow.config.models import VERIFIER
+from winnow.ingest.equal_answers import decided_answers
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import ProblemState, Sample
 from winnow.pipeline.verifier import Verifier, VerifierCase
 from winnow.plan.build import Plan
-from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
+from winnow.records import Check, Failure, Group, Judgment, Problem, Subject, Verdict
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import checked_text
 from winnow.selection.verdicts import Bools
@@ -50,6 +51,10 @@ class StoredChecks:
         """For each candidate, whether this verifier settled it."""
         return np.asarray(pc.equal(self.verifiers, self._verifier).fill_null(False), np.bool_)
 
+    @cached_property
+    def users_verdicts(self) -> dict[Hashable, Verdict]:
+        return {answer.key: verdict for answer, verdict in decided_answers(self._run)}
+
     def of(self, sample: Sample) -> Check:
         slot = np.array([(sample.state.position << 32) + sample.index])
         return self._read(self._rows[self._run.index.find(slot)])[0]
@@ -80,9 +85,7 @@ class VerifyStage(LabelStage[Judgment]):
         self.backends, self.maker = plan.graders[VERIFIER].backends, plan.graders[VERIFIER].name
         self._stored, self._referral = StoredChecks(run, self.maker), plan.referral
         self._verifiers = WeakKeyDictionary[ProblemState, Verifier[Sample]]()
-        self._cases: dict[
-            Sample, VerifierCase[Sample]
-        ] = {}  # of the samples that are at this stage
+        self._cases: dict[Sample, VerifierCase[Sample]] = {}  # of the samples at this stage
 
     @classmethod
     def is_in(cls, plan: Plan) -> bool:
@@ -118,6 +121,11 @@ class VerifyStage(LabelStage[Judgment]):
             ):
                 answered.append((sample, _NOTHING))
                 continue
+            key = state.problem.id, False, cut_off, case.dispute.key  # as an `Answer` has it
+            if verdict := self._stored.users_verdicts.get(key):
+                sample.check = replace(sample.check, verdict=verdict, decided_by="user")
+                answered.append((sample, ruling_of(sample.check)))
+                continue
             self._cases[sample] = case
             case.ruling = self._stored.rulings(state.position).get(case.dispute.key)
             if verifier.needs_call(case):
@@ -140,6 +148,8 @@ class VerifyStage(LabelStage[Judgment]):
     def write(self, writer: RunWriter, results: Rulings) -> None:
         labels: list[tuple[Subject, Check | Failure]] = []
         for sample, _ in results:
+            if sample.check and sample.check.decided_by == "user":
+                continue  # `extend_verdicts` stores it when the job ends
             case = self._cases.pop(sample, None)
             labels.append((sample.subject, result := case.result() if case else _NOTHING))
             if isinstance(result, Check):
