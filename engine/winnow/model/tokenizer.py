@@ -11,7 +11,10 @@ from winnow.errors import InputError, WinnowError
 
 _log = logging.getLogger(__name__)
 
-NEEDS_TRUST = "it comes with its own code, which runs only with --trust-remote-code"
+NEEDS_TRUST = (
+    "it comes with its own code, which winnow never runs to score or train. "
+    "To sample or export with it, give --trust-remote-code"
+)
 
 _WORDS = "the sum is right"
 _SOLUTION = "The sum is right.\n\nStep 2:  so \\boxed{x + 10}"

@@ -13,6 +13,7 @@ from winnow.config.models import JUDGE
 from winnow.errors import BudgetSpent
 from winnow.judging.judge import EMPTY
 from winnow.pipeline.execute import OnProgress, execute
+from winnow.pipeline.stages.select import unpicked
 from winnow.pipeline.unjudged import chosen
 from winnow.plan.build import Plan, build_plan
 from winnow.plan.servers import has_local_model
@@ -72,13 +73,15 @@ def _summary(run: Run, plan: Plan, stopped: str | None) -> JudgeSummary:
     name, flags = plan.graders[JUDGE].name, chosen(run, plan.job)
     rows = run.index.label_rows("judgments", name)[flags]
     rows, scores, picks = rows[rows >= 0], np.zeros(0), None
-    if plan.selects:
-        judged, picks = (int(some.sum()) for some in current_picks(run, name, flags))
-    else:
-        judged, scores = len(rows), np.asarray(run.view("judgments").read(["score"])[0])[rows]
     failures = run.table("failures", ["problem_id", "index", "stage", "maker", "kind"])
     failures = failures.filter((pc.field("stage") == "judge") & (pc.field("maker") == name))
     failures = failures.filter(np.isin(run.index.slots_of(failures), run.index.slots[flags]))
+    if plan.selects:
+        judged, picks = (int(some.sum()) for some in current_picks(run, name, flags))
+        left = (flags & unpicked(run, name, retry_failed=False)).sum()
+    else:
+        judged, scores = len(rows), np.asarray(run.view("judgments").read(["score"])[0])[rows]
+        left = flags.sum() - judged - len(failures)
     threshold = plan.graders[JUDGE].identity.get("threshold")
     return JudgeSummary(
         run=str(run.path),
@@ -86,7 +89,7 @@ def _summary(run: Run, plan: Plan, stopped: str | None) -> JudgeSummary:
         candidates=int(flags.sum()),
         judged=judged,
         failures=dict(Counter(failures["kind"].to_pylist())),
-        left=int(flags.sum()) - judged - len(failures),
+        left=int(left),
         mean_score=float(scores.mean()) if len(scores) else None,
         threshold=threshold,
         share_passing=float((scores >= threshold).mean()) if threshold and len(scores) else None,

@@ -85,7 +85,7 @@ def summary_text(summary: "JudgeSummary") -> str:
     if summary.mean_score is not None:
         passing = f"{summary.share_passing:.1%} score {summary.threshold:g} or more"
         lines.append(f"mean score {summary.mean_score:.2f}; {passing}")
-    if summary.picks is not None:
+    if summary.picks:
         lines.append(f"picks: {summary.picks:,}; `winnow report` sets them beside the vote")
     if summary.failures:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(summary.failures.items()))

@@ -40,6 +40,7 @@ class Opinion:
     steps: Sequence[float] | None
     truncated: bool  # it read only part of the solution
     disagreement: str | None  # with the verdict, in words
+    picked: bool  # by a judge that compares, which gives no score
 
     @classmethod
     def of(cls, maker: str, row: Mapping[str, Any], disagreement: str | None = None) -> "Opinion":
@@ -47,7 +48,7 @@ class Opinion:
         ratings = {rating["dimension"]: rating["score"] for rating in row.get("ratings") or ()}
         details = row.get("distribution"), ratings, row.get("steps"), bool(row.get("truncated"))
         text = row.get("critique") or row.get("reply")
-        return cls(maker, row["score"], text, *details, disagreement)
+        return cls(maker, row["score"], text, *details, disagreement, bool(row.get("picked")))
 
 
 @dataclass(frozen=True)

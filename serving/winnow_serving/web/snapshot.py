@@ -24,6 +24,7 @@ from winnow.reports.scorers import pass_mark
 from winnow.reports.statistics import Bools, Ints
 from winnow.selection.choosing import SPARE, Chooser
 from winnow.selection.filters import Filters
+from winnow.selection.picks import current_picks
 from winnow.selection.pool import Pool
 from winnow.store import Run
 from winnow.store.index import or_null
@@ -83,8 +84,9 @@ class Snapshot:
             if name in arrays.scores
             else run.index.label_rows("judgments", name)
             for name in [*run.manifest.scorers, *run.manifest.judges]
-            if name not in arrays.picks
         }
+        for name in arrays.picks:  # only the candidate that was picked has anything to show
+            self.label_rows[name][~current_picks(run, name, arrays.counted)[1]] = -1
         self._find = lru_cache(maxsize=16)(Search(run).find)
         self.export = cache(self._export)
 

@@ -7,7 +7,9 @@ from collections import defaultdict
 from statistics import fmean
 
 import pytest
+from starlette.testclient import TestClient
 
+import scripted
 import winnow
 from api_server import ApiServer, error, prompt_of
 from winnow.config.job import Job
@@ -17,10 +19,12 @@ from winnow.evaluation.judge_source import judge_source
 from winnow.judging.grades import read_pick
 from winnow.pipeline.estimate import estimate
 from winnow.pipeline.run import run_job
+from winnow.records import Candidate, Failure, Problem
 from winnow.reports.build import build_report
 from winnow.reports.page import page
 from winnow.reports.summary import summarise
 from winnow.store import Run
+from winnow_serving.web.viewer import make_viewer
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +125,7 @@ def test_a_forged_or_unusable_reply_is_a_failure_and_no_pick(tmp_path, reply):
         done = judge_source(source, run, selecting(server, judge_max_retries=0))
     assert prompt_of(server.arrivals[0].body).count("<solution") == 2
     assert not done.complete and not picks(run) and ("select", 2) not in accuracy(run)
+    assert (sum(done.failures.values()), done.left) == (1, 0)
     with ApiServer(first) as server:
         assert judge_source(str(run), None, selecting(server)).complete
     assert len(picks(run)) == 1 and not Run(run).table("failures")
@@ -171,6 +176,37 @@ def test_a_run_picks_again_from_more_samples_and_a_pick_is_no_grade(tmp_path):
     with pytest.raises(InputError, match="no scorer or judge"):
         winnow.export(run, out=tmp_path / "sft.jsonl", scorer="judge")
     assert "judge&#39;s pick (judge) at 4" in page(build_report([run], ReportConfig()))
+
+
+def test_a_failed_pick_counts_once_though_an_earlier_pick_saw_the_last_sample(tmp_path):
+    problems, run = [Problem("p", "What is 2 + 2?", "4")], tmp_path / "run"
+
+    def sample(key):
+        return Candidate(*key, boxed(key[1])[0], tokens=3)
+
+    def but_one(key):
+        return Failure("api", "down", *key) if key[1] == 1 else sample(key)
+
+    with ApiServer(largest) as server:
+        flags = selecting(server, n=3).given
+        scripted.job(run, problems, but_one, **flags)
+        server.reply = lambda _: "No idea."
+        for retry in True, False:
+            done, _ = scripted.job(run, problems, sample, retry_failed=retry, **flags)
+            assert done.failures == {"judge: unreadable": 1} and len(server.arrivals) == 3
+
+
+def test_the_viewer_marks_the_pick_and_gives_the_judges_reply(tmp_path):
+    with ApiServer(largest) as server:
+        judge_source(
+            candidates(tmp_path, boxed(1, 987, 2)), run := tmp_path / "r", selecting(server)
+        )
+    client = TestClient(make_viewer([run]), "http://localhost")
+    [problem] = Run(run).problems()
+    cards = client.get(f"/runs/0/problem?id={problem.id}").text.split("<article")[1:]
+    for mark in "picked by judge", "Best:":
+        assert [mark in card for card in cards] == [False, True, False]
+    assert "no grade" not in "".join(cards)
 
 
 @pytest.mark.parametrize("name", ["top", "batch"])

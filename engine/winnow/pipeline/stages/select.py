@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from winnow.config.models import JUDGE
-from winnow.pipeline.stages.base import LabelStage
+from winnow.pipeline.stages.base import LabelStage, StoredCounts
 from winnow.pipeline.state import Sample
 from winnow.plan.build import Plan
 from winnow.records import Failure, Group, Pick
@@ -27,14 +27,17 @@ def unpicked(run: Run, judge: str | None, *, retry_failed: bool) -> Bools:
     if retry_failed:
         return wanted
     failures = failed_indices(run, "judge", judge or "")
-    failed = np.isin(slots, [(at << 32) + index for at, own in failures.items() for index in own])
-    is_new = counts & ~failed & (run.index.label_rows("judgments", judge) < 0)
-    given_up = np.setdiff1d(slots[failed] >> 32, slots[is_new] >> 32)
+    new = slots[counts & (run.index.label_rows("judgments", judge) < 0)]
+    last = {slot >> 32: slot & 0xFFFFFFFF for slot in new.tolist()}
+    given_up = [at for at, failed in failures.items() if last.get(at) in failed]
     return wanted & ~np.isin(slots >> 32, given_up)
 
 
 class SelectStage(LabelStage[Pick]):
-    """A problem's first sample goes to the judge for all of them, and each gets a row."""
+    """One sample goes to the judge for all of its problem's. Each gets a row of the pick.
+
+    A failure is stored with that one alone: the last of those that no earlier pick has seen.
+    """
 
     name = kind = "judge"
 
@@ -42,16 +45,19 @@ class SelectStage(LabelStage[Pick]):
         super().__init__(plan, run)
         self.backends, self.maker = plan.graders[JUDGE].backends, plan.graders[JUDGE].name
         self._samples: dict[Sample, list[Sample]] = {}  # by the one that went
+        self._is_new = np.zeros(len(run.view("candidates")), np.bool_)  # by row
+        self._is_new[run.index.rows] = run.index.label_rows("judgments", self.maker) < 0
 
     def labelled(self, run: Run, outcomes: pa.Table) -> Bools:
         return np.zeros(len(outcomes), np.bool_)  # its goal holds only the `unpicked`
 
     def screen(self, samples: list[Sample]) -> tuple[list[Sample], Picks]:
-        self._samples[first := samples[0]] = samples
+        new = [one for one in samples if one.outcome and self._is_new[one.outcome.row]]
+        self._samples[last := (new or samples)[-1]] = samples
         if len(shown := _contenders(samples)) > 1:
-            first.size = sum(sample.size for sample in samples)
-            return [first], []
-        return [], self.spread([(first, Pick(shown[0].index if shown else None))])
+            last.size = sum(sample.size for sample in samples)
+            return [last], []
+        return [], self.spread([(last, Pick(shown[0].index if shown else None))])
 
     def pack(self, samples: list[Sample]) -> Group:
         problem = samples[0].state.problem
@@ -64,12 +70,16 @@ class SelectStage(LabelStage[Pick]):
 
     def spread(self, results: Picks) -> Picks:
         spread: Picks = []
-        for first, pick in results:
-            samples = self._samples.pop(first)
+        for last, pick in results:
+            samples = self._samples[last]
             if isinstance(pick, Pick):
                 pick = replace(pick, among=set_hash(one.text_hash for one in samples))
             spread += [(sample, pick) for sample in samples]
         return spread
+
+    def store(self, writer: RunWriter, results: Picks) -> StoredCounts:
+        went = {one for one, _ in results if self._samples.pop(one, None)}
+        return super().store(writer, [r for r in results if r[0] in went or isinstance(r[1], Pick)])
 
     def write(self, writer: RunWriter, results: Picks) -> None:
         writer.replace_labels("judge", self.maker, [(one.subject, pick) for one, pick in results])
