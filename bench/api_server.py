@@ -162,7 +162,7 @@ class ApiServer:
     async def _tokenize(self, request: web.Request) -> web.Response:
         body = await request.json()
         if "tokens" in body:
-            return web.json_response({"prompt": bytes(body["tokens"]).decode()})
+            return web.json_response({"prompt": bytes(body["tokens"]).decode(errors="replace")})
         return web.json_response({"tokens": list(body.get("prompt", self.template).encode())})
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:

@@ -34,6 +34,7 @@ _QUESTION, _QUESTION_TOKENS = "What is 17 times 23?", 1024  # a plain model need
 # Thinking that is longer than this share of its budget, and these tokens, was not held to it.
 # Its tokens are estimated from its share of the reply's characters.
 _BUDGET_MARGIN, _BUDGET_SLACK = 2, 64
+_BROKEN = "\ufffd"  # what a part of a character decodes to
 _CANNOT_CONTINUE = (
     "this server cannot continue a cut-off sample. --redraw-cut-off draws such samples afresh, "
     "which favours short answers"
@@ -252,9 +253,13 @@ class OpenAISampler:
             format = family.thinking
         written = as_written(earlier.text, earlier.reasoning, format, bool(opened))
         server = self._api.servers[0]
+        # Given a prompt that ends within a character, vLLM repeats the whole prompt in its reply.
         if own := list(earlier.token_ids or ()):
-            written = await server.text(model, own) or ""
+            while (written := await server.text(model, own) or "").endswith(_BROKEN):
+                own.pop()
+            earlier = _first_tokens(earlier, len(own))
         else:
+            written = written.rstrip(_BROKEN)
             own = await server.tokens({"model": model, "prompt": written}, special=False) or []
         if not (own and written):
             return None
@@ -351,6 +356,16 @@ class OpenAISampler:
         contexts = [one.dialect.context for one in self._api.servers if one.dialect.context]
         room = min(contexts) - call.input_bound if contexts else limits.thinking
         return max(limits.plain, min(room, MOST_THINKING_TOKENS))
+
+
+def _first_tokens(sample: Candidate, count: int) -> Candidate:
+    return replace(
+        sample,
+        tokens=count,
+        token_ids=sample.token_ids and sample.token_ids[:count],
+        logprobs=sample.logprobs and sample.logprobs[:count],
+        top_logprobs=sample.top_logprobs and sample.top_logprobs[:count],
+    )
 
 
 def replies_think(sampler: OpenAISampler, decoding: Decoding) -> bool | None:

@@ -286,12 +286,16 @@ class RunWriter:
 
     def replace_rows(self, table: str, new: pa.Table) -> None:
         """In place of those that have their keys and makers. A check also ends the user's."""
-        pairs = []
-        for row in new.to_pylist():
+        # As Python objects, a long trace's top log-probabilities would fill the memory.
+        pairs, large = [], table == "candidates"
+        small = new.drop_columns("top_logprobs") if large else new
+        for at, row in enumerate(small.to_pylist()):
             maker = row[MAKER_COLUMN[table]] if table in MAKER_COLUMN else None
             for name in {maker, USER} if table == "checks" else [maker]:
                 pairs += [rows.tombstone(table, row["problem_id"], row["index"], name)]
-            pairs += [tuple(row.values())]
+            if large:
+                row["top_logprobs"] = new["top_logprobs"][at].values
+            pairs += [tuple(row[name] for name in new.column_names)]
         self._add(table, pairs)
 
     def _add(self, table: str, new: Sequence[rows.Row]) -> None:

@@ -1,5 +1,6 @@
 """--top-logprobs: the values are transformers', and each list stays with its token."""
 
+import shutil
 import tracemalloc
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from winnow.config.job import Job
 from winnow.config.models import Precision
 from winnow.config.sampling import EngineConfig
 from winnow.errors import InputError, WinnowError
+from winnow.ingest.merge import merge
 from winnow.pipeline.run import run_job
 from winnow.records import Candidate
 from winnow.remote.calls import read_reply
@@ -95,9 +97,12 @@ def test_a_real_models_values_reach_the_run_and_a_parquet_export(smollm, tmp_pat
     prompt, out = "Q: What is 2 + 3?\nA:", tmp_path / "run"
     settings = {"model": smollm, "raw_prompt": True, "prompt": "{problem}", "in_process": True}
     winnow.run([{"problem": prompt}], out=out, n=2, max_tokens=3, top_logprobs=K, **settings)
+    shutil.copytree(out, merged := tmp_path / "merged")
     winnow.run([{"problem": prompt}], out=out, max_tokens=6, in_process=True)
+    shutil.copy(out / "manifest.json", merged)  # as if its own job had been killed at the start
+    merge([out], merged)
     winnow.export(out, out=tmp_path / "a.parquet", format="candidates")
-    for place in out / "candidates", tmp_path / "a.parquet":
+    for place in out / "candidates", merged / "candidates", tmp_path / "a.parquet":
         rows = pd.read_parquet(place)
         assert rows["tokens"].tolist() == [6, 6]
         for ids, tops in zip(rows["token_ids"], rows["top_logprobs"], strict=True):
@@ -173,6 +178,27 @@ def test_a_server_gives_ids_if_it_can_and_else_text(tmp_path, owner, raw):
     assert tokens == ([[7, 8], [9, 10]] if by_id else [["t7", "t8"], ["t9", "t10"]])
     assert [one["logprob"] for one in row["top_logprobs"][1]] == [-0.5, -1.5]
     assert (row["token_ids"], row["logprobs"]) == ([7, 9] if by_id else None, [-0.5, -0.5])
+
+
+@pytest.mark.parametrize("top_logprobs", [None, 2])
+def test_a_served_sample_goes_on_from_its_last_whole_character(tmp_path, top_logprobs):
+    def reply(body):
+        had = bytes(body.get("prompt", b"Q")).decode().removeprefix("Q").encode()
+        new = whole[len(had) :][: body.get("max_tokens") or body["max_completion_tokens"]]
+        choice = {"text": new.decode(errors="replace"), "finish_reason": "length"}
+        if top_logprobs:
+            choice["logprobs"] = {"content": [chat_position("token_id:{}".format, b) for b in new]}
+        return web.json_response({"choices": [choice], "usage": {"completion_tokens": len(new)}})
+
+    whole = "x ≤ 42".encode()
+    with ApiServer(reply, listed={"id": "m", "owned_by": "vllm"}, template="Q") as server:
+        settings = {"model": "m", "base_url": server.url, "top_logprobs": top_logprobs}
+        for limit in 4, 20:
+            winnow.run([{"problem": "?"}], out=tmp_path, max_tokens=limit, **settings)
+    [row] = scripted.rows(tmp_path)
+    assert (row["text"], row["origin"]) == ("x ≤ 42", "continued")
+    if top_logprobs:
+        assert row["token_ids"] == [top[0]["token_id"] for top in row["top_logprobs"]] == [*whole]
 
 
 def test_a_model_that_cannot_give_them_is_refused(tmp_path):
