@@ -4,9 +4,11 @@ kind: RayJob
 metadata:
   name: winnow
 spec:
-  entrypoint: winnow run /data/problems.jsonl --config /data/job.toml --ray-address auto --out /data/runs/big
+  entrypoint: winnow run /data/problems.jsonl --config /data/job.toml --out /data/runs/big
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}
     headGroupSpec:
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
       template:
@@ -20,9 +22,8 @@ spec:
           volumes: &volumes [{name: data, persistentVolumeClaim: {claimName: winnow-data}}]
     workerGroupSpecs:
       - groupName: gpus
-        # winnow uses the nodes that there are, and does not ask the autoscaler for more.
-        replicas: 4
-        minReplicas: 4
+        # winnow asks for the nodes that its work can use, and frees them as the work runs out.
+        minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:

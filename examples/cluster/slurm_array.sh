@@ -5,6 +5,7 @@
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
 #SBATCH --requeue
+#SBATCH --signal=B:TERM@60
 set -euo pipefail
 
 exec winnow run "$1" --config "$2" \

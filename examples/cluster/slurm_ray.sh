@@ -3,6 +3,7 @@
 #SBATCH --nodes=4
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+#SBATCH --signal=B:TERM@60
 set -euo pipefail
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
@@ -20,4 +21,4 @@ others=$((SLURM_JOB_NUM_NODES - 1))
 srun --nodes "$others" --ntasks "$others" --exclude "$head" \
     ray start --address "$head:6379" --block &
 
-winnow run "$1" --config "$2" --ray-address "$head:6379" --out runs/big
+exec winnow run "$1" --config "$2" --ray-address "$head:6379" --out runs/big
