@@ -84,6 +84,7 @@ def test_what_tex_would_drop_is_typeset(text, wanted):
         r"$\mathchoice{1}{2}{3}{4}$",
         "It is $2*3=$<<2*3=6>>6, or $5 now and 6$ later",
         r"$2^101$, $4^(3/2)$, \boxed{10^-3}, \(2^0.5\) and $101_10$",
+        r"$\sqrt16$, $\sqrt(2)$, $\sqrt[3] 27$, $\sqrt-1$ and $10^+3$",
         "# of apples = 5",
     ],
 )

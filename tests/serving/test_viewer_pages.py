@@ -184,6 +184,7 @@ def search(tmp_path_factory):
         ("tags: ['a', 'b'] ok: True", "a/2"),
         ("id: a/1", "a/1"),
         ("id: a/", "a/1 a/10 a/2"),
+        ("id: 10", "a/10"),
         ("reference: 3", "a/1"),
         ("by: llama", "circle"),
         ("llama arcs", "circle"),

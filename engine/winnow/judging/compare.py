@@ -56,10 +56,11 @@ class _Round:
             for label, (_, text) in shown.items()
         )
         prompt = self.rubric.prompt(self.problem, "\n\n".join(blocks))
+        legend = ", ".join(f"{label} is #{index}" for label, (index, _) in shown.items())
         halved = replace(self, size=max(2, size // 2))
 
         def read(reply: Candidate) -> Pick | Failure | GradeRequest[Pick]:
-            replies = (*self.replies, reply)
+            replies = (*self.replies, replace(reply, text=f"{reply.text}\n({legend})"))
             if reply.finish_reason != "stop":
                 # If it ended short of its limit and of the prompt's length, the context was full.
                 room = min(self.decoding.max_tokens or math.inf, reply.prompt_tokens or 0)

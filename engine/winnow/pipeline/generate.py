@@ -43,7 +43,8 @@ class Generated:
     complete: bool = True
 
     def __str__(self) -> str:
-        lines = [f"{self.count:,} new problems in {self.out}; every reply is in {self.run}"]
+        found = f"{self.count:,} new problems in" if self.count else "no new problem to write to"
+        lines = [f"{found} {self.out}; every reply is in {self.run}"]
         lines += (f"left out: {count:,} ({why})" for why, count in self.left_out.items())
         lines += (f"failed: {count:,} ({what})" for what, count in self.failures.items())
         return "\n".join(
@@ -115,10 +116,11 @@ def _new_rows(run: Run, job: Job, done: Generated) -> Iterator[dict[str, str]]:
     tests.review.save(matches)
     tests.tell(f"in {matches}")
     test_seeds = {match["problem_id"] for match in run.manifest.excluded}
+    seeds: dict[str, str] = {}  # their texts, as an id may be only a hash
     is_seed: dict[int, bool] = {}  # the first problem with each key
     for problem, key in twin_keys(chain(run.problems(), written), tests.review):
         if SEED_ID not in problem.extra:
-            is_seed[key] = True
+            is_seed[key], seeds[problem.id] = True, problem.text
         elif tests.excludes(problem) or problem.extra[SEED_ID] in test_seeds:
             left_out["a test problem, or written from one"] += 1
         elif key in is_seed:
@@ -126,7 +128,8 @@ def _new_rows(run: Run, job: Job, done: Generated) -> Iterator[dict[str, str]]:
         else:
             is_seed[key] = False
             done.count += 1
-            yield {"problem": problem.text, **problem.extra}
+            seed = problem.extra[SEED_ID]
+            yield {"problem": problem.text, SEED_ID: seed, "seed_text": seeds[seed]}
     done.left_out = dict(left_out.most_common())
 
 

@@ -35,8 +35,10 @@ _TOKEN = re.compile(
 _INLINE = ("inline", "parentheses", "box")
 # Between two dollar signs, as in "$2*3=$<<2*3=6>>6" and "$5 now and 6$ later".
 _MONEY = re.compile(r"\d[^\\^_{]*?(?:[-+*/=(~]\Z|\b[a-z]{2,} +\S+ +\S|\b(?:and|or|to)\b)")
-# TeX would raise only the first sign of 2^101, 4^(3/2) or 10^-3, and so show another number.
-_PLAIN_POWER = re.compile(r"(?<!\\)[\^_]\s*(?:\(|-[\w(\\]|\d\.?\d|sqrt|log|ln|pi)")
+# TeX would take only the first sign in 2^101, 4^(3/2), 10^-3 or \sqrt16, and show another number.
+_PLAIN_POWER = re.compile(
+    r"(?:(?<!\\)[\^_]|\\sqrt(?:\[\w+\])?)\s*(?:\(|-[\w(\\]|\+\d|\d\.?\d|sqrt|log|ln|pi)"
+)
 # What would hide text, or define a macro, which may expand without end.
 _HIDING = re.compile(r"\\(?:[hv]?phantom|mathchoice|[egx]?def|let|(?:new|renew|provide)command)\b")
 # A model means a percent sign and the spaces between words to be read, and TeX would drop them.

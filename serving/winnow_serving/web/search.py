@@ -105,14 +105,15 @@ def _words(text: str) -> tuple[str, ...]:
 def _fit(value: tuple[str, ...], words: tuple[str, ...]) -> tuple[int, int]:
     """How many of the query's words a value takes up, and how well: only the best are found.
 
-    A whole value goes before one that starts so, and that before one that has the word.
+    A whole value goes before one that starts so, that before one that has the word, and that
+    before one that has it within a word.
     """
     count = min(len(value), len(words))
     if count and value[:count] == words[:count]:
         return count, 3 if count == len(value) else 2
     if count and " ".join(value[:count]).startswith(" ".join(words[:count])):
         return count, 1
-    return int(count > 0 and words[0] in value[1:]), 0
+    return (1, -(words[0] not in value)) if count and words[0] in " ".join(value) else (0, 0)
 
 
 def _held(batches: Iterator[pa.Table], patterns: Sequence[str]) -> Bools:

@@ -59,7 +59,7 @@ def test_only_whole_new_problems_are_written_and_the_rest_are_counted(tmp_path, 
         job = writer(server, n=len(replies), exclude=str(test_set))
         done = generate_from(seeds, str(out := tmp_path / "new.jsonl"), job)
     [row] = rows(out)
-    assert row.keys() == {"problem", "seed_id"} and row["seed_id"] == "hens"
+    assert row == {"problem": row["problem"], "seed_id": "hens", "seed_text": SEED}
     assert " ".join(row["problem"].split()).endswith(NEW)
     assert done.complete and len(done.left_out) == sum(done.left_out.values()) == 6
     assert SEED in server.prompts()[0] and not re.search("seventeen|Box", server.prompts()[0])

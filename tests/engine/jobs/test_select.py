@@ -206,6 +206,7 @@ def test_the_viewer_marks_the_pick_and_gives_the_judges_reply(tmp_path):
     cards = client.get(f"/runs/0/problem?id={problem.id}").text.split("<article")[1:]
     for mark in "picked by judge", "Best:":
         assert [mark in card for card in cards] == [False, True, False]
+    assert re.search(r"Best: \[\[(\w+)\]\].*\1 is #1", cards[1], re.S)
     assert "no grade" not in "".join(cards)
 
 
