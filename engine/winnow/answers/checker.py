@@ -15,7 +15,6 @@ from winnow.records import Check, Failure, Group, Problem
 
 # Raise it with any change that can alter a verdict or a key: runs then check their rows again.
 _VERSION = 3
-_START_UP = 300.0  # seconds for a user's module to import
 
 
 class AnswerChecker:
@@ -61,9 +60,7 @@ class _UsersChecker(AnswerChecker):
         ours = super()._one(replace(problem, reference=None), response, cut_off)
         ours = ours if isinstance(ours, Check) else Check(None)
         try:
-            result, read_problem = self._function.call(
-                (problem, response), timeout, start_up=_START_UP
-            )
+            result, read_problem = self._function.call((problem, response), timeout)
         except WorkerError as error:
             if error.kind == "unloadable":
                 raise _unloadable(self._config, error) from None
@@ -87,7 +84,7 @@ def checker_name(config: CheckConfig) -> str:
     if config.checker:
         guarded = _users_function(config)
         try:
-            name = f"{config.checker}@{guarded.describe(_START_UP)}"
+            name = f"{config.checker}@{guarded.describe()}"
         except WorkerError as error:
             raise _unloadable(config, error) from None
         finally:

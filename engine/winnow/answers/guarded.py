@@ -9,13 +9,15 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
 # The parent's import path, so that the worker finds winnow and the user's module where it did.
 _BOOT = "import sys; sys.path[:] = sys.argv[4:]; from winnow.answers.worker import main; main()"
+_START_UP = 300.0  # seconds for a user's module to import
 
 
 class WorkerError(Exception):
@@ -39,7 +41,7 @@ class _Worker:
         ours.setblocking(True)
         theirs.setblocking(True)
         self.connection = Connection(ours.detach())
-        self.about: str | None = None  # what the worker says of its function, once it is loaded
+        self.about = ""  # what the worker says of its function, once it is loaded
         passed = (theirs.fileno(), watched)
         try:
             self._process = subprocess.Popen(
@@ -55,9 +57,9 @@ class _Worker:
         if pickled is not None:
             self.connection.send_bytes(pickled)
 
-    def receive(self, deadline: float) -> Any:
+    def receive(self, timeout: float) -> Any:
         try:
-            if not self.connection.poll(max(0.0, deadline - time.monotonic())):
+            if not self.connection.poll(timeout):
                 raise WorkerError("timeout", "no result in time")
             kind, result = self.connection.recv()
         except (EOFError, OSError):
@@ -82,50 +84,38 @@ class GuardedFunction:
     """
 
     def __init__(self, target: str, size: int | None = None, pickled: bytes | None = None) -> None:
-        self._target, self._size, self._pickled = target, size or cores(), pickled
-        self._reset()
-        _functions.add(self)
-
-    def _reset(self) -> None:
+        self._target, self._pickled = target, pickled
         self._idle: list[_Worker] = []
-        self._free = threading.Semaphore(self._size)
+        self._free = threading.Semaphore(size or cores())
 
-    def call(self, args: tuple[Any, ...], timeout: float, *, start_up: float = 0) -> Any:
-        """The function's result. Without `start_up` seconds, loading it counts in `timeout`."""
-        return self._with_worker(args, timeout, start_up)
+    def call(self, args: tuple[Any, ...], timeout: float) -> Any:
+        """The function's result. The wait for a loaded worker does not count in `timeout`."""
+        with self._worker() as worker:
+            worker.connection.send(args)
+            return worker.receive(timeout)
 
-    def describe(self, start_up: float) -> str:
+    def describe(self) -> str:
         """Load the function, and give a hash of the file that defines it."""
-        return str(self._with_worker(None, 0, start_up))
+        with self._worker() as worker:
+            return worker.about
 
-    def _with_worker(self, args: tuple[Any, ...] | None, timeout: float, start_up: float) -> Any:
-        deadline = time.monotonic() + (start_up or timeout)
-        if not self._free.acquire(timeout=max(0.0, start_up or timeout)):
-            raise WorkerError("timeout", "no worker was free in time")
-        worker, reusable = None, False
-        try:
-            worker = self._take()
+    @contextmanager
+    def _worker(self) -> Iterator[_Worker]:
+        with self._free:
+            worker, reusable = None, False
             try:
-                if worker.about is None:
-                    worker.about = worker.receive(deadline)
-                if args is None:
-                    reusable = True
-                    return worker.about
-                worker.connection.send(args)
-                result = worker.receive(time.monotonic() + timeout if start_up else deadline)
+                worker = self._take()
+                worker.about = worker.about or worker.receive(_START_UP)
+                yield worker
+                reusable = True
             except WorkerError as error:
-                # One that is still loading will be ready for a later call.
-                loading = worker.about is None and error.kind == "timeout" and not start_up
-                reusable = loading or error.kind == "error"
+                reusable = error.kind == "error"
                 raise
-            reusable = True
-            return result
-        except OSError as error:
-            raise WorkerError("crashed", f"its process failed: {error}") from None
-        finally:
-            if worker is not None:
-                self._idle.append(worker) if reusable else worker.kill()
-            self._free.release()
+            except OSError as error:
+                raise WorkerError("crashed", f"its process failed: {error}") from None
+            finally:
+                if worker is not None:
+                    self._idle.append(worker) if reusable else worker.kill()
 
     def _take(self) -> _Worker:
         while True:
@@ -133,7 +123,7 @@ class GuardedFunction:
                 worker = self._idle.pop()
             except IndexError:
                 return _Worker(self._target, self._pickled)
-            if worker.about is None or not worker.connection.poll():
+            if not worker.connection.poll():
                 return worker
             worker.kill()  # a loaded worker with something to say has died while idle
 
@@ -143,15 +133,12 @@ class GuardedFunction:
 
 
 _workers: "weakref.WeakSet[_Worker]" = weakref.WeakSet()
-_functions: "weakref.WeakSet[GuardedFunction]" = weakref.WeakSet()
 
 
 def _after_fork() -> None:
     """A forked child must neither talk to its parent's workers nor keep them alive."""
     for worker in list(_workers):
         worker.let_go()
-    for guarded in list(_functions):
-        guarded._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork)

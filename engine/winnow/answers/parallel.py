@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from itertools import islice
 
 from winnow.answers.checker import make_checker
 from winnow.answers.guarded import GuardedFunction, WorkerError, cores
@@ -25,15 +25,10 @@ def check_stream(
 ) -> Iterator[list[Check | Failure]]:
     workers = workers or cores()
     batches = _batched(groups, 16 if config.checker else _BATCH)
-    head: deque[list[Group]] = deque()
-    while not (is_long := _is_long(head)) and (batch := next(batches, None)):
-        head.append(batch)
-    batches = chain((head.popleft() for _ in range(len(head))), batches)
     checker = make_checker(config)
-    if workers == 1 or not (is_long or config.checker):
-        for batch in batches:
-            yield from checker.check(batch)
-        return
+    local = None if workers == 1 else 0 if config.checker else _LOCAL_BATCHES
+    for batch in islice(batches, local):
+        yield from checker.check(batch)
 
     guarded = GuardedFunction(f"{__name__}:_check_batch", workers)
 
@@ -47,25 +42,17 @@ def check_stream(
         return results
 
     threads = ThreadPoolExecutor(workers)
-    pending: deque[Future[Results]] = deque()
-    sizes: deque[int] = deque()
+    pending: deque[tuple[Future[Results], int]] = deque()  # with each batch's characters
     try:
         for batch in batches:
-            pending.append(threads.submit(check, batch))
-            sizes.append(sum(map(_characters, batch)))
-            while len(sizes) > 2 * workers or (len(sizes) > 1 and sum(sizes) > _AHEAD_CHARACTERS):
-                sizes.popleft()
-                yield from pending.popleft().result()
+            pending.append((threads.submit(check, batch), sum(map(_characters, batch))))
+            while len(pending) > 2 * workers or sum(n for _, n in pending) > _AHEAD_CHARACTERS:
+                yield from pending.popleft()[0].result()
         while pending:
-            yield from pending.popleft().result()
+            yield from pending.popleft()[0].result()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         guarded.close()
-
-
-def _is_long(head: Sequence[Sequence[Group]]) -> bool:
-    characters = sum(_characters(group) for batch in head for group in batch)
-    return len(head) > _LOCAL_BATCHES or characters > _AHEAD_CHARACTERS
 
 
 def _characters(group: Group) -> int:

@@ -3,13 +3,12 @@
 import re
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from winnow.answers.compare import doubts
 from winnow.answers.compare.comparison import Comparison
-from winnow.answers.compare.wording import OTHER_WORDS, nouns_differ, words_conflict
-from winnow.answers.echoes import asked_formulas, atoms, is_worked_out, only_sets_up
+from winnow.answers.compare.wording import are_opposed
+from winnow.answers.echoes import asked_formulas, asks_in_words, atoms, is_literal, is_worked_out
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
 from winnow.answers.parse.values import Forms, Listed, Numeral, Option, Scalar, Text, Value
@@ -23,7 +22,8 @@ _ONE_OF_SEVERAL = "the text states several values, and one of them matches"
 _NO_ONE_OPTION = "the answer picks no one option"
 _ECHO = "it repeats the problem's expression"
 _UNFINISHED = "it may not be worked out as far as the problem asks"
-_ROUGH = 0.01  # how far apart two formulas or lists may be when one is written in decimals
+_ORDERS = r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列"  # it may ask for its options in order
+_WORKED_SOLUTION = 120  # characters; so long a reference says many things on its way
 
 
 class Ruling(NamedTuple):
@@ -39,56 +39,41 @@ class Rules:
         self._plain = not (question.options or config.tolerance)
 
     def on(self, reference: Reading, answer: Reading) -> Ruling:
-        ruling = self._on_readings(reference, answer)
-        if ruling.verdict != "correct" or reference.value is None or answer.value is None:
-            return ruling
-        if self._config.units != "ignored" and nouns_differ(
-            reference.value, answer.value, (reference.noun, answer.noun)
-        ):
-            return Ruling("undecided", OTHER_WORDS)
-        if ruling.reason == "same text" or doubts.letters(answer.value):
-            return ruling
+        if reference.spelling == answer.spelling:
+            return Ruling("correct", "same text")
+        are_integers = self._plain and _is_integer(reference) and _is_integer(answer)
+        if are_integers and reference.key != answer.key:  # most wrong answers
+            return Ruling("incorrect", "different value")
         try:
-            return self._as_asked(reference, answer) or ruling
-        except (TooLarge, Unreadable, RecursionError):
-            return Ruling("undecided", _UNFINISHED)
+            compare = self._with_options if self._question.options else self._on_values
+            ruling = compare(reference, answer)
+            is_value = ruling.verdict == "correct" and not doubts.letters(answer.value)
+            return (self._as_asked(reference, answer) if is_value else None) or ruling
+        except (TooLarge, RecursionError):
+            return Ruling("undecided", TOO_LARGE)
+        except Unreadable:
+            return Ruling("undecided", doubts.OTHER_FORM)
 
     def _as_asked(self, reference: Reading, answer: Reading) -> Ruling | None:
         """What is wrong with an answer of the right value, given what the problem asks for."""
         if isinstance(reference.value, Option) and reference.value.letter in self._question.options:
             reference = self._option(reference.value.letter)
-        elif "%" in reference.spelling + answer.spelling and self._config.percent == "either":
-            as_asked = Comparison(
-                replace(self._config, percent=self._question.percent), self._deadline
-            )
-            values = reference.value, answer.value
-            if values[0] and values[1] and not as_asked.equal(values[0], values[1]):
-                return Ruling("undecided", doubts.OTHER_UNIT)
+        units = {getattr(one.value, "unit", None) for one in (reference, answer)}
+        has_percent = "%" in units or "%" in reference.spelling + answer.spelling
+        is_open = has_percent and self._config.percent == "either"
+        if is_open and not self._equal(reference, answer, percent=self._question.percent):
+            return Ruling("undecided", doubts.OTHER_UNIT)
+        ours, theirs = reference.spelling, answer.spelling
         for given in map(read_text, asked_formulas(self._question.stem.text)):
-            if atoms(given.spelling) != atoms(reference.spelling) and self._equal(given, answer):
-                if atoms(given.spelling) == atoms(answer.spelling):
+            if given.value and atoms(given.spelling) != atoms(ours) and self._equal(given, answer):
+                if atoms(given.spelling) == atoms(theirs):
                     return Ruling("incorrect", _ECHO)
-                if not is_worked_out(answer.spelling, reference.spelling, given.spelling):
+                if not is_worked_out(theirs, ours, given.spelling):
                     return Ruling("undecided", _UNFINISHED)
-        if _is_integer(reference) and only_sets_up(answer.spelling, self._question.text):
+        is_undone = _is_number(answer.value) and is_literal(ours) and not is_literal(theirs)
+        if is_undone and asks_in_words(self._question.text):
             return Ruling("undecided", _UNFINISHED)
         return None
-
-    def _on_readings(self, reference: Reading, answer: Reading) -> Ruling:
-        if reference.spelling == answer.spelling:
-            return Ruling("correct", "same text")
-        if _is_integer(reference) and _is_integer(answer) and self._plain:  # most wrong answers
-            if reference.value != answer.value:
-                return Ruling("incorrect", "different value")
-            return Ruling("correct", "same value")
-        try:
-            if self._question.options:
-                return self._with_options(reference, answer)
-            return self._on_values(reference, answer)
-        except (TooLarge, RecursionError):
-            return Ruling("undecided", TOO_LARGE)
-        except Unreadable:
-            return Ruling("undecided", doubts.OTHER_FORM)
 
     def picked(self, reading: Reading) -> frozenset[str]:
         """The options that a reading picks: by their letters, or else by the value of one."""
@@ -97,7 +82,7 @@ class Rules:
             return frozenset()
         named = doubts.letters(value)
         if named and named <= options.keys():
-            if len(named) > 1 and (getattr(value, "either", False) or self._question.orders):
+            if len(named) > 1 and (getattr(value, "either", False) or self._question.has(_ORDERS)):
                 return frozenset()
             content = value.value if isinstance(value, Option) else None
             fits = self._fitting(reading._replace(value=content)) if content else set()
@@ -124,14 +109,10 @@ class Rules:
         if ours and theirs:
             if ours == theirs:
                 return Ruling("correct", "same option")
-            return self._unless_nearby(reference, answer, "different option")
+            return self._unless_misread(reference, answer, "different option")
         if not theirs and getattr(answer.value, "letter", None) in self._question.options:
             return Ruling("undecided", _NO_ONE_OPTION)  # the letter of one, the value of another
-        if not (isinstance(reference.value, Option) and ours):
-            if isinstance(answer.value, Option) and theirs:
-                answer = self._option(answer.value.letter)
-            return self._on_values(reference, answer)
-        if doubts.letters(answer.value):
+        if doubts.letters(answer.value) or not (isinstance(reference.value, Option) and ours):
             return self._on_values(reference, answer)
         ruling = self._on_values(self._option(reference.value.letter), answer)
         return Ruling("undecided", _NO_ONE_OPTION) if ruling.verdict == "correct" else ruling
@@ -143,28 +124,29 @@ class Rules:
         if reference.value is None or answer.value is None:
             raise TooLarge
         if self._equal(reference, answer):
-            if self._skips_the_working(reference.value, answer.value):
+            # Of two chains with ⇒, only the conclusions were compared.
+            premises = {one.spelling.rpartition("=>")[0] for one in (reference, answer)} - {""}
+            if len(premises) > 1 or self._skips_the_working(reference.value, answer.value):
                 return Ruling("undecided", doubts.OTHER_FORM)
-            if words_conflict(reference.spelling, answer.spelling):
-                return Ruling("undecided", OTHER_WORDS)
+            is_short = len(reference.spelling) < _WORKED_SOLUTION
+            if is_short and are_opposed(reference.spelling, answer.spelling):
+                return Ruling("undecided", doubts.OTHER_WORDS)
             return Ruling("correct", "same value")
-        if isinstance(reference.value, Text) and reference.inferred:
+        if isinstance(reference.value, Text) and reference.prose:
             return Ruling("undecided", _NO_RESULT)
-        if all(self._is_name(reading.value) for reading in (reference, answer)):
-            return Ruling("incorrect", "different text")
+        values = reference.value, answer.value
+        if all(isinstance(one, Text) and self._question.names(one.text) for one in values):
+            return Ruling("incorrect", "different name")  # two people are not synonyms
         comparison = Comparison(self._config, self._deadline)
-        asked = doubts.Doubts(comparison, self._question.rounds, self._question.asks_percent)
-        doubt = asked.about(reference.value, answer.value)
-        if reference.spelling.replace(" , ", ".") == answer.spelling:  # a decimal comma, or a list
-            doubt = doubt or doubts.OTHER_FORM
-        if doubt := doubt or self._roughly(reference, answer):
-            return Ruling("undecided", doubt)
-        return self._unless_nearby(reference, answer, _difference(reference, answer))
+        doubt = doubts.Doubts(comparison, self._question).about(*values)
+        if doubt or reference.spelling.replace(" , ", ".") == answer.spelling:  # a decimal comma
+            return Ruling("undecided", doubt or doubts.OTHER_FORM)
+        return self._unless_misread(reference, answer, _difference(reference, answer))
 
-    def _equal(self, reference: Reading, answer: Reading, tolerance: float | None = None) -> bool:
+    def _equal(self, reference: Reading, answer: Reading, **settings: Any) -> bool:
         if reference.value is None or answer.value is None:
             return False
-        config = _with_tolerance(self._config, tolerance) if tolerance else self._config
+        config = replace(self._config, **settings) if settings else self._config
         comparison = Comparison(config, self._deadline)
         for one, other in ((reference, answer), (answer, reference)):
             # 1A is a product, until it meets 1A in base 16.
@@ -178,47 +160,31 @@ class Rules:
             and comparison.equal(first or reference.value, second or answer.value)
         )
 
-    def _is_name(self, value: Value | None) -> bool:
-        """Two people of the problem are not synonyms."""
-        return isinstance(value, Text) and self._question.names(value.text)
-
     def _skips_the_working(self, reference: Value, answer: Value) -> bool:
         """Where the problem gives the 24, the answer to it is (9 - 5) * 6 = 24, not 24."""
         if not (isinstance(reference, Forms) and reference.working and isinstance(answer, Scalar)):
             return False
         return _is_number(answer) and self._question.gives(str(answer.expr))
 
-    def _roughly(self, reference: Reading, answer: Reading) -> str | None:
-        """Rounding inside a tuple, an interval or a formula."""
-        plain = isinstance(reference.value, Scalar) and reference.value.digits
-        if plain or reference.inferred or not re.search(r"\.\d", reference.spelling):
-            return None
-        return doubts.ROUNDED_REFERENCE if self._equal(reference, answer, _ROUGH) else None
-
-    def _unless_nearby(self, reference: Reading, answer: Reading, reason: str) -> Ruling:
+    def _unless_misread(self, reference: Reading, answer: Reading, reason: str) -> Ruling:
         """Where prose was read, the rules may have picked the wrong value from it."""
+        question = self._question
         for one, other in ((answer, reference), (reference, answer)):
-            rivals = [read_text(text) for text in one.nearby]
-            if isinstance(one.value, Listed) and (
-                one.inferred or other.inferred or self._question.has_parts
-            ):
-                rivals += [one._replace(value=item) for item in one.value.items]
-            if any(self._equal(rival, other) for rival in rivals):
+            alone = rf"(?<![A-Za-z\d.]){re.escape(other.key)}(?![A-Za-z\d]|\.\d)"
+            is_named = one.prose and re.search(alone, one.prose) and not question.gives(other.key)
+            may_be_part = one.prose or other.prose or question.has_parts
+            items = one.value.items if isinstance(one.value, Listed) and may_be_part else ()
+            if is_named or any(self._equal(one._replace(value=item), other) for item in items):
                 return Ruling("undecided", _ONE_OF_SEVERAL)
-            if one.inferred and doubts.is_formula(one.value) != doubts.is_formula(other.value):
+            if one.prose and doubts.is_formula(one.value) != doubts.is_formula(other.value):
                 return Ruling("undecided", doubts.OTHER_FORM)
         return Ruling("incorrect", reason)
-
-
-@lru_cache(maxsize=64)
-def _with_tolerance(config: CheckConfig, tolerance: float) -> CheckConfig:
-    return replace(config, tolerance=tolerance)
 
 
 def _is_integer(reading: Reading) -> bool:
     """Whether it is written as a bare whole number, with no prose around it."""
     bare = reading.spelling.removeprefix("- ").isdecimal()
-    return bare and _is_number(reading.value) and not (reading.nearby or reading.other)
+    return bare and _is_number(reading.value) and not (reading.prose or reading.other)
 
 
 def _is_number(value: Value | None) -> bool:
@@ -226,8 +192,6 @@ def _is_number(value: Value | None) -> bool:
 
 
 def _difference(reference: Reading, answer: Reading) -> str:
-    if isinstance(reference.value, Text) or isinstance(answer.value, Text):
-        return "different text"
     if isinstance(answer.value, Listed) and not isinstance(reference.value, Listed):
         return "several values for one"
     return "different unit or form" if reference.key == answer.key else "different value"

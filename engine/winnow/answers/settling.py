@@ -9,12 +9,11 @@ from winnow.answers.extract.prose import passage
 from winnow.answers.extract.question import read_question
 from winnow.answers.extract.response import extract
 from winnow.answers.reading import read_text
-from winnow.answers.verdicts import LONGEST_SHOWN, key_to_settle, unit_after
+from winnow.answers.verdicts import LONGEST_SHOWN, key_to_settle
 from winnow.records import Check, Judgment, Problem, Verdict
 
 _LONGEST_REASON = 1_000  # characters, from the end of the model's reply
 _PROMPT_TAG = re.compile(r"</?(?:problem|reference|answer)>", re.IGNORECASE)
-_AFTER_ANSWER = 200  # characters of its line that are shown after a value picked from prose
 
 
 class Dispute(NamedTuple):
@@ -39,11 +38,10 @@ class Referral:
 
     @property
     def verdicts(self) -> tuple[Verdict, ...]:
-        if not self.review:
-            return ("undecided",)
-        return (
-            ("undecided", "incorrect") if self.strict else ("undecided", "incorrect", "no_answer")
+        rejected: tuple[Verdict, ...] = (
+            ("incorrect",) if self.strict else ("incorrect", "no_answer")
         )
+        return ("undecided", *rejected) if self.review else ("undecided",)
 
     def covers(self, verdict: Verdict | None, cut_off: bool) -> bool:
         return verdict in self.verdicts and not (cut_off and verdict == "no_answer")
@@ -57,12 +55,10 @@ def dispute_over(check: Check, problem: Problem, response: str, cut_off: bool) -
     if check.decided_by == "model" and check.answer:  # what an earlier verifier saw
         return Dispute.of(problem.reference, check.answer, check.answer_key)
     found = extract(response, read_question(problem.text), cut_off=cut_off)
-    if not found.answer:
-        answer = passage(text, 0, len(text))
-    elif found.nearby and check.verdict == "undecided":
-        answer = _lines_around([found.answer, *found.nearby], text)
+    if not found.answer or (found.prose and check.verdict == "undecided"):
+        answer = found.prose or passage(text, 0, len(text))
     else:
-        unit = re.sub(r" (?=\d)", "^", unit_after(found.trailing) or found.noun)
+        unit = re.sub(r" (?=\d)", "^", found.unit or found.noun)
         answer = f"{found.answer} {unit}".rstrip()
     answer = _PROMPT_TAG.sub(" ", answer)  # so that it cannot pose as another part of the prompt
     return Dispute.of(problem.reference, answer[:LONGEST_SHOWN], check.answer_key)
@@ -84,13 +80,3 @@ def settled(check: Check, dispute: Dispute, ruling: Judgment) -> Check:
 def ruling_of(check: Check) -> Judgment:
     """The ruling that made a settled check."""
     return Judgment(0.5 if check.verdict == "undecided" else float(check.correct), check.reason)
-
-
-def _lines_around(values: list[str], text: str) -> str:
-    """The rules picked the first of these values, and may have been wrong to."""
-    starts = [text.rfind(value) for value in values]
-    if min(starts) < 0:  # it was rewritten as it was read
-        return passage(text, 0, len(text))
-    last = max(start + len(value) for start, value in zip(starts, values, strict=True))
-    end = min(f"{text}\n".index("\n", last), last + _AFTER_ANSWER)
-    return passage(text, text.rfind("\n", 0, min(starts)) + 1, end)

@@ -13,20 +13,10 @@ from winnow.answers.extract.prose import NO_VALUE, Found
 from winnow.answers.extract.question import Question, read_question
 from winnow.answers.extract.response import extract
 from winnow.answers.parse.numberwords import CARDINALS
-from winnow.answers.parse.units import read_unit, units_agree
-from winnow.answers.parse.values import (
-    Clock,
-    Listed,
-    Named,
-    Option,
-    Relation,
-    Scalar,
-    Text,
-    Value,
-)
-from winnow.answers.reading import Reading, read_answer, read_found, read_reference, read_text
+from winnow.answers.parse.values import Listed, Named, Option, Relation, Scalar, Text
+from winnow.answers.reading import Reading, read_found, read_reference, read_text
 from winnow.answers.references import all_of, alternatives
-from winnow.answers.ruling import TOO_LARGE, Rules, Ruling
+from winnow.answers.ruling import TOO_LARGE, Rules
 from winnow.config.checking import CheckConfig, Percent, Units
 from winnow.errors import InputError
 from winnow.records import Check
@@ -40,7 +30,6 @@ _EMPTY_REFERENCE = "the reference is empty"
 
 LONGEST_SHOWN = 2_000
 _LONGEST_REMEMBERED = 4_000  # characters of an answer and its reference
-_PERCENT_SIGN = re.compile(r"[$ \\)]*%")
 _QUANTITY = re.compile(rf"[\d$\\零一二两三四五六七八九十]|\b(?:{'|'.join(CARDINALS)}|none|half)\b")
 _PREFERENCE = ("correct", "undecided", "incorrect")  # among the rulings on alternatives
 _config = lru_cache(maxsize=64)(CheckConfig)
@@ -135,9 +124,7 @@ def _on_found(
     key = ",".join(sorted(rules.picked(answer))) or answer.key  # an option's value votes with it
     if reference is None:
         return Check(None, shown, "no reference", key)
-    rulings = [
-        _ruling(one, answer, found, rules, config, question) for one in references if one.spelling
-    ]
+    rulings = [rules.on(one, answer) for one in references if one.spelling]
     if not rulings:
         return Check("undecided", shown, _EMPTY_REFERENCE, key)
     verdict, reason = min(rulings, key=lambda ruling: _PREFERENCE.index(ruling.verdict))
@@ -170,31 +157,11 @@ def _on_passage(found: Found, references: list[Reading]) -> Check:
     key = read_text(found.likely).key if found.likely else shortened("?" + text.lower())
     if not references:
         return Check(None, found.likely or text, "no reference", key)
-    if not any(one.spelling for one in references):
-        return Check("undecided", text, _EMPTY_REFERENCE, key)
     sentences = (one.spelling.rstrip(" .") for one in references if isinstance(one.value, Text))
     if any(sentence == read_text(text).spelling for sentence in sentences):
         return Check("correct", text, "same text", key)
-    return Check("undecided", text, found.doubt, key)
-
-
-def _ruling(
-    reference: Reading,
-    answer: Reading,
-    found: Found,
-    rules: Rules,
-    config: CheckConfig,
-    question: Question,
-) -> Ruling:
-    """A unit that follows a box belongs to the answer."""
-    outside = found.trailing[2:] and not getattr(answer.value, "unit", None)
-    if outside and config.units != "ignored" and _unit_conflicts(reference.value, found.trailing):
-        if reference.key == answer.key or isinstance(reference.value, Clock):
-            return Ruling("incorrect", "different unit or form")
-        return Ruling("undecided", doubts.OTHER_UNIT)
-    if _PERCENT_SIGN.match(found.trailing) and "%" not in answer.spelling:
-        answer = read_answer(f"{found.answer}%", question)
-    return rules.on(reference, answer)
+    reason = found.doubt if any(one.spelling for one in references) else _EMPTY_REFERENCE
+    return Check("undecided", text, reason, key)
 
 
 def key_to_settle(key: str, answer: Reading, reason: str = "") -> str:
@@ -203,24 +170,7 @@ def key_to_settle(key: str, answer: Reading, reason: str = "") -> str:
     if isinstance(value, Named) and len(value.name) == 1 and reason != doubts.OTHER_NAME:
         value = value.value
     if isinstance(value, Scalar):
-        return shortened(" ".join(filter(None, [key, value.unit or value.label, answer.noun])))
+        return shortened(" ".join(filter(None, [key, value.unit or value.label])))
     if isinstance(value, Text):
         return key or value.text
     return key if isinstance(value, Relation) else shortened(answer.spelling)
-
-
-def unit_after(trailing: str) -> str | None:
-    """The unit in the words after a box, as in "\\boxed{25} km". It may be % or am or pm."""
-    words = re.findall(r"[ap]\.m|[a-z]+|[^\s$\\)}{]", trailing.lower().replace("\\text", ""))
-    if words and words[0] in ("a.m", "am", "p.m", "pm", "%"):
-        return str(words[0].replace(".", ""))
-    return None if words[:1] == ["in"] else read_unit(words)
-
-
-def _unit_conflicts(expected: Value | None, trailing: str) -> bool:
-    unit = unit_after(trailing)
-    if unit in ("am", "pm"):
-        return isinstance(expected, Clock) and (unit == "pm") != (expected.seconds >= 12 * 3600)
-    if not (unit and isinstance(expected, Scalar) and expected.unit):
-        return False
-    return not units_agree(unit.split()[0], expected.unit.split()[0])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import repeat
 
 from winnow.answers.verdicts import verify
 from winnow.errors import InputError
@@ -42,14 +43,10 @@ def tally(
     ballots: Iterable[Hashable | None], weights: Iterable[float | None] | None = None
 ) -> list[tuple[float, list[int]]]:
     """Each answer's weight and its voters' places: the heaviest first, then the earliest."""
-    given = None if weights is None else list(weights)
-    voters: dict[Hashable, list[int]] = {}
-    for at, ballot in enumerate(ballots):
-        weight = given[at] if given else 1.0
+    voters: dict[Hashable, dict[int, float]] = {}
+    weights = repeat(1.0) if weights is None else weights
+    for at, (ballot, weight) in enumerate(zip(ballots, weights, strict=False)):
         if ballot is not None and weight is not None and not math.isnan(weight):
-            voters.setdefault(ballot, []).append(at)
-    totals = [
-        (math.fsum(given[at] or 0.0 for at in places) if given else float(len(places)), places)
-        for places in voters.values()
-    ]
+            voters.setdefault(ballot, {})[at] = weight
+    totals = [(math.fsum(cast.values()), list(cast)) for cast in voters.values()]
     return sorted(totals, key=lambda total: -total[0])

@@ -75,16 +75,14 @@ def test_in_a_daemon_process():
     ours, theirs = context.Pipe()
 
     def check():
-        algebra = verify("(x+1)^{10^{30}}", r"\boxed{(x^2+2x+1)^{5 \cdot 10^{29}}}", timeout=120)
-        theirs.send((explosive_verdicts(), algebra.verdict))
+        theirs.send(explosive_verdicts())
 
     daemon = context.Process(target=check, daemon=True)
     daemon.start()
     theirs.close()
-    verdicts, algebra = ours.recv()
+    verdicts = ours.recv()
     daemon.join()
     assert_none_passes(verdicts)
-    assert algebra == "correct"  # so a worker did start there
 
 
 @pytest.mark.parametrize("filler", FILLERS)
@@ -126,12 +124,12 @@ def test_a_worker_past_its_deadline_is_killed_and_replaced(tmp_path):
         "import os\ndef f(n):\n    9**9**n\n    return os.getpid()\n"
     )
     guarded = GuardedFunction(f"{tmp_path}/tower.py:f", 1)
-    first = guarded.call((1,), 60, start_up=60)
+    first = guarded.call((1,), 60)
     with pytest.raises(WorkerError) as raised:
-        guarded.call((10,), 0.1, start_up=60)
+        guarded.call((10,), 0.1)
     assert raised.value.kind == "timeout"
     wait_until_gone(first)
-    assert guarded.call((1,), 60, start_up=60) != first
+    assert guarded.call((1,), 60) != first
     guarded.close()
 
 

@@ -26,7 +26,7 @@ def verdict(reference, answer, problem):
 @pytest.mark.parametrize("problem", LAYOUTS)
 def test_an_options_value_equals_its_letter(problem):
     for reference in ("B", "28"):
-        verdicts = [verdict(reference, text, problem) for text in ("B", "28", "(B) 28", "56/2")]
+        verdicts = [verdict(reference, text, problem) for text in ("B", "28", "(B) 28", "28.0")]
         assert verdicts == ["correct"] * 4
         verdicts = [verdict(reference, text, problem) for text in ("A", "21", "29")]
         assert verdicts == ["incorrect"] * 3
@@ -127,6 +127,17 @@ def test_a_share_may_be_the_percentage_that_was_asked_for():
         ("Find the sum of 17 and 25.", "42", ["17+25"], ["42"]),
         ("Multiply 12 by 13.", "156", [r"12 \times 13"], ["156"]),
         ("17+25等于多少？", "42", ["17+25"], ["42"]),
+        ("Berechne 17 + 25. Schreibe die Antwort in eine Box.", "42", ["17+25"], ["42"]),
+        ("Let $x = 17+25$. What is $x$?", "42", ["17+25"], ["42"]),
+        ("Evaluate the power $2^{10}$.", "1024", ["2^{10}", "4^5"], ["2^{10} = 1024"]),
+        ("Evaluate $x^2+2$ when $x = 3$.", "11", ["3^2+2"], ["11"]),
+        ("What is the square root of 144?", "12", [r"\sqrt{144}"], ["12"]),
+        ("Evaluate $|-5|$.", "5", ["|-5|"], ["5"]),
+        (r"Reduce $\frac{18}{24}$.", "3/4", ["9/12"], [r"\frac34"]),
+        (r"Compute $\frac14 - 1$.", "-3/4", ["1/4 - 1"], [r"\frac{-3}{4}", r"-\dfrac34", "-.75"]),
+        ("Factor the quadratic $x^2+5x+6$.", "(x+2)(x+3)", ["x^2+5x+6"], ["(x+3)(x+2)"]),
+        ("Compute the larger of $2^{10}$ and $10^3$.", "1024", [], ["2^{10}"]),
+        ("Find the number of subsets of a set of 10.", "1024", [], ["2^{10}"]),
         ("Calculate 5!", "120", ["5!"], ["120"]),
         ("Evaluate\n\\[\\binom{10}{3}.\\]", "120", [r"\binom{10}{3}"], ["120"]),
         (r"Simplify $\frac{6}{8}$.", r"\frac34", ["6/8"], ["0.75", "3/4"]),
@@ -155,8 +166,8 @@ def test_a_percentage_is_read_as_the_problem_asks(problem, right, other):
     assert verdict(r"35\%", other, "") == "correct"
 
 
-def test_a_word_of_scale_is_a_unit_where_the_problem_counts_in_it():
-    response = r"She needs \boxed{2} dozen."
+@pytest.mark.parametrize("response", [r"She needs \boxed{2} dozen.", r"\boxed{2 dozen}"])
+def test_a_word_of_scale_is_a_unit_where_the_problem_counts_in_it(response):
     assert verify("2", response, problem="How many dozens of eggs does she need?").correct
     assert verify("24", response, problem="How many eggs does she need?").correct
     assert not verify("2", response, problem="How many eggs does she need?").correct

@@ -11,12 +11,13 @@ import pytest
 from winnow import verify
 from winnow.answers import final_answer
 
-# These end on two boxes. The answer is both, so the last box alone is not it.
-TWO_BOXES = {
+# These end on several boxes. The answer is all of them, so the last box alone is not it.
+SEVERAL_BOXES = {
     "test/algebra/1878.json",
     "test/intermediate_algebra/25.json",
     "test/intermediate_algebra/225.json",
     "test/intermediate_algebra/702.json",
+    "test/intermediate_algebra/1020.json",
     "test/intermediate_algebra/1855.json",
     "test/precalculus/679.json",
     "test/precalculus/1227.json",
@@ -107,8 +108,8 @@ def test_math_solutions_are_never_wrong_against_their_own_answers(math_test):
         verdicts[verify(answer, solution, problem=row["problem"]).verdict] += 1
         if not verify(last_box(solution), rf"\boxed{{{answer}}}").correct:
             differ.add(row["unique_id"])
-    assert set(verdicts) == {"correct", "undecided"} and verdicts["correct"] > 4400
-    assert differ == TWO_BOXES
+    assert set(verdicts) == {"correct", "undecided"} and verdicts["correct"] > 4500
+    assert differ == SEVERAL_BOXES
 
 
 @pytest.mark.parametrize("shift", [1, 2, 1000])

@@ -31,7 +31,7 @@ ROUNDED = Problem("p", "What is 50 / 7?", "7.14")  # which the rules leave undec
 
 
 def shown(body, tag="answer"):
-    return re.search(rf"<{tag}>\n(.*)\n</{tag}>", prompt_of(body), re.S)[1]
+    return re.search(rf"<{tag}>(.*)</{tag}>", prompt_of(body), re.S)[1]
 
 
 @contextmanager
@@ -162,7 +162,11 @@ def test_a_review_tells_units_apart_and_reads_what_has_no_answer(tmp_path):
         ("9 m^2", r"\boxed{9} square feet", "9 ft^2"),
         ("7.14", "<think>It is 3.</think>First, 5.\nThe answer is 50/7.", "50/7"),
         ("20", "First, 5.\nShe earns $35 in 20 days.", "She earns $35 in 20 days"),
-        ("5", "We count.\nShe has 5.\nHer friend has 12.", "She has 5. Her friend has 12."),
+        (
+            "5",
+            "We count.\nShe has 5.\nHer friend has 12.",
+            "We count. She has 5. Her friend has 12",
+        ),
         ("7", "We count.\nShe has 5.\nHer friend has 12.", "12"),
     ],
 )

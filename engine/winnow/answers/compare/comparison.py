@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from winnow.answers.compare.names import (
     unnumbered,
     with_arguments_of,
 )
-from winnow.answers.guarded import GuardedFunction, WorkerError
+from winnow.answers.compare.wording import nouns_differ
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import Expr, Operation
@@ -41,7 +42,6 @@ from winnow.answers.parse.values import (
 )
 from winnow.config.checking import CheckConfig
 
-_algebra = GuardedFunction("winnow.answers.compare.symbolic:same")
 _HALF_DAY = 12 * 3600
 _FLOAT_DIGITS = (15, 16, 17)
 
@@ -66,6 +66,8 @@ class Comparison:
                 ours, theirs
             ):
                 return False
+            case Forms(_, working), Named(expr=ex.E | ex.IMAGINARY) if working:
+                return False  # e ≈ 3.14 is not π ≈ 3.14
             case YesNo(yes, ""), YesNo():
                 return yes == answer.yes
             case Forms(forms), _:
@@ -108,37 +110,21 @@ class Comparison:
         except TooLarge:
             if dwarfs(first, second) or dwarfs(second, first):
                 return False
-        try:
-            verdict = _algebra.call((first, second), self._deadline - time.monotonic())
-        except WorkerError:
-            raise TooLarge from None
-        if verdict is None:
-            raise TooLarge
-        return bool(verdict)
+            raise
 
     def _quantities(self, reference: Scalar, answer: Scalar) -> bool:
         config, units = self.config, (reference.unit, answer.unit)
+        has_label = (reference.label or answer.label) and config.units != "ignored"
+        if has_label and nouns_differ(reference, answer):
+            return False
         if units in (("%", None), (None, "%")):
             return self._percentage(reference, answer)
         if reference.unit and answer.unit:
             agree = config.units == "ignored" or units_agree(reference.unit, answer.unit)
-            return agree and self._numbers(reference, answer)
-        if unit := reference.unit or answer.unit:
-            measured, bare = (reference, answer) if reference.unit else (answer, reference)
-            letter, _, exponent = unit.partition(" ")
-            if ex.variables(bare.expr) == {letter} and exponent in ("", "2", "3"):  # 5m is 5 m
-                factor = ex.power(letter, Fraction(exponent or 1), self._budget)
-                return self.same(Operation("*", (measured.expr, factor)), bare.expr)
-            if reference.unit and config.units == "required":
-                return False
-        return self._numbers(reference, answer)
-
-    def _numbers(self, reference: Scalar, answer: Scalar) -> bool:
-        return (
-            self.same(reference.expr, answer.expr)
-            or _is_float_of(answer, reference)
-            or _is_float_of(reference, answer)
-        )
+        else:
+            agree = not (reference.unit and config.units == "required")
+        is_printed = _is_float_of(answer, reference) or _is_float_of(reference, answer)
+        return agree and (is_printed or self.same(reference.expr, answer.expr))
 
     def _percentage(self, reference: Scalar, answer: Scalar) -> bool:
         rule = self.config.percent
@@ -155,13 +141,11 @@ class Comparison:
     def _either_way(self, first: Value, second: Value) -> bool:
         match first, second:
             case Numeral(digits), Scalar(Fraction() as number):
-                return (
-                    digits.lstrip("-").replace(".", "").isdecimal() and Fraction(digits) == number
-                )
+                is_decimal = digits.lstrip("-").replace(".", "").isdecimal()
+                return is_decimal and Fraction(digits) == number
             case Clock(seconds), Ratio(_, int(clock)):
-                return clock == seconds or (
-                    0 < clock // 3600 <= 12 and not (clock - seconds) % _HALF_DAY
-                )
+                has_half_days = 0 < clock // 3600 <= 12
+                return clock == seconds or (has_half_days and not (clock - seconds) % _HALF_DAY)
             case Clock(seconds), Scalar(Fraction() as hour, None):
                 return not seconds % 3600 and hour * 3600 == (seconds % _HALF_DAY or _HALF_DAY)
             case Ratio(terms), Ratio(others) if len(terms) == len(others):
@@ -172,8 +156,6 @@ class Comparison:
                 return self._in_proportion((top, bottom), (quotient, ex.ONE))
             case Option(letter), Scalar(str(name), None):
                 return name == letter or (letter <= "E" and name == letter.lower())
-            case Text(text), Scalar(str(name), None):
-                return len(name) > 1 and text == name.lower()
         return False
 
     def _in_proportion(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
@@ -186,7 +168,7 @@ class Comparison:
 
     def _regions(self, reference: Value, answer: Value) -> bool:
         first, second = (
-            REALS if value == Option("R") else as_region(_unnamed_set(value), self._budget)
+            REALS if value == Option("R") else as_region(value, self._budget)
             for value in (reference, answer)
         )
         if first is None or second is None:
@@ -206,28 +188,20 @@ class Comparison:
     def _lists(self, reference: Value, answer: Value) -> bool:
         if isinstance(reference, Listed) and isinstance(answer, Listed):
             return self._two_lists(reference, answer)
-        if isinstance(reference, Named) and isinstance(reference.value, Listed | Bracketed):
-            assert isinstance(answer, Listed)
-            if isinstance(reference.value, Listed) and not names_fit(reference, answer):
-                return False
-            return self.equal(reference.value, answer)
-        if isinstance(answer, Named) and isinstance(answer.value, Listed | Bracketed):
-            assert isinstance(reference, Listed)
-            if isinstance(answer.value, Listed) and not names_fit(answer, reference):
-                return False
-            return self.equal(reference, answer.value)
+        match reference, answer:
+            case Named(_, Listed() | Bracketed() as values), Listed():
+                return names_fit(reference, answer) and self.equal(values, answer)
+            case Listed(), Named(_, Listed() | Bracketed() as values):
+                return names_fit(answer, reference) and self.equal(reference, values)
         if isinstance(reference, Listed):
-            if isinstance(answer, Bracketed) and (point := as_point(reference.items)):
-                return self.equal(point, answer)
             loose = reference.is_set or reference.either
-            # Two numbers in brackets may be an interval, unless something says that they are parts.
-            parts = isinstance(answer, Bracketed) and answer.brackets in ("()", "[]") and not loose
-            if (
-                isinstance(answer, Bracketed)
-                and parts
-                and (reference.ordered or answer.names or answer.items[2:])
-            ):
-                return self._in_order(reference.items, answer.items)
+            if isinstance(answer, Bracketed):
+                if point := as_point(reference.items):
+                    return self.equal(point, answer)
+                # Two numbers in brackets may be an interval, unless something shows otherwise.
+                are_parts = reference.ordered or answer.names or answer.items[2:]
+                if are_parts and answer.brackets in ("()", "[]") and not loose:
+                    return self._in_order(reference.items, answer.items)
             if not loose and len(reference.items) > 1:  # "2, 2" has two parts
                 return _letters_run_together(reference, answer)
             return all(self.equal(item, answer) for item in reference.items)
@@ -283,15 +257,16 @@ class Comparison:
             return self._in_order(reference.items, answer.items)
         if isinstance(reference, Matrix) and isinstance(answer, Matrix):
             return self.equal(as_rows(reference), as_rows(answer))
-        matrix, other = (
-            (reference, answer) if isinstance(reference, Matrix) else (answer, reference)
-        )
-        assert isinstance(matrix, Matrix) and isinstance(other, Bracketed)
-        if _nested(other):
-            rows = [row.items for row in other.items if isinstance(row, Bracketed)]
-            return self.equal(as_rows(matrix), Bracketed(tuple(map(Bracketed, rows)), "[]"))
-        vector = 1 in (len(matrix.rows), len(matrix.rows[0])) and other.brackets not in ("(]", "[)")
-        return vector and self._in_order([Scalar(x) for r in matrix.rows for x in r], other.items)
+        if isinstance(answer, Matrix):
+            return self._arrays(answer, reference)
+        assert isinstance(reference, Matrix)
+        if _nested(answer):
+            rows = [row.items for row in answer.items if isinstance(row, Bracketed)]
+            return self.equal(as_rows(reference), Bracketed(tuple(map(Bracketed, rows)), "[]"))
+        cells = [Scalar(cell) for row in reference.rows for cell in row]
+        is_vector = len(cells) in (len(reference.rows), len(reference.rows[0]))
+        is_tuple = answer.brackets not in ("(]", "[)")
+        return is_vector and is_tuple and self._in_order(cells, answer.items)
 
     def _statements(self, reference: Value, answer: Value) -> bool:
         if isinstance(reference, Named) and isinstance(answer, Named):
@@ -342,15 +317,11 @@ def _is_float_of(printed: Scalar, exact: Scalar) -> bool:
     """Whether one is the other as a program prints it, to the full precision of a double."""
     if len(str(printed.digits)) not in _FLOAT_DIGITS or exact.digits or ex.variables(exact.expr):
         return False
-    try:
-        real, imaginary = approximate(exact.expr)
-    except (TooLarge, Undefined):
-        return False
-    if imaginary or real.denominator == 1 or not isinstance(printed.expr, Fraction):
-        return False
-    rounded = abs(real - printed.expr) * printed.digits * 2 <= abs(printed.expr)
-    in_range = 1e-300 < abs(real) < 1e300 and abs(printed.expr) < 1e300
-    return rounded or (in_range and float(real) == float(printed.expr))
+    with suppress(TooLarge, Undefined):
+        (real, imaginary), (shown, _) = approximate(exact.expr), approximate(printed.expr)
+        is_near = abs(real - shown) * min(2 * printed.digits, 2**53) <= abs(shown)
+        return is_near and not imaginary and real.denominator != 1
+    return False
 
 
 def matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bool]) -> bool:
@@ -375,12 +346,6 @@ def _holds_sets(listed: Listed) -> bool:
 def _letters_run_together(listed: Listed, other: Value) -> bool:
     letters = sorted(item.letter if isinstance(item, Option) else "?" for item in listed.items)
     return other == Text("".join(letters).lower())
-
-
-def _unnamed_set(value: Value) -> Value:
-    return (
-        value.value if isinstance(value, Named) and not isinstance(value.value, Scalar) else value
-    )
 
 
 def as_relation(value: Value) -> Relation | None:

@@ -10,13 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from winnow.answers.compare.comparison import (
-    Comparison,
-    as_relation,
-    as_rows,
-    matched,
-)
+from winnow.answers.compare.comparison import Comparison, as_relation, as_rows, matched
 from winnow.answers.compare.names import with_arguments_of
+from winnow.answers.compare.wording import nouns_differ
+from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.atoms import CLOSED_WORDS
@@ -49,23 +46,25 @@ ROUNDED_ANSWER = "the reference rounds to the answer"
 OTHER_UNIT = "it may be the same amount in another unit"
 OTHER_NAME = "the same value under another name"
 OTHER_VARIABLES = "the variables differ"
+OTHER_WORDS = "the same values, but the words with them differ"
 OTHER_ORDER = "the same values in another order"
 OTHER_FORM = "the two are in forms that the rules cannot compare"
 NO_OPTIONS = "a letter against a value, and no options in the problem"
 
 _NO_NUMBER = ("undefined", "does not exist", "none", "null", "impossible", "indeterminate")
 _CONVERSIONS = {10, 100, 1000, 10**4, 10**6, 10**9, 7, 12, 24, 60, 3600}
-_NEGATIVE_UNITS = ("loss", "decrease")
+_ROUNDS = re.compile(
+    r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
+    r"|approximat|estimate|精确到|保留|近似"
+)
 _COUNTING_SYMBOL = re.compile(r"[CAP]_\d+")  # C_5^2 may be 10
 _SAME_SIZE = 10**80  # one part in this; the last digits depend on the order of the factors
 _CALCULATOR_DIGITS = 8  # a decimal this long is meant as the exact value
 
 
 class Doubts:
-    """`rounds` and `percent` say that the problem asks for a rounded result, or a percentage."""
-
-    def __init__(self, comparison: Comparison, rounds: bool, percent: bool) -> None:
-        self._comparison, self._rounds, self._percent = comparison, rounds, percent
+    def __init__(self, comparison: Comparison, question: Question) -> None:
+        self._comparison, self._question = comparison, question
 
     def about(self, reference: Value, answer: Value) -> str | None:
         """Why the two may be the same answer after all, or None if they differ."""
@@ -76,14 +75,10 @@ class Doubts:
                 return self._loosely(reference, forms[0]) or self._loosely(reference, forms[-1])
             case Scalar(), Scalar():
                 return self._scalars(reference, answer)
-            case (Option(), Option()) | (YesNo(), YesNo()):
-                return OTHER_FORM if _lead(reference) == _lead(answer) else None
-            case Option(_, value), _ if value is not None:
-                return self.about(value, answer)
-            case _, Option(_, value) if value is not None:
-                return self.about(reference, value)
+            case YesNo(yes), YesNo():
+                return OTHER_FORM if yes == answer.yes else None
             case _ if (ours := letters(reference)) and (theirs := letters(answer)):
-                return OTHER_ORDER if ours == theirs else None
+                return OTHER_FORM if ours == theirs else None
             case (Text(), _) | (_, Text()):
                 return _words(reference, answer)
             case (Option(), _) | (_, Option()):
@@ -99,10 +94,6 @@ class Doubts:
                 Named(expr=Operation() as left),
             ) if ex.variables(left) & ex.variables(other) and not _functions(left):
                 return OTHER_FORM  # r sin t = 2, solved for r
-            case (Ratio((top, bottom), None), Scalar()) if answer.digits:
-                return self._loosely(Scalar(_quotient(top, bottom)), answer)
-            case (Scalar(), Ratio((top, bottom), None)) if reference.digits:
-                return self._loosely(reference, Scalar(_quotient(top, bottom)))
             case (Named(), _) | (_, Named()):
                 return self._loosely(_unnamed(reference), _unnamed(answer))
             case Matrix(), Matrix() if len(reference.rows) == len(answer.rows):
@@ -111,11 +102,8 @@ class Doubts:
 
     def _loosely(self, reference: Value, answer: Value) -> str | None:
         """For parts of values: equal parts are no reason to call the wholes different."""
-        return (
-            OTHER_FORM
-            if self._comparison.equal(reference, answer)
-            else self.about(reference, answer)
-        )
+        is_equal = self._comparison.equal(reference, answer)
+        return OTHER_FORM if is_equal else self.about(reference, answer)
 
     def _named(self, reference: Named, answer: Named) -> str | None:
         if reference.name == answer.name:
@@ -125,7 +113,7 @@ class Doubts:
         if self._comparison.equal(reference.value, answer.value):
             axes = {reference.name, answer.name} <= set("xyz")
             return None if axes else OTHER_NAME
-        if _numbers(reference.value) is None or _numbers(answer.value) is None:
+        if is_formula(reference.value) or is_formula(answer.value):
             return self._relations(as_relation(reference), as_relation(answer))
         return self.about(reference.value, answer.value)
 
@@ -141,41 +129,46 @@ class Doubts:
             scaled = isinstance(factor, Operation) and factor.op == "*" and factor.args[0] == number
             counts = any(map(_COUNTING_SYMBOL.fullmatch, ours or theirs))
             return OTHER_VARIABLES if scaled or counts or isinstance(factor, str) else None
-        if reference.unit and answer.unit and not units_agree(reference.unit, answer.unit):
-            return None if first == second else OTHER_UNIT
         units = (reference.unit, answer.unit)
-        if first == second or _converts(first, second, units):
-            return None if first == second else OTHER_UNIT
-        if (
-            self._percent
-            and units == (None, None)
-            and (first == 100 * second or second == 100 * first)
-        ):
+        if first == second:
+            return OTHER_WORDS if nouns_differ(reference, answer) else None
+        if reference.unit and answer.unit and not units_agree(reference.unit, answer.unit):
             return OTHER_UNIT
-        if reference.unit != answer.unit and "%" in units:
-            scaled_answer = second * 100 if reference.unit == "%" else second / 100
+        if None in units and self._converts(first, second, reference.unit or answer.unit):
+            return OTHER_UNIT
+        if None in units and "%" in units:
+            scaled_answer = second * 100 if reference.unit else second / 100
             if doubt := self._rounding(reference, first, answer, scaled_answer):
                 return doubt
         return self._rounding(reference, first, answer, second)
 
+    def _converts(self, first: Fraction, second: Fraction, unit: str | None) -> bool:
+        """Whether one number may be the other in another unit, which at most one of them names."""
+        if not first or not second or unit == "%":
+            return False
+        ratio = max(first / second, second / first)
+        if abs(ratio * Fraction(math.pi) - 180) < Fraction(1, 10):  # degrees and radians
+            return True
+        if unit is None:
+            return ratio == 100 and self._question.percent == "number"
+        return ratio in _CONVERSIONS or (ratio == -1 and unit.endswith(("loss", "decrease")))
+
     def _rounding(
         self, reference: Scalar, first: Fraction, answer: Scalar, second: Fraction
     ) -> str | None:
-        if first == second:
-            return None
         if _rounds_to(second, first, reference.digits):
             return ROUNDED_REFERENCE
         if abs(first - second) * 2 <= 1:
             # A large whole number may be a rounded one, the sooner if the other is irrational.
             large = abs(first) >= (100 if isinstance(answer.expr, Fraction) else 10)
-            if first.denominator == 1 and (large or self._rounds):
+            if first.denominator == 1 and (large or self._question.has(_ROUNDS)):
                 return ROUNDED_REFERENCE
-            if second.denominator == 1 and (self._rounds or (large and reference.digits)):
+            if second.denominator == 1 and large and reference.digits:
                 return ROUNDED_ANSWER
-        if _rounds_to(first, second, answer.digits):
-            long = len(str(answer.digits)) >= _CALCULATOR_DIGITS
-            return ROUNDED_ANSWER if long or reference.digits or self._rounds else None
-        return None
+        digits = answer.digits or (abs(int(second)) if second.denominator == 1 else 0)
+        long = len(str(answer.digits)) >= _CALCULATOR_DIGITS
+        may_round = long or (answer.digits and reference.digits) or self._question.has(_ROUNDS)
+        return ROUNDED_ANSWER if may_round and _rounds_to(first, second, digits) else None
 
     def _formulas(self, first: Expr, second: Expr) -> str | None:
         names = ex.variables(first)
@@ -187,14 +180,15 @@ class Doubts:
             if self._comparison.same(gap, elsewhere) or "abs" in ex.operators(first, second):
                 return OTHER_FORM
         # Variables are tried at real values, but these may be meant as integers or as positive.
-        if ex.operators(first, second) & {"floor", "ceil"} or any(
-            map(_alternates, (first, second))
-        ):
+        if any(map(_is_for_integers, [*ex.walk(first), *ex.walk(second)])):
             return OTHER_FORM
         ours, theirs = _size(first), _size(second)
         if ours is None or theirs is None:
             return None
-        return OTHER_FORM if abs(ours - theirs) * _SAME_SIZE <= abs(ours) else None
+        denominators = (getattr(part, "denominator", 1) for part in ex.walk(first))
+        is_rounded = any(one > 10 and 10**4 % one == 0 for one in denominators)  # 0.33 x
+        is_near = abs(ours - theirs) * (100 if is_rounded else _SAME_SIZE) <= abs(ours)
+        return OTHER_FORM if is_near else None
 
     def _relations(self, first: Relation | None, second: Relation | None) -> str | None:
         """Polynomial relations differ unless one is a multiple of the other; others may not."""
@@ -203,14 +197,11 @@ class Doubts:
         ours, theirs = (Operation("+", one.sides) for one in (first, second))
         if ex.variables(ours) != ex.variables(theirs):
             return OTHER_VARIABLES
-        if not (_is_polynomial(ours) and _is_polynomial(theirs)):
+        if not all(map(_is_polynomial, [*ex.walk(ours), *ex.walk(theirs)])):
             return OTHER_FORM
         if len(first.sides) > 2 or len(second.sides) > 2:
-            return (
-                None
-                if first.signs == second.signs and set(first.sides) == set(second.sides)
-                else OTHER_FORM
-            )
+            reordered = first.signs == second.signs and set(first.sides) == set(second.sides)
+            return None if reordered else OTHER_FORM
         unsolved = first.signs == second.signs and self._comparison.multiples(first, second)
         return OTHER_FORM if unsolved else None
 
@@ -218,30 +209,16 @@ class Doubts:
         ours, theirs = _items(reference), _items(answer)
         if any(getattr(item, "brackets", "") == BRANCH for item in (*ours, *theirs)):
             return OTHER_FORM
-        if not (isinstance(reference, Listed) and isinstance(answer, Listed)):
-            one = answer if isinstance(reference, Listed) else reference
-            if not isinstance(_unnamed(one), Scalar) and not all(
-                type(item) is type(one) for item in (*ours, *theirs)
-            ):
-                return self._by_numbers(reference, answer)
-        if len(ours) == len(theirs):
-            if not matched(ours, theirs, lambda a, b: bool(self._loosely(a, b))):
+        if isinstance(reference, Bracketed | Region) or isinstance(answer, Bracketed | Region):
+            return self._by_numbers(reference, answer)
+        if len(ours) != len(theirs) and not (_are_plain(ours) and _are_plain(theirs)):
+            return OTHER_FORM  # the items may be remarks, or steps
+        if matched(ours, theirs, self._comparison.equal):
+            return None if self._comparison.config.ordered_lists else OTHER_ORDER
+        for some, others in ((ours, theirs), (theirs, ours)):
+            if not all(any(self._loosely(one, other) for other in others) for one in some):
                 return None
-            same_values = matched(ours, theirs, self._comparison.equal)
-            if same_values and self._comparison.config.ordered_lists:
-                return None
-            return OTHER_ORDER if same_values else OTHER_FORM
-        return self._unequal_lists(ours, theirs)
-
-    def _unequal_lists(self, ours: Sequence[Value], theirs: Sequence[Value]) -> str | None:
-        """Plain numbers are too many or too few. Other items may be remarks, or steps."""
-        for items in (ours, theirs):
-            names = {item.name.partition("_")[0] for item in items if isinstance(item, Named)}
-            units = {getattr(_unnamed(item), "unit", None) for item in items} - {None}
-            if len(names) > 1 or len(units) > 1 or any(_numbers(item) is None for item in items):
-                return OTHER_FORM
-        short, long = sorted((ours, theirs), key=len)
-        return OTHER_FORM if all(any(self._loosely(a, b) for b in short) for a in long) else None
+        return OTHER_FORM
 
     def _by_numbers(self, reference: Value, answer: Value) -> str | None:
         """Tuples, intervals, ratios and so on differ if they are made of different numbers."""
@@ -254,19 +231,12 @@ class Doubts:
                 return doubts[0] if all(doubts) else None
             case Clock(), Clock():
                 return None
-            case Numeral(), Numeral() | Scalar():
-                return OTHER_FORM if _numbers(reference) == _numbers(answer) else None
         first, second = _numbers(reference), _numbers(answer)
         if first is None or second is None:
             return OTHER_FORM
-        if isinstance(reference, Ratio) and isinstance(answer, Ratio):
+        if isinstance(reference, Ratio) or isinstance(answer, Ratio):
             in_proportion = [x * second[0] for x in first] == [y * first[0] for y in second]
-            return OTHER_FORM if in_proportion else None
-        for ratio, terms, other in ((reference, first, second), (answer, second, first)):
-            if isinstance(ratio, Ratio) and (
-                ratio.clock or [terms[0]] == [x * terms[-1] for x in other]
-            ):
-                return OTHER_FORM
+            return OTHER_FORM if in_proportion or type(reference) is not type(answer) else None
         if isinstance(reference, Region | Bracketed) and isinstance(answer, Region | Bracketed):
             names = {getattr(one, "variable", None) for one in (reference, answer)} - {None}
             return OTHER_VARIABLES if len(names) > 1 else None
@@ -289,19 +259,14 @@ def _words(reference: Value, answer: Value) -> str | None:
     return UNREAD_REFERENCE if theirs is None else UNREAD_ANSWER
 
 
-def _lead(value: Value) -> object:
-    return value.letter if isinstance(value, Option) else getattr(value, "yes", None)
-
-
 def letters(value: Value | None) -> set[str]:
     """The options that B, BD or "B, D" picks."""
     if isinstance(value, Text):
         letters = set(value.text.upper())
         return letters if letters <= set("ABCDE") and len(letters) == len(value.text) else set()
-    if value is None:
-        return set()
-    picked = [item.letter for item in _items(value) if isinstance(item, Option)]
-    return set(picked) if len(picked) == len(_items(value)) else set()
+    items = _items(value) if value else ()
+    picked = [item.letter for item in items if isinstance(item, Option)]
+    return set(picked) if len(picked) == len(items) else set()
 
 
 def is_formula(value: Value | None) -> bool:
@@ -312,14 +277,19 @@ def _items(value: Value) -> tuple[Value, ...]:
     return value.items if isinstance(value, Listed) else (value,)
 
 
+def _are_plain(items: Sequence[Value]) -> bool:
+    """Whether they are numbers of one name and unit."""
+    names = {item.name.partition("_")[0] for item in items if isinstance(item, Named)}
+    units = {getattr(_unnamed(item), "unit", None) for item in items} - {None}
+    return len(names) <= 1 and len(units) <= 1 and not any(map(is_formula, items))
+
+
 def _unnamed(value: Value, kind: type = object) -> Value:
     return value.value if isinstance(value, Named) and isinstance(value.value, kind) else value
 
 
 def _size(expr: Expr) -> Fraction | None:
     """The value to 50 digits, if it is real and finite."""
-    if isinstance(expr, Fraction):
-        return expr
     with suppress(Undefined, TooLarge):
         real, imaginary = approximate(expr)
         return None if imaginary else real
@@ -353,7 +323,7 @@ def _numbers(value: Value) -> list[Fraction] | None:
     numbers = []
     for expr in exprs:
         with suppress(Undefined, TooLarge):
-            numbers += [expr] if isinstance(expr, Fraction) else [sum(approximate(expr), ex.ZERO)]
+            numbers.append(sum(approximate(expr), ex.ZERO))
     return numbers
 
 
@@ -365,44 +335,18 @@ def _rounds_to(exact: Fraction, shown: Fraction, digits: int) -> bool:
     return -Fraction(1, 2) <= last_places < 1
 
 
-def _converts(first: Fraction, second: Fraction, units: tuple[str | None, str | None]) -> bool:
-    """Whether one number may be the other in another unit, which at most one of them names."""
-    if not first or not second or None not in units:
-        return False
-    if units == (None, None):  # degrees and radians
-        ratio = max(first / second, second / first)
-        return abs(ratio * Fraction(math.pi) - 180) < Fraction(1, 10**9)
-    if first == -second:
-        return any(word in (units[0] or units[1] or "") for word in _NEGATIVE_UNITS)
-    if "%" in units:
-        return False
-    ratio = first / second if units[0] else second / first
-    if "°" in units or "rad" in units:
-        degrees = ratio if "°" in units else 1 / ratio
-        return abs(degrees * Fraction(math.pi) - 180) < Fraction(1, 10)
-    return ratio in _CONVERSIONS or 1 / ratio in _CONVERSIONS
-
-
-def _quotient(top: Expr, bottom: Expr) -> Expr:
-    return Operation("*", (top, Operation("^", (bottom, ex.MINUS_ONE))))
-
-
 def _functions(expr: Expr) -> set[str]:
     return {op for op in ex.operators(expr) if op.startswith("apply ")}
 
 
-def _alternates(expr: Expr) -> bool:
-    return any(
-        isinstance(node, Operation) and node.op == "^" and node.args[0] == -1 and ex.variables(node)
-        for node in ex.walk(expr)
-    )
+def _is_for_integers(node: Expr) -> bool:
+    if not isinstance(node, Operation) or not ex.variables(node):
+        return False
+    return node.op in ("floor", "ceil") or (node.op == "^" and node.args[0] == -1)
 
 
-def _is_polynomial(expr: Expr) -> bool:
-    if not isinstance(expr, Operation) or not ex.variables(expr):
+def _is_polynomial(node: Expr) -> bool:
+    if not isinstance(node, Operation) or not ex.variables(node) or node.op in ("+", "*"):
         return True
-    if expr.op == "^":
-        base, power = expr.args
-        whole = isinstance(power, Fraction) and power.denominator == 1 and power > 0
-        return whole and _is_polynomial(base)
-    return expr.op in ("+", "*") and all(map(_is_polynomial, expr.args))
+    power = node.args[-1]
+    return node.op == "^" and isinstance(power, Fraction) and power.denominator == 1 and power > 0

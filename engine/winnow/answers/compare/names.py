@@ -28,7 +28,9 @@ def unnumbered(items: Sequence[Value]) -> Sequence[Value]:
 
 
 def names_fit(whole: Named, listed: Listed) -> bool:
-    return all(same_name(whole, item) for item in listed.items if isinstance(item, Named))
+    """x = ±1 is x = 1, x = -1. A point's own name says nothing of its coordinates."""
+    named = [item for item in listed.items if isinstance(item, Named)]
+    return not isinstance(whole.value, Listed) or all(same_name(whole, item) for item in named)
 
 
 def same_name(first: Named, second: Named) -> bool:

@@ -4,16 +4,22 @@ import re
 
 from winnow.answers.extract.lead import CONCLUDES, HEAD, Lead, Link
 from winnow.answers.extract.skeleton import ANSWER, MATHS, skeleton, start_of
-from winnow.answers.extract.vocabulary import ANY, DOUBTFUL, GUARDED, HAN, VERBS, is_readable, stem
+from winnow.answers.extract.vocabulary import ANY, DOUBTFUL, GUARDED, HAN, VERBS, is_readable
 from winnow.answers.parse.units import CHANGES_VALUE
 
 _LONGEST = 4_000  # characters read after an answer
 _UNREAD = " . unread NUM . "
+PLURAL = re.compile(r"(?:[a-z-]+ ){0,3}?[a-z]{2,}[^\Ws]s\b")
 # A plural noun may be described at length: "3 numbers which are even and prime".
 _LABEL = re.compile(
-    r"(?:[a-z]+ ){0,3}?[a-z]{3,}s (?:that|which|of|in|for|to)\b.*?"
+    rf"{PLURAL.pattern} (?:that|which|of|in|for|to|such|with|between|from|less than)\b.*?"
     r"(?= ?(?:[,:.?\n¶]|\b(?:so|but)\b|and (?:the|it) |$))"
     r"|.*?(?= ?(?:[,:.?\n¶]|\b(?:which|because|since|when|where|and|rather)\b|$))"
+)
+# It may also be named or listed: "3 pairs (a, b)", "3 primes, namely 2, 3 and 5".
+_LISTED = re.compile(
+    rf"({PLURAL.pattern})(?: {MATHS}|(?:(?: [,:]| namely| and)* {MATHS}){{2,}})"
+    r"(?= \.|$| (?:such|that|which|for|satisfying)\b)"
 )
 NOUN = re.compile(rf".*?(?= ?\b(?:{ANY['preposition']}|{ANY['relative']}|an?|the|each|than)\b|$)")
 _IS_THE_ANSWER = re.compile(
@@ -23,8 +29,8 @@ _IS_THE_ANSWER = re.compile(
 _CHANGES = re.compile(
     rf"^(?:times (?:the|its|that)|to the|out of|in base|(?:less |to |by |times )?{MATHS}"
     r"|(?:more|less) than (?:the|that|its))\b|as much|\b(?:least|most|best|short|score)$"
-    r"|(?:with|in) (?:an?|the) (?:minus|negative|opposite)|\b(?:or|but) NUM"
-    r"|^(?:的.*(?:[方倍半数值]|分之|阶乘)|[时又到至比半多倍乘除加减不]|以[上下外内]|左右|个半)"
+    r"|(?:with|in) (?:an?|the) (?:minus|negative|opposite)|\b(?:or|but) NUM|^negative$"
+    r"|^(?:的.*(?:[方倍半数值]|分之|阶乘)|[时又到至比半多倍乘除加减不十成才]|以[上下外内]|左右|个半)"
 )
 _VERB = re.compile(r"\b(?:is|are|was|were|be|does|seems|must|should|can|will)\b")
 _PREDICATE = re.compile(rf"^{_VERB.pattern}|^\w{{3,}}s (?:the|our)\b|\bare \w+er$|\bthan\b|^的")
@@ -38,20 +44,23 @@ _BACKGROUND = re.compile(
     r"^(?:when|since|because|using|因为|当)[^,]*|^(?:其中|此时|where).*|^这就?是[^,错]*的[^,]*$"
     r"|(?!^)(?:\b(?:when|whenever|where|since|because|regardless|using|for (?:all|any|every))\b"
     r"|, (?:as|ie)\b|因为|当|其中)(?:(?! (?:but|so|or(?! NUM \.)|however)\b|所以|但).)*"
-    r"|\b(?:at|for|with) REL\b|\b(?:step|equation|theorem|part) NUM|NUM (?:steps|methods)\b"
+    r"|\b(?:at|for|with) REL\b(?:(?: ,| and)+ REL\b)*"
+    r"|\b(?:step|equation|theorem|part) NUM|NUM (?:steps|methods)\b"
+    r"|which is (?:(?:less|greater) than|divisible by|between NUM and) NUM"
     r"|(?:NUM|VAR) [为是](?:任意|积分)?常数"
 )
 _COURTESY = re.compile(
     r"\bhope\b|let me know|feel free|tell me|\bhappy\b|if you (?:have|need|want|like|would)|^thank"
-    r"|\bi can (?:also )?(?:write|explain|show|help)|希望|如果(?:[你您]|还有)|如有|^祝|欢迎"
+    r"|^good luck|\bi can (?:also )?(?:write|explain|show|help)"
+    r"|希望|如果(?:[你您]|还有)|如有|^祝|欢迎"
     r"|^(?!,|(?:or|but|really)\b).*\?$"  # a question, unless it is a second thought
 )
 _OBJECTS = re.compile(
     rf"\b(?:but|however|actually|instead|not|no|maybe|perhaps|{ANY['fault']})\b| \w+n't"
     r"|[但错]|不(?![懂清明])"
 )
-_STATES = rf"(?:\b(?:{ANY['copula']}|gives|get|makes|or|to|at|it)|[是为:,¶])"
-_STATES_ANOTHER = re.compile(rf"{_STATES} (?:NUM|REL)")
+_STATES = rf"(?:\b(?:{ANY['copula']}|gives|get|makes|or|to|at|it|be|meant)|[是为:,¶])"
+_STATES_ANOTHER = re.compile(rf"{_STATES} (?:NUM|REL)|NUM is\b")
 _RESTATES = re.compile(rf"(?:{_STATES}|^) ?ANS[^A-Z]*$")
 _ENDS_ELSEWHERE = re.compile(rf"(?:\bis|[是为]) NUM|(?:{CONCLUDES.pattern}).*(?:NUM|REL)")
 _CHECK = re.compile(
@@ -69,14 +78,19 @@ def read_afterword(after: str, answer: str) -> tuple[str, list[str]]:
         whole = rf"(?<![A-Za-z\d.]){re.escape(value)}(?![A-Za-z\d]|[.,]\d)"
         after = re.sub(whole, ANSWER, after)
     words = skeleton(" " + after)
+    if listed := _LISTED.match(words):
+        words = listed[1] + words[listed.end() :]
     label = start_of(_LABEL, words)
     # The comma keeps the rest of the answer's own sentence from being taken for a new one.
     rest = re.findall(r"[^.?\n]+[.?]?", "," + _REJECTS_ANOTHER.sub("", words[len(label) :]))
     return label, [one.strip() for one in rest if one.strip(" .¶,")]
 
 
-def is_label(label: str, link: Link, lead: Lead) -> bool:
-    """Whether the words next to a value only say what it counts, or that it is right."""
+def is_label(label: str, link: Link, lead: Lead, spare: int = 0) -> bool:
+    """Whether the words next to a value only say what it counts, or that it is right.
+
+    Without a plural noun among them, `spare` of them may be unknown.
+    """
     if _IS_THE_ANSWER.match(label):
         head = start_of(HEAD, label).partition(" that ")[0]
         return (
@@ -90,16 +104,17 @@ def is_label(label: str, link: Link, lead: Lead) -> bool:
         return False
     if label.endswith("NUM") and (not words or words[0].endswith("ed")):
         return False  # "15% of 80", "15 added to 4"
-    # An unknown word may be a verb, or of another language. A plural is neither.
+    # An unknown word may be a verb, an adverb or of another language. A plural is none of these.
     unknown = [word for word in words if not lead.knows(word)]
-    plural = any(word.endswith("s") and len(word) > 3 for word in unknown)
-    if not "".join(unknown).isascii() or (len(unknown) > (link != "nothing") and not plural):
+    if not "".join(unknown).isascii() or (len(unknown) > spare and not PLURAL.match(noun)):
         return False
     if link == "nothing":  # the value is the subject of its sentence
         lone_verb = lead.words and unknown == [label]
         return not (lone_verb or _PREDICATE.search(label)) and lead.is_plain(label)
     compares = description.startswith("than") and link != "verb"  # but "has 5 more than Tom"
-    has_verb = _VERB.search(noun) or any(stem(word) in VERBS for word in words[1:-1])
+    has_verb = _VERB.search(noun) or any(
+        word in VERBS for word in set(words[1:-1]) - {"left", "last"}
+    )
     if has_verb or (compares and "than" not in lead.question.lower):
         return False
     return lead.is_plain(label, DOUBTFUL if words else GUARDED) and bool(

@@ -17,7 +17,7 @@ from winnow.answers.extract.prose import (
 )
 from winnow.answers.extract.question import Question
 from winnow.answers.extract.recognition import NOT_STATED, recognised
-from winnow.answers.extract.results import is_calculation, results
+from winnow.answers.extract.results import results
 from winnow.answers.extract.sentences import Sentence, sentences
 from winnow.answers.extract.skeleton import skeleton
 from winnow.answers.extract.vocabulary import GUARDED
@@ -44,10 +44,11 @@ _OF_SELF = re.compile(
     r"(?<!let )\b(?:i|me|my)\b(?!'d go| (?:get|got|find|think|choose|hope|answer|am confident))"
     r"|我(?!们)"
 )
-_DERIVES = re.compile(r"\b(?:get|gives|then)\b|[得则即]")
+_DERIVES = re.compile(r"\b(?:get|gives|then)\b|[得则即]|[-+*/×÷–][^=]*= ?\\?\$?\d")
 _OPTION_LIST = re.compile(r"(?:^\(?[A-E][.)] .*\n+){2}\(?[A-E][.)] .*\Z", re.MULTILINE)
-_LIST_ITEMS = re.compile(r"(?:^[ \t]*(?:[-*•] |[a-zA-Z]\w{0,3} ?=).*\n+){1,8}.*\Z", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"[-*• ]*[$\\( ]*([a-zA-Z]\w{0,3}) ?=[^=]+")
+# Lines after a colon that each give a value: the roots, or several unknowns.
+_LIST = re.compile(r"(?<=[:：])\s*\n(?:[ \t]*(?:[-*•] |[a-zA-Z]\w{0,3} ?=).*(?:\n+|\Z)){2,8}\Z")
+_ASSIGNMENT = re.compile(r"^[-*• $]*([a-zA-Z]\w{0,3} ?=[^=$\n]+)[$.,]*$", re.MULTILINE)
 _COUNT = "|".join([*CARDINALS, *(word for word in SCALES if word.isascii())])
 _IN_WORDS = re.compile(
     rf"\b(?:negative )?(?:(?:{_COUNT})\b[ -]?){{1,12}}+(?:half|thirds?|quarters?|\w+ths?)?"
@@ -79,39 +80,42 @@ def closing_answer(text: str, question: Question, trusted: bool = False) -> Foun
         return _NO_ANSWER
     alone = len(whole) + 2 >= len(text)
     if alone and (re.fullmatch(r"[A-Za-z]+|[\d.,]+ [a-z]+s", whole) or _YES_NO.fullmatch(whole)):
-        return Found(whole, inferred=not last.pieces[-1].bold)
+        return Found(whole, prose=whole)
     shown = passage(text, found[max(0, len(found) - 3)].pieces[0].start, end)
     concluded = bool(CONCLUDES.search(skeleton(whole)))
-    listed = _listed_values(text)
-    if not (trusted or listed or _is_finished(text, last, concluded, len(found))):
+    if listed := _LIST.search(text, max(0, len(text) - 300)):
+        items = _ASSIGNMENT.findall(listed[0])
+        if len(items) < len(listed[0].strip().splitlines()):
+            return Found(shown, doubt=SEVERAL_VALUES)
+        return recognised(text, [Mark(*listed.span(), ", ".join(items), True)], question, False)
+    if not (trusted or _is_finished(text, last, concluded, len(found))):
         # One who ends sentences with full stops was cut off in this one.
         punctuated = len(found) > 1 and found[-2].ending in (".", "。")
         mid_sentence = last.pieces[-1].kind != "maths" and not concluded
         return _NO_ANSWER if punctuated and mid_sentence else Found(shown, doubt=_UNFINISHED)
-    marks, nearby = (listed, ()) if listed else _results(text, last, question, alone)
+    marks = _results(text, last, question, alone)
     if not marks:
         return Found(shown, doubt=NO_VALUE)
     if marks[1:]:
-        return Found(passage(text, marks[0].start if listed else start, end), doubt=SEVERAL_VALUES)
+        return Found(passage(text, start, end), doubt=SEVERAL_VALUES)
     result = recognised(text[:end] if trusted else text, marks, question, False)
     if result.doubt:
         return result
     # With no "so" before it, the sentence may be an afterthought to the real answer.
     earlier = [] if concluded else found[-3:-1]
-    nearby += tuple(written(text, value) for one in earlier for value in values_of(text, one))
     previous = skeleton(_text_of(text, earlier[-1])) if earlier else ""
     if trusted:
-        derived = concluded or is_calculation(marks[0].answer) or _DERIVES.search(whole)
         is_place = text.endswith((" in ", " at "), 0, marks[0].start)
-        unclear = not derived and (bool(nearby) or is_place)
+        has_rival = any(values_of(text, one) for one in earlier)
+        unclear = not (concluded or _DERIVES.search(whole)) and (has_rival or is_place)
     else:  # a writer who speaks in the first person, or has just said no, may be giving up
         of_self = _OF_SELF.search(f"{previous} {skeleton(whole)}")
         says_no = previous.islower() and GUARDED.search(previous)
         unclear = bool(says_no or (of_self and not _OF_SELF.search(question.lower)))
     if unclear:
         return Found(shown, doubt=NOT_STATED)
-    set_off = last.pieces[-1].bold or text.startswith(("$$", "\\["), marks[0].start)
-    return result._replace(inferred=not set_off, nearby=(*result.nearby, *nearby))
+    is_set_off = last.pieces[-1].bold or text.startswith(("$$", "\\["), marks[0].start)
+    return result if is_set_off else result._replace(prose=whole if concluded else shown)
 
 
 def sole_value(answer: str, question: Question) -> Found | None:
@@ -121,34 +125,28 @@ def sole_value(answer: str, question: Question) -> Found | None:
     if len(found) != 1:
         return None
     values = stated_values(text, found[0].pieces)
-    left = results(text, values, question).values
+    left = results(text, values, question)
     if len(left) != 1 or (values[1:] and re.search(r"[,;，；]", text)):
         return None
-    if found[0].pieces[0].kind != "word" and not question.asks_for(text[left[0].start :]):
+    # What opens with a value is a formula that did not parse, unless it ends on a given.
+    if found[0].pieces[0].kind != "word" and not question.gives_counted(text[values[-1].start :]):
         return None
     mark = Mark(left[0].start, left[0].end, written(text, left[0]), phrase=True)
     result = recognised(text, [mark], question, False)
     return None if result.doubt else result
 
 
-def _results(
-    text: str, sentence: Sentence, question: Question, alone: bool
-) -> tuple[list[Mark], tuple[str, ...]]:
+def _results(text: str, sentence: Sentence, question: Question, alone: bool) -> list[Mark]:
     start, end = sentence.pieces[0].start, sentence.pieces[-1].end
     values = stated_values(text, sentence.pieces, start)
     if alone and len(values) == 1 and (values[0].start, values[0].end) == (start, end):
-        return [Mark(start, end, written(text, values[0]), phrase=True)], ()
+        return [Mark(start, end, written(text, values[0]), phrase=True)]
     if not any(is_value(text, value) for value in values):
         words = _IN_WORDS.search(text[start:end].lower())
         span = (start + words.start(), start + words.end()) if words else None
-        return [Mark(*span, text[slice(*span)].strip(), phrase=True)] if span else [], ()
-    left, nearby = results(text, values, question)
-    marks = [Mark(value.start, value.end, written(text, value), phrase=True) for value in left]
-    letters = [mark for mark in marks if re.fullmatch(r"\(?[A-E]\)?", mark.answer)]
-    if len(marks) == 2 and letters == marks[1:]:  # "So k is 1, and option B is right"
-        answer = f"({letters[0].answer.strip('()')}) {marks[0].answer}"
-        return [letters[0]._replace(answer=answer)], ()
-    return marks, nearby
+        return [Mark(*span, text[slice(*span)].strip(), phrase=True)] if span else []
+    left = results(text, values, question)
+    return [Mark(value.start, value.end, written(text, value), phrase=True) for value in left]
 
 
 def _is_remark(text: str, sentence: Sentence) -> bool:
@@ -183,28 +181,12 @@ def _is_open(sentence: str) -> bool:
     return opened > closed or sentence.count("\\begin") > sentence.count("\\end") or bool(dollars)
 
 
-def _listed_values(text: str) -> list[Mark]:
-    """Lines that each give a value, after a colon: the roots, or several unknowns."""
-    lines = _LIST_ITEMS.search(text, max(0, len(text) - 300))
-    if not lines or not text[: lines.start()].rstrip().endswith((":", "：")):
-        return []
-    items = [line.strip() for line in lines[0].splitlines() if line.strip()]
-    names = [match[1] for item in items if (match := _ASSIGNMENT.fullmatch(item))]
-    bullets = all(item[0] in "-*•" for item in items)
-    marks = [Mark(*lines.span(), item.lstrip("-*•").strip("$ .,"), phrase=True) for item in items]
-    if len(names) == len(items) and (bullets or len(set(names)) == len(names)):
-        return [marks[0]._replace(answer=", ".join(mark.answer for mark in marks))]
-    return marks if bullets else []
-
-
 def _window(text: str) -> str:
     """The end of the text, from the start of a paragraph, a line or a sentence."""
     if len(text) <= _CLOSING:
         return text
-    cut = max(
-        text.find("\n", -_CLOSING, -200), text.find(". ", -_CLOSING, -200), len(text) - _CLOSING
-    )
-    cut = max(cut, text.rfind("\n\n", -_CLOSING, -200))
+    breaks = text.find("\n", -_CLOSING, -200), text.find(". ", -_CLOSING, -200)
+    cut = max(*breaks, text.rfind("\n\n", -_CLOSING, -200), len(text) - _CLOSING)
     return ("$$" if text.count("$$", 0, cut) % 2 else "") + text[cut:]
 
 

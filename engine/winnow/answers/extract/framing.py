@@ -23,13 +23,6 @@ _TAG = re.compile(
 )
 _HTML_BOLD = re.compile(r"</?(?:b|strong)>")
 _TYPESET_MARKER = re.compile(r"\\text(?:bf)?\{([^{}]{0,20}(?:[Aa]nswer|答案)[^{}]{0,8})\}")
-_DISCARDED = r"[(（](?:[^()（）\n]{0,8}舍去?|rejected|extraneous)[)）]"
-_ROOT = r"[-\w=＝/.$\\{}]{1,30}+(?: = [-\w/.$\\{}]{1,30}+)? ?"
-_DISCARDED_ROOT = re.compile(
-    rf"(?:或|[,，]| or) ?{_ROOT}{_DISCARDED}|\$?[a-z][\w{{}}]{{0,4}} ?[=＝] ?{_ROOT}{_DISCARDED}"
-    r" ?(?:或|[,，]|or)",
-    re.ASCII,
-)
 
 
 def reply(response: str, cut_off: bool) -> str | None:
@@ -65,8 +58,6 @@ def without_markup(text: str) -> str:
     if "<" in text or "~~" in text or re.search(r"\[[/AEIe]", text):
         text = pattern("token").sub("\n", _UNSEEN.sub("", text))
         text = _TAG.sub("\n", _HTML_BOLD.sub("**", text))
-    if re.search(_DISCARDED, text[-1000:]):
-        text = text[:-1000] + _DISCARDED_ROOT.sub("", text[-1000:])
     return _TYPESET_MARKER.sub(r" \1 ", text)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from winnow.answers.extract.lead import CONCLUDES, THE_ANSWER, Lead
 from winnow.answers.extract.prose import Mark
 from winnow.answers.extract.skeleton import skeleton
-from winnow.answers.extract.vocabulary import GUARDED
+from winnow.answers.extract.vocabulary import ANY, GUARDED
 
 _LONGEST_GAP, _LONGEST_ASIDE = 200, 800  # characters
 _SIGNS = ("\\approx", "≈", "\\cup", "∪", "=")
@@ -17,6 +17,7 @@ _AND, _OR = re.compile(r"\band\b|[和与]"), re.compile(r"\bor\b|或者?")
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-E])\)?\}?")
 _LETTERED = re.compile(r"(?:\\text(?:bf)?\{)?(?:\([A-E]\)|[A-E][.:)．、])")
 _FINAL = re.compile(r"\b(?:final|correct|corrected|revised) \w+|^actually|^i mean|最终|正确")
+_SECOND_THOUGHT = re.compile(rf"\b(?:{ANY['correction']}|but|however|not|let me)\b|不对|但")
 _ASIDE = re.compile(
     r"\b(?:note(?! that)|aside|remark|bonus|comparison|variant|would|tip)\b|注|如果"
 )
@@ -52,10 +53,13 @@ def replaces(text: str, mark: Mark, before: Lead, rival: Mark) -> bool:
     """Whether a mark is put as the conclusion, so that a different one before it was a step."""
     lead = before.words
     gap = skeleton(text[max(rival.end, mark.start - _LONGEST_ASIDE) : mark.start])
-    if re.search(r"\bif\b|如果", lead):
+    if re.search(r"\bif\b|^had|^without|如果", lead):
         return False
     if before.corrects or _FINAL.search(lead):
         return True
+    announced = re.search(r"answer|答案", text[max(0, rival.start - 20) : rival.start].lower())
+    if announced and not _SECOND_THOUGHT.search(gap):
+        return False
     if _FINAL.search(skeleton(text[max(0, rival.start - 30) : rival.start])) or _ASIDE.search(gap):
         return False
     if CONCLUDES.match(lead) or (CONCLUDES.search(lead) and not re.search(r"[.\n]", gap)):

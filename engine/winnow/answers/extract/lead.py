@@ -53,11 +53,18 @@ _OPENERS = re.compile(
 _SCENE = re.compile(rf"(?:{ANY['preposition']}|{ANY['premise']}|over|\w+ing)\b")
 _CONDITION = re.compile(rf"^if (?=we |.*{MATHS})|^若|^如果")  # a step: "If x = 3", "If we add them"
 _NOUN = rf"(?P<noun> (?:(?:an?|the|our) (?:\w+ )?)?{ANY['measure']}(?: of)?| an?| the)?$"
-_COPULA = re.compile(rf"(?:^| ){ANY['copula']}(?: {ANY['adverb']})*(?: either| at| [io]n)?{_NOUN}")
+_COPULA = re.compile(
+    rf"(?:^| ){ANY['copula']}(?: {ANY['adverb']})*(?: either| at| [io]n)?(?! the .* of$){_NOUN}"
+)
 _VERB = re.compile(
     rf"(?:^| )(?:{ANY['verb_phrase']}|(?P<verb>\S+)(?: us| her| him| them| it)?"
     rf"(?: (?P<place>in|at|on|for|with|after|into|as|by))?)(?: {ANY['adverb']})*{_NOUN}"
 )
+_BOUND = re.compile(
+    r" at (?:least|most)$|至[多少]"
+)  # a statement, if the problem asks for an extreme
+_EXTREME = re.compile(r"est\b|least|most|m(?:ax|in)imum|最|至[多少]")
+_ACTS = re.compile(r"\w \w+ed$|\b(?:will|can|should|must) \w+$")
 _PLAN = re.compile(r"\b(?:we|i) (?:\w+ )?(?:need|have|want) to|^let\b| the$")
 _ANSWER_AS_SUBJECT = re.compile(
     rf"(.*?) ?{THE_ANSWER}(?: here| we want| (?:{ANY['preposition']}|when) .*)?"
@@ -87,8 +94,11 @@ class Lead(Vocabulary):
         self.corrects = bool(corrected)
         self._numbered = _NUMBERED.fullmatch(text, 0, start)
 
-    def link(self, answer: str, *, boxed: bool = False) -> Link | None:
-        """How it introduces the answer, or None if it may do anything but state it."""
+    def link(self, answer: str, *, boxed: bool = False, counts: bool = False) -> Link | None:
+        """How it introduces the answer, or None if it may do anything but state it.
+
+        `counts` says that a plural noun follows the answer.
+        """
         # A bare number may instead be a part of the answer, as in 2 \boxed{\frac12}.
         if boxed and self._numbered and (self._numbered["label"] or answer.isdecimal()):
             return "nothing"
@@ -107,7 +117,7 @@ class Lead(Vocabulary):
         if not all(self._sets_the_scene(one, boxed) for one in earlier):
             return None
         clause = whole.removeprefix(start_of(_OPENERS, whole))
-        if re.fullmatch(THE_ANSWER, clause):
+        if re.fullmatch(rf"{THE_ANSWER}|(?:for )?a (?:\w+ )?{ANY['measure']} of", clause):
             return "copula"
         if re.fullmatch(rf"|option|choice{'|at|in|for|with' if boxed else ''}", clause):
             listed = earlier and earlier[-1].endswith("NUM") and not _SCENE.match(earlier[-1])
@@ -116,7 +126,11 @@ class Lead(Vocabulary):
             return None
         if link := self._verb(clause, boxed):
             return link
-        is_headed = set_off or (relation and (boxed or premises))
+        # The object of any past or modal verb: "she baked 12 muffins".
+        if boxed and counts and _ACTS.search(clause) and self.is_plain(clause):
+            return "verb"
+        known_end = self.knows(clause.rpartition(" ")[2], 2) or _SCENE.match(clause)
+        is_headed = set_off or (relation and (boxed or premises) and known_end)
         return "verb" if is_headed and self._is_heading(clause) else None
 
     def _is_heading(self, clause: str) -> bool:
@@ -129,15 +143,15 @@ class Lead(Vocabulary):
         """Whether an earlier clause of the sentence is a premise or a step."""
         clause = clause.removeprefix(start_of(_OPENERS, clause))
         if re.match(rf"{ANY['premise']}\b|因为|由|当|已知|设|either way", clause):
-            return True
+            return not re.search(r"\b(?:unsure|stuck|doubt)", clause)
         clause = _CONDITION.sub("", clause)
         if _SCENE.match(clause) or re.search(MATHS, clause) or self.knows(clause, 2):
             return self.is_plain(clause, DOUBTFUL if boxed else GUARDED)
         return boxed and is_readable(clause) and self.is_plain(clause, DOUBTFUL)
 
     def _verb(self, clause: str, boxed: bool) -> Link | None:
-        if self.question.asks_extreme and "answer" not in clause:
-            clause = re.sub(r" at (?:least|most)$|至[多少]", "", clause)
+        if _BOUND.search(clause) and "answer" not in clause and self.question.has(_EXTREME):
+            clause = _BOUND.sub("", clause)
         if HAN.search(clause):
             return self._chinese_verb(clause)
         if copula := _COPULA.search(clause):
@@ -180,7 +194,8 @@ class Lead(Vocabulary):
         if answer := _ANSWER_AS_SUBJECT.fullmatch(subject):
             before = answer[1]
             is_ours = _SCENE.match(before) or before.endswith(" of") if before else of_copula
-            return bool(is_ours) and self.is_plain(f"{before} {subject.rpartition(' ')[2]}")
+            ends = f"{before} {subject.rpartition(' ')[2]}"
+            return bool(is_ours) and self.is_plain(ends) and self.is_plain(subject, DOUBTFUL)
         if scene := _SCENE.match(subject) and re.match(r".* (?=(?:the|it|this|there)\b)", subject):
             return self.is_plain(scene[0]) and self._is_subject(subject[scene.end() :], of_copula)
         head = start_of(HEAD, subject)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 
 from winnow.answers.extract.prose import (
-    SEVERAL_VALUES,
     WINDOW,
     Mark,
     is_value,
@@ -32,7 +31,6 @@ _MARKER = re.compile(
 )
 _HINTS = re.compile(r"nswer|NSWER|####|A:|答|选|hoice|ption|esult|结果|ns:|I mean|should be")
 _HEADING = re.compile(r"(?:^|\n)[#*_ ]*(?:the |final )*$", re.IGNORECASE)
-_NUMBER_ONLY = re.compile(r" ?(-?(?:\d+|\d{1,3}(?:,\d{3})+)(?:\.\d+)?)\s*")
 _PADDING = re.compile(r"[*_:：\s]*\n[-•] (?=\d)|(?:[*_:：\s]|```\w*\n)*")
 _NOT_A_NAME = re.compile(
     r"\b(?:correct|right|wrong|incorrect|not|same|follows|following|below|above|integer|number"
@@ -73,8 +71,6 @@ def _announced(text: str, marker: re.Match[str], question: Question, cut_off: bo
     )
     first = at if is_line or "】" in marker[0] else 0
     after = text[at : at + WINDOW]
-    if not cut_off and (number := _NUMBER_ONLY.fullmatch(after)):
-        return Mark(at + number.start(1), at + number.end(1), number[1], True, first)
     # A comma in front keeps "Answer: - 5" from being read as a list item.
     after = "," + _PADDING.sub(lambda padding: " " * len(padding[0]), after, count=1)
     sentence, *others = sentences(after)
@@ -86,25 +82,19 @@ def _announced(text: str, marker: re.Match[str], question: Question, cut_off: bo
     words = sum(piece.kind == "word" for piece in pieces)
     if marker[0] == "####" and (words > 3 or (others and re.match(r", *\d+[.)] +\S", after))):
         return None  # a Markdown heading
-    if words > 6 and len(others) > 2 and not marker[0][-1].isalpha():
-        return None  # "Answer:" before a whole solution
     start, end = at - 1 + pieces[0].start, at - 1 + pieces[-1].end
     values = [
         value._replace(start=value.start + at - 1, end=value.end + at - 1)
         for value in stated_values(after, pieces, 1)
     ]
     leads = bool(values) and values[0].start <= start
-    if leads and (marker[0][-1].isalpha() or len(values) == 1):
-        left, nearby = values[:1], tuple[str, ...]()
-    else:
-        left, nearby = results(text, values, question, first)
+    is_first = leads and (marker[0][-1].isalpha() or len(values) == 1)
+    left = values[:1] if is_first else results(text, values, question, first)
     if marker["line"] and others and not leads:
         return None
-    if left[1:]:
-        return Mark(start, end, text[start:end], True, first, not leads, doubt=SEVERAL_VALUES)
     if left and not re.match(r"(?i:yes|no)[,，]", text[start:end]):
         answer = written(text, left[0])
-        mark = Mark(left[0].start, left[0].end, answer, True, first, nearby=nearby)
+        mark = Mark(left[0].start, left[0].end, answer, True, first)
         return None if _FRAGMENT.search(answer) else mark
     # An answer in words: east, or all multiples of 3.
     name = _REASON.split(text[start:end])[0]

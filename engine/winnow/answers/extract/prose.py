@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from winnow.answers.extract.sentences import Piece, Sentence, sentences
@@ -20,8 +21,6 @@ class Mark(NamedTuple):
     phrase: bool = False  # it stands in prose, and not in a box
     first: int = 0  # where its sentence begins at the earliest
     weak: bool = False  # it does not displace an earlier answer
-    doubt: str = ""  # as in Found
-    nearby: tuple[str, ...] = ()
 
 
 class Found(NamedTuple):
@@ -32,9 +31,8 @@ class Found(NamedTuple):
     doubt: str = ""
     likely: str | None = None  # with `doubt`, the value that it votes for, if nothing denies that
     noun: str = ""  # the words after it that say what it counts
-    trailing: str = ""  # the text just after it, where a box's unit may stand
-    inferred: bool = False  # taken from a sentence, not from a marker
-    nearby: tuple[str, ...] = ()  # other values that the writer may have meant
+    unit: str | None = None  # the unit that follows its box
+    prose: str = ""  # the passage that it was inferred from, if no marker announces it
 
 
 SEVERAL_VALUES = "the closing sentence states several values"
@@ -62,10 +60,6 @@ _SUFFIX = re.compile(
     r"\s(?:and (?:a|one|two|three)[ -](?:half|thirds?|quarters?)"
     r"|in (?:the morning|the evening|the afternoon|binary|octal|hexadecimal))\b|的平方$"
 )
-_LABEL = re.compile(
-    r"(?:\b(?:step|equation|eq|case|figure|part|problem|question|line|section|grade|example|page"
-    r"|chapter|lemma|theorem)|第|步骤)$"
-)
 _TIMES = ("am", "pm", "a.m.", "p.m.", "a.m", "p.m")
 _VERBS = ("is", "are", "was", "of", "does", "would", "gives", "has", "fails", "remain", "remains")
 _RELATION = re.compile(r"[=<>≤≥]|\\[lg]eq?\b")
@@ -92,18 +86,12 @@ def stated_values(text: str, pieces: Sequence[Piece], start: int = 0) -> list[St
     values: list[Stated] = []
     for at, piece in enumerate(pieces):
         last = values[-1] if values else None
-        if last and piece.end <= last.end:
-            continue
-        if piece.kind != "maths":
+        if piece.kind != "maths" or (last and piece.end <= last.end):
             continue
         since = last.end if last else start
         gap = text[since : piece.start]
         before = " ".join(re.sub(r"[*_\"“”`]", "", gap).lower().split())
-        end = _with_units(text, piece, pieces[at + 1 :])
-        if _LABEL.search(before) and piece.text.strip("()").isdecimal():
-            start = start if last else end
-            continue
-        value = Stated(piece.start, end, before, piece.bold)
+        value = Stated(piece.start, _with_units(text, piece, pieces[at + 1 :]), before, piece.bold)
         if prefix := _PREFIX.search(before):
             value = value._replace(start=since + max(0, gap.lower().rfind(prefix[0].split()[0])))
         if last and (joined := _joined(text, last, value, pieces[at + 1 :])):
@@ -143,28 +131,18 @@ def _with_units(text: str, value: Piece, rest: Sequence[Piece]) -> int:
             return suffix.end()
         if piece.kind == "aside" and re.fullmatch(r"\((?:in )?base \w+\)", word):
             return piece.end
-        if piece.kind == "maths" and re.fullmatch(r"[a-z]{1,2}(?:\^?[23²³])?", word) and at:
-            if not is_unit_word(word.rstrip("^23²³")):
-                break
-        elif piece.kind != "word":
+        if piece.kind != "word":
             break
-        elif not word.isascii():
-            return end if piece.start - end > 1 else piece.start + _chinese_units(word)
-        elif (word == "in" and rest[at + 1 :]) or not (
-            word in _TIMES or is_unit_word(re.split("[/-]", word)[0])
-        ):
+        if not word.isascii():
+            units = "".join(
+                takewhile(lambda one: is_unit_word(one) or one == "分", split_chinese(word))
+            )
+            return end if piece.start - end > 1 else piece.start + len(units)
+        is_unit = word in _TIMES or is_unit_word(re.split("[/-]", word)[0])
+        if not is_unit or (word == "in" and rest[at + 1 :]):
             break
         end = piece.end
     return end
-
-
-def _chinese_units(run: str) -> int:
-    length = 0
-    for word in split_chinese(run):
-        if not (is_unit_word(word) or word == "分"):
-            break
-        length += len(word)
-    return length
 
 
 def is_value(text: str, value: Stated) -> bool:
@@ -182,8 +160,6 @@ def written(text: str, value: Stated) -> str:
     stated = text[value.start : value.end]
     stated = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(-])", "", stated).strip()
     stated = re.sub(r"^(['‘_]|\*)(.*)(?:\1|’)$", r"\2", stated)
-    if text[value.start - 1 : value.start] in ("*", "_"):
-        stated = stated.rstrip("*_")
     match = _DELIMITED.fullmatch(stated)
     return (match[match.lastindex or 0] if match else stated).strip()
 

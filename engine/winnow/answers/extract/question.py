@@ -20,16 +20,10 @@ _COUNTED = re.compile(
     rf"(?<![\w.])(\d[\d,]*(?:[./]\d+)?|(?:{'|'.join(CARDINALS)})\b)[\s$-]*([a-z]+|[\u4e00-\u9fff])?",
     re.ASCII,
 )
-_ASKED = re.compile(r"how many (?:more |fewer |different )?([a-z]+)|(?:多少|几)([\u4e00-\u9fff])")
-_ROUNDS = re.compile(
-    r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
-    r"|approximat|estimate|精确到|保留|近似"
-)
 _PERCENT = re.compile(
     r"(?:what|which|as an?|the|in|nearest|many)(?: \w+)? percent|百分之几|百分[比率数]"
 )
 _MAY_BE_PERCENT = re.compile(r"percent|\brate|discount|[a-z_)} ]\s?\\?%|率|百分|折")
-_ORDERS = re.compile(r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列")
 _PART = r"(?<![a-z'])[(（](?:{})[)）]"
 _PARTS = re.compile(rf"{_PART.format('1|a|i|ⅰ')}.*{_PART.format('2|b|ii|ⅱ')}|[?？].*[?？]", re.S)
 
@@ -80,34 +74,20 @@ class Question:
         on_lines = all(self.text[: label.start()].rstrip(" ")[-1:] == "\n" for label in run)
         return len(run) > 2 or (len(run) == 2 and on_lines)
 
-    @cached_property
-    def rounds(self) -> bool:
-        return bool(_ROUNDS.search(self.lower))
-
-    @cached_property
-    def asks_percent(self) -> bool:
-        return bool(_PERCENT.search(self.lower))
+    def has(self, pattern: re.Pattern[str] | str) -> bool:
+        return bool(re.search(pattern, self.lower))
 
     @cached_property
     def percent(self) -> Percent:
         """What 35% is as a bare number, if the problem shows that."""
-        if self.asks_percent:
+        if self.has(_PERCENT):
             return "number"
-        return "either" if not self.text or _MAY_BE_PERCENT.search(self.lower) else "fraction"
-
-    @cached_property
-    def asks_extreme(self) -> bool:
-        return bool(re.search(r"est\b|least|most|m(?:ax|in)imum|最|至[多少]", self.lower))
-
-    @cached_property
-    def orders(self) -> bool:
-        """Whether it may ask for its options in some order."""
-        return bool(_ORDERS.search(self.lower))
+        return "either" if not self.text or self.has(_MAY_BE_PERCENT) else "fraction"
 
     @cached_property
     def has_parts(self) -> bool:
         """Whether it may ask several things."""
-        return not self.options and bool(_PARTS.search(self.lower))
+        return not self.options and self.has(_PARTS)
 
     def gives(self, value: str) -> bool:
         """Whether the number or formula stands in the problem."""
@@ -117,7 +97,7 @@ class Question:
 
     def names(self, word: str) -> bool:
         """Whether the word is a proper name in the problem."""
-        return word.isalpha() and word not in self.text and word.title() in self._words
+        return word.isalpha() and word not in self.text and self.has(rf"\b{word}\b")
 
     def asks_value_of(self, formula: str) -> bool:
         """Whether the formula stands in the problem on its own, and not as a side of a relation."""
@@ -132,11 +112,6 @@ class Question:
         match = None if "=" in phrase[:12] else _COUNTED.match(phrase[:60].lstrip("$\\(").lower())
         return bool(match and _noun(match) in self._counted.get(_number(match), ()))
 
-    def asks_for(self, phrase: str) -> bool:
-        """Whether the phrase starts with a count of what the problem asks "how many" of."""
-        match = _COUNTED.match(phrase[:60].lstrip("$\\(").lower())
-        return bool(match and self._asked and _noun(match) == self._asked)
-
     @cached_property
     def _counted(self) -> dict[str, set[str]]:
         nouns: dict[str, set[str]] = {}
@@ -145,17 +120,8 @@ class Question:
         return nouns
 
     @cached_property
-    def _words(self) -> set[str]:
-        return set(re.findall(r"[A-Z][a-z]+", self.text))
-
-    @cached_property
     def _bare(self) -> str:
         return _LAYOUT.sub("", self.text)
-
-    @cached_property
-    def _asked(self) -> str | None:
-        nouns = {_singular("".join(found)) for found in _ASKED.findall(self.lower)}
-        return nouns.pop() if len(nouns) == 1 else None
 
 
 def read_question(text: str) -> Question:
@@ -172,11 +138,8 @@ def _letter(label: re.Match[str]) -> str:
 def _trimmed(option: str) -> str:
     option = _AROUND_OPTION.sub("", option.strip())
     # One pair of dollar signs may enclose the whole list.
-    return (
-        option.strip("$ ")
-        if len(re.findall(r"(?<!\\)\$", option)) % 2 and option[0] != "$"
-        else option
-    )
+    is_unpaired = len(re.findall(r"(?<!\\)\$", option)) % 2 and option[0] != "$"
+    return option.strip("$ ") if is_unpaired else option
 
 
 def _number(match: re.Match[str]) -> str:
@@ -184,8 +147,4 @@ def _number(match: re.Match[str]) -> str:
 
 
 def _noun(match: re.Match[str]) -> str:
-    return _singular(match[2] or "")
-
-
-def _singular(noun: str) -> str:
-    return noun.removesuffix("s").removesuffix("e")
+    return (match[2] or "").removesuffix("s").removesuffix("e")

@@ -3,14 +3,21 @@
 import re
 from collections.abc import Sequence
 
-from winnow.answers.extract.afterword import NOUN, is_courtesy, is_label, read_afterword, stands
+from winnow.answers.extract.afterword import (
+    NOUN,
+    PLURAL,
+    is_courtesy,
+    is_label,
+    read_afterword,
+    stands,
+)
 from winnow.answers.extract.joining import replaces, together
 from winnow.answers.extract.lead import Lead
 from winnow.answers.extract.prose import Found, Mark, passage, values_in, written
 from winnow.answers.extract.question import Question
 from winnow.answers.extract.skeleton import skeleton, start_of
 from winnow.answers.extract.vocabulary import GUARDED
-from winnow.answers.parse.units import SCALES, unit_named
+from winnow.answers.parse.units import SCALE, read_unit, unit_named
 
 NOT_STATED = "the words around the answer may not state it"
 _GOES_ON = "what follows the answer may change it"
@@ -18,16 +25,17 @@ _TWO_ANSWERS = "it marks different answers"
 
 _SPACE = r"(?:[\s$*}]|\\[()\[\] ,;!]|\\text\w*\{)*+"
 _SIGN = re.compile(rf"(?:\b(?:negative|minus)|[负負]|零下)(?={_SPACE}\Z)")
-_SCALE = re.compile(
-    rf"{_SPACE}((?:{'|'.join(sorted(SCALES, key=len)[::-1])})s?)(?![a-z米克瓦])", re.I
-)
-_EQUAL_TO = re.compile(
-    r" ?(?:=|≈|\\approx) ?(?![a-z]\b)[-\w\\{}/^]+(?:\.\d+)?(?= ?(?:[.,$]|\\[)\]]|\Z))"
+_SCALE = re.compile(_SPACE + SCALE.pattern, re.IGNORECASE)
+# After a box, these are part of its value: an equal one, a factorial, a percentage, a time of day.
+_PART_OF_IT = re.compile(
+    r"( ?(?:=|≈|\\approx) ?(?![a-z]\b)[-\w\\{}/^]+(?:\.\d+)?(?= ?(?:[.,$]|\\[)\]]|\Z))"
+    rf"|!(?=\$|\\[)\]]))|{_SPACE}(\\?%|percent\b|[ap]\.?m\b)"
 )
 # A mark may be followed by its unit's sign, or by the term whose coefficient it is.
 _ATTACHED = re.compile(
-    rf"{_SPACE}(?:\\?%|°|\^\{{?\\circ|\\pmod ?\{{?\w+|_\{{?\d+|[cdkm]?m\b(?:\^\{{?[23]|[²³])?)"
-    r"| ?[xyz](?![a-zA-Z])[-+\w^{} ]*| ?&?= ?[a-z]\b(?! ?[-+])"
+    rf"(?<=\}}){_SPACE}\(?mod(?:ulo)? \$?\d+\)?"
+    rf"|{_SPACE}(?:°|\^\{{?\\circ|\\pmod ?\{{?\w+|_\{{?\d+"
+    r"|[cdkm]?m\b(?:\}?\$?\^\{?[23]|[²³])?)| ?[xyz](?![a-zA-Z])[-+\w^{} ]*| ?&?= ?[a-z]\b(?! ?[-+])"
 )
 _OR_AFTER = re.compile(
     rf"{_SPACE}[,(（]? ?(?:or(?: about| approximately| equivalently,?)?\b|或者?)"
@@ -38,8 +46,9 @@ _OR_BEFORE = re.compile(
 )
 _OPTION_WORDS = re.compile(
     rf"{_SPACE}[,，:.]? ?[\"“(]?(?i:(?:yes|no|true|false)(?:, it [a-z' ]+(?<!wrong))?"
-    r"|(?:no|not|none of|neither|cannot be)(?: (?!wait|way|really)[a-z]+){0,2}|否|不?是|不能)"
-    r"[\"”)]?(?=[.。]|\s*\Z)"
+    r"|(?:no|not|none of|neither|cannot be)(?: (?!wait|way|really)[a-z]+){0,2}"
+    r"|never|impossible|incorrect|否|不?是|不能)"
+    r"[\"”)*]*(?=[.。]|\s*\Z)"
 )
 _OPTION_VALUE = re.compile(r"(?:: | \()(-?\d+(?:[./]\d+)?)(?: [a-z]+s)?\)?(?=\.?\s*$)")
 _LAYOUT = re.compile(r"\\text\w*|\\?[,!]|[\s${}().]|(?<=\\)d(?=frac)")
@@ -56,14 +65,18 @@ def recognised(text: str, marks: Sequence[Mark], question: Question, cut_off: bo
     lead = Lead(text, whole.start, question, mark.first)
     if len(earlier) < len(marks) - 1:
         lead.words = re.sub(r"^one\b", "the", lead.words)  # "One root is 2. The other is 5."
-    link = lead.link(mark.answer, boxed=not mark.phrase)
     label, sentences = read_afterword(text[whole.end :], mark.answer)
+    link = lead.link(mark.answer, boxed=not mark.phrase, counts=bool(PLURAL.match(label)))
     inner = _INNER_WORDS.search(mark.answer)
     inside = " ".join(_WORD.findall((inner[1] or inner[2]).lower())) if inner else ""
-    rivals = [one for one in earlier if not (one.weak or one.doubt or _repeats(mark, one))]
+    rivals = [one for one in earlier if not (one.weak or _repeats(mark, one))]
 
-    if mark.doubt or not (link and is_label(label, link, lead) and is_label(inside, "verb", lead)):
-        doubt = mark.doubt or NOT_STATED
+    spare = 1 if re.search(r"^1$|-[a-z]+$", mark.answer) else 0  # "1 dog", "a 48-inch rod"
+    is_stated = (
+        link and is_label(label, link, lead, spare) and is_label(inside, "verb", lead, spare=1)
+    )
+    if not is_stated:
+        doubt = NOT_STATED
     elif not stands(sentences, lead):
         if cut_off:
             return Found(None, "cut off while it reconsiders")
@@ -73,11 +86,18 @@ def recognised(text: str, marks: Sequence[Mark], question: Question, cut_off: bo
     ):
         doubt = _TWO_ANSWERS
     else:
-        trailing, noun = text[mark.end : mark.end + 40], start_of(NOUN, label)
-        return Found(whole.answer, trailing=trailing, noun=noun, nearby=whole.nearby)
+        unit = None if mark.phrase else _unit_in(text[mark.end : mark.end + 40])
+        prose = "" if whole.answer == mark.answer else whole.answer  # the words may be misread
+        return Found(whole.answer, unit=unit, noun=start_of(NOUN, label), prose=prose)
     shown = passage(text, (rivals[-1] if rivals else mark).start - 200, len(text), keep=mark.start)
     denied = GUARDED.search(skeleton(shown))
     return Found(shown, doubt=doubt, likely=None if denied else mark.answer)
+
+
+def _unit_in(after: str) -> str | None:
+    plain = re.sub(r"\\text\w*", "", after.lower()).replace("²", "2").replace("³", "3")
+    words = re.findall(r"[a-z]+|[^ $\\)}{^~]", plain)
+    return None if words[:1] == ["in"] else read_unit(words)
 
 
 def _repeats(mark: Mark, earlier: Mark) -> bool:
@@ -88,7 +108,7 @@ def _repeats(mark: Mark, earlier: Mark) -> bool:
 
 def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
     """The mark, widened over a word of sign or scale, and a value that "or" or = joins to it."""
-    start, end, answer, nearby = mark.start, mark.end, mark.answer, mark.nearby
+    start, end, answer = mark.start, mark.end, mark.answer
     if re.fullmatch(r"(?:\\text\w*)?\W*[A-J]\W*", answer):
         if value := _OPTION_VALUE.match(text, end):
             return mark._replace(end=value.end(), answer=f"({answer.strip('()')}) {value[1]}")
@@ -96,11 +116,9 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
     if sign := _SIGN.search(text, max(0, start - 24), start):
         start, answer = sign.start(), f"-({answer})"
     if scale := _SCALE.match(text, end):
-        scaled, word = f"{answer} \\text{{ {scale[1]}}}", scale[1].lower().removesuffix("s")
-        asked = re.search(rf"(?:many|in|number of) {word}|多少{word}|单位.{word}", question.lower)
-        end, answer, nearby = scale.end(), *((answer, (scaled,)) if asked else (scaled, (answer,)))
-    if not mark.phrase and (equal := _EQUAL_TO.match(text, end)):
-        end, answer = equal.end(), answer + equal[0]
+        end, answer = scale.end(), f"{answer} \\text{{ {scale[1]}}}"
+    if not mark.phrase and (part := _PART_OF_IT.match(text, end)):
+        end, answer = part.end(), answer + (part[1] or f" {part[2]}")
     if attached := _ATTACHED.match(text, end):
         end = attached.end()
     # Values that "or" joins are one answer only if they are equal, as in "24/2, or 12".
@@ -110,7 +128,7 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
         last = next((one for one in values_in(before) if one.end >= len(before) - 1), None)
         if last and written(before, last).startswith(joint["name"] or ""):
             other = written(before, last).rpartition("=")[2].strip(" $,")
-            start, answer, nearby = offset + last.start, f"{other} or {answer}", (answer,)
+            start, answer = offset + last.start, f"{other} or {answer}"
     units = _OTHER_UNIT.match(text, end)
     if units and len({unit_named(units[1]), unit_named(units[2]), None}) == 3:
         end = units.end()  # "60 minutes, or 1 hour" is one quantity
@@ -118,7 +136,7 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
         after = text[joint.end() : joint.end() + 200].replace(")", " .", "(" in joint[0])
         if second := next((one for one in values_in(after) if not one.before), None):
             end, answer = joint.end() + second.end, f"{answer} or {written(after, second)}"
-    return mark._replace(start=start, end=end, answer=answer, nearby=nearby)
+    return mark._replace(start=start, end=end, answer=answer)
 
 
 def _past_option(text: str, end: int, question: Question, letter: str) -> int:

@@ -52,7 +52,7 @@ def is_marked(response: str, problem: str) -> bool:
 def result_of(solution: str, question: Question) -> Found:
     """The answer of a reference, which is whole, and whose writer takes nothing back."""
     text = without_markup(solution) + "\n"
-    marks = [mark for mark in marked_phrases(text, 0, question, False) if not mark.doubt]
+    marks = list(marked_phrases(text, 0, question, False))
     if marks:
         return recognised(text[: marks[-1].end], marks[-1:], question, False)
     return closing_answer(text, question, trusted=True)
@@ -74,7 +74,7 @@ def _enclosed(content: str, question: Question) -> Found:
     if not _PROSE.search(content) and len(content) < _LONGEST_BARE:
         return Found(content) if content else Found(None, "the answer is empty")
     found = _in_text(content + "\n", question, False, False)
-    sentence_only = found.inferred and not re.search(r"[.。\n]\s", content)
+    sentence_only = found.prose and not re.search(r"[.。\n]\s", content)
     return Found(content) if sentence_only or found.doubt or not found.answer else found
 
 

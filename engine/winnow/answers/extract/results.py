@@ -2,30 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from winnow.answers.extract.lead import CONCLUDES, Lead
 from winnow.answers.extract.prose import Stated, is_value, written
 from winnow.answers.extract.question import Question
 
-_MOST_VALUES = 12
+_MOST_VALUES = 8
 _CONDITION = re.compile(
     r"(?:\b(?:since|because|when|where|if)\b|因为|当|其中|此时)[^,]*$"
     r"|(?:happens|occurs|attained|achieved) at$"
 )
-_CALCULATION = re.compile(r"[-+*/×÷–][^=]*= ?\\?\$?\d")
 
 
-class Results(NamedTuple):
-    values: list[Stated]
-    passed_over: tuple[str, ...] = ()  # set aside on evidence that can mislead
-
-
-def results(text: str, values: Sequence[Stated], question: Question, first: int = 0) -> Results:
+def results(
+    text: str, values: Sequence[Stated], question: Question, first: int = 0
+) -> list[Stated]:
     """`values` are those of one sentence of `text`, which begins no earlier than `first`."""
     stated: list[Stated] = []
     copulas: list[Stated] = []
-    conditions: list[str] = []
     conclusions = 0
     for value in [one for one in values[-_MOST_VALUES:] if is_value(text, one)]:
         lead, answer = Lead(text, value.start, question, first), written(text, value)
@@ -33,9 +27,11 @@ def results(text: str, values: Sequence[Stated], question: Question, first: int 
             stated, copulas = [], []  # what came before the "so" was its premise
         link = lead.link(answer)
         is_condition = _CONDITION.search(lead.words) or answer.endswith("时")
-        if is_condition and "=" in answer:
-            conditions.append(answer.removesuffix("时"))  # the problem may have asked for it
-        elif link == "copula" and not (is_condition and stated) and value.before.strip(":,"):
+        if (
+            link == "copula"
+            and not (is_condition and (stated or "=" in answer))
+            and value.before.strip(":,")
+        ):
             # Values in the subject are no results, though either is in "5 pens are $10".
             stated = [
                 one for one in stated if one in copulas or "," in value.before or not one.before
@@ -47,12 +43,5 @@ def results(text: str, values: Sequence[Stated], question: Question, first: int 
     left = [one for one in stated if one.bold and all(one.start >= c.start for c in copulas)]
     new = [one for one in stated if one in copulas or not question.gives_counted(text[one.start :])]
     if len(left) != 1:
-        left = [one for one in new if question.asks_for(text[one.start :])] or new or stated
-    if left[1:] and is_calculation(written(text, left[-1])) and set(copulas) <= {left[-1]}:
-        left = left[-1:]
-    distinct = list({written(text, value): value for value in left}.values())
-    return Results(distinct, (*conditions, *(written(text, one) for one in new if one not in left)))
-
-
-def is_calculation(value: str) -> bool:
-    return bool(_CALCULATION.search(value))
+        left = new or stated
+    return list({written(text, value): value for value in left}.values())

@@ -16,21 +16,22 @@ from winnow.answers.parse.units import is_unit_word
 ANSWER = "\ue000"  # stands for the answer, in a text that is to become a skeleton
 MATHS = "(?:NUM|REL|VAR|ANS|USE)"
 _LAYOUT = re.compile(
-    r"\\(?:text\w*|math[bris]\w+|mbox|displaystyle|q?quad|left|right|boxed|therefore|\w*square|qed"
+    r"\\(?:text\w*|math[bris]\w+|mbox|displaystyle|q?quad|(?:left|right)(?![a-z])|boxed|therefore|\w*square|qed"
     r"|checkmark|[,;! ()\[\]\\$]|\Z|(?:begin|end)\{(?:align|equation|gather|eqnarray)\w*\*?\})"
     r"|(?<![^\n])[ >]*(?:[-•]|\d\d?[.)])(?= )|-{3,}|(?<=nswer) -(?= )"  # bullets, rules, a dash
     r"|[$€£¥*_#`&~{}\"“”【】∴∎■✓✔✅\ufe0f\U0001f000-\U0001ffff]"
 )
 _TOKEN = re.compile(
-    r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|[aI](?= [a-z]{2})"
+    r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|"
+    r"[aI] (?= *(?:[a-z]{2}|\d|\Z))"
     r"|\d+(?:[.,:]\d+|[a-zA-Z]+|!(?=[=\\/)]))*|[^\W\d_\u4e00-\u9fff]+(?:['’-][a-zA-Z]+)*|\S|\n"
 )
 _SPELLINGS = {
     ".": ". ! 。 ！ ．", "?": "? ？", ":": ": ： →", ",": ", ; ， ； 、 — ...", "ie": "i.e.",
-    "example": "e.g.", "am": "a.m.", "pm": "p.m.", "a": "a", "i": "I", "the": "THE", "is": "IS",
-    "qed": "QED",
+    "example": "e.g.", "am": "a.m.", "pm": "p.m.", "the": "THE", "is": "IS", "qed": "QED",
 }  # fmt: skip
-_RESPELLED = {old: new for new, olds in _SPELLINGS.items() for old in olds.split()} | {"\n": "\n"}
+_RESPELLED = {old: new for new, olds in _SPELLINGS.items() for old in olds.split()}
+_RESPELLED |= {"\n": "\n", "a ": "a", "I ": "i"}
 _EQUALS = ("=", "＝", "≈", r"\approx", r"\equiv", r"\implies", r"\Rightarrow", r"\to", r"\in")
 _NUMBER_WORDS = {*CARDINALS, *FUNCTIONS, "half", "pi", "sqrt", "infinity"} - {"one"}
 _AFTER_DISPLAY = re.compile(r"(?:\\\]|\$\$|\\end\{\w+\*?\})(?= ?[A-Z][a-z]+[ ,])")
@@ -70,7 +71,8 @@ def _maths(tokens: list[str]) -> str:
         return "ANS"
     if working:
         return "USE" if ANSWER in tokens else "REL"
-    return "VAR" if re.fullmatch(r"[(（]?[a-zF-Z]{1,3}[)）]?", last) else "NUM"
+    is_name = re.fullmatch(r"[(（]?[a-zF-Z]{1,3}[)）]?", last) and last not in CARDINALS
+    return "VAR" if is_name else "NUM"
 
 
 def start_of(pattern: re.Pattern[str], words: str) -> str:

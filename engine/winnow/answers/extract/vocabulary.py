@@ -32,13 +32,14 @@ _KNOWN = VERBS.union(map(stem, [*FUNCTION_WORDS, *_LISTS["neutral"].split()]))
 
 
 def is_known(word: str) -> bool:
-    is_maths_or_chinese = word.isupper() or not word[0].isalpha() or HAN.match(word)
-    return bool(is_maths_or_chinese) or stem(word) in _KNOWN or is_unit_word(word)
+    if word.isupper() or not word[0].isalpha() or HAN.match(word):  # maths, or Chinese
+        return True
+    return stem(word) in _KNOWN or is_unit_word(word)
 
 
 def is_readable(words: str) -> bool:
     """Whether they are English or Chinese, in which the rules would see a denial."""
-    english = (word[1:] and word.islower() and is_known(word) for word in words.split())
+    english = (word[1:] and stem(word) in _KNOWN for word in words.split())
     return any(english) or bool(HAN.search(words) or re.match(r"[a-z]+ing\b", words))
 
 

@@ -38,7 +38,6 @@ _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d))?(?::([0-5]\d))?(?:([ap])\.?m)?", re.
 _NUMERAL = re.compile(
     r"(-?)\(?([0-9A-Fa-f]*\.?[0-9A-Fa-f]+)\)?(?:_\{?\(?|\(?(?:in)?base-?)(\d\d?|[a-z]+)\)?\}?"
 )
-_PREFIXED = re.compile(r"0(?:b([01]+)|x([0-9A-Fa-f]+))")
 _CHOICE = re.compile(r"(?:option|choice|选项?)?(?:\(([A-Za-z])\)|\[([A-Z])\]|([A-Z])\)?)")
 _REALS = re.compile(r"mathbbR|(?:the)?(?:setof)?(?:all|any|every)?real(?:s|numbers?)|全体实数")
 _EMPTY = re.compile(
@@ -47,18 +46,20 @@ _EMPTY = re.compile(
 _POSITIVE = re.compile(
     r"mathbbR[_^](?:\+|\{>0\})|(?:all)?positivereal(?:s|numbers)|(mathbbR_\{>=0\})"
 )
-_MAY_BE_RESPELLED = re.compile(r"[点午上m]|in|octal")
+_MAY_BE_RESPELLED = re.compile(r"[点午上m]|in|octal|noon|^0")
 _RESPELLED = [
     (re.compile(pattern), plain)
     for pattern, plain in {
         r"(?<=\d)点(\d\d)分$": r":\1",
         r"^(?:上午|早上)([\d:]+)点?$|^([\d:]+)inthemorning$": r"\1\2am",
+        r"^(?:12:00)?noon$": "12pm",
+        r"^midnight$": "12am",
         r"^(?:下午|晚上)([\d:]+)点?$|^([\d:]+)inthe(?:afternoon|evening)$": r"\1\2pm",
         r"^(\d\d?)\.(\d\d[ap]\.?m)$": r"\1:\2",
-        r"^(\d+)\(?(?:in)?binary\)?$": r"\1_2",
+        r"^(\d+)\(?(?:in)?binary\)?$|^0b([01]+)$": r"\1\2_2",
         r"^(\d+)\(?(?:in)?octal\)?$": r"\1_8",
         r"^([1-9]\d*)\(?(?:in)?decimal\)?$": r"\1_10",
-        r"^(\d+)\(?(?:in)?hexadecimal\)?$": r"\1_16",
+        r"^(\d+)\(?(?:in)?hexadecimal\)?$|^0x([\dA-Fa-f]+)$": r"0\1\2_16",
         r"^overline(\d+_)": r"\1",
     }.items()
 ]
@@ -100,7 +101,7 @@ def read_special(tokens: Tokens) -> Value | None:
     """The forms that are known by their spelling."""
     if len(tokens) > 12:
         return None
-    text = spelled(tokens, "").replace("12:00noon", "noon").replace("o'clock", "")
+    text = spelled(tokens, "").replace("o'clock", "")
     if len(text) > 200:  # the patterns below backtrack
         return None
     for pattern, plain in _RESPELLED if _MAY_BE_RESPELLED.search(text) else ():
@@ -110,14 +111,10 @@ def read_special(tokens: Tokens) -> Value | None:
     if (match := _CLOCK.fullmatch(text)) and match[4] and 1 <= int(match[1]) <= 12:
         hours = int(match[1]) % 12 + (12 if match[4] in "pP" else 0)
         return Clock(hours * 3600 + int(match[2] or 0) * 60 + int(match[3] or 0))
-    if match := _PREFIXED.fullmatch(text):
-        return Numeral((match[1] or match[2]).upper().lstrip("0"), 2 if match[1] else 16)
     if (match := _NUMERAL.fullmatch(text)) and re.search(r"\d|[A-F]{2}", match[2]):
         base = int(match[3]) if match[3].isdecimal() else CARDINALS.get(match[3], 0)
         if base > 10 or (base > 1 and not re.search("[A-Fa-f]", match[2])):  # 2a_1 is a product
             return Numeral(match[1] + (match[2].upper().lstrip("0") or "0"), base)
-    if text in ("noon", "midnight"):
-        return Clock(12 * 3600 if text == "noon" else 0)
     if match := _POSITIVE.fullmatch(text):
         return Region((Interval(ex.ZERO, ex.INFINITY, bool(match[1]), False),))
     if _REALS.fullmatch(text):
@@ -167,8 +164,6 @@ def read_words(tokens: Tokens, budget: Budget) -> Value | None:
         return Text(_SAME_WORDS.get(words[0], words[0]))
     if tokens[0].text == "-" or all(token.kind == "letters" for token in kept):
         return None
-    if len(kept) == 1 and len(words[0]) == 1 and words[0].isascii():
-        return Scalar(kept[0].text)
     if words[:2] == ["it", "is"] and words[2:]:
         words = words[2:]
     if len(words) > 1 and words[0] in ("a", "an", "the", "on"):
@@ -206,8 +201,6 @@ def read_quantity(tokens: Tokens, budget: Budget) -> Scalar:
 
 
 def _quantity(tokens: Tokens, budget: Budget) -> Scalar:
-    if tokens and tokens[0].text == "US":
-        tokens = tokens[1:]
     if angle := _angle(tokens, budget):
         return angle
     money = [token for token in tokens[:2] if token.text in CURRENCIES]
@@ -244,11 +237,8 @@ def _angle(tokens: Tokens, budget: Budget) -> Scalar | None:
     if parts := re.fullmatch(r"""(\d{1,3})°(\d\d?)'(?:(\d\d?)(?:'')?)?""", text):
         seconds = int(parts[1]) * 3600 + int(parts[2]) * 60 + int(parts[3] or 0)
         return Scalar(Fraction(seconds, 3600), "°")
-    return (
-        Scalar(read_formula(_without_degrees(tokens), budget), "°")
-        if re.search("°[-+*/)}]|°\\d+$", text)
-        else None
-    )
+    is_sum = re.search("°[-+*/)}]|°\\d+$", text)
+    return Scalar(read_formula(_without_degrees(tokens), budget), "°") if is_sum else None
 
 
 def _without_degrees(tokens: Tokens) -> tuple[Token, ...]:
@@ -291,11 +281,7 @@ def _with_unit(expr: ex.Expr, tail: Tokens, budget: Budget) -> Scalar:
     words = _unit_words(tail)
     while words and (scale := SCALES.get(words[0].lower().removesuffix("s"))):
         expr, words = ex.multiply((expr, Fraction(scale)), budget), words[1:]
-    if words[:2] == ["per", "cent"]:
-        words = ["%", *words[2:]]
     unit = read_unit(words)
-    if words[:1] == ["times"] and words[1:2] in (["the"], ["its"], ["that"]):
-        raise Unreadable
     for at, word in enumerate(words):
         if CHANGES_VALUE.fullmatch(word.lower()) and not (at and word in ("squared", "cubed")):
             raise Unreadable

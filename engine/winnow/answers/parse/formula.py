@@ -112,7 +112,7 @@ class _Parser:
     def _product(self) -> Expr:
         factors = [self._signed()]
         while True:
-            if self._take("*") or self._take_letter_times(factors[-1]):
+            if self._take("*"):
                 factors.append(self._signed())
             elif self._take("/"):
                 below = [self._signed()]
@@ -137,11 +137,6 @@ class _Parser:
             return after.text in ("^", *_STARTS)
         is_argument = bool(earlier) and earlier[0].text != "_" and before.text == "{}"
         return is_argument or _whole_number(before.items) is None
-
-    def _take_letter_times(self, before: Expr) -> bool:
-        """The x of 3 x 10^5."""
-        scientific = self._peek(1).text == "10" and self._peek(2).text == "^"
-        return scientific and isinstance(before, Fraction) and (self._take("x") or self._take("X"))
 
     def _at_factor(self) -> bool:
         token = self._peek()
@@ -173,19 +168,14 @@ class _Parser:
                 return expr
         raise TooLarge
 
-    def _exponent(self) -> Expr:
+    def _exponent(self, height: int = 1) -> Expr:
         """One atom, so that 2^3! is (2^3)!; a tower such as 2^3^4 binds from the right."""
-        levels: list[tuple[bool, Expr]] = []
-        while not levels or self._take("^"):
-            if len(levels) > 20:
-                raise TooLarge
-            negative = self._take("-")
-            levels.append((negative, self._argument()))
-        expr: Expr = ex.ONE
-        for negative, base in reversed(levels):
-            expr = ex.power(base, expr, self._budget)
-            expr = ex.multiply((MINUS_ONE, expr), self._budget) if negative else expr
-        return expr
+        if height > 20:
+            raise TooLarge
+        negative, expr = self._take("-"), self._argument()
+        if self._take("^"):
+            expr = ex.power(expr, self._exponent(height + 1), self._budget)
+        return ex.multiply((MINUS_ONE, expr), self._budget) if negative else expr
 
     def _argument(self, *, one_digit: bool = False) -> Expr:
         """What a command takes: a group, or a single number or letter."""
@@ -223,10 +213,6 @@ class _Parser:
             return ex.multiply((top, self._inverse(bottom)), self._budget)
         if name == "sqrt":
             degree = self._inverse(self._atom()) if self._peek().text == "[]" else HALF
-            if self._take("-"):
-                return Operation(
-                    "^", (ex.multiply((MINUS_ONE, self._argument()), self._budget), degree)
-                )
             return ex.power(self._argument(), degree, self._budget)
         if name == "|":
             return self._bars()
@@ -306,10 +292,9 @@ class _Parser:
         if base is not None:
             below = self._inverse(Operation("ln", (base,)))
             value = ex.multiply((Operation("ln", (argument,)), below), self._budget)
-        elif name == "exp":
-            value = ex.power(ex.E, argument, self._budget)
-        elif name == "cbrt":
-            value = ex.power(argument, Fraction(1, 3), self._budget)
+        elif name in ("exp", "cbrt"):
+            base, power = (ex.E, argument) if name == "exp" else (argument, Fraction(1, 3))
+            value = ex.power(base, power, self._budget)
         else:
             value = ex.call(name, (argument,), self._budget)
         return ex.power(value, exponent, self._budget)

@@ -9,7 +9,6 @@ from winnow.answers.limits import Budget, TooLarge, Unreadable
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse import regions
 from winnow.answers.parse.atoms import (
-    decimal_digits,
     read_compound,
     read_quantity,
     read_ratio,
@@ -20,13 +19,12 @@ from winnow.answers.parse.atoms import (
 )
 from winnow.answers.parse.formula import read_formula
 from winnow.answers.parse.numberwords import with_signs
-from winnow.answers.parse.relations import RELATIONS, read_relation, restates
+from winnow.answers.parse.relations import RELATIONS, read_relation
 from winnow.answers.parse.remarks import without_remarks
 from winnow.answers.parse.tokens import Token, Tokens, spelled, split
 from winnow.answers.parse.values import (
     BRANCH,
     Bracketed,
-    Forms,
     Listed,
     Matrix,
     Named,
@@ -43,7 +41,7 @@ _MATRICES = ("pmatrix", "bmatrix", "matrix", "smallmatrix", "Bmatrix", "array")
 _LAYOUTS = ("{}", "aligned", "align", "cases", "gathered", "equation")
 _BEFORE_CONDITION = ("&", "if", "for", "when")
 _TUPLES = {"()": "()", "[]": "[]", "(]": "(]", "[)": "[)", "langlerangle": "<>"}
-_FILLER = re.compile(r"approx|approximately|about|exactly|either|only|both|约为?|[.=:]")
+_FILLER = re.compile(r"[Oo]ption|approx|approximately|about|exactly|either|only|both|约为?|[.=:]")
 _PART_LABELS = [
     tuple(f"({label})" for label in labels.split())
     for labels in ("1 2 3 4 5 6", "a b c d e f", "i ii iii iv", "I II III IV")
@@ -93,35 +91,32 @@ def _solutions(items: Sequence[Value]) -> Listed | None:
     return Listed(tuple(filter(None, points))) if all(points) else None
 
 
-def _sign_choices(tokens: Tokens) -> Iterator[Tokens]:
+def _sign_choices(tokens: Tokens) -> list[Tokens]:
     """The readings of ±. Each is free, unless a ∓ ties them together."""
-    signs = re.findall(r"\x00(pm|mp)", _marked(tokens))
-    if not signs:
-        yield tokens
-    elif len(signs) > 3:
+    signs = list(_open_signs(tokens))
+    if len(signs) > 3:
         raise Unreadable
-    elif "mp" in signs:
-        for pair in ("+-", "-+"):
-            yield _signed(tokens, iter([pair[sign == "mp"] for sign in signs]))
-    else:
-        yield from (_signed(tokens, iter(picks)) for picks in product("+-", repeat=len(signs)))
+    choices = list(product("+-", repeat=len(signs)))
+    if "mp" in signs:
+        choices = [tuple(pair[sign == "mp"] for sign in signs) for pair in ("+-", "-+")]
+    return [_signed(tokens, iter(picks)) for picks in choices] if signs else [tokens]
 
 
-def _marked(tokens: Tokens) -> str:
-    return "".join(
-        _marked(t.items) if t.items else "\x00" + t.text
-        for t in tokens
-        if t.kind in ("sign", "group") and t.text != "\\{\\}"
-    )
+def _open_signs(tokens: Tokens) -> Iterator[str]:
+    for token in tokens:
+        if token.kind == "sign" and token.text in ("pm", "mp"):
+            yield token.text
+        elif token.items and token.text != "\\{\\}":  # a set has its own readings
+            yield from _open_signs(token.items)
 
 
 def _signed(tokens: Tokens, picks: Iterator[str]) -> tuple[Token, ...]:
     def resolved(token: Token) -> Token:
-        if token.kind == "sign" and token.text in ("pm", "mp"):
-            return token._replace(text=next(picks))
-        if token.items and token.text != "\\{\\}":
+        if not any(_open_signs([token])):
+            return token
+        if token.items:
             return token._replace(items=_signed(token.items, picks))
-        return token
+        return token._replace(text=next(picks))
 
     return tuple(map(resolved, tokens))
 
@@ -156,8 +151,6 @@ class _Reader:
         """A letter and its option's content: (B) 28."""
         if len(tokens) == 2 and tokens[0].kind == "number" and tokens[1].spaced:
             tokens = tokens[::-1]  # 28 (B)
-        if tokens[3:] and tokens[0].text.lower() in ("option", "choice"):
-            tokens = tokens[1:]
         for size in (2, 1):
             match = _LETTER.fullmatch(spelled(tokens[:size], "").strip("{}"))
             rest = tokens[size:]
@@ -228,7 +221,7 @@ class _Reader:
             bounds = [one for one in found if one.intervals != regions.REALS.intervals]
             if common.intervals:
                 return common if len(bounds) == 1 or common not in bounds else None
-            if "and" in joints:
+            if {"and", "\\\\"}.intersection(joints):
                 raise Unreadable  # "x < 1 and x > 4" says that there is none, but may mean "or"
         # Pieces of one set do not overlap or touch. Intervals that do are separate answers.
         apart = len(union.intervals) == sum(len(one.intervals) for one in found)
@@ -241,14 +234,10 @@ class _Reader:
         tokens = _trimmed(tokens)
         if not tokens:
             raise Unreadable
-        if len(tokens) == 1 and tokens[0].kind == "number":
-            return Scalar(read_formula(tokens, self._budget), None, decimal_digits(tokens))
         if special := read_special(tokens) or read_statement_numbers(tokens):
             return special
         if len(tokens) == 1 and tokens[0].kind == "group":
             return self._bracketed(tokens[0])
-        if spelled(tokens[1:2]) == ":" and tokens[0].text in ("l", "C") and "=" in spelled(tokens):
-            return self._item(tokens[2:])  # the line l: y = 2x
         if any(token.text in RELATIONS and token.kind == "sign" for token in tokens):
             return read_relation(tokens, self._item, self._budget)
         return (
@@ -256,7 +245,6 @@ class _Reader:
             or self._matrix_multiple(tokens)
             or read_words(tokens, self._budget)
             or self._labelled(tokens)
-            or self._glossed(tokens)
             or read_ratio(tokens, self._budget)
             or read_quantity(tokens, self._budget)
         )
@@ -273,20 +261,6 @@ class _Reader:
             return Named(name, self._bracketed(last), name)
         return None
 
-    def _glossed(self, tokens: Tokens) -> Forms | None:
-        """A value, and the same again in brackets: 1/3 (≈ 0.33). But 2 (2) is a product."""
-        gloss = tokens[-1]
-        if gloss.text != "()" or not gloss.spaced or not gloss.items or len(tokens) < 3:
-            return None
-        inner = gloss.items[gloss.items[0].text == "or" :]
-        if "." not in spelled(inner) and inner[-1:] != (Token("sign", "%"),):
-            return None
-        try:
-            forms = self._item(tokens[:-1]), self._item(inner)
-        except Unreadable:
-            return None
-        return Forms(forms) if restates(*forms) else None
-
     def _piecewise(self, group: Token) -> Listed:
         branches = []
         for row in filter(None, split(group.items, ["\\\\"])[0]):
@@ -297,10 +271,10 @@ class _Reader:
         return Listed(tuple(branches))
 
     def _bracketed(self, group: Token) -> Value:
+        if _is_piecewise(group):
+            return self._piecewise(group)
         if group.text == "cases":
-            return (
-                self._piecewise(group) if _is_piecewise(group) else self._listed(_trimmed([group]))
-            )
+            return self._listed(_trimmed([group]))
         if group.text in _MATRICES:
             rows = [split(row, "&")[0] for row in split(group.items, ["\\\\"])[0] if row]
             if len({len(row) for row in rows}) != 1:
@@ -329,17 +303,11 @@ class _Reader:
         return Scalar(read_formula([group], self._budget))
 
     def _matrix_multiple(self, tokens: Tokens) -> Matrix | None:
-        """A number times a matrix, or a tuple transposed."""
-        if spelled(tokens[1:], "") in ("^T", "^top") and tokens[0].kind == "group":
-            row = self._bracketed(tokens[0])
-            if isinstance(row, Matrix):
-                return Matrix(tuple(zip(*row.rows, strict=True)))
-            cells = split(tokens[0].items, ",")[0]
-            return Matrix(tuple((read_formula(cell, self._budget),) for cell in cells))
+        """A number times a matrix."""
         last = tokens[-1]
         if not any(t.kind == "group" and t.text in _MATRICES for t in (last, *last.items[:1])):
             return None
-        before = [*tokens[:-1]] if tokens[-2].text != "*" else [*tokens[:-2]]
+        before = tokens[:-2] if tokens[-2].text == "*" else tokens[:-1]
         if any(token.text in ("+", "-") for token in before[1:]):
             raise Unreadable
         factor = Fraction(-1) if spelled(before) == "-" else read_formula(before, self._budget)

@@ -12,7 +12,7 @@ _EATEN = re.compile(
 )
 _ESCAPES = dict(zip("\f\t\r\b\a\v\n", "ftrbavn", strict=True))
 _PLAIN = re.compile(
-    r"(?:[\d{}()+/^xyzi-]| (?!\d{3})|\\(?:d?frac|sqrt|pi))*+", re.ASCII
+    r"(?:[\d{}()+/^yzi-]|x(?! ?10)| (?!\d{3})|\\(?:d?frac|sqrt|pi))*+", re.ASCII
 )  # the usual
 _ENTITY = re.compile(r"&(?:[a-zA-Z]{2,8}|#x?\w{2,5});")
 _CODE_POINT = re.compile(r"\\u([0-9a-cA-C][0-9a-fA-F]{3})")
@@ -47,6 +47,11 @@ _REWRITES = [
         r"\\in\s*\{([^{}]*,[^{}]*)\}$": r"\\in \\{\1\\}",
         r'(?<=\d)"(?= ?[*+])': "'",  # "2" * 3 is code, and its quotes are not for show
         r"^\{( ?[a-z] ?(?:[:|]|\\mid)[^{}]*)\}$": r"\\{\1\\}",
+        r"^(\(.*,.*\)) ?\^ ?\{?(?:T|\\top)\}?$": r"\1",  # a column, written as a row
+        # A value, and the same again in brackets: 1/3 (≈ 0.33).
+        r"(?<=[\d}i])(?: |\\[ ,;]|\\quad){1,4}(?:\\left)?\((?:or|=|\\approx)? *"
+        r"(\d*\.\d+|[\d.]+ ?\\?%)(?:\\right)?\)$": r" \\approx \1",
+        r"(?<=\d) ?[xX] ?(?=10 ?\^)": r" \\times ",
         r"\\imath\b": " i",
         r"\\textcircled ?\{ ?(\d\d?) ?\}": r"(\1)",
         r"\\(?=/)": "",  # JSON's escaped slash

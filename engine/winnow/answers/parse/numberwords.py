@@ -22,7 +22,7 @@ _SIGNS = {
     "out of": "/", "to the power of": "^", "is greater than": ">", "is less than": "<",
     "大 于": ">", "小 于": "<", "to": ":", "比": ":", "square root of": "sqrt",
     "the square root of": "sqrt", "root": "sqrt", "根 号": "sqrt", "倍 根 号": "sqrt",
-    "零 下": "-", "plus or minus": "pm", "usd": "$", "rs .": "₹",
+    "零 下": "-", "plus or minus": "pm", "usd": "$", "us $": "$", "rs .": "₹",
 }  # fmt: skip
 _DIGITS = {char: n for n, char in enumerate("零一二三四五六七八九")} | {"两": 2}
 _PLACES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
@@ -79,7 +79,7 @@ def _whole(numeral: str) -> int:
 
 def with_signs(tokens: Tokens) -> Tokens:
     """Words between or before numbers, as the signs that they stand for: 3 out of 4."""
-    if not any(token.kind == "word" or token.text == "USD" for token in tokens):
+    if not any(token.kind == "word" or token.text in ("US", "USD") for token in tokens):
         return tokens
     texts = [token.text.lower() for token in tokens]
     if texts[:2] == ["百", "分之"]:

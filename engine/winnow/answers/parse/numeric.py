@@ -6,6 +6,7 @@ so a difference of 10^-500 is seen when an expression holds anything that small.
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
@@ -147,23 +148,14 @@ def same(first: Expr, second: Expr, tolerance: float, budget: Budget) -> bool:
     """Whether the two have one value wherever both are defined. May raise TooLarge."""
     # A bare log is natural to some and decimal to others.
     bases = (None, 10) if "log" in ex.operators(first, second) else (None,)
-    if not (tolerance or bases[1:]) and _plainly_differ(first, second, budget):
-        return False
+    # Most wrong answers are settled by the values that their keys have already cached.
+    if not (tolerance or bases[1:] or ex.variables(first) or ex.variables(second)):
+        with suppress(TooLarge, Undefined):
+            budget.spend(20)
+            (a, b), (c, d) = approximate(first), approximate(second)
+            if (abs(a - c) + abs(b - d)) * 10**20 > abs(a) + abs(b):
+                return False
     return any(_same(first, second, tolerance, budget, base) for base in bases)
-
-
-def _plainly_differ(first: Expr, second: Expr, budget: Budget) -> bool:
-    """Most wrong answers are settled by the values that their keys have already cached."""
-    if ex.variables(first) or ex.variables(second):
-        return False
-    budget.spend(20)
-    try:
-        (a, b), (c, d) = (
-            (x, ex.ZERO) if isinstance(x, Fraction) else approximate(x) for x in (first, second)
-        )
-    except (TooLarge, Undefined):
-        return False
-    return (abs(a - c) + abs(b - d)) * 10**20 > abs(a) + abs(b)
 
 
 def _same(first: Expr, second: Expr, tolerance: float, budget: Budget, base: int | None) -> bool:
@@ -222,6 +214,8 @@ def _agree_at(
 @lru_cache(maxsize=4096)
 def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
     """The real and imaginary parts, to 50 digits, with each variable at a fixed positive value."""
+    if isinstance(expr, Fraction):
+        return expr, ex.ZERO
     budget, precision = Budget(3000), _LEAST_BITS
     while True:
         run = _Evaluation(precision, 0, budget, None)
@@ -238,28 +232,18 @@ def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
 
 def dwarfs(first: Expr, second: Expr) -> bool:
     """Whether `first` is a tower or factorial too large to evaluate, and `second` is ordinary."""
-    if not ex.operators(first) <= {"+", "*", "^", "!"} or any(
-        isinstance(node, str) or (isinstance(node, Fraction) and node < 1)
-        for node in ex.walk(first)
-    ):
-        return False
-    # Every part is at least 1, so nothing cancels. Only a power of 1 could bring it down.
-    if any(
-        isinstance(n, Operation) and n.op == "^" and _near_one(n.args[0]) for n in ex.walk(first)
-    ):
+    # If every number in it is at least 2, nothing in a sum, a product or a power cancels.
+    parts = list(ex.walk(first))
+    if not all(p.op in "+*^!" if isinstance(p, Operation) else _exceeds(p, 1) for p in parts):
         return False
     try:
         approximate(second)
     except (TooLarge, Undefined):
         return False
-    return any(_astronomical(node) for node in ex.walk(first))
+    return any(
+        isinstance(p, Operation) and p.op in "^!" and _exceeds(p.args[-1], 5000) for p in parts
+    )
 
 
-def _near_one(base: Expr) -> bool:
-    return any(isinstance(node, Fraction) and node < 2 for node in ex.walk(base))
-
-
-def _astronomical(node: Expr) -> bool:
-    if not isinstance(node, Operation) or node.op not in ("^", "!"):
-        return False
-    return isinstance(last := node.args[-1], Fraction) and last > 5000
+def _exceeds(expr: Expr, bound: int) -> bool:
+    return isinstance(expr, Fraction) and expr >= bound + 1

@@ -17,7 +17,9 @@ def as_region(value: Value, budget: Budget) -> Region | None:
     """The value as a set of reals, if it can be read as one."""
     if isinstance(value, Region):
         return value
-    if isinstance(value, Named) and isinstance(value.value, Scalar):
+    if isinstance(value, Named):
+        if not isinstance(value.value, Scalar):
+            return as_region(value.value, budget)
         point = value.value.expr
         return Region((Interval(point, point, True, True),), value.expr)
     if not isinstance(value, Bracketed | Listed):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
@@ -18,6 +19,7 @@ from winnow.answers.parse.values import (
     Bracketed,
     Forms,
     Named,
+    Option,
     Region,
     Relation,
     Scalar,
@@ -70,12 +72,10 @@ def _member(variable: Expr, value: Value, budget: Budget) -> Value:
 
 def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> Value:
     left = _side(parts[0], read_item)
-    if _is_constant(left):
+    if is_constant(left):
         last = _side(parts[-1], read_item)
         if len(parts) == 2 and isinstance(last, Scalar) and ex.variables(last.expr):
             return _equality(parts[::-1], read_item, budget)  # 9 = x
-        return _chain(parts, read_item)
-    if isinstance(left, Bracketed) and all(map(_is_constant, left.items)):
         return _chain(parts, read_item)
     if len(parts) == 3 and all(len(part) == 1 and part[0].kind == "letters" for part in parts[:2]):
         raise Unreadable  # x = y = 2 gives two values
@@ -96,8 +96,8 @@ def _equality(parts: Sequence[Tokens], read_item: ReadItem, budget: Budget) -> V
         if isinstance(left, Text) and not _is_label(parts[0]):
             raise
         return Named(name, value)
-    if len(parts) == 2 and not isinstance(value, Scalar) and len(parts[1]) == 1:
-        value = Scalar(read_formula(parts[1], budget)) if parts[1][0].kind == "letters" else value
+    if isinstance(value, Option) and not value.value:  # the R of r = R
+        value = Scalar(value.letter)
     right = value.expr if isinstance(value, Scalar) else None
     circular = isinstance(expr, str) and right is not None and expr in ex.variables(right)
     if right is None or (_is_name(expr) and not circular):
@@ -114,7 +114,8 @@ def _side(tokens: Tokens, read_item: ReadItem) -> Value:
         return Text(spelled(tokens))
 
 
-def _is_constant(value: Value) -> bool:
+def is_constant(value: Value | None) -> bool:
+    value = value.forms[-1] if isinstance(value, Forms) else value
     if not isinstance(value, Scalar) or value.expr in (ex.E, ex.IMAGINARY):
         return False
     unknown = any(op.startswith("apply ") for op in ex.operators(value.expr))
@@ -123,8 +124,6 @@ def _is_constant(value: Value) -> bool:
 
 def _is_label(tokens: Tokens) -> bool:
     if tokens[0].text in _OPERATORS or all(t.kind == "word" or t.text in "'_" for t in tokens):
-        return True
-    if len(tokens) == 2 and tokens[0].text.lower() in ("part", "case", "item", "answer"):
         return True
     if any(token.text in ("cup", "cap", "setminus") for token in tokens):
         return all(token.kind in ("letters", "sign") for token in tokens)
@@ -174,21 +173,19 @@ def _contradict(first: Value, second: Value) -> bool:
     converted = first.unit and second.unit and first.unit != second.unit
     if converted or ex.variables(first.expr) != ex.variables(second.expr):
         return False
-    if first.expr == second.expr or restates(first, second):
-        return False
-    try:
+    with suppress(Undefined):
         (exact, imaginary), (shown, other) = approximate(first.expr), approximate(second.expr)
-    except Undefined:
-        return False
-    gap = abs(exact - shown) + abs(imaginary - other)
-    return gap * (2 * second.digits or _EXACT) > abs(shown) + abs(other)
+        gap = abs(exact - shown) + abs(imaginary - other)
+        is_far = gap * (2 * second.digits or _EXACT) > abs(shown) + abs(other)
+        return is_far and not restates(first, second)
+    return False
 
 
 def restates(exact: Value, later: Value) -> bool:
     """Whether `later` is the same number, perhaps rounded to decimals or as a percentage."""
     if not (isinstance(exact, Scalar) and isinstance(later, Scalar)):
         return False
-    if not (_is_constant(exact) and _is_constant(later)):
+    if not (is_constant(exact) and is_constant(later)):
         return False
     try:
         (a, imaginary), (b, other) = approximate(exact.expr), approximate(later.expr)
@@ -198,7 +195,6 @@ def restates(exact: Value, later: Value) -> bool:
         a = a * 100 if later.unit == "%" else a / 100
     slack = abs(a) / _EXACT
     if isinstance(later.expr, Fraction):
-        b = later.expr
         places = next((n for n in range(30) if 10**n % b.denominator == 0), 0)
         # 2.5 does not restate 2.45, which is a decimal too: that would be two tries.
         decimal = isinstance(exact.expr, Fraction) and 10**6 % exact.expr.denominator == 0

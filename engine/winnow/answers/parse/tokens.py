@@ -41,6 +41,7 @@ _SPELLED_OUT = FUNCTIONS | _names("sqrt pi infty theta alpha beta lambda omega p
 _SHORT_WORDS = _names(
     "a an am as at be by do he if in is it no of on or pm so to up us we all and any are ago age"
     " ant egg end eye ice odd off old one out own she the two use who why yes try sum go me my"
+    " add its"
 )
 _TEXT = _names("text textbf textit textrm textnormal textsf texttt textup mbox hbox emph mathrm")
 _STYLES = _names(
@@ -118,11 +119,7 @@ def _scan(text: str) -> Iterator[Token]:
             braces.append(owner)
         elif word == "}" and braces:
             owner = braces.pop()
-        if word in "{}" and owner:
-            if owner == "style" and word == "{":
-                yield Token("sign", "{", spaced)
-            elif owner == "style":
-                yield Token("sign", "}")
+        if word in "{}" and owner == "text":
             continue
         if kind == "letters":
             glued = text[match.start() - 1 : match.start()].isdigit()
@@ -161,7 +158,9 @@ def _letters(run: str, spaced: bool, in_text: bool, glued: bool) -> Iterator[Tok
 def is_word(run: str) -> bool:
     """Whether ASCII letters are English, as "red" is, and not variables, as "xyz" is."""
     lower = run.lower()
-    if len(run) == 1 or (run.isupper() and len(run) < 4 and lower not in ("or", "and", "yes")):
+    if len(run) == 1 or (
+        run.isupper() and len(run) < 4 and lower not in ("or", "and", "yes", "not")
+    ):
         return False
     if lower in _SHORT_WORDS or (len(run) > 2 and run.istitle()):
         return True
@@ -174,7 +173,7 @@ def _nest(tokens: Iterable[Token]) -> Tokens:
     stack: list[tuple[Token, list[Token]]] = []
     items: list[Token] = []
     for count, token in enumerate(tokens):
-        if count > _MOST_TOKENS:
+        if count > _MOST_TOKENS or len(stack) > _MOST_DEPTH:
             raise TooLarge
         text = token.text if token.kind == "sign" else ""
         if text in _CLOSERS or text.startswith("begin "):
@@ -187,7 +186,6 @@ def _nest(tokens: Iterable[Token]) -> Tokens:
             items.append(token)
     if stack:
         raise Unreadable
-    _check_depth(items)
     return items
 
 
@@ -201,13 +199,6 @@ def _group(opener: Token, closer: str, items: list[Token]) -> Token:
     if name in ("()", "{}") and len(items) == 1 and items[0].text == name:
         return items[0]._replace(spaced=opener.spaced)
     return Token("group", name, opener.spaced, tuple(items))
-
-
-def _check_depth(level: Tokens) -> None:
-    for _ in range(_MOST_DEPTH):
-        if not (level := [inner for token in level for inner in token.items]):
-            return
-    raise TooLarge
 
 
 def split(tokens: Tokens, separators: Iterable[str]) -> tuple[list[Tokens], list[str]]:

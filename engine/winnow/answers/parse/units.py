@@ -41,6 +41,7 @@ SCALES = {
     "crore": 10**7, "billion": 10**9, "trillion": 10**12,
     "百": 100, "千": 10**3, "万": 10**4, "百万": 10**6, "千万": 10**7, "亿": 10**8,
 }  # fmt: skip
+SCALE = re.compile(rf"({'|'.join(sorted(SCALES, key=len)[::-1])})s?(?![a-z米克瓦])", re.IGNORECASE)
 # After a number these change its value or take it back, so they cannot be dropped as a label.
 CHANGES_VALUE = re.compile(
     r"plus|minus|divided|multiplied|over|squared|cubed|factorial|root|power|raised|halved|doubled"
@@ -48,7 +49,7 @@ CHANGES_VALUE = re.compile(
     r"|(eleven|twelf|\w+teen|\w+tie|million)ths|tripled|mil|mill[oóa]\w+|mil\w+en|mio|grand|"
     r"[xyz]{2,3}"
     r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
-    r"|recurring|tens|k|bn|if|unless|when|otherwise|except"
+    r"|recurring|tens|k|bn|gross|quadrillion|negated|reversed|if|unless|when|otherwise|except"
     r"|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的|乘|除"
 )
 # Single letters that are units, not variables, when a space sets them off from a number.
@@ -83,7 +84,9 @@ def read_unit(words: Sequence[str]) -> str | None:
     """One spelling for the unit that the words start with, or None for a label such as "ways"."""
     parts: list[str] = []
     power: list[str] = []
-    for word in " ".join(words).lower().replace("light year", "lightyear").split():
+    for word in re.sub(
+        "(?<=light) (?=year)|(?<=per) (?=cent$)", "", " ".join(words).lower()
+    ).split():
         if word in _PADDING:
             continue
         if parts == ["°"] and (word in _HEAT or unit_named(word) in _HEAT.values()):

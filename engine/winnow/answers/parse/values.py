@@ -14,7 +14,7 @@ class Scalar:
     unit: str | None = None  # also "%" and "°"
     # If it is written as a decimal, which may be rounded, its digits: 250 for 2.50 or 2.50e-3.
     digits: int = field(default=0, compare=False)
-    label: str = field(default="", compare=False)  # the words after it, such as "red balls"
+    label: str = ""  # the words after it, such as "red balls"
 
 
 @dataclass(frozen=True, slots=True)
