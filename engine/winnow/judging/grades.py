@@ -34,8 +34,8 @@ _NO = r"no|false|0|not[ _]equivalent|different|incorrect|否"
 _UNSURE = r"unsure|not sure|uncertain|unknown|cannot tell|不确定"
 _RULING = re.compile(rf"\[ ?\[ ?(?:({_YES})|{_NO}|({_UNSURE})) ?\] ?\]", re.IGNORECASE)
 _BARE_RULING = re.compile(
-    rf"(?:^|\n)(?:(?:equivalent|verdict|final decision) ?: ?)?(?:({_YES})|{_NO}|({_UNSURE}))"
-    r"[.。]?\Z",
+    rf"(?:^|\n)(?:(?:equivalent|verdict|final decision) ?: ?)?\[?(?:({_YES})|{_NO}|({_UNSURE}))"
+    r"\]?[.。]?\Z",
     re.IGNORECASE,
 )
 _BEST = re.compile(r"\bBEST ?:\s*(.*)")
