@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from winnow.answers.settling import dispute_over
-from winnow.records import Verdict
+from winnow.records import Candidate, Check, Problem, Verdict
 from winnow.selection.prompts import checked_text
 from winnow.store import Run, RunWriter
 from winnow.store.index import Ints
@@ -18,7 +18,7 @@ from winnow.store.schemas import USER
 
 @dataclass(frozen=True)
 class Answer:
-    key: Hashable  # the same for a later answer that is equal
+    key: tuple[Hashable, ...]  # starts with the problem's id
     text: str  # as a verifier would be shown it, with its unit or the words around it
     checks: list[StoredCheck]  # of the candidates that give it
 
@@ -41,16 +41,35 @@ def equal_answers(run: Run, places: Ints) -> list[Answer]:
             continue  # so that their texts are not read
         candidates = run.candidates(run.index.rows[[one.place for one in checks]])
         for one, candidate in zip(checks, candidates, strict=True):
-            check, cut_off = one.original, candidate.finish_reason != "stop"
-            problem = replace(one.problem, reference=one.problem.reference or check.reference)
-            dispute = dispute_over(check, problem, checked_text(problem, candidate), cut_off)
-            key = name, apart, cut_off, dispute.key if dispute else one.place
-            text = dispute.answer if dispute else check.answer or ""
+            compared, text = _as_compared(one.problem, candidate, one.original)
+            key = name, apart, compared or one.place
             answers.setdefault(key, Answer(key, text, [])).checks.append(one)
     return [a for a in answers.values() if any(one.place in wanted for one in a.checks)]
 
 
-def decided_answers(run: Run) -> Iterator[tuple[Answer, Verdict]]:
+def _as_compared(problem: Problem, candidate: Candidate, check: Check) -> tuple[Hashable, str]:
+    """The key of its answer, or None if it has none, and the answer's text."""
+    cut_off = candidate.finish_reason != "stop"
+    problem = replace(problem, reference=problem.reference or check.reference)
+    dispute = dispute_over(check, problem, checked_text(problem, candidate), cut_off)
+    return ((cut_off, dispute.key), dispute.answer) if dispute else (None, check.answer or "")
+
+
+class UserVerdicts:
+    """So that a job acts on them at once. `extend_verdicts` stores them when it ends."""
+
+    def __init__(self, run: Run) -> None:
+        self._verdicts = {answer.key: verdict for answer, verdict in _decided_answers(run)}
+        self._problems = {key[0] for key in self._verdicts}
+
+    def on(self, problem: Problem, candidate: Candidate, check: Check) -> Verdict | None:
+        if problem.id not in self._problems:
+            return None
+        key, _ = _as_compared(problem, candidate, check)
+        return self._verdicts.get((problem.id, check.correct, key))
+
+
+def _decided_answers(run: Run) -> Iterator[tuple[Answer, Verdict]]:
     """Those that the user has given a verdict on."""
     checkers = run.view("checks").read(["checker"], encoded=["checker"])[0]
     if not pc.any(pc.equal(checkers, USER)).as_py():
@@ -67,7 +86,7 @@ def extend_verdicts(writer: RunWriter) -> None:
     """Give the user's verdicts on answers to the equal answers that the run has gained since."""
     rows = [
         one.overridden(verdict, on_answer=True)
-        for answer, verdict in decided_answers(writer.read())
+        for answer, verdict in _decided_answers(writer.read())
         for one in answer.checks
         if not one.by_user
     ]

@@ -39,6 +39,7 @@ _BARE_RULING = re.compile(
     re.IGNORECASE,
 )
 _BEST = re.compile(r"\bBEST ?:\s*(.*)")
+_BEST_IN_WORDS = re.compile(r"\bBEST (?:SOLUTION )?IS (?:SOLUTION )?(\w+\b(?! (?:OR|AND) ))")
 _BRACKETED = re.compile(r"\[ ?\[[^\[\]]*\] ?\]")
 
 
@@ -90,12 +91,14 @@ def read_ruling(reply: str, shown: str = "") -> Grade | None:
 
 
 def read_pick(reply: str, labels: Sequence[str]) -> str | None:
-    """The one label after the last "Best:", or else in the last double brackets.
+    """The one label after the last "Best:", in the last double brackets, or after "best is".
 
     No solution holds a label, so a pick that the judge quotes from one is unreadable.
     """
     text = _plain(split(reply).text).upper()
-    if not (said := _BEST.findall(text) or _BRACKETED.findall(text)):
+    if not (
+        said := _BEST.findall(text) or _BRACKETED.findall(text) or _BEST_IN_WORDS.findall(text)
+    ):
         return None
     named = [label for label in labels if label in said[-1]]
     bracketed = [label for label in named if label in "".join(_BRACKETED.findall(said[-1]))]

@@ -163,6 +163,7 @@ def _majority_goals(plan: Plan, writer: RunWriter) -> Iterator[Goal]:
     )
     yield Goal([MajorityStage(plan, run, stand_ins)], positions, chosen=flags)
     if stand_ins and VerifyStage.is_in(plan):
+        extend_verdicts(writer)  # which spares their calls
         positions, retry = np.array(sorted(stand_ins)), plan.job.work.retry_failed
         yield Goal([VerifyStage(plan, writer.read())], positions, retry_failed=retry)
 

@@ -88,6 +88,14 @@ def test_the_users_verdict_goes_before_the_verifiers_and_spares_its_call(tmp_pat
         assert checks(out)[2] == ("undecided", "rules")
 
 
+def test_a_job_does_not_stop_at_an_answer_that_the_user_has_rejected(tmp_path):
+    source = boxed("7.14", "7.14", "3", "50/7")
+    job(tmp_path, [ROUNDED], source, n=1)
+    winnow.correct(tmp_path, reject="p:0")
+    job(tmp_path, [ROUNDED], source, n=4, until_correct=1)
+    assert checks(tmp_path, "verdict") == [*["incorrect"] * 3, "undecided"]
+
+
 def test_the_users_verdict_reaches_what_a_verifier_settled_in_a_merged_run(tmp_path):
     source, ours, theirs = boxed("50/7"), tmp_path / "ours", tmp_path / "theirs"
     job(ours, [ROUNDED], source, n=1)

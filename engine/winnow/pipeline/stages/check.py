@@ -1,10 +1,13 @@
 """The check stage."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.answers import TIME_OUT_REASONS
+from winnow.ingest.equal_answers import UserVerdicts
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import Sample
 from winnow.plan.build import Plan
@@ -23,6 +26,7 @@ class CheckStage(LabelStage[Check]):
     def __init__(self, plan: Plan, run: Run) -> None:
         super().__init__(plan, run)
         self.backends, self.maker = checker_backends(plan.job.checking), str(plan.checker)
+        self._users = UserVerdicts(run)
 
     @classmethod
     def is_in(cls, plan: Plan) -> bool:
@@ -51,6 +55,9 @@ class CheckStage(LabelStage[Check]):
         return Group(problem, [checked_text(problem, one) for one in candidates], cut_off)
 
     def apply(self, label: Check, outcome: Outcome, sample: Sample) -> None:
+        problem, candidate = sample.state.problem, sample.candidate
+        if candidate and (verdict := self._users.on(problem, candidate, label)):
+            label = replace(label, verdict=verdict, decided_by="user")
         sample.check, outcome.decided_by = label, label.decided_by
         outcome.answer_key, outcome.check = label.answer_key, label.verdict
-        outcome.verdict = verdict_of(label.verdict, sample.state.problem.reference is not None)
+        outcome.verdict = verdict_of(label.verdict, problem.reference is not None)

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 
 from winnow.answers.settling import Dispute, ruling_of
 from winnow.config.models import VERIFIER
-from winnow.ingest.equal_answers import decided_answers
 from winnow.pipeline.stages.base import LabelStage
 from winnow.pipeline.state import ProblemState, Sample
 from winnow.pipeline.verifier import Verifier, VerifierCase
 from winnow.plan.build import Plan
-from winnow.records import Check, Failure, Group, Judgment, Problem, Subject, Verdict
+from winnow.records import Check, Failure, Group, Judgment, Problem, Subject
 from winnow.selection.keeping import Outcome
 from winnow.selection.prompts import checked_text
 from winnow.selection.verdicts import Bools
@@ -50,10 +49,6 @@ class StoredChecks:
     def own(self) -> Bools:
         """For each candidate, whether this verifier settled it."""
         return np.asarray(pc.equal(self.verifiers, self._verifier).fill_null(False), np.bool_)
-
-    @cached_property
-    def users_verdicts(self) -> dict[Hashable, Verdict]:
-        return {answer.key: verdict for answer, verdict in decided_answers(self._run)}
 
     def of(self, sample: Sample) -> Check:
         slot = np.array([(sample.state.position << 32) + sample.index])
@@ -103,7 +98,8 @@ class VerifyStage(LabelStage[Judgment]):
     def wants(self, outcome: Outcome) -> bool:
         graded = outcome.verdict is not None or outcome.decided_by == "majority"
         referred = self._referral.covers(outcome.check, outcome.finish_reason != "stop")
-        return graded and (referred or outcome.decided_by == "model")
+        who = outcome.decided_by
+        return graded and who != "user" and (referred or who == "model")
 
     def screen(self, samples: list[Sample]) -> tuple[list[Sample], Rulings]:
         ask, answered = [], Rulings()
@@ -120,11 +116,6 @@ class VerifyStage(LabelStage[Judgment]):
                 case := verifier.case(sample, _as_checked(sample), text, cut_off, sample.check)
             ):
                 answered.append((sample, _NOTHING))
-                continue
-            key = state.problem.id, False, cut_off, case.dispute.key  # as an `Answer` has it
-            if verdict := self._stored.users_verdicts.get(key):
-                sample.check = replace(sample.check, verdict=verdict, decided_by="user")
-                answered.append((sample, ruling_of(sample.check)))
                 continue
             self._cases[sample] = case
             case.ruling = self._stored.rulings(state.position).get(case.dispute.key)
@@ -148,8 +139,6 @@ class VerifyStage(LabelStage[Judgment]):
     def write(self, writer: RunWriter, results: Rulings) -> None:
         labels: list[tuple[Subject, Check | Failure]] = []
         for sample, _ in results:
-            if sample.check and sample.check.decided_by == "user":
-                continue  # `extend_verdicts` stores it when the job ends
             case = self._cases.pop(sample, None)
             labels.append((sample.subject, result := case.result() if case else _NOTHING))
             if isinstance(result, Check):
