@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 
+from winnow.config.hosting import HostConfig
 from winnow.runtime.gpus import gpu_bytes, local_gpus
 
 GIB = 1 << 30
@@ -48,3 +49,18 @@ def test_each_mig_slice_is_a_gpu_of_its_own_size(machine, total):
     assert machine(query, DIVIDED) == {"MIG-big": 18.8, "MIG-small": 4.7, "1": 40}
     assert machine(query, DIVIDED, visible="MIG-big") == {"MIG-big": 18.8}
     assert machine(query, DIVIDED, visible="0") == {"0": 18.8}
+
+
+@pytest.mark.parametrize(
+    ("variable", "settings", "cluster"),
+    [
+        ("head:6379", {}, "head:6379"),
+        ("head:6379", {"ray_address": "auto"}, "auto"),
+        ("head:6379", {"ray_address": "local"}, None),
+        ("head:6379", {"in_process": True}, None),
+        ("http://head:8265", {}, None),
+    ],
+)
+def test_ray_address_names_the_cluster_by_default(monkeypatch, variable, settings, cluster):
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    assert HostConfig(**settings).cluster == cluster
