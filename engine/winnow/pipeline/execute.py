@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from winnow.config.models import CRITIC, JUDGE, VERIFIER
-from winnow.errors import WinnowError
+from winnow.errors import BudgetSpent, WinnowError
 from winnow.ingest.equal_answers import extend_verdicts
 from winnow.judging.judge import EMPTY
 from winnow.pipeline.asking import supervise
@@ -65,8 +65,10 @@ def execute(
         extend_verdicts(writer)  # it can move a stopping point, and so change what is compared
         if plan.selects:
             _reach(_select_goal(plan, writer, goal.positions), plan, writer, machines, show)
-    except WinnowError:
+    except WinnowError as error:
         _forget_unused_judge(plan, writer)
+        if isinstance(error, BudgetSpent):  # what was paid for may be exported as it is
+            extend_verdicts(writer)
         raise
     seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds, summary.spend = seconds, plan.budget.spend()

@@ -41,10 +41,9 @@ def chosen(run: Run, job: Job) -> np.ndarray:
     flags = counts if job.data.limit is None else counts & (problems < job.data.limit)
     if config.top is None:
         return flags
-    merit = (
-        np.asarray(outcomes["score"].fill_null(-np.inf)) if scorer else _equal(verdicts, "correct")
-    )
-    order = np.lexsort((-merit.astype(np.float64), ~counts, problems))  # a tie goes to the earlier
+    merit = outcomes["score"] if scorer else pc.equal(verdicts, "correct").fill_null(False)
+    merit = np.asarray(merit.cast(pa.float64()).fill_null(-np.inf))
+    order = np.lexsort((-merit, ~counts, problems))  # a tie goes to the earlier
     rank = np.empty(len(order), np.int64)
     rank[order] = np.arange(len(order)) - np.searchsorted(problems, problems)
     return np.logical_and(flags, rank < config.top)
@@ -100,7 +99,3 @@ class Unjudged:
 
 def _name(problem_id: str, text_hash: str) -> str:
     return f"{digest(problem_id)}-{text_hash}"
-
-
-def _equal(values: pa.ChunkedArray, text: str) -> np.ndarray:
-    return np.asarray(pc.equal(values, text).fill_null(False), dtype=np.bool_)

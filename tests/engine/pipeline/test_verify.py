@@ -15,7 +15,7 @@ from winnow.answers.settling import dispute_over
 from winnow.config.export import ExportConfig
 from winnow.config.job import Job
 from winnow.config.reports import ReportConfig
-from winnow.errors import InputError
+from winnow.errors import BudgetSpent, InputError
 from winnow.evaluation import display
 from winnow.evaluation.results import result_of
 from winnow.ingest.merge import merge
@@ -94,6 +94,20 @@ def test_a_job_does_not_stop_at_an_answer_that_the_user_has_rejected(tmp_path):
     winnow.correct(tmp_path, reject="p:0")
     job(tmp_path, [ROUNDED], source, n=4, until_correct=1)
     assert checks(tmp_path, "verdict") == [*["incorrect"] * 3, "undecided"]
+
+
+def test_a_spent_limit_leaves_no_answer_correct_that_the_user_has_rejected(tmp_path):
+    def imported(*answers, **flags):
+        texts = [f"Way {at}: \\boxed{{{answer}}}" for at, answer in enumerate(answers)]
+        row = {"id": "p", "problem": ROUNDED.text, "answer": "7.14", "responses": texts}
+        (file := tmp_path / "in.jsonl").write_text(json.dumps(row))
+        winnow.score(str(file), out=tmp_path / "run", in_process=True, **flags)
+
+    imported("7.14")
+    winnow.correct(tmp_path / "run", reject="p:0")
+    with verifier() as (flags, _), pytest.raises(BudgetSpent):
+        imported("7.14", "7.14", "50/7", max_total_tokens=1, **flags)
+    assert checks(tmp_path / "run", "verdict") == ["incorrect", "incorrect", "undecided"]
 
 
 def test_the_users_verdict_reaches_what_a_verifier_settled_in_a_merged_run(tmp_path):
