@@ -4,7 +4,12 @@ Format 1 holds SmolLM2's samples and grades. Its judgments and step scores are m
 step scores lie in a segment that was never sealed.
 
 Format 2 is made up. Its last job was killed, and left a replaced sample and a replaced verdict in
-segments. The JSON beside each folder has the rows that count.
+segments.
+
+Format 3 holds SmolLM2's samples with their top log-probabilities, a stand-in's picks and a user's
+verdict. Its last job got SIGTERM, and left a segment and some unfinished samples.
+
+The JSON beside each folder has the rows that count.
 """
 
 import json
@@ -14,6 +19,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import winnow
@@ -51,9 +57,11 @@ def test_every_row_is_read_before_and_after_a_writer_has_opened_it(folder):
     assert held(folder) == ROWS
 
 
-def test_format_2_is_read_before_and_after_a_writer_has_opened_it(tmp_path):
-    folder = shutil.copytree(FIXTURES / "run-format-2", tmp_path / "run")
-    rows = json.loads((FIXTURES / "run-format-2.json").read_text())
+@pytest.mark.parametrize("number", [2, 3])
+def test_a_later_format_is_read_before_and_after_a_writer_has_opened_it(tmp_path, number):
+    folder = shutil.copytree(FIXTURES / f"run-format-{number}", tmp_path / "run")
+    rows = json.loads((FIXTURES / f"run-format-{number}.json").read_text())
+    assert Manifest.load(folder).format == number
     assert list(folder.glob("candidates/*.arrow"))
     assert held(folder, rows) == rows
     RunWriter(folder).close()
@@ -62,6 +70,23 @@ def test_format_2_is_read_before_and_after_a_writer_has_opened_it(tmp_path):
     run = winnow.Run(folder)
     hashes = [candidate.hashes for candidate in run.candidates(run.index.rows)]
     assert hashes == [(row["text_hash"], row["solution_hash"]) for row in rows["candidates"]]
+
+
+def test_format_3_resumes_from_its_stored_settings_and_unfinished_samples(tmp_path, smollm):
+    folder = shutil.copytree(FIXTURES / "run-format-3", tmp_path / "run")
+    rows = json.loads((FIXTURES / "run-format-3.json").read_text())
+    begun = pq.read_table(folder / "partial" / "candidates").to_pylist()
+    problems = [
+        {"id": row["problem_id"], "problem": row["problem"], "answer": row["reference"]}
+        for row in rows["problems"]
+    ]
+    run = winnow.run(problems, model=smollm, out=folder, dtype="float32", in_process=True)
+    found = {(row["problem_id"], row["index"]): row for row in run.table("candidates").to_pylist()}
+    assert len(found) == 10 and all(row in found.values() for row in rows["candidates"])
+    assert begun and not (folder / "partial").exists()
+    for row in begun:
+        whole = found[row["problem_id"], row["index"]]
+        assert whole["top_logprobs"][: row["tokens"]] == row["top_logprobs"]
 
 
 def test_reading_format_1_changes_no_file(folder):
