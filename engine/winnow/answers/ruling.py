@@ -23,6 +23,10 @@ _NO_ONE_OPTION = "the answer picks no one option"
 _ECHO = "it repeats the problem's expression"
 _UNFINISHED = "it may not be worked out as far as the problem asks"
 _ORDERS = r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列"  # it may ask for its options in order
+_ROUNDS = re.compile(
+    r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
+    r"|approximat|estimate|精确到|保留|近似"
+)
 _WORKED_SOLUTION = 120  # characters; so long a reference says many things on its way
 
 
@@ -138,7 +142,8 @@ class Rules:
         if all(isinstance(one, Text) and self._question.names(one.text) for one in values):
             return Ruling("incorrect", "different name")  # two people are not synonyms
         comparison = Comparison(self._config, self._deadline)
-        doubt = doubts.Doubts(comparison, self._question).about(*values)
+        asks = self._question.has(_ROUNDS), self._question.percent == "number"
+        doubt = doubts.Doubts(comparison, *asks).about(*values)
         if doubt or reference.spelling.replace(" , ", ".") == answer.spelling:  # a decimal comma
             return Ruling("undecided", doubt or doubts.OTHER_FORM)
         return self._unless_misread(reference, answer, _difference(reference, answer))

@@ -13,7 +13,6 @@ from fractions import Fraction
 from winnow.answers.compare.comparison import Comparison, as_relation, as_rows, matched
 from winnow.answers.compare.names import with_arguments_of
 from winnow.answers.compare.wording import nouns_differ
-from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.atoms import CLOSED_WORDS
@@ -53,18 +52,16 @@ NO_OPTIONS = "a letter against a value, and no options in the problem"
 
 _NO_NUMBER = ("undefined", "does not exist", "none", "null", "impossible", "indeterminate")
 _CONVERSIONS = {10, 100, 1000, 10**4, 10**6, 10**9, 7, 12, 24, 60, 3600}
-_ROUNDS = re.compile(
-    r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
-    r"|approximat|estimate|精确到|保留|近似"
-)
 _COUNTING_SYMBOL = re.compile(r"[CAP]_\d+")  # C_5^2 may be 10
 _SAME_SIZE = 10**80  # one part in this; the last digits depend on the order of the factors
 _CALCULATOR_DIGITS = 8  # a decimal this long is meant as the exact value
 
 
 class Doubts:
-    def __init__(self, comparison: Comparison, question: Question) -> None:
-        self._comparison, self._question = comparison, question
+    """`rounds` and `percent` say that the problem asks for a rounded result, or a percentage."""
+
+    def __init__(self, comparison: Comparison, rounds: bool, percent: bool) -> None:
+        self._comparison, self._rounds, self._percent = comparison, rounds, percent
 
     def about(self, reference: Value, answer: Value) -> str | None:
         """Why the two may be the same answer after all, or None if they differ."""
@@ -150,7 +147,7 @@ class Doubts:
         if abs(ratio * Fraction(math.pi) - 180) < Fraction(1, 10):  # degrees and radians
             return True
         if unit is None:
-            return ratio == 100 and self._question.percent == "number"
+            return ratio == 100 and self._percent
         return ratio in _CONVERSIONS or (ratio == -1 and unit.endswith(("loss", "decrease")))
 
     def _rounding(
@@ -161,13 +158,13 @@ class Doubts:
         if abs(first - second) * 2 <= 1:
             # A large whole number may be a rounded one, the sooner if the other is irrational.
             large = abs(first) >= (100 if isinstance(answer.expr, Fraction) else 10)
-            if first.denominator == 1 and (large or self._question.has(_ROUNDS)):
+            if first.denominator == 1 and (large or self._rounds):
                 return ROUNDED_REFERENCE
             if second.denominator == 1 and large and reference.digits:
                 return ROUNDED_ANSWER
         digits = answer.digits or (abs(int(second)) if second.denominator == 1 else 0)
         long = len(str(answer.digits)) >= _CALCULATOR_DIGITS
-        may_round = long or (answer.digits and reference.digits) or self._question.has(_ROUNDS)
+        may_round = long or (answer.digits and reference.digits) or self._rounds
         return ROUNDED_ANSWER if may_round and _rounds_to(first, second, digits) else None
 
     def _formulas(self, first: Expr, second: Expr) -> str | None:

@@ -200,7 +200,8 @@ class Lead(Vocabulary):
             return self.is_plain(scene[0]) and self._is_subject(subject[scene.end() :], of_copula)
         head = start_of(HEAD, subject)
         for verb in _REPORTS.findall(head):  # "The book says the area is"
-            if not (verb.endswith("ing") or is_known(verb) or re.fullmatch(ANY["measure"], verb)):
+            is_ours = is_known(verb) or re.fullmatch(rf"\w+ing|{ANY['measure']}", verb)
+            if not (is_ours or f"{verb} the" in self.question.lower):
                 return False
         if of_copula and subject.startswith("the "):  # the rest only describes the head
             ends = f"{head.partition(' that ')[0]} {subject.rpartition(' ')[2]}"
