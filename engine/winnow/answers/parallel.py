@@ -26,8 +26,8 @@ def check_stream(
     workers = workers or cores()
     batches = _batched(groups, 16 if config.checker else _BATCH)
     checker = make_checker(config)
-    local = None if workers == 1 else 0 if config.checker else _LOCAL_BATCHES
-    for batch in islice(batches, local):
+    local_batches = 0 if config.checker else _LOCAL_BATCHES
+    for batch in batches if workers == 1 else islice(batches, local_batches):
         yield from checker.check(batch)
 
     guarded = GuardedFunction(f"{__name__}:_check_batch", workers)

@@ -97,6 +97,11 @@ def test_an_answer_after_a_megabyte_is_found():
     assert verify("7", "We try 6, then 8. " * 60_000 + r"So \boxed{7}.").correct
 
 
+def test_a_tower_is_wrong_for_an_ordinary_number_but_not_for_one_as_large():
+    assert verify("7", r"\boxed{9^{9^{9^9}} + 1}").verdict == "incorrect"
+    assert verify(r"2 \cdot 2^{70000}", r"\boxed{2^{70001}}").verdict != "incorrect"
+
+
 def test_what_cannot_be_settled_is_undecided_and_not_wrong():
     check = verify("9^{9^{9^9}}", r"\boxed{3^{2 \cdot 9^{9^9}}}", timeout=0.2)
     assert (check.verdict, check.reason) == ("undecided", "too large to compare in time")

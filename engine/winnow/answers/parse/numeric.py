@@ -19,6 +19,7 @@ from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import Expr, Operation
 
 _LEAST_BITS, _MOST_BITS = 320, 8192
+_LARGEST_BITS = 4000  # of a value that can be approximated
 # (scale, sign) of the points at which variables are tried; a sign of 0 varies with the variable.
 _SMOOTH_POINTS = ((1.0, 1), (0.3, -1))
 _PIECEWISE_POINTS = (
@@ -214,7 +215,7 @@ def _agree_at(
 @lru_cache(maxsize=4096)
 def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
     """The real and imaginary parts, to 50 digits, with each variable at a fixed positive value."""
-    if isinstance(expr, Fraction):
+    if isinstance(expr, Fraction) and ex.bits(expr) < _LARGEST_BITS:
         return expr, ex.ZERO
     budget, precision = Budget(3000), _LEAST_BITS
     while True:
@@ -224,7 +225,7 @@ def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
             break
         if (precision := run.bits_needed + 32) > _MOST_BITS:
             raise TooLarge
-    if any(part and abs(run.mp.mag(part)) > 4000 for part in (value.real, value.imag)):
+    if any(part and abs(run.mp.mag(part)) > _LARGEST_BITS for part in (value.real, value.imag)):
         raise TooLarge
     real, imag = (Fraction(*mpmath.libmp.to_rational(p._mpf_)) for p in (value.real, value.imag))
     return real, imag
@@ -232,18 +233,18 @@ def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
 
 def dwarfs(first: Expr, second: Expr) -> bool:
     """Whether `first` is a tower or factorial too large to evaluate, and `second` is ordinary."""
-    # If every number in it is at least 2, nothing in a sum, a product or a power cancels.
-    parts = list(ex.walk(first))
-    if not all(p.op in "+*^!" if isinstance(p, Operation) else _exceeds(p, 1) for p in parts):
+    # If every number in it is 1 or at least 2, nothing in a sum, a product or a power cancels.
+    parts = [part for part in ex.walk(first) if part != 1]
+    if not all(p.op in "+*^!" if isinstance(p, Operation) else _is_at_least(p, 2) for p in parts):
         return False
     try:
         approximate(second)
     except (TooLarge, Undefined):
         return False
     return any(
-        isinstance(p, Operation) and p.op in "^!" and _exceeds(p.args[-1], 5000) for p in parts
+        isinstance(p, Operation) and p.op in "^!" and _is_at_least(p.args[-1], 5000) for p in parts
     )
 
 
-def _exceeds(expr: Expr, bound: int) -> bool:
-    return isinstance(expr, Fraction) and expr >= bound + 1
+def _is_at_least(expr: Expr, bound: int) -> bool:
+    return isinstance(expr, Fraction) and expr >= bound
