@@ -64,6 +64,12 @@ def test_an_echo_of_the_prompt_is_not_paid():
     assert paid == [0, 1]
 
 
+def test_with_no_problem_to_compare_a_sum_that_is_left_undone_is_not_paid():
+    answers = "17+25", r"6 \times 7", "50 - 8", "17+25=42", "42.0", r"\frac{84}{2}"
+    paid = [rewards.compute_score("", rf"\boxed{{{one}}}", 42) for one in answers]
+    assert paid == [0, 0, 0, 1, 1, 1]
+
+
 def test_trl_gets_none_only_for_a_failed_check():
     logged = {}
     scores = rewards.accuracy_reward(

@@ -65,6 +65,10 @@ def is_literal(spelling: str) -> bool:
     return len(match[0]) < 99 and match[3].isdecimal() and math.gcd(int(top), int(match[3])) == 1
 
 
+def is_arithmetic(spelling: str) -> bool:
+    return bool(_ARITHMETIC.fullmatch(_result(spelling)))
+
+
 def is_worked_out(answer: str, reference: str, given: str) -> bool:
     """Whether an answer is factored as the reference is, and is short or at least shortened."""
     if is_literal(answer) or is_literal(reference):

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 from winnow.answers.compare import doubts
 from winnow.answers.compare.comparison import Comparison
 from winnow.answers.compare.wording import are_opposed
-from winnow.answers.echoes import asked_formulas, asks_in_words, atoms, is_literal, is_worked_out
+from winnow.answers.echoes import (
+    asked_formulas,
+    asks_in_words,
+    atoms,
+    is_arithmetic,
+    is_literal,
+    is_worked_out,
+)
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
 from winnow.answers.parse.values import Forms, Listed, Numeral, Option, Scalar, Text, Value
@@ -75,7 +82,9 @@ class Rules:
                 if not is_worked_out(theirs, ours, given.spelling):
                     return Ruling("undecided", _UNFINISHED)
         is_undone = _is_number(answer.value) and is_literal(ours) and not is_literal(theirs)
-        if is_undone and asks_in_words(self._question.text):
+        # With no problem to compare it with, a sum that is left undone may well be an echo.
+        may_echo = self._config.strict and not self._question.text and is_arithmetic(theirs)
+        if is_undone and (may_echo or asks_in_words(self._question.text)):
             return Ruling("undecided", _UNFINISHED)
         return None
 
