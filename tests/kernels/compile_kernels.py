@@ -6,15 +6,18 @@ what ptxas said of it.
 """
 
 import contextlib
+import hashlib
 import io
 import json
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from winnow.atomic import replace_text
 from winnow_kernels import (
     cutoffs,
     fp8,
@@ -120,5 +123,16 @@ def compile_all(capability):
     return compiled
 
 
+def cached(capability):
+    """Triton's own cache keeps no log, so the results go beside it, under all that decides them."""
+    sources = [Path(__file__), *sorted(Path(norm.__file__).parent.rglob("*.py"))]
+    inputs = [triton.__version__, torch.__version__, capability, *map(Path.read_text, sources)]
+    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    path = Path(triton.knobs.cache.dir) / f"winnow-{key}.json"
+    if not path.exists():
+        replace_text(path, json.dumps(compile_all(capability)))
+    return path.read_text()
+
+
 if __name__ == "__main__":
-    print(json.dumps(compile_all(int(sys.argv[1]))))
+    print(cached(int(sys.argv[1])))
