@@ -45,7 +45,7 @@ class BenchmarkResult:
     failures: int  # of sampling or checking: left out
     confidence: Confidence | None
     n: int  # the samples that most problems have
-    temperature: float | None  # these two are None where they were left to a server or a class
+    temperature: float | None  # these two are None where the model chose them itself
     max_tokens: int | None
     decided_by: dict[str, int]  # verdicts, by who gave them
     accepted_by_model: int

@@ -83,7 +83,7 @@ def test_each_model_loads_once_and_nothing_is_drawn_twice(tmp_path, events):
     row = next(iter(csv.DictReader((tmp_path / "paper/table.csv").read_text().splitlines())))
     assert (row["model"], row["mine"], row["aime25_difference"]) == ("weak", "20.0", "-60.0")
     assert (
-        "| strong | 1 | 0 | default | 50.0 (23.7, 76.3) |"
+        "| strong | 1 | 0 | 2,048 | 50.0 (23.7, 76.3) |"
         in (tmp_path / "paper/table.md").read_text()
     )
     assert (
