@@ -87,7 +87,7 @@ def test_each_model_loads_once_and_nothing_is_drawn_twice(tmp_path, events):
         in (tmp_path / "paper/table.md").read_text()
     )
     assert (
-        r"strong & 1 & 0 & default & $50.0$ {\scriptsize $(23.7, 76.3)$} &"
+        r"strong & 1 & 0 & 2,048 & $50.0$ {\scriptsize $(23.7, 76.3)$} &"
         in (tmp_path / "paper/table.tex").read_text()
     )
 
