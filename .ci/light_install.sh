@@ -18,10 +18,9 @@ import winnow
 from winnow.rewards import accuracy_reward, compute_score
 
 installed = {one.name for one in distributions()} - {"pip", "setuptools"}
-assert installed == {"winnow", "sympy", "mpmath"}, installed
+assert installed == {"winnow", "mpmath"}, installed
 assert winnow.verify("0.5", r"\boxed{\frac12}").correct
-# This one needs SymPy, in a worker process.
-assert winnow.verify("(x+1)^{10^{30}}", r"\boxed{(x^2+2x+1)^{5 \cdot 10^{29}}}", timeout=120).correct
+assert winnow.verify("(x+1)^{10}", r"\boxed{(x^2+2x+1)^5}").correct  # this one needs mpmath
 assert winnow.vote([r"\boxed{2}", r"\boxed{2.0}", r"\boxed{3}"]).answer == "2"
 assert compute_score("math", r"<think>3?</think> \boxed{4}", "4") == 1
 assert accuracy_reward(["2 + 2?"] * 2, [r"\boxed{4}", r"\boxed{5}"], answer=["4"] * 2) == [1, 0]
