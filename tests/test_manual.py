@@ -33,7 +33,7 @@ MARKS = ("# needs a GPU", "# needs a paid API")
 RUN_ELSEWHERE = {
     "make demo": "test_project.py",
     "make test": ".ci/run",
-    "pip install --no-deps . sympy mpmath": ".ci/light_install.sh",
+    "pip install --no-deps . mpmath": ".ci/light_install.sh",
 }
 CHAT_MODELS = (
     "Qwen/Qwen3-0.6B",
