@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
@@ -112,6 +113,10 @@ def test_an_unknown_engine_argument_is_the_users_error(tiny_model):
         start(tiny_model(**SHAPE), engine_args={"no-such": 1})
 
 
+@pytest.mark.skipif(
+    not torch.cuda.is_available() and torch.backends.cpu.get_cpu_capability() != "AVX512",
+    reason="on a CPU, vLLM's FP8 cache needs AVX-512",
+)
 def test_an_fp8_cache_moves_the_probabilities_a_little(tiny_model):
     folder = tiny_model(**SHAPE)
     with starting_quickly():
