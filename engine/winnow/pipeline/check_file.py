@@ -1,7 +1,7 @@
 """`winnow check`: a verdict for each response in a file, with no run folder."""
 
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -65,8 +65,11 @@ def check_file(file: str, out: str | None, source: CheckFileConfig, job: Job) ->
     return done
 
 
-def _write(out: str | None, rows: Iterator[dict[str, Any]]) -> int:
-    return write_rows(out, rows) if out else sum(1 for _ in rows)
+def _write(out: str | None, rows: Iterator[dict[str, Any]]) -> None:
+    if out:
+        write_rows(out, rows)
+    else:
+        deque(rows, maxlen=0)  # the rows are checked and counted as they are read
 
 
 def _rows(
