@@ -11,10 +11,9 @@ from typing import Any, Generic, Literal, TypeVar
 from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
 from winnow.errors import BudgetSpent
-from winnow.plan.build import Plan, build_plan
-from winnow.plan.servers import has_local_model
+from winnow.plan.build import Plan, open_plan
 from winnow.records import Failure, Group, Judgment, Problem
-from winnow.runtime.machines import Machines, open_machines
+from winnow.runtime.machines import Machines
 from winnow.runtime.placement import Memory
 from winnow.runtime.pool import Client, WorkerPool
 from winnow.runtime.supervisor import AnyPool, Supervisor
@@ -70,10 +69,10 @@ def plan_without_run(
 ) -> Iterator[tuple[Plan, Machines]]:
     """For a command that has no run folder, and so keeps its ledger only while it runs."""
     with (
-        open_machines(hosting or job.work, loads_model=has_local_model(job)) as machines,
         TemporaryDirectory("-winnow") as ledger,
+        open_plan(command, job, Path(ledger), hosting, scorers=scorers) as opened,
     ):
-        yield build_plan(command, job, Path(ledger), machines.gpu_bytes, scorers=scorers), machines
+        yield opened
 
 
 def supervise(pools: Sequence[AnyPool], machines: Machines, memory: Memory) -> Supervisor:

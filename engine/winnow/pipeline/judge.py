@@ -15,10 +15,8 @@ from winnow.judging.judge import EMPTY
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.stages.select import unpicked
 from winnow.pipeline.unjudged import chosen
-from winnow.plan.build import Plan, build_plan
-from winnow.plan.servers import has_local_model
+from winnow.plan.build import Plan, open_plan
 from winnow.remote.ledger import Spend
-from winnow.runtime.machines import open_machines
 from winnow.selection.picks import current_picks
 from winnow.store import Manifest, Run, RunWriter
 
@@ -56,12 +54,9 @@ def judge_run(
     Manifest.load(path)  # a mistyped path must not become a new run
     stopped = None
     with (
-        open_machines(job.work, loads_model=has_local_model(job)) as machines,
+        open_plan("judge", job, path, source=source, other_runs=other_runs) as (plan, machines),
         RunWriter(path) as writer,
     ):
-        plan = build_plan(
-            "judge", job, path, machines.gpu_bytes, source=source, other_runs=other_runs
-        )
         try:
             execute(plan, writer, machines, on_progress)
         except BudgetSpent as error:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from winnow.collecting import collecting_seldom
 from winnow.config.job import Job, StoppingConfig
-from winnow.config.models import CRITIC, JUDGE
 from winnow.data.scratch import spooled
 from winnow.errors import InputError
 from winnow.ingest.imports import open_source
@@ -18,14 +17,11 @@ from winnow.ingest.intake import take_in
 from winnow.ingest.reading import JobProblems, Source
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.paraphrases import pair_verifier
-from winnow.plan.build import build_plan
-from winnow.plan.graders import selects
+from winnow.plan.build import Plan, build_plan, open_plan
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.samplers import SamplerPlan
-from winnow.plan.servers import has_local_model
 from winnow.reports.summary import Summary
 from winnow.runtime.gpus import gpu_bytes
-from winnow.runtime.machines import open_machines
 from winnow.selection.verdicts import has_reference
 from winnow.store import Manifest, Run, RunWriter, Status, is_run
 from winnow.store.manifest import Identity, differences
@@ -52,20 +48,15 @@ def run_job(
     out, name = Path(out), source_name(problems)
     job = resumed(job, "run", out, name)
     source = JobProblems(problems, job, out)
-    with (
-        spooled(source) as batches,
-        open_machines(job.work, loads_model=has_local_model(job)) as machines,
-    ):
-        plan = build_plan(
-            "run", job, out, machines.gpu_bytes, source=name, sampler=sampler, other_runs=other_runs
-        )
+    planning = open_plan("run", job, out, source=name, sampler=sampler, other_runs=other_runs)
+    with spooled(source) as batches, planning as (plan, machines):
         plan = plan if check else replace(plan, checker=None)
         assert plan.sampler
         with RunWriter(out) as writer:
             _check_same_sampling(writer, plan.sampler.identity)
             verifier = pair_verifier(plan, machines)
             positions, everything = take_in(writer, job, source, batches, scope, verifier)
-            _check_stopping(writer, job, everything=everything)
+            _check_stopping(writer, plan, everything=everything)
             log.info("sampling on %s: %s", plan.sampler.backend, plan.sampler.why)
             if everything:  # the job draws whatever a merge left out
                 writer.save_status(Status())
@@ -92,8 +83,7 @@ def score_run(
     """Add the missing checks, and the missing labels by the job's critic and verifier."""
     manifest = Manifest.load(path := Path(path))  # a mistyped path must not become a new run
     asks_for_majority, job = job.given.get("majority_reference"), resumed(job, "score", path)
-    with open_machines(job.work, loads_model=has_local_model(job)) as machines:
-        plan = build_plan("score", job, path, machines.gpu_bytes, source=source)
+    with open_plan("score", job, path, source=source) as (plan, machines):
         if asks_for_majority and plan.checker is None and not manifest.job.get("majority_share"):
             raise InputError(
                 f"--majority-reference checks samples again: repeat the flags that {path} was "
@@ -119,8 +109,9 @@ def _check_same_sampling(writer: RunWriter, identity: Identity) -> None:
         )
 
 
-def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
+def _check_stopping(writer: RunWriter, plan: Plan, *, everything: bool) -> None:
     """A run has one rule, by which exports and reports read all of its problems."""
+    job = plan.job
     stopping, before = job.stopping, StoppingConfig.pick(writer.manifest.job)
     changed = differences(before.stored() | {"n": 0}, stopping.stored() | {"n": 0})
     if (
@@ -134,8 +125,8 @@ def _check_stopping(writer: RunWriter, job: Job, *, everything: bool) -> None:
             "must stay the same: " + "; ".join(changed)
         )
     by_verdict = stopping.until_correct or stopping.until_pair
-    graders = CRITIC in job.roles, JUDGE in job.roles and not selects(job), job.checking.checker
-    if by_verdict and not any(graders) and not has_reference(writer.read()).any():
+    graded = plan.decider or job.checking.checker
+    if by_verdict and not graded and not has_reference(writer.read()).any():
         needs = (
             "--until-correct and --until-pair need references, --critic, --judge-model or --checker"
         )

@@ -1,13 +1,16 @@
 """The plan: all of a command's settings, resolved once. Building one loads no model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from winnow.answers import checker_name
 from winnow.answers.checker import is_strict
 from winnow.answers.settling import Referral
 from winnow.config.base import flag, settings_of
+from winnow.config.hosting import HostConfig
 from winnow.config.job import Job
 from winnow.config.judging import JudgeConfig
 from winnow.config.models import CRITIC, JUDGE, SAMPLER, VERIFIER, Role
@@ -17,10 +20,17 @@ from winnow.errors import InputError
 from winnow.plan.graders import KINDS, Grader, describe_grader, selects, with_backends
 from winnow.plan.models import resolve, samples_locally, with_sampling_defaults
 from winnow.plan.resume import Command, keeps_own_verdicts, stored_plan
-from winnow.plan.samplers import SamplerPlan, plan_workers, sampling_identity, with_beams
-from winnow.plan.servers import place_of, with_servers
+from winnow.plan.samplers import (
+    SamplerPlan,
+    plan_workers,
+    sampling_identity,
+    served_sampler,
+    with_beams,
+)
+from winnow.plan.servers import has_local_model, place_of, with_servers
 from winnow.plan.tools import with_tools
 from winnow.remote.ledger import Account, SharedBudget, ledger_path, ledger_paths
+from winnow.runtime.machines import Machines, open_machines
 from winnow.runtime.placement import Memory
 from winnow.store import Manifest, is_run
 from winnow.store.manifest import StoredPlan
@@ -62,6 +72,15 @@ class Plan:
     def stored(self) -> StoredPlan:
         names = {role: grader.name for role, grader in self.graders.items()}
         return stored_plan(self.job, self.source, names)
+
+
+@contextmanager
+def open_plan(
+    command: Command, job: Job, out: Path, hosting: HostConfig | None = None, **more: Any
+) -> Iterator[tuple[Plan, Machines]]:
+    """The machines that the job names, and a plan for their GPUs. `more` is for `build_plan`."""
+    with open_machines(hosting or job.work, loads_model=has_local_model(job)) as machines:
+        yield build_plan(command, job, out, machines.gpu_bytes, **more), machines
 
 
 def build_plan(
@@ -117,12 +136,12 @@ def build_plan(
 
 def server_thinks(job: Job, out: Path, other_runs: Sequence[Path]) -> bool | None:
     """Whether the job's served model thinks, by one call on the run's bill. None if that fails."""
-    from winnow.sampling.openai import OpenAISampler, replies_think
+    from winnow.sampling.openai import replies_think
 
     job = with_servers(job)
     budget = _budget(job, out, {SAMPLER: SAMPLING_LEDGER}, [out, *other_runs])
     spec, account = job.spec(SAMPLER), Account(ledger_path(out, SAMPLING_LEDGER), budget)
-    return replies_think(OpenAISampler(spec.engine, spec.remote, ledger=account), spec.decoding)
+    return replies_think(served_sampler(spec, account), spec.decoding)
 
 
 def check_settings(job: Job) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from winnow import scoring
 from winnow.config.job import Job
@@ -21,6 +21,9 @@ from winnow.sampling.choose import make_sampler
 from winnow.sampling.support import unhonoured
 from winnow.sampling.text import context_length, resolve
 from winnow.stages import Sampler
+
+if TYPE_CHECKING:
+    from winnow.sampling.openai import OpenAISampler
 
 # A beam search's scorer gets half of its share by weights, since the sampler also needs a cache,
 # and beyond that enough for a batch.
@@ -133,7 +136,7 @@ def _sampler(backend: str, spec: ModelSpec, account: Account | None, memory: flo
     return make_sampler(backend, spec.engine, spec.precision, memory=memory, decoding=spec.decoding)
 
 
-def served_sampler(spec: ModelSpec, account: Account | None = None) -> Sampler:
+def served_sampler(spec: ModelSpec, account: Account | None = None) -> "OpenAISampler":
     """A spending limit can hold only if each reply has a token limit."""
     from winnow.sampling.openai import OpenAISampler, ReplyLimits
 
