@@ -348,3 +348,22 @@ def test_the_original_tools_judgments_are_reported_without_its_faults(tmp_path):
             invoke(*command, "--judge-model", "j", "--base-url", server.url)
     assert not server.arrivals
     assert (tmp_path / "judgment/m.jsonl").read_text() == kept
+
+
+@pytest.mark.parametrize("folder", ["model_answer", "judgment"])
+def test_an_edited_answer_or_judgment_file_is_not_replaced(tmp_path, folder):
+    data, file = write(tmp_path / "q.jsonl", questions(3)), tmp_path / folder / "m.jsonl"
+    with ApiServer(lambda body: judge(body) if body["model"] == "j" else "答案是 1") as server:
+        command = ["eval", "mathusereval", "--out", tmp_path, "--data", data, "--model", "m"]
+        command += ["--judge-model", "j", "--base-url", server.url]
+        invoke(*command)
+        invoke(*command)  # which may replace what is as it was written
+        written = read(file)
+        edited = [row | {"answer": "答案是 2"} for row in written]
+        write(file, edited)
+        with pytest.raises(InputError, match="has been edited"):
+            invoke(*command)
+        assert read(file) == edited
+        file.unlink()
+        invoke(*command)
+    assert read(file) == written and len(server.arrivals) == 6

@@ -41,6 +41,10 @@ class OwnedFiles:
         taken = (name for name, path in paths.items() if path.exists() or path.is_symlink())
         return [name for name in taken if not self.is_ours(name)]
 
+    def add(self, name: str) -> None:
+        """List a file that winnow has just written."""
+        self._save(self.hashes | {name: [file_hash(self._folder / name)]})
+
     def replace_all(self, drafts: Mapping[str, Path]) -> None:
         """Delete our files, last first, and move the drafts to their names, in order.
 

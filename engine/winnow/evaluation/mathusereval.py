@@ -18,6 +18,7 @@ from winnow.config.judging import MathUserEvalConfig
 from winnow.config.models import JUDGE, SAMPLER
 from winnow.config.tools import ToolConfig
 from winnow.data import write_rows
+from winnow.data.owned import OwnedFiles
 from winnow.data.xlsx import write_workbook
 from winnow.errors import InputError
 from winnow.evaluation import mathusereval_files as files
@@ -120,12 +121,8 @@ class MathUserEval:
         if "answers" in self._steps:
             if not (self._questions and self._answering.engine.model) or self._config.answers:
                 raise InputError("answering needs --data and --model, and takes no --answers")
-            if self._answer_file.exists() and not self._sampled.exists():
-                raise InputError(
-                    f"{self._answer_file} was not written by this --out folder's jobs and would "
-                    "be replaced: judge it with --step judge --step report, or give another "
-                    "--model-name"
-                )
+            advice = "judge it with --step judge --step report, or give another --model-name"
+            _check_replaceable(self._answer_file, self._sampled, advice)
             self._by_temperature = self._temperatures()
         if "judge" in self._steps:
             if JUDGE not in self._judging.roles:
@@ -140,11 +137,8 @@ class MathUserEval:
                 raise InputError(
                     "name the answers to judge, with --answers, --model or --model-name"
                 )
-            if self._judgment_file.exists() and not self._run.exists():
-                raise InputError(
-                    f"{self._judgment_file} was not written by this --out folder's jobs and would "
-                    "be replaced: move it, or give another --judgment-dir"
-                )
+            advice = "move it, or give another --judgment-dir"
+            _check_replaceable(self._judgment_file, self._run, advice)
 
     def _temperatures(self) -> dict[float, list[Problem]]:
         path, given = self._config.temperature_config_file, self._answering.decoding.temperature
@@ -185,7 +179,7 @@ class MathUserEval:
                 c.problem_id: c for c in answers if c.problem_id in asked and c.text.strip()
             }
         rows = files.answer_rows(files.Answers(self._name, self._questions, candidates))
-        write_rows(self._answer_file, rows)
+        _write(self._answer_file, rows)
         result.answer_file = str(self._answer_file)
         result.unanswered = len(self._questions) - len(candidates)
 
@@ -198,7 +192,7 @@ class MathUserEval:
         self._import(self._run)
         summary = judge_run(self._run, self._judging, other_runs=self._runs())
         rows = files.judgment_rows(Run(self._run), summary.judge, rubric_of(self._judging, JUDGE))
-        write_rows(self._judgment_file, rows)
+        _write(self._judgment_file, rows)
         return summary
 
     def _estimate_judging(self) -> Estimate:
@@ -233,6 +227,20 @@ class MathUserEval:
             result.sheets[table.name] = [
                 dict(zip(table.header, r, strict=True)) for r in table.rows
             ]
+
+
+def _check_replaceable(file: Path, run: Path, advice: str) -> None:
+    """The file must come from `run`, and be as it was written."""
+    owned = OwnedFiles(file.parent)
+    edited = file.name in owned.hashes and not owned.is_ours(file.name)
+    if file.exists() and (edited or not run.exists()):
+        why = "has been edited" if edited else "was not written by this --out folder's jobs"
+        raise InputError(f"{file} {why} and would be replaced: {advice}")
+
+
+def _write(file: Path, rows: Iterator[dict[str, Any]]) -> None:
+    write_rows(file, rows)
+    OwnedFiles(file.parent).add(file.name)
 
 
 def _short_name(job: Job) -> str:
