@@ -1,7 +1,7 @@
 """The candidates that one verdict of the user's is for: those of a problem with equal answers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,7 +56,7 @@ def _as_compared(problem: Problem, candidate: Candidate, check: Check) -> tuple[
 
 
 class UserVerdicts:
-    """So that a job acts on them at once. `extend_verdicts` stores them when it ends."""
+    """The user's verdicts on answers, for the candidates that a job checks."""
 
     def __init__(self, run: Run) -> None:
         self._verdicts = {answer.key: verdict for answer, verdict in _decided_answers(run)}
@@ -67,6 +67,16 @@ class UserVerdicts:
             return None
         key, _ = _as_compared(problem, candidate, check)
         return self._verdicts.get((problem.id, check.correct, key))
+
+    def store(self, writer: RunWriter, checks: Iterable[tuple[Problem, Candidate, Check]]) -> None:
+        """Call it before the checks are stored, so that a kill cannot leave one in their place."""
+        rows, checker = [], str(writer.manifest.checker)
+        for problem, candidate, check in checks:
+            if verdict := self.on(problem, candidate, check):
+                stored = StoredCheck.of(problem, candidate.subject, checker, check)
+                rows.append(stored.overridden(verdict, on_answer=True))
+        if rows:
+            writer.replace_rows("checks", as_table(rows))
 
 
 def _decided_answers(run: Run) -> Iterator[tuple[Answer, Verdict]]:
@@ -83,7 +93,7 @@ def _decided_answers(run: Run) -> Iterator[tuple[Answer, Verdict]]:
 
 
 def extend_verdicts(writer: RunWriter) -> None:
-    """Give the user's verdicts on answers to the equal answers that the run has gained since."""
+    """Give the user's verdicts on answers to the equal answers that a merge has brought in."""
     rows = [
         one.overridden(verdict, on_answer=True)
         for answer, verdict in _decided_answers(writer.read())

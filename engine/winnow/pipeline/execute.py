@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from winnow.config.models import CRITIC, JUDGE, VERIFIER
-from winnow.errors import BudgetSpent, WinnowError
-from winnow.ingest.equal_answers import extend_verdicts
+from winnow.errors import WinnowError
 from winnow.judging.judge import EMPTY
 from winnow.pipeline.asking import supervise
 from winnow.pipeline.backlog import Backlog, Goal
@@ -62,13 +61,10 @@ def execute(
         meter = _reach(goal, plan, writer, machines, show)
         for later in _majority_goals(plan, writer):
             _reach(later, plan, writer, machines, lambda _: None)
-        extend_verdicts(writer)  # it can move a stopping point, and so change what is compared
         if plan.selects:
             _reach(_select_goal(plan, writer, goal.positions), plan, writer, machines, show)
-    except WinnowError as error:
+    except WinnowError:
         _forget_unused_judge(plan, writer)
-        if isinstance(error, BudgetSpent):  # what was paid for may be exported as it is
-            extend_verdicts(writer)
         raise
     seconds, summary = meter.seconds, summarise(writer.read())
     summary.seconds, summary.spend = seconds, plan.budget.spend()
@@ -165,7 +161,6 @@ def _majority_goals(plan: Plan, writer: RunWriter) -> Iterator[Goal]:
     )
     yield Goal([MajorityStage(plan, run, stand_ins)], positions, chosen=flags)
     if stand_ins and VerifyStage.is_in(plan):
-        extend_verdicts(writer)  # which spares their calls
         positions, retry = np.array(sorted(stand_ins)), plan.job.work.retry_failed
         yield Goal([VerifyStage(plan, writer.read())], positions, retry_failed=retry)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from winnow.records import Check, Problem, Subject, Verdict, digest
 from winnow.store.index import Ints
-from winnow.store.rows import check_from, columns_json
+from winnow.store.rows import check_from, check_row, columns_json
 from winnow.store.run import Run
 from winnow.store.schemas import SCHEMAS, USER
 
@@ -32,6 +32,12 @@ class StoredCheck:
     problem: Problem
     subject: Subject
     row: CheckRow  # all null if the candidate has no check
+
+    @classmethod
+    def of(cls, problem: Problem, subject: Subject, checker: str, check: Check) -> "StoredCheck":
+        """A check that is about to be stored, and so has no place."""
+        values = check_row(subject, checker, check, check.decided_by)
+        return cls(-1, problem, subject, _EMPTY | dict(zip(_EMPTY, values, strict=False)))
 
     @property
     def by_user(self) -> bool:

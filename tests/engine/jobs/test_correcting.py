@@ -212,6 +212,15 @@ def test_a_verdict_is_for_equal_answers_now_and_later_and_can_be_withdrawn(tmp_p
     assert_reads_without_winnow(tmp_path)
 
 
+def test_no_kill_leaves_a_new_answer_correct_that_the_user_has_rejected(tmp_path):
+    rounded(out := tmp_path / "run", "50/7", n=1)
+    correct_run(out, CorrectConfig(reject="a:1:0"))
+    with watch_for_kills(out) as killed:
+        assert rounded(out, "50/7", n=3) == "IiI"
+    seen = {tuple(Run(copy).outcomes()["verdict"].to_pylist()[2:]) for copy in killed}
+    assert seen == {(), (None,), ("incorrect",)}
+
+
 def test_a_verdict_on_an_answer_lapses_with_the_reference_and_a_label_does_not(tmp_path):
     rounded(tmp_path)
     labels = [{"problem_id": "a:1", "index": 2, "correct": False}]

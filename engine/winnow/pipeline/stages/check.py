@@ -42,11 +42,22 @@ class CheckStage(LabelStage[Check]):
         return checked
 
     def write(self, writer: RunWriter, results: list[tuple[Sample, Check | Failure]]) -> None:
+        self._write_users(writer, results)
         redone = {sample for sample, _ in results if sample.outcome and sample.outcome.check}
         super().write(writer, [result for result in results if result[0] not in redone])
         if redone:
             labels = [(sample.subject, check) for sample, check in results if sample in redone]
             writer.replace_labels("check", self.maker, labels)
+
+    def _write_users(
+        self, writer: RunWriter, results: list[tuple[Sample, Check | Failure]]
+    ) -> None:
+        checks = (
+            (sample.state.problem, sample.candidate, check)
+            for sample, check in results
+            if sample.candidate and isinstance(check, Check)
+        )
+        self._users.store(writer, checks)
 
     def pack(self, samples: list[Sample]) -> Group:
         problem = samples[0].state.problem

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from winnow.pipeline.stages.check import CheckStage
 from winnow.pipeline.state import Sample
 from winnow.plan.build import Plan
-from winnow.records import Check, Failure, Group, Subject
+from winnow.records import Check, Failure, Group
 from winnow.selection.verdicts import Bools
 from winnow.store import Run, RunWriter
 
@@ -40,10 +40,11 @@ class MajorityStage(CheckStage):
         return replace(group, problem=replace(group.problem, reference=stand_in))
 
     def write(self, writer: RunWriter, results: list[tuple[Sample, Check | Failure]]) -> None:
-        labels: list[tuple[Subject, Check | Failure]] = []
+        marked = []
         for sample, check in results:
             if isinstance(check, Check) and check.reference is not None and sample.outcome:
                 # A reference can change a key, and the vote must not depend on its own result.
                 check = replace(check, decided_by="majority", answer_key=sample.outcome.answer_key)
-            labels.append((sample.subject, check))
-        writer.replace_labels("check", self.maker, labels)
+            marked.append((sample, check))
+        self._write_users(writer, marked)
+        writer.replace_labels("check", self.maker, [(one.subject, check) for one, check in marked])
