@@ -57,6 +57,11 @@ _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _DEGREES = re.compile(r"\^\s*(?:°|\{\s*°\s*\})")
 _TAG = re.compile(r"<\|\w+\|>|</?(?:p|br|div|span|em|strong|math)\s?/?>|\*\*(?![\d(])")
 _THOUSANDS = re.compile(r"(\d)(?<![_^]\d)(?: *+(?:,|\{ *+,? *+\})\s*+| ++)(?=\d{3}(?!\d))")
+# Twins must be equal for certain. A plain comma within brackets, or with a space, may part a list.
+_SPELT_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|, ?\\+! ?|\\+, ?|[\u2009\u202f])(?=\d{3}(?!\d))")
+_PLAIN_THOUSANDS = re.compile(
+    r"(?<![\d,._^])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d|[^()\[\]⦃⦄]{0,80}[)\]⦄])"
+)
 _BARE_POINT = re.compile(r"\.(?<![\w.)\]]\.)(?=\d)")
 
 _ONE_IN_BRACES = re.compile(r"\{\s*+([\d.]++|[^\s{}])?\s*+\}")
@@ -67,7 +72,14 @@ _DIVISION_SIGN = re.compile(r"\\+div(?![a-z])|÷")
 
 
 def respelt(text: str) -> str:
-    """The text with symbols in place of LaTeX's commands, and with no markup. Braces stay."""
+    """The text with symbols in place of LaTeX's commands, and with no markup. Braces stay.
+
+    Numbers that might be one number's thousands are joined, so that a search misses no copy.
+    """
+    return _THOUSANDS.sub(itemgetter(1), _in_symbols(text))
+
+
+def _in_symbols(text: str) -> str:
     if "&" in text:
         text = html.unescape(text) if ";" in text else text
     if not text.isascii():
@@ -84,7 +96,7 @@ def respelt(text: str) -> str:
     if "<" in text or "**" in text:
         text = _TAG.sub(" ", text).replace("**", "^").replace("<=", "≤")
     text = text.replace("$", " ").replace("~", " ").replace(">=", "≥")
-    return _BARE_POINT.sub("0.", _THOUSANDS.sub(itemgetter(1), text))
+    return _BARE_POINT.sub("0.", text)
 
 
 def _without_commands(text: str) -> str:
@@ -109,7 +121,9 @@ def squeezed(text: str) -> str:
 
     Letter case and every bracket count, since they can change what a formula means.
     """
-    text = respelt(_DIVISION_SIGN.sub(" ⊘ ", text))  # or 6 ÷ \frac12 would be 6 ÷ 1 ÷ 2
+    text = _DIVISION_SIGN.sub(" ⊘ ", text)  # or 6 ÷ \frac12 would be 6 ÷ 1 ÷ 2
+    text = _in_symbols(_SPELT_THOUSANDS.sub("", text))
+    text = _PLAIN_THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     for _ in range(_MOST_NESTED if "{" in text else 0):
         text, found = _ONE_IN_BRACES.subn(r" \1 ", text)
         if not found or "{" not in text:
