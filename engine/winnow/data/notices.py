@@ -17,7 +17,7 @@ class RowNotice:
 
     def add(self, row: Row) -> None:
         self.count += 1
-        if self.count <= self._named:
+        if len(self._places) < self._named and row.where not in self._places:
             self._places.append(row.where)
 
     def tell(self, level: int, what: str) -> None:
@@ -28,5 +28,5 @@ class RowNotice:
             file, _, line = place.rpartition(", ")
             shown.append(line if file == before else place)
             before = file
-        more = ", ..." if self.count > self._named else ""
+        more = ", ..." if self.count > len(self._places) else ""
         log.log(level, "%s: %d (%s%s)", what, self.count, ", ".join(shown), more)

@@ -18,7 +18,7 @@ from winnow.urls import Named, place_of
 log = logging.getLogger(__name__)
 
 _MOST_ROWS = 1_048_576
-_MOST_CHARACTERS = 32_767  # in a cell, counted in UTF-16
+MOST_CHARACTERS = 32_767  # in a cell, counted in UTF-16
 _EXACT_BELOW = 10**15  # Excel keeps 15 digits of a number
 _NARROWEST, _WIDEST = 9, 60  # a column's width on the screen, in characters
 
@@ -109,9 +109,9 @@ def _measure(sheet: Sheet) -> tuple[list[int], list[int]]:
 def _pieces(value: Any) -> list[Any]:
     if not isinstance(value, str):
         return [] if value is None else [value]
-    if len(value.encode("utf-16-le", "replace")) <= 2 * _MOST_CHARACTERS:
+    if len(value.encode("utf-16-le", "replace")) <= 2 * MOST_CHARACTERS:
         return [value]
-    step = _MOST_CHARACTERS if value.isascii() else _MOST_CHARACTERS // 2
+    step = MOST_CHARACTERS if value.isascii() else MOST_CHARACTERS // 2
     return [value[start : start + step] for start in range(0, len(value), step)]
 
 
@@ -125,7 +125,7 @@ def _write(page: Any, line: int, column: int, value: Any, style: Any) -> None:
             page.write_number(line, column, value, style)
     elif isinstance(value, int) and abs(value) < _EXACT_BELOW:
         page.write_number(line, column, value, style)
-    elif (text := str(value).encode(errors="replace").decode()).startswith("<r>"):
+    elif re.fullmatch("<r>.*</r>", text := str(value).encode(errors="replace").decode(), re.S):
         # xlsxwriter would take such a string for its own rich-text XML, and not escape it.
         page.write_rich_string(line, column, text[:1], text[1:2], text[2:])
     else:

@@ -48,6 +48,12 @@ def test_guarding_a_cell_can_be_undone(text):
     assert unguarded(guarded(text)) == text
 
 
+def test_a_workbook_is_read_back_as_it_was_written(tmp_path):
+    texts = ["a\x0cb\x00", "_x000C_ and _x005F_", "<r>\x08", "step " * 15_000, "步" * 40_000]
+    write_rows(tmp_path / "a.xlsx", rows := [{"problem": text, "answer": 1} for text in texts])
+    assert [row.values for row in read_rows(tmp_path / "a.xlsx")] == rows
+
+
 def test_a_workbook_holds_text_as_text_and_loses_none(tmp_path, caplog):
     long = "step " * 15_000 + "😀"
     texts = [*LIVE, "025", "<r><t>x</t></r>", "http://localhost/"]

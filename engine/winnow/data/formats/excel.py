@@ -10,10 +10,15 @@ from typing import IO, Any
 from winnow.data.cells import as_text
 from winnow.data.columns import names_problems
 from winnow.data.formats import grid
-from winnow.data.row import Scanned
+from winnow.data.row import Row, Scanned
+from winnow.data.xlsx import MOST_CHARACTERS
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
+
+# How a workbook spells an underscore, and the characters that XML cannot hold.
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_FURTHER_PART = re.compile(r"(.+) \(part \d+\)")  # of a text that was too long for one cell
 
 
 def read(stream: IO[bytes], name: str, sheet: str | None) -> Iterator[Scanned]:
@@ -27,7 +32,7 @@ def read(stream: IO[bytes], name: str, sheet: str | None) -> Iterator[Scanned]:
         if title not in (titles := [one.title for one in values.worksheets]):
             raise InputError(f"{name}: no sheet {title!r}; the sheets are {', '.join(titles)}")
         place = name if len(titles) == 1 else f"{name}#{title}"
-        yield from grid.read(_records(values[title], formulas[title], place), "")
+        yield from map(_joined, grid.read(_records(values[title], formulas[title], place), ""))
     except InputError:
         raise
     except (KeyError, ValueError, TypeError, IndexError, SyntaxError) as error:
@@ -70,10 +75,21 @@ def _records(values: Any, formulas: Any, place: str) -> Iterator[grid.Record]:
         yield where, [_shown(cell) for cell in cells] + [""] * (width - len(cells))
 
 
+def _joined(row: Scanned) -> Scanned:
+    """Undoes what `xlsx` does with a long text, whose first cell it fills."""
+    values = row.values if isinstance(row, Row) else {}
+    for part in filter(None, map(_FURTHER_PART.fullmatch, list(values))):
+        if len(first := str(values.get(part[1]))) >= MOST_CHARACTERS // 2:
+            values[part[1]] = first + str(values.pop(part[0]))
+        elif part[1] in values and not values[part[0]]:
+            del values[part[0]]
+    return row
+
+
 def _shown(cell: Any) -> Any:
     value = cell.value
     if isinstance(value, str):
-        return re.sub(r"(_x000D_|\r)\n?", "\n", value)
+        return re.sub(r"\r\n?", "\n", _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value))
     if isinstance(value, int | float) and "%" in (cell.number_format or ""):
         return f"{as_text(float(f'{value * 100:.15g}'))}%"
     if isinstance(value, float):
