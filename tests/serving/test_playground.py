@@ -47,9 +47,9 @@ def page(browser, server):
 
 def test_a_problem_gets_ranked_solutions(page):
     page.get_by_label("Samples").fill("3")
-    page.get_by_label("Most tokens").fill("16")
+    page.get_by_label("Token limit").fill("16")
     expect(page.get_by_role("button", name="Solve and rank")).to_be_enabled()
-    page.get_by_label("Most tokens").press("Enter")  # with nothing pasted, it solves
+    page.get_by_label("Token limit").press("Enter")  # with nothing pasted, it solves
     expect(page.locator("article h3")).to_have_text(["Rank 1", "Rank 2", "Rank 3"])
     expect(page.locator(".statement mfrac")).to_have_count(2)
     scores = [float(text) for text in page.locator(".opinion b").all_inner_texts()]
@@ -147,7 +147,7 @@ def test_a_fragment_is_not_correct_and_solutions_outlast_a_failed_check(page):
 def test_solutions_that_the_critic_cannot_read_are_still_shown(page):
     page.get_by_label("Reference answer").fill("1 + 2 " * 20_000)
     page.get_by_label("Samples").fill("2")
-    page.get_by_label("Most tokens").fill("4")
+    page.get_by_label("Token limit").fill("4")
     page.get_by_role("button", name="Solve and rank").click()
     expect(page.locator("article")).to_contain_text(["tokens", "tokens"])
     assert page.locator(".opinion").count() == 0

@@ -216,6 +216,13 @@ def test_undecided_answers_are_decided_by_key_and_withdrawn(page, own):
     expect(page.locator("article:target")).to_contain_text("verdict by the user")
 
 
+def test_an_undecided_card_says_why_and_leads_to_its_place_in_the_queue(page, address):
+    page.goto(f"{address}/runs/2/problem?id=q20")
+    expect(page.locator("article")).to_contain_text(verify("7.14", r"\boxed{50/7}").reason)
+    page.get_by_role("link", name="Decide it").click()
+    expect(page.locator("article:focus h3")).to_have_text("q20")
+
+
 def test_a_verdict_that_cannot_be_stored_says_why(page, own):
     run, address = own
     page.goto(f"{address}/runs/0/queue")
@@ -294,6 +301,9 @@ def test_a_transcript_is_labelled_and_its_thinking_opens_at_once(page, address):
     card = page.locator("#candidate-1")
     labels = ["Call 1 · python", "Output of call 1", "Call 2 · python", "Error of call 2: timeout"]
     expect(card.locator("h4")).to_have_text(labels)
+    expect(card.locator(".turns > summary")).to_contain_text(
+        "1 error · 4,554 characters of thinking"
+    )
     expect(card.locator("header")).to_contain_text("critic disagrees")
     expect(card.locator(".opinion")).to_contain_text("read only part")
     card.get_by_role("button", name="All thinking").click()

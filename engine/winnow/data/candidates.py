@@ -17,7 +17,7 @@ from winnow.data.notices import RowNotice
 from winnow.data.own_columns import OwnColumns
 from winnow.data.problems import ProblemNotices, content_id, to_problem, unwrapped
 from winnow.data.responses import REASONING, TURNS, ResponseColumns, Unshared
-from winnow.data.row import BadRow, Row
+from winnow.data.row import Row
 from winnow.data.sources import scan_rows
 from winnow.data.stored_scores import ScoreColumns
 from winnow.data.stream import RowStream
@@ -29,6 +29,7 @@ from winnow.tools.transcript import with_thinking_apart
 
 log = logging.getLogger(__name__)
 
+FINISH_COLUMNS = ("finish_reason", "finish_reasons")
 _IDS = ("problem_id", *columns.ID)
 _MODELS = ("model", "model_name", "model_id", "generator")
 _TOKENS = ("completion_tokens", "num_tokens", "tokens")
@@ -110,23 +111,21 @@ def _split_rows(
     stream: RowStream, data: DataConfig, config: CandidatesConfig, notices: ProblemNotices
 ) -> Iterator[_SplitRow]:
     layouts: dict[tuple[str, ...], tuple[ProblemColumns, ResponseColumns]] = {}
-    for row in stream:
+
+    def split(row: Row) -> _SplitRow | None:
         row = unwrapped(row, data)
-        try:
-            if (keys := tuple(row.values)) not in layouts:
-                # Only the first row may fall back on `solution`: a later one that lacks the column
-                # of candidates must not have its reference taken for one.
-                earlier = next((responses for _, responses in layouts.values()), None)
-                responses = ResponseColumns.of(row, data, config, earlier)
-                layouts[keys] = find_layout(row, data, stream, responses.taken, _IDS), responses
-            problem, responses = layouts[keys]
-            if notices.leaves_out(row, problem):
-                continue
-            parts = responses.split(row)
-        except BadRow as error:
-            stream.skip(error)
-        else:
-            yield _SplitRow(row, problem, responses, parts)
+        if (keys := tuple(row.values)) not in layouts:
+            # Only the first row may fall back on `solution`: a later one that lacks the column
+            # of candidates must not have its reference taken for one.
+            earlier = next((responses for _, responses in layouts.values()), None)
+            responses = ResponseColumns.of(row, data, config, earlier)
+            layouts[keys] = find_layout(row, data, stream, responses.taken, _IDS), responses
+        problem, responses = layouts[keys]
+        if notices.leaves_out(row, problem):
+            return None
+        return _SplitRow(row, problem, responses, responses.split(row))
+
+    return stream.each(split, stream)
 
 
 class _Importer:
@@ -146,13 +145,7 @@ class _Importer:
         self._missing, self._regrouped, self._templated = RowNotice(), RowNotice(), RowNotice()
 
     def read(self, rows: Iterable[_SplitRow], stream: RowStream) -> Iterator[Imported]:
-        for row in rows:
-            try:
-                imported = self._one(row)
-            except BadRow as error:
-                stream.skip(error)
-            else:
-                yield from [imported] if imported else []
+        yield from stream.each(self._one, rows)
         self._notices.tell()
         self._missing.tell(logging.WARNING, "null candidates left out")
         self._templated.tell(logging.INFO, "candidates whose leftover template tokens were removed")
@@ -207,21 +200,26 @@ def _never_own(split: _SplitRow, used: list[Column | None]) -> set[str]:
     return held | {"text", TURNS, *_TOKENS, *REASONING}
 
 
+def _given(part: Row, names: Iterable[str]) -> Any:
+    value = cell(part, find(part, names))
+    return None if is_blank(value) else value
+
+
+def finish_reason_of(part: Row) -> FinishReason:
+    return _FINISH_REASONS.get(str(_given(part, FINISH_COLUMNS)).lower(), "stop")
+
+
 def _candidate(
     part: Row, key: Key, model: str | None, extra: dict[str, Any], templated: RowNotice
 ) -> Candidate:
-    def given(*names: str) -> Any:
-        value = cell(part, find(part, names))
-        return None if is_blank(value) else value
-
-    written, apart = part.values["text"], as_text(given(*REASONING))
-    finish = _FINISH_REASONS.get(str(given("finish_reason", "finish_reasons")).lower(), "stop")
+    written, apart = part.values["text"], as_text(_given(part, REASONING))
+    finish = finish_reason_of(part)
     text, reasoning, finish, name, had_tokens = read(written, apart, None, finish, transcript=True)
     if had_tokens:
         templated.add(part)
-    if finish == "only_thinking" and given("finish_reason", "finish_reasons") is None:
+    if finish == "only_thinking" and _given(part, FINISH_COLUMNS) is None:
         finish = "length"  # the usual cause, where the file gives none
-    count = as_count(given(*_TOKENS))
+    count = as_count(_given(part, _TOKENS))
     one = Candidate(
         *key, text, finish, count, reasoning, model=model, extra=extra, thinking_format=name
     )

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, Literal
 
@@ -141,12 +142,7 @@ def read_options(row: Row, columns: Sequence[Column]) -> Options | str | None:
 
 
 def _leading(columns: Iterable[Column | None]) -> tuple[Column, ...]:
-    found = []
-    for column in columns:
-        if column is None:
-            break
-        found.append(column)
-    return tuple(found)
+    return tuple(filter(None, takewhile(bool, columns)))
 
 
 def _listed(value: Any) -> Any:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from winnow.answers import final_answer
 from winnow.config.data import DataConfig
@@ -18,7 +19,7 @@ from winnow.data.messages import read_conversation
 from winnow.data.notices import RowNotice
 from winnow.data.posing import needs_image, posed
 from winnow.data.references import is_proof, read_reference, reference_cell, with_scale
-from winnow.data.row import BadRow, Row, Scanned
+from winnow.data.row import Row, Scanned
 from winnow.data.source_columns import SourceColumns
 from winnow.data.sources import scan_rows
 from winnow.data.stream import RowStream
@@ -54,16 +55,7 @@ def problems_in(
 ) -> Iterator[Problem]:
     with RowStream(rows, config.skip_bad_rows) as stream:
         reader = _Reader(stream, source, config, learnt or SourceColumns())
-        for row in stream:
-            try:
-                problem = reader.read(row)
-            except BadRow as error:
-                stream.skip(error)
-                continue
-            if problem:
-                yield problem
-                if len(reader.seen) == config.limit:
-                    break
+        yield from islice(stream.each(reader.read, stream), config.limit)
     reader.finish()
 
 

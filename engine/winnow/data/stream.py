@@ -3,9 +3,9 @@
 import logging
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Self
+from typing import Self, TypeVar
 
 from winnow.data.cells import holds_too_many_values, is_missing
 from winnow.data.columns import Column, cell
@@ -14,6 +14,9 @@ from winnow.data.scratch import spill
 from winnow.errors import InputError
 
 log = logging.getLogger(__name__)
+
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 _HELD_BYTES = 16 << 20  # of rows looked ahead at; more wait in a file
 
@@ -46,6 +49,15 @@ class RowStream:
                 self.skip(row, unreadable=True)
             else:
                 yield row
+
+    def each(self, read: Callable[[In], Out | None], rows: Iterable[In]) -> Iterator[Out]:
+        """What `read` makes of each row, other than None. A row that it refuses is skipped."""
+        for row in rows:
+            try:
+                if found := read(row):
+                    yield found
+            except BadRow as error:
+                self.skip(error)
 
     def _next(self) -> Scanned | None:
         if self._start < self._end:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from winnow.config.checking import CheckFileConfig
 from winnow.config.data import CandidatesConfig
+from winnow.data.candidates import finish_reason_of
 from winnow.data.cells import as_text
 from winnow.data.columns import cell, listing
 from winnow.data.layout import ProblemColumns, find_layout
@@ -14,7 +15,7 @@ from winnow.data.posing import posed
 from winnow.data.problems import reference_to_check
 from winnow.data.references import read_reference
 from winnow.data.responses import ResponseColumns
-from winnow.data.row import BadRow, Row
+from winnow.data.row import Row
 from winnow.data.sources import scan_rows
 from winnow.data.stream import RowStream
 from winnow.errors import InputError
@@ -23,7 +24,6 @@ from winnow.records import Group, Problem
 log = logging.getLogger(__name__)
 
 ADDED = ("extracted_answer", "verdict", "reason")  # the columns that a check adds to a row
-_CUT_OFF = ("length", "max_tokens", "loop")
 
 
 class ToCheck(NamedTuple):
@@ -52,16 +52,13 @@ def read_to_check(file: str, source: CheckFileConfig, *, own_checker: bool) -> I
                 log.info("%s: --out replaces the columns %s", file, ", ".join(replaced))
         return problem, responses
 
+    def read(row: Row) -> ToCheck:
+        if (keys := tuple(row.values)) not in layouts:
+            layouts[keys] = layout_of(row)
+        return _read(row, *layouts[keys], source, own_checker)
+
     with RowStream(scan_rows(file, source.encoding), source.skip_bad_rows) as stream:
-        for row in stream:
-            try:
-                if (keys := tuple(row.values)) not in layouts:
-                    layouts[keys] = layout_of(row)
-                found = _read(row, *layouts[keys], source, own_checker)
-            except BadRow as error:
-                stream.skip(error)
-            else:
-                yield found
+        yield from stream.each(read, stream)
     if not layouts:
         raise InputError(f"{file}: no rows")
 
@@ -80,7 +77,7 @@ def _read(
     text, reference = posed(row, columns, question, written)
     reference = reference_to_check(row, columns, text, written, reference)
     problem = Problem(row.where, text, reference, row.values if own_checker else {})
-    cut_off = [part.values.get("finish_reason") in _CUT_OFF for part in parts]
+    cut_off = [finish_reason_of(part) != "stop" for part in parts]
     group = Group(problem, [part.values["text"] or "" for part in parts], cut_off)
     held = cell(row, responses.columns[0])
     is_list = isinstance(held, list) and responses.form == "text"

@@ -74,8 +74,8 @@ def correct_run(
         done = _counted(run, checks)
         drop = [name for name in dict.fromkeys(_to_drop(config)) if name not in dropped]
         positions_of(run, drop)
-        for name in (name for name in config.restore if name not in dropped):
-            raise InputError(f"--restore: no problem {name!r} was dropped from {path}")
+        if unknown := [name for name in config.restore if name not in dropped]:
+            raise InputError(f"--restore: no problem {unknown[0]!r} was dropped from {path}")
         writer.replace_rows("checks", as_table(checks.values()))
         writer.drop_problems(drop)
         restored = set(config.restore)

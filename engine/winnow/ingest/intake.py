@@ -11,6 +11,7 @@ from winnow.data.scratch import Spool
 from winnow.errors import InputError
 from winnow.ingest.held import HeldProblem, HeldProblems
 from winnow.ingest.reading import SHARDS_BY_TEXT, JobProblems
+from winnow.phrases import listed
 from winnow.records import Problem
 from winnow.selection.exclusion import PairVerifier
 from winnow.selection.overlap.review import FILE
@@ -22,8 +23,6 @@ from winnow.store.manifest import Identity
 from winnow.store.rows import columns_json
 
 log = logging.getLogger(__name__)
-
-_NAMED = 5  # problems named in a notice
 
 
 def note_source(writer: RunWriter, source: Identity) -> None:
@@ -174,7 +173,3 @@ class ProblemIntake:
                 *(self._writer.path, source, listed(missing)),
             )
         return np.array([self.held.by_id[name].position for name in missing if drop], np.int64)
-
-
-def listed(ids: Sequence[str]) -> str:
-    return f"{len(ids):,} ({', '.join(ids[:_NAMED])}{', ...' * (len(ids) > _NAMED)})"

@@ -7,7 +7,8 @@ from pathlib import Path
 from winnow.collecting import collecting_seldom
 from winnow.errors import InputError
 from winnow.ingest.equal_answers import extend_verdicts
-from winnow.ingest.intake import listed, note_source
+from winnow.ingest.intake import note_source
+from winnow.phrases import listed
 from winnow.remote.ledger import ledger_path, read_spend
 from winnow.reports.summary import Summary, summarise
 from winnow.selection.exclusion import copy_test_sets

@@ -131,7 +131,7 @@ def read_several(files: Sequence[ProblemFile], config: DataConfig) -> Iterator[P
         unused -= {name for name, value in own.items() if value}
         problems = problems_in(chain(head, rows), file.path, replace(config, **own))
         yield from map(file.labelled, problems)
-    for name in sorted(unused):
+    if name := min(unused, default=None):
         raise InputError(f"no source has the column {flags[name]!r} for {flag(name)}")
 
 

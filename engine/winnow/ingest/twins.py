@@ -4,11 +4,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from textwrap import shorten
 
 import numpy as np
 
 from winnow.ingest.held import HeldProblems
+from winnow.phrases import opening
 from winnow.records import Problem
 from winnow.selection.overlap.instructions import SOURCE, source_of
 from winnow.selection.overlap.review import MatchRow, Review
@@ -17,7 +17,6 @@ from winnow.selection.overlap.twins import DISPUTED_REFERENCES, references_agree
 log = logging.getLogger(__name__)
 
 _NAMED = 5  # disputes named in a notice
-_SHOWN = 60  # characters of each
 
 
 class Twins:
@@ -25,9 +24,7 @@ class Twins:
 
     def __init__(self) -> None:
         self.skipped: set[int] = set()
-        self._disputes: dict[int, list[MatchRow]] = defaultdict(
-            list
-        )  # by the place of the sampled one
+        self._disputes = defaultdict[int, list[MatchRow]](list)  # by the sampled one's place
 
     def find(
         self, read: Callable[[], Iterable[Problem]], held: HeldProblems, review: Review
@@ -109,8 +106,7 @@ def _described(pair: MatchRow) -> str:
         (pair.other_id, pair.other_source, pair.other_reference),
         (pair.problem_id, pair.source, pair.reference),
     ]
-    start = shorten(pair.other_problem[: 4 * _SHOWN], _SHOWN, placeholder="...")
-    return f"{start!r}: " + ", but ".join(
+    return f"{opening(pair.other_problem)!r}: " + ", but ".join(
         f"{name}{f' of {source}' if source else ''} has {str(reference)[:40]!r}"
         for name, source, reference in sides
     )

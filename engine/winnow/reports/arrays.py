@@ -83,6 +83,12 @@ class CandidateArrays:
         """Those that count in an accuracy. Agreement with a majority is none."""
         return (self.verdict < NO_REFERENCE) & ~self.by_majority
 
+    @property
+    def kinds(self) -> dict[str, Bools]:
+        """The rows of a table that sets correct candidates beside the others."""
+        right, wrong = self.graded & self.correct, self.graded & ~self.correct
+        return {"all": np.ones(len(right), np.bool_), "correct": right, "not correct": wrong}
+
     def count(self, chosen: Bools | None = None) -> Ints:
         """For each problem, how many candidates it has, or how many of those chosen."""
         problem = self.problem if chosen is None else self.problem[chosen]

@@ -97,7 +97,7 @@ def _run_report(
     ]
     return RunReport(
         run=loaded.name,
-        model=usage.model_name(run),
+        model=run.manifest.model,
         notes=[*scope.notes, *_left_out(scope, counts), *_redrawn(run)],
         findings=list(filter(None, found)),
         accuracy=measured.points(),

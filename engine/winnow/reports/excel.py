@@ -72,9 +72,7 @@ def _rows(run: RunReport) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield from (("Suspect references", astuple(one)) for one in run.suspect_references)
     yield from (("Majority references", astuple(one)) for one in run.stand_ins)
     yield from (("Lengths", astuple(one)) for one in run.lengths)
-    for use in run.tools:
-        errors = None if use.errors is None else sum(use.errors.values())
-        yield "Tools", (*astuple(use)[:-2], errors, use.seconds)
+    yield from (("Tools", (*astuple(use)[:-2], use.all_errors, use.seconds)) for use in run.tools)
     yield from (("Failures", astuple(one)) for one in run.failures)
     yield from (("Tokens", astuple(one)) for one in run.cost.usage)
     yield from (("API", astuple(one)) for one in run.cost.api)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from winnow.phrases import plural
 from winnow.reports.accuracy import PASS, VOTE, Measured, summarise
 from winnow.reports.figures import Comparison, Finding, Method, Point
 from winnow.reports.statistics import Ints
@@ -29,9 +30,10 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
         )
         return Finding(scorer, sentence, None, [])
     last = [gain for gain in gains if gain.n == max(_sizes(gains))]
+    problems = plural(last[0].problems, "problem")
     starts = {gain.method: _ahead_from(gain.method, gains) for gain in last if _ahead(gain)}
     if last[0].problems < _FEWEST_PROBLEMS:
-        answer = f"{_problems(last[0].problems)} cannot show whether {scorer} beats a plain vote"
+        answer = f"{problems} cannot show whether {scorer} beats a plain vote"
     elif starts and last[0].method.rule == "select":
         answer = f"{scorer} beats a plain vote"
     elif starts:
@@ -48,7 +50,7 @@ def against_the_vote(scorer: str, measured: Measured, saw_reference: bool) -> Fi
         scope = f" at any N up to {last[0].n}" if len(gains) > len(last) else ""
         answer = f"{scorer} does not clearly beat a plain vote{scope}"
     evidence = " and ".join(f"{_name(gain.method)} {_in_points(gain)}" for gain in last)
-    sentence = f"{answer}: at N={last[0].n}, over {_problems(last[0].problems)}, {evidence}."
+    sentence = f"{answer}: at N={last[0].n}, over {problems}, {evidence}."
     return Finding(scorer, sentence, min(starts.values(), default=None), gains)
 
 
@@ -79,7 +81,7 @@ def compare(
         relation = "cannot be told apart from"
     what = "pass@1" if firsts else f"its {lead.method.label} as run"
     sentence = (
-        f"{run} {relation} {baseline}: over {_problems(lead.problems)} in common, "
+        f"{run} {relation} {baseline}: over {plural(lead.problems, 'problem')} in common, "
         f"{what} {_in_points(lead)}."
     )
     return Comparison(run, baseline, sentence, differences, len(rows[0]))
@@ -106,10 +108,6 @@ def _sizes(points: Iterable[Point]) -> list[int]:
 
 def _name(method: Method) -> str:
     return {"best_of_n": "best-of-N", "select": "its pick"}.get(method.rule, "the weighted vote")
-
-
-def _problems(count: int) -> str:
-    return f"{count:,} problem{'s' * (count != 1)}"
 
 
 def _in_points(gain: Point) -> str:

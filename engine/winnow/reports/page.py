@@ -8,17 +8,26 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from winnow.phrases import plural
 from winnow.reports import charts, tables
 from winnow.reports.figures import Report
 from winnow.reports.plots import Chart, svg
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("winnow.reports"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+
+def templates(package: str) -> jinja2.Environment:
+    """Those in a package's folder `templates`. They escape all text."""
+    found = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    found.filters.update(commas="{:,.0f}".format, score="{:.2f}".format, counted=plural)
+    return found
+
+
+_TEMPLATES = templates("winnow.reports")
 
 
 def stylesheet() -> str:

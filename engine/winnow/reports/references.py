@@ -8,6 +8,7 @@ from winnow.answers.voting import tally
 from winnow.reports.arrays import CORRECT, DECIDERS, NO_REFERENCE, VERDICTS, CandidateArrays
 from winnow.reports.figures import Decided, StandIn, SuspectReference
 from winnow.reports.statistics import Bools, Ints
+from winnow.selection import majority
 from winnow.selection.majority import is_clear
 from winnow.store import Run
 
@@ -61,11 +62,9 @@ def suspects(run: Run, arrays: CandidateArrays) -> list[SuspectReference]:
 
 
 def stand_ins(run: Run, arrays: CandidateArrays) -> list[StandIn]:
-    own = np.flatnonzero(arrays.decider == DECIDERS.index("majority"))
-    positions, firsts = np.unique(arrays.problem[own], return_index=True)
-    rows = run.view("checks").take(arrays.check_row[own[firsts]], ["problem_id", "reference"])
+    answers = majority.stand_ins(run) if arrays.by_majority.any() else {}
     agree, samples = arrays.count(arrays.counted & arrays.correct), arrays.count(arrays.counted)
     return [
-        StandIn(row["problem_id"], row["reference"], int(agree[at]), int(samples[at]))
-        for row, at in zip(rows.to_pylist(), positions, strict=True)
+        StandIn(run.index.problem_ids[at].as_py(), answer, int(agree[at]), int(samples[at]))
+        for at, answer in answers.items()
     ]

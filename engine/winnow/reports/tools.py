@@ -32,11 +32,6 @@ def tool_use(run: Run, arrays: CandidateArrays) -> list[ToolUse]:
         first += len(batch)
     if not (ran or calls.any()):
         return []
-    chosen = {
-        "all": arrays.row,
-        "correct": arrays.row[arrays.correct],
-        "not correct": arrays.row[arrays.graded & ~arrays.correct],
-    }
     return [
         ToolUse(
             kind,
@@ -48,8 +43,8 @@ def tool_use(run: Run, arrays: CandidateArrays) -> list[ToolUse]:
             errors=_by_kind(errors, set(rows.tolist())) if ran else None,
             seconds=float(seconds[rows].sum()) if ran else None,
         )
-        for kind, rows in chosen.items()
-        if len(rows)
+        for kind, chosen in arrays.kinds.items()
+        if len(rows := arrays.row[chosen])
     ]
 
 

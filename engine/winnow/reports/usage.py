@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product, starmap
 
 import numpy as np
 import pyarrow as pa
 
 from winnow.config.export import NO_SCORER
+from winnow.data.candidates import FINISH_COLUMNS
 from winnow.remote.ledger import read_spend
 from winnow.reports.arrays import VERDICTS, CandidateArrays, floats
 from winnow.reports.figures import ApiSpend, Cost, Counts, Failures, Lengths, Usage
@@ -32,21 +34,12 @@ def _knows_endings(run: Run) -> bool:
     if run.manifest.sampling is not None:
         return True
     member = Member(run, "", NO_SCORER)
-    return any(
-        member.has_column(table, name)
-        for table in ("problems", "candidates")
-        for name in ("finish_reason", "finish_reasons")
-    )
+    return any(starmap(member.has_column, product(["problems", "candidates"], FINISH_COLUMNS)))
 
 
 def lengths(arrays: CandidateArrays) -> list[Lengths]:
     known, found = ~np.isnan(arrays.tokens), []
-    kinds = {
-        "all": known,
-        "correct": arrays.graded & arrays.correct,
-        "not correct": arrays.graded & ~arrays.correct,
-    }
-    for kind, chosen in kinds.items():
+    for kind, chosen in arrays.kinds.items():
         if len(tokens := arrays.tokens[known & chosen]):
             median, p95 = np.quantile(tokens, [0.5, 0.95]).tolist()
             mean, longest = float(tokens.mean()), int(tokens.max())
@@ -62,11 +55,6 @@ def failures(rows: pa.Table) -> list[Failures]:
         Failures(one["stage"], one["maker"], one["kind"], one["count_all"], one["message_first"])
         for one in groups.sort_by([("count_all", "descending")]).to_pylist()
     ]
-
-
-def model_name(run: Run) -> str | None:
-    name: str | None = (run.manifest.sampling or {}).get("model", {}).get("name")
-    return name
 
 
 def cost(run: Run) -> Cost:
@@ -86,9 +74,7 @@ def cost(run: Run) -> Cost:
 
 def _usage(run: Run) -> Iterator[Usage]:
     drawn = run.view("candidates").read(["prompt_tokens", "tokens"]).take(run.index.rows)
-    yield Usage(
-        "sample", model_name(run) or "imported", drawn.num_rows, *map(_total, drawn.columns)
-    )
+    yield Usage("sample", run.manifest.model or "imported", len(drawn), *map(_total, drawn.columns))
     if run.manifest.verifiers:
         settled = Counter(_labels(run, "checks", run.manifest.checker, ["verifier"])[0].to_pylist())
         for name in filter(settled.get, run.manifest.verifiers):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from winnow.phrases import plural
 from winnow.selection.keeping import Outcome
 from winnow.selection.voting import share_correct, top_scored
 
@@ -35,7 +36,7 @@ class AgainstChance:
             return None
         return (
             f"no better than chance{', within the noise' if lead > 1e-9 else ''}: where there were "
-            f"right and wrong candidates ({self.problems:,} problem{'s' * (self.problems > 1)}), "
+            f"right and wrong candidates ({plural(self.problems, 'problem')}), "
             f"its best was right in {self.best / self.problems:.0%} and a random one in "
             f"{self.random / self.problems:.0%}"
         )

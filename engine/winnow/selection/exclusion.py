@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 from winnow.config.data import DataConfig
@@ -17,6 +16,7 @@ from winnow.data import hub, read_rows, write_rows
 from winnow.data.benchmarks import TestSource, fingerprint, locate_tests, read_tests
 from winnow.data.dataset import is_export
 from winnow.errors import InputError
+from winnow.phrases import opening
 from winnow.records import Problem
 from winnow.selection.overlap.copies import CopyFinder, without_instructions
 from winnow.selection.overlap.instructions import SOURCE, Instructions, source_of, with_instructions
@@ -34,7 +34,6 @@ _VAGUE = re.compile(
     r"(?i)\W*|(?:tests?|dev|val|validation|eval|data|main|problems)(?:[\W_][\w-]*)?"
 )
 _LISTED = 20  # matches named in a notice
-_SHOWN = 60  # characters of each
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,9 +228,8 @@ class Exclusion:
 
     def _listing(self) -> Iterator[str]:
         for pair in islice(self._left_out.values(), _LISTED):
-            start = shorten(pair.problem[: 4 * _SHOWN], _SHOWN, placeholder="...")
             test = f"{pair.other_source} {pair.other_id}"
-            yield f"{pair.problem_id} is {pair.overlap or 0:.0%} {test}: {start!r}"
+            yield f"{pair.problem_id} is {pair.overlap or 0:.0%} {test}: {opening(pair.problem)!r}"
         if len(self.matches) > _LISTED:
             yield f"and {len(self.matches) - _LISTED:,} more"
 

@@ -19,6 +19,7 @@ from winnow.data.dataset import DATA, is_export, is_folder, writing_dataset
 from winnow.data.owned import OwnedFiles
 from winnow.data.writing import arrow_batch
 from winnow.errors import InputError
+from winnow.phrases import listed
 from winnow.selection import trainers
 from winnow.selection.card import data_card
 from winnow.selection.choosing import SPARE, Chooser, Selected
@@ -54,7 +55,7 @@ def export(
     place, folder = place_of(out), is_folder(out)
     if config.push_to_hub and isinstance(place, Url):
         raise InputError("--push-to-hub needs a local folder as --out")
-    for name in () if folder else sorted(_FOR_FOLDERS & config.changed().keys()):
+    if not folder and (name := min(_FOR_FOLDERS & config.changed().keys(), default=None)):
         raise InputError(f"{flag(name)} needs a folder as --out, and {out} names a file")
     if verifier and not config.exclude_paraphrases:
         raise InputError("in an export, --verifier-model needs --exclude-paraphrases")
@@ -231,9 +232,9 @@ class Exporter:
             result.problems += result.rows > before
         if disputed:
             log.warning(
-                "problems left out, as they come with different references: %d (%s%s). If you "
+                "problems left out, as they come with different references: %s. If you "
                 "have corrected them, repeat each run's command with the corrected file",
-                *(len(disputed), ", ".join(disputed[:5]), ", ..." * (len(disputed) > 5)),
+                listed(disputed),
             )
 
     def _count(self, problem_id: str) -> None:

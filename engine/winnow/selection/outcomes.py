@@ -62,8 +62,7 @@ def as_rules_see(run: Run, decider: str | None) -> pa.Table:
     job's `decider`."""
     table = run.outcomes(decider)
     if decider is None:
-        place = table.schema.get_field_index("score")
-        table = table.set_column(place, "score", pa.nulls(len(table), pa.float64()))
+        table = with_column(table, "score", pa.nulls(len(table), pa.float64()))
     table = with_verdicts(table, has_reference(run))
     by_majority = pc.equal(table["decided_by"], "majority").fill_null(False)
     return with_column(table, "verdict", pc.if_else(by_majority, None, table["verdict"]))

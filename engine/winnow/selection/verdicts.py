@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from winnow.records import Verdict
 from winnow.store import Run
+from winnow.store.schemas import with_column
 
 Bools = npt.NDArray[np.bool_]
 
@@ -31,8 +32,7 @@ def with_verdicts(outcomes: pa.Table, graded: Bools) -> pa.Table:
     checks = outcomes["verdict"]
     held = graded[np.asarray(outcomes["problem"])] | _decisive(checks)
     verdicts = pc.if_else(pa.array(held), checks.fill_null("undecided"), None)
-    place = outcomes.schema.get_field_index("verdict")
-    return outcomes.set_column(place, "verdict", verdicts).append_column("check", checks)
+    return with_column(outcomes, "verdict", verdicts).append_column("check", checks)
 
 
 def measured(outcomes: pa.Table) -> Bools:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from winnow.phrases import plural
 from winnow.records import MALFORMED
 from winnow_serving.cli.options import INCOMPLETE
 
@@ -41,7 +42,8 @@ def _text(summary: "Summary") -> str:
     if summary.scorer_doubt:
         rows.append(("the scorer", summary.scorer_doubt))
     bar = "" if summary.min_score is None else f", with a score of {summary.min_score:g} or more"
-    rows.append(("kept", f"{summary.kept:,} solutions to {summary.covered:,} problems{bar}"))
+    kept, covered = plural(summary.kept, "solution"), plural(summary.covered, "problem")
+    rows.append(("kept", f"{kept} to {covered}{bar}"))
     if summary.cut_off:
         rows.append(("cut off", f"{summary.cut_off:,} candidates"))
     for reason, (what, cause) in MALFORMED.items():

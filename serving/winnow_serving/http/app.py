@@ -6,7 +6,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from winnow import __version__
-from winnow_serving.http.docs import docs_page
 from winnow_serving.http.errors import ApiError, reply
 from winnow_serving.http.gate import Gate
 from winnow_serving.http.openai_routes import add_openai_routes
@@ -15,12 +14,13 @@ from winnow_serving.http.service import Service
 from winnow_serving.http.trainer_routes import add_trainer_routes
 from winnow_serving.web.guard import HostCheck
 from winnow_serving.web.playground import add_playground
+from winnow_serving.web.rendering import render
 
 
 def make_app(service: Service) -> Gate:
     app = FastAPI(title="winnow", version=__version__, docs_url=None, redoc_url=None)
     for kind in (ApiError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _error_reply)
     add_score_routes(app, service)
     add_trainer_routes(app, service)
     add_openai_routes(app, service)
@@ -41,14 +41,28 @@ def make_app(service: Service) -> Gate:
 
     @app.get("/docs", include_in_schema=False)
     async def docs(request: Request) -> Response:
-        return docs_page(service, app.openapi(), str(request.base_url))
+        """FastAPI's own page loads scripts from a CDN."""
+        api, address, refused = app.openapi(), str(request.base_url), _refused(service)
+        return render("docs.html", service=service, openapi=api, address=address, refused=refused)
 
     # A key already keeps other sites out, and lets a proxy pass on any host name.
     guarded = app if service.config.api_key else HostCheck(app, service.config.host)
     return Gate(guarded, service, routes=set(app.openapi()["paths"]))
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+def _refused(service: Service) -> list[str]:
+    """The routes and fields that need a model which this server lacks."""
+    writes = service.model or service.critic
+    needs = {
+        **dict.fromkeys(["critique", "critique_grade"], service.critic),
+        **dict.fromkeys(["/classify", "/v1/rerank"], service.plan),
+        "/v1/completions": writes,
+        "/v1/chat/completions": writes or service.plan,
+    }
+    return [name for name, has in needs.items() if not has]
+
+
+async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, ApiError):
         return error.response()
     if isinstance(error, HTTPException):

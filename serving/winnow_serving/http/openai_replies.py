@@ -89,10 +89,11 @@ class Replier:
         return b"".join(event(self._envelope([one]) | counts) for one in choices)
 
     def _closing(self, counted: dict[str, int]) -> bytes:
-        return event(self._envelope([]) | {"usage": counted}) * self._counts + DONE
+        return event(self._envelope([]) | {"usage": counted}) + DONE if self._counts else DONE
 
     def _envelope(self, choices: list[Json]) -> Json:
-        kind = "chat.completion" + ".chunk" * self._body.stream if self._chat else "text_completion"
+        kind = "chat.completion.chunk" if self._body.stream else "chat.completion"
+        kind = kind if self._chat else "text_completion"
         about = {"id": self._id, "object": kind, "created": self._created}
         return about | {"model": self._body.model, "choices": choices}
 

@@ -143,6 +143,7 @@ class Candidates:
                     list(map(turn_from, one["turns"] or ())),
                     ending=ENDINGS.get(one["finish_reason"]),
                     source=f"{self.path}/card?{urlencode(subject)}",
+                    queue=f"{self.path}/queue?{urlencode({'id': self.entry.problem.id})}",
                     score=None if np.isnan(score) else float(score),
                     kept=why_not is None,
                     why_not=why_not,

@@ -66,6 +66,7 @@ class Card:
     ending: str | None = None  # one of ENDINGS, if the solution is not whole
     # The rest is only for a run's candidates.
     source: str | None = None  # the address of this card alone
+    queue: str | None = None  # the address of its problem's undecided answers
     score: float | None = None
     kept: bool | None = None  # by an export
     why_not: str | None = None

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from winnow.reports.page import stylesheet, templates
 from winnow_serving.web.guard import PAGE_HEADERS
 from winnow_serving.web.markup import typeset, typeset_answer
 
@@ -19,22 +20,12 @@ _STATIC = {"pages.css": "text/css", **dict.fromkeys(_SCRIPTS, "text/javascript")
 
 @cache
 def _templates(raw: bool) -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("winnow_serving.web"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    found = templates("winnow_serving.web")
+    found.globals.update(raw=raw)
+    found.filters.update(
+        typeset=escape if raw else typeset, answer=escape if raw else typeset_answer
     )
-    templates.globals.update(raw=raw)
-    templates.filters.update(
-        typeset=escape if raw else typeset,
-        answer=escape if raw else typeset_answer,
-        commas=lambda number: f"{number:,.0f}",
-        counted=lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
-        score=lambda number: f"{number:.2f}",
-    )
-    return templates
+    return found
 
 
 def render(template: str, status: int = 200, raw: bool = False, **values: Any) -> Response:
@@ -50,11 +41,6 @@ def static(request: Request) -> Response:
     name = request.path_params["name"]
     if name not in _STATIC:
         raise HTTPException(404)
-    return Response(_content(name), headers=PAGE_HEADERS, media_type=_STATIC[name])
-
-
-@cache
-def _content(name: str) -> bytes:
-    own = (files("winnow_serving.web") / "static" / name).read_bytes()
-    base = files("winnow.reports") / "templates" / "report.css"
-    return base.read_bytes() + own if name.endswith(".css") else own
+    text = (files("winnow_serving.web") / "static" / name).read_text(encoding="utf-8")
+    text = stylesheet() + text if name.endswith(".css") else text
+    return Response(text, headers=PAGE_HEADERS, media_type=_STATIC[name])

@@ -19,7 +19,7 @@ from winnow.reports.arrays import (
     CandidateArrays,
 )
 from winnow.reports.build import load
-from winnow.reports.references import agreed_against, stand_ins
+from winnow.reports.references import agreed_against
 from winnow.reports.scorers import pass_mark
 from winnow.reports.statistics import Bools, Ints
 from winnow.selection.choosing import SPARE, Chooser
@@ -61,11 +61,10 @@ class Snapshot:
         self.loaded = load(name, run, self._pool.members[0].marked)
         self.arrays = arrays = self.loaded.arrays
         self._starts = np.searchsorted(arrays.problem, np.arange(arrays.problems + 1))
-        self._failure_rows = run.index.counted_rows("failures")  # in problem order
+        self._failure_rows = run.index.counted_rows("failures")
         keys = run.view("failures").read(["problem_id", "index"]).take(self._failure_rows)
-        self._failure_starts = np.searchsorted(
-            run.index.slots_of(keys) >> 32, np.arange(arrays.problems + 1)
-        )
+        self._failed_problems = run.index.slots_of(keys) >> 32
+        self._failures = np.bincount(self._failed_problems, minlength=arrays.problems)
         # Only of the scorers that can be held against some verdict.
         self.pass_marks = {
             name: mark
@@ -78,7 +77,6 @@ class Snapshot:
         self._unsolved = (arrays.count(arrays.graded) > 0) & (arrays.count(arrays.correct) == 0)
         self._suspect = np.zeros(arrays.problems, dtype=bool)
         self._suspect[[arrays.problem[voters[0]] for voters, _ in agreed_against(arrays)]] = True
-        self._stand_ins = {one.problem_id: one.answer for one in stand_ins(run, arrays)}
         self.label_rows = {
             name: arrays.scores[name].rows
             if name in arrays.scores
@@ -101,7 +99,7 @@ class Snapshot:
             passing["disagree"] = self.arrays.count(self.disagrees[scorer]) > 0
         if self.arrays.graded.any():
             passing |= {"unsolved": self._unsolved, "suspect": self._suspect}
-        passing["failed"] = np.diff(self._failure_starts) > 0
+        passing["failed"] = self._failures > 0
         return {name: np.flatnonzero(found & passes) for name, passes in passing.items()}
 
     def ids(self, positions: Ints) -> list[str]:
@@ -128,8 +126,8 @@ class Snapshot:
                     undecided=int(verdicts[UNDECIDED]),
                     top_score=None if np.isnan(scores).all() else float(np.nanmax(scores)),
                     disagreements=int(disagrees.sum()),
-                    failures=int(np.diff(self._failure_starts[position : position + 2])[0]),
-                    stand_in=self._stand_ins.get(problem.id),
+                    failures=int(self._failures[position]),
+                    stand_in=self._pool.members[0].stand_ins.get(position),
                 )
             )
         return found
@@ -170,8 +168,7 @@ class Snapshot:
         ]
 
     def failures(self, position: int) -> list[dict[str, Any]]:
-        own = slice(*self._failure_starts[position : position + 2])
-        return self.rows("failures", self._failure_rows[own])
+        return self.rows("failures", self._failure_rows[self._failed_problems == position])
 
     def rows(self, table: str, rows: Ints) -> list[dict[str, Any]]:
         """Empty where the row number is -1."""

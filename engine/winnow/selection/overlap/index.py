@@ -20,8 +20,8 @@ _FILTER_BITS = 24
 class Encoded:
     """Many texts' tokens as one array of hashes."""
 
-    def __init__(self, hashes: Hashes, lengths: Ints) -> None:
-        self.hashes, self.lengths = hashes, lengths
+    def __init__(self, hashes: Ints, lengths: Ints) -> None:
+        self.hashes, self.lengths = hashes.view(np.uint64), lengths
         self.owners = np.repeat(np.arange(len(lengths)), lengths)
 
     def grams(self, sizes: Sequence[int]) -> Iterator[tuple[int, Hashes, Ints]]:
@@ -44,9 +44,7 @@ def encode(texts: Sequence[Sequence[str]]) -> tuple[Encoded, Encoded]:
     lengths = np.array([len(text) for text in texts], np.int64)
     exact = np.array([hash(token) for token in tokens], np.int64)
     shapes = np.where([is_number(token) for token in tokens], hash(NUMBER), exact)
-    return Encoded(exact[found].view(np.uint64), lengths), Encoded(
-        shapes[found].view(np.uint64), lengths
-    )
+    return Encoded(exact[found], lengths), Encoded(shapes[found], lengths)
 
 
 class GramIndex:
@@ -62,7 +60,8 @@ class GramIndex:
         for size, grams, owners in texts.grams(self._sizes):
             own = sizes[owners] == size
             pairs.append(np.stack([grams[own], owners[own].astype(np.uint64)], axis=1))
-        grams, holders = _distinct(np.concatenate(pairs))
+        distinct = np.unique(np.concatenate(pairs), axis=0)
+        grams, holders = distinct[:, 0], distinct[:, 1].astype(np.int64)
         _, which, counts = np.unique(grams, return_inverse=True, return_counts=True)
         kept = counts[which] <= _MOST_HOLDERS
         rarest_first = np.argsort(counts[which], kind="stable")
@@ -103,11 +102,6 @@ class GramIndex:
         counts = np.searchsorted(self._grams, self._grams[starts], "right") - starts
         entries = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
         return np.repeat(owners, counts), self._holders[entries]
-
-
-def _distinct(pairs: Hashes) -> tuple[Hashes, Ints]:
-    pairs = np.unique(pairs, axis=0)
-    return pairs[:, 0], pairs[:, 1].astype(np.int64)
 
 
 def _top_bits(grams: Hashes) -> Hashes:
