@@ -78,9 +78,10 @@ def test_flags_and_named_columns(cli, tmp_path):
 
 
 def test_a_response_at_the_length_limit_needs_a_marker(cli, tmp_path):
-    rows = [{"answer": "4", "response": "It is 4.", "finish_reason": r} for r in ("stop", "length")]
+    reasons = "stop", "length", "MAX_TOKENS", "abort"
+    rows = [{"answer": "4", "response": "It is 4.", "finish_reason": r} for r in reasons]
     counts = json.loads(cli("check", write(tmp_path / "in.jsonl", rows), "--json").stdout)
-    assert (counts["correct"], counts["no_answer"]) == (1, 1)
+    assert (counts["correct"], counts["no_answer"]) == (1, 3)
 
 
 def test_workers_keep_the_order(cli, tmp_path):

@@ -80,10 +80,7 @@ def parquet_schema(source: str | os.PathLike[str]) -> Any:
     """The Arrow schema of a source's first Parquet file. None if it has none."""
     import pyarrow.parquet as pq
 
-    if hub.is_named(source := os.fspath(source)):
-        return None
-    files = islice(_files(source)[0], _HASHED_FILES)
-    for file in files:
+    for file in islice(_files(source)[0], _HASHED_FILES):
         if file.suffix.lower() == ".parquet" and _can_read_again(file):
             with file.open("rb") as stream:
                 return pq.read_schema(stream)
@@ -93,7 +90,7 @@ def parquet_schema(source: str | os.PathLike[str]) -> Any:
 def holds_file(source: str, file: Place) -> bool:
     """Whether a source is this file, or is a folder or a pattern that has it."""
     try:
-        paths = [] if hub.is_named(source) else _resolve(source)[0]
+        paths = _resolve(source)[0]
     except InputError:
         return False
     return any(_is_same(path, place) for path in paths for place in (file, *file.parents))
@@ -117,6 +114,8 @@ def _files(source: Named) -> tuple[Iterator[Place], str | None]:
 
 def _resolve(source: Named) -> tuple[list[Place], str | None]:
     """The places that a source names, and the sheet of `book.xlsx#Sheet`."""
+    if hub.is_named(str(source)):
+        return [], None
     place = place_of(source)
     if source and place.exists():  # Path reads "" as "."
         return [place], None

@@ -41,30 +41,19 @@ def write_workbook(path: Named, sheets: Iterable[Sheet]) -> None:
 
 
 def write_sheets(out: IO[bytes], sheets: Iterable[Sheet]) -> None:
-    """Sheet names are adjusted to Excel's rules. Memory does not grow with the rows."""
+    """Memory does not grow with the rows."""
     import xlsxwriter
 
-    taken: set[str] = set()
     with tempfile.TemporaryDirectory() as scratch:
         options = {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
         book = xlsxwriter.Workbook(out, options)
         with naming(temporary_folder()):  # where the rows go first
             for sheet in sheets:
-                _fill(book, book.add_worksheet(_sheet_name(sheet.name, taken)), sheet)
+                _fill(book, book.add_worksheet(sheet.name), sheet)
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None  # the OSError
-
-
-def _sheet_name(wanted: str, taken: set[str]) -> str:
-    base = re.sub(r"[\[\]:*?/\\\x00-\x1f]", "_", wanted)[:31].strip("'") or "Sheet"
-    name, count = base, 1
-    while name.lower() in taken:
-        count += 1
-        name = f"{base[:26]} {count}"
-    taken.add(name.lower())
-    return name
 
 
 def _fill(book: Any, page: Any, sheet: Sheet) -> None:

@@ -23,7 +23,6 @@ DECIDERS = get_args(Decider)
 class Scores:
     values: Floats  # NaN where there is none
     failed: Bools  # the scorer tried, and gave none
-    rows: Ints  # in the view of the scorer's table, or -1
 
     @property
     def known(self) -> Bools:
@@ -68,10 +67,7 @@ class CandidateArrays:
         if chosen.all():
             return self
         taken = {field.name: getattr(self, field.name)[chosen] for field in fields(self)[3:]}
-        scores = {
-            name: Scores(one.values[chosen], one.failed[chosen], one.rows[chosen])
-            for name, one in self.scores.items()
-        }
+        scores = {n: Scores(s.values[chosen], s.failed[chosen]) for n, s in self.scores.items()}
         return replace(self, scores=scores, **taken)
 
     @property
@@ -163,7 +159,7 @@ def _scores(run: Run, maker: str, failed: Bools) -> Scores:
     table = "judgments" if maker in run.manifest.judges else "scores"
     rows = run.index.label_rows(table, maker)
     values = floats(run.view(table).read(["score"])[0].take(or_null(rows)))
-    return Scores(np.where(np.isfinite(values), values, np.nan), failed, rows)
+    return Scores(np.where(np.isfinite(values), values, np.nan), failed)
 
 
 def flags(values: Any) -> Bools:

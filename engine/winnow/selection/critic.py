@@ -21,8 +21,9 @@ from winnow.selection.choosing import SPARE
 from winnow.selection.exclusion import OVERLAPS, Exclusion
 from winnow.selection.exported import Exported
 from winnow.selection.filters import DISPUTED
+from winnow.selection.keeping import Outcome
 from winnow.selection.labels import CandidateFinder, read_truth
-from winnow.selection.outcomes import counted
+from winnow.selection.outcomes import by_problem, counted
 from winnow.selection.overlap.instructions import SOURCE, source_of
 from winnow.selection.pool import Member, Pool
 from winnow.selection.prompts import reply_prefix
@@ -48,12 +49,7 @@ class Label:
 @dataclass(frozen=True, slots=True)
 class _Graded:
     problem: int  # its position in the run
-    index: int
-    row: int
-    check_row: int | None
-    score_row: int | None  # where a judge's or critic's words lie, if they are the critique
-    solution_hash: str
-    decided_by: str | None  # its verdict
+    outcome: Outcome
     label: Label
 
 
@@ -140,31 +136,29 @@ class CriticRows:
             )
         test = [one for one in graded if one.problem in held_out]
         log.info("critic data: %d to train on, half right; %d held out", len(train), len(test))
-        chosen = sorted(train + test, key=lambda one: (one.problem, one.index))
+        chosen = sorted(train + test, key=lambda one: (one.problem, one.outcome.index))
         account.kept += len(chosen)
         account.left_out["duplicate, or beyond the balance"] += len(graded) - len(chosen)
-        account.decided_by.update(one.decided_by for one in chosen if one.decided_by)
+        decided = (one.outcome for one in chosen if one.outcome.verdict)
+        account.decided_by.update(one.decided_by for one in decided if one.decided_by)
         return chosen
 
     def _row(
         self, member: Member, problem: Problem, one: _Graded, grader: str | None, split: str
     ) -> dict[str, Any]:
-        def stored(table: str, column: str, row: int | None) -> Any:
-            return None if row is None else member.run.view(table).values([row], [column])[0][0]
-
-        [candidate], pool = member.run.candidates([one.row]), self._pool
-        is_judge = grader in member.run.manifest.judges
-        words = ("judgments", "reply") if is_judge else ("scores", "critique")
+        at, pool, is_judge = one.outcome.row, self._pool, grader in member.run.manifest.judges
+        [candidate] = member.run.candidates([at])
+        table, words = ("judgments", "reply") if is_judge else ("scores", "critique")
         row = {
             "problem_id": problem.id,
-            "index": one.index,
+            "index": candidate.index,
             "problem": with_history(problem),
             "reference": problem.reference,
             "response": reply_prefix(problem) + candidate.solution,
-            "extracted": stored("checks", "answer", one.check_row),
+            "extracted": member.answer(at),
             "grade": one.label.grade,
             "correct": one.label.correct,
-            "critique": one.label.critique or stored(*words, one.score_row),
+            "critique": one.label.critique or member.label(at, table, grader, words),
         }
         if candidate.model or pool.several:
             row["model"] = pool.model_name(candidate.model) if candidate.model else member.name
@@ -204,37 +198,30 @@ def _graded(
     """Each candidate with its label, or why it has none."""
     from_file = labels not in (None, "grades", "verdicts")
     own = _read_labels(run, str(labels), encoding) if from_file else None
-    for batch in counted(run, grader).to_batches(8192):
-        for facts in batch.to_pylist():
-            if why := why_not[facts["problem"]]:
-                label: Label | str = why
-            elif own is None:
-                label = _label_from_run(facts, grader)
-            else:
-                label = own.get(facts["row"], "with no label")
-            if isinstance(label, str):
-                yield label
-                continue
-            place = facts["problem"], facts["index"], facts["row"], facts["check_row"]
-            score_row = facts["score_row"] if grader else None
-            decider = facts["verdict"] and facts["decided_by"]
-            yield _Graded(*place, score_row, facts["solution_hash"], decider, label)
+    for position, outcomes in by_problem(counted(run, grader)):
+        for outcome in outcomes:
+            label = why_not[position] or (
+                _label_from_run(outcome, grader)
+                if own is None
+                else own.get(outcome.row, "with no label")
+            )
+            yield label if isinstance(label, str) else _Graded(position, outcome, label)
 
 
-def _label_from_run(facts: dict[str, Any], grader: str | None) -> Label | str:
+def _label_from_run(outcome: Outcome, grader: str | None) -> Label | str:
     """A candidate's label, or why it has none."""
-    right = {"correct": True, "incorrect": False, "no_answer": False}.get(facts["verdict"])
-    if facts["finish_reason"] != "stop":
-        return "malformed" if facts["finish_reason"] in MALFORMED else "cut off"
+    right = {"correct": True, "incorrect": False, "no_answer": False}.get(outcome.verdict or "")
+    if outcome.finish_reason != "stop":
+        return "malformed" if outcome.finish_reason in MALFORMED else "cut off"
     if grader is None:
         if right is None:
             return "with no verdict"
         return Label(_RIGHT_GRADE if right else WRONG_GRADE)
-    if facts["score"] is None:
+    if outcome.score is None:
         return "with no grade"
-    if not 1 <= round(facts["score"], 3) <= 10:
-        raise InputError(f"{grader} gave {facts['score']:g}, which is no grade from 1 to 10")
-    label = Label(int(facts["score"] + 0.5))
+    if not 1 <= round(outcome.score, 3) <= 10:
+        raise InputError(f"{grader} gave {outcome.score:g}, which is no grade from 1 to 10")
+    label = Label(int(outcome.score + 0.5))
     return label if right in (None, label.correct) else "whose grade contradicts their verdict"
 
 
@@ -256,13 +243,13 @@ def _balanced(graded: list[_Graded]) -> list[_Graded]:
     """
 
     def shuffled(some: list[_Graded]) -> list[_Graded]:
-        return sorted(some, key=lambda one: chance(one.problem, one.index))
+        return sorted(some, key=lambda one: chance(one.problem, one.outcome.index))
 
     chosen: list[_Graded] = []
     spare_right: list[_Graded] = []
     spare_wrong: list[_Graded] = []
     for _, group in groupby(graded, lambda one: one.problem):
-        distinct = {one.solution_hash: one for one in shuffled(list(group))}.values()
+        distinct = {one.outcome.solution_hash: one for one in shuffled(list(group))}.values()
         right = [one for one in distinct if one.label.correct]
         wrong = [one for one in distinct if not one.label.correct]
         pairs = min(len(right), len(wrong))

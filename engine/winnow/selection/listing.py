@@ -1,16 +1,12 @@
 """A candidate as one row, with its problem and its labels."""
 
-from functools import cache
-from typing import Any
-
-import numpy as np
 import pyarrow as pa
 
 from winnow.records import Candidate
 from winnow.selection.examples import Row
 from winnow.selection.keeping import Outcome
 from winnow.selection.names import PublicNames
-from winnow.selection.pool import Member, Pool, Pooled
+from winnow.selection.pool import Pool, Pooled
 from winnow.selection.prompts import reply_prefix
 
 _TEXT = pa.large_string()
@@ -41,7 +37,6 @@ class Listing:
         public = PublicNames()
         shown = names if len(names) > pool.scored else ()
         self._scorers = {name: f"score_{public(name)}" for name in shown}  # with their columns
-        self._labels = cache(self._labels_of)
 
     @property
     def schema(self) -> pa.Schema:
@@ -56,38 +51,18 @@ class Listing:
 
     def row(self, pooled: Pooled, outcome: Outcome, candidate: Candidate) -> Row:
         member = self._pool.member_of(outcome)
-        at = outcome.row - member.start
-        problem, (check_rows, scores) = pooled.problem_of(outcome), self._labels(member)
-        checks = member.run.view("checks")
-        answer = (
-            checks.values([int(check_rows[at])], ["answer"])[0][0] if check_rows[at] >= 0 else None
-        )
+        at, problem = outcome.row - member.start, pooled.problem_of(outcome)
         thoughts = [turn.reasoning for turn in candidate.whole_turns if turn.reasoning is not None]
         model = candidate.model and self._pool.model_name(candidate.model)
         values = (
             *(member.name, problem.id, outcome.index, model),
             *(problem.text, problem.reference, reply_prefix(problem) + candidate.solution),
             "\n\n".join(thoughts) if thoughts else None,
-            *(outcome.finish_reason, outcome.tokens, answer),
+            *(outcome.finish_reason, outcome.tokens, member.answer(at)),
             *(outcome.verdict, outcome.decided_by, outcome.score, candidate.text_hash),
         )
         row: Row = dict(zip(_COLUMNS, values, strict=True))
-        for name, by_row in scores.items():
-            row[self._scorers[name]] = None if np.isnan(by_row[at]) else float(by_row[at])
+        for name, column in self._scorers.items():
+            table = "judgments" if name in member.run.manifest.judges else "scores"
+            row[column] = member.label(at, table, name, "score")
         return row
-
-    def _labels_of(self, member: Member) -> tuple[Any, dict[str, Any]]:
-        """By a candidate's row: its check's row, and each scorer's score."""
-        run, table = member.run, member.marked[0]
-
-        def by_row(values: pa.ChunkedArray | None, missing: float) -> Any:
-            spread = np.full(len(run.view("candidates")), missing)
-            if values is not None:
-                spread[np.asarray(table["row"])] = np.asarray(values.fill_null(missing))
-            return spread
-
-        scores = {
-            name: by_row(run.outcomes(name)["score"] if name in run.scorer_names else None, np.nan)
-            for name in self._scorers
-        }
-        return by_row(table["check_row"], -1), scores

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,7 @@ from winnow.selection.overlap.twins import PoolTwins, references_agree
 from winnow.selection.pass_rates import Estimates, estimates_of
 from winnow.selection.verdicts import Bools
 from winnow.store import Run
+from winnow.store.index import Ints
 from winnow.store.manifest import differences
 from winnow.store.run import run_names
 from winnow.store.schemas import with_column
@@ -50,6 +52,7 @@ class Member:
         self.scorer = None if scorer == NO_SCORER else run.scorer(scorer)
         self.prompt = PromptConfig.pick(run.manifest.sampling or {})
         self.columns = SourceColumns(**run.manifest.columns or {})
+        self._label_rows = cache(self._find_label_rows)
 
     @cached_property
     def marked(self) -> tuple[pa.Table, Bools]:
@@ -83,6 +86,19 @@ class Member:
         batches = self.run.view(table).batches(["extra"])
         texts = (text for batch in batches for text in batch[0].drop_null().to_pylist())
         return any(key in text and name in json.loads(text) for text in texts)
+
+    def label(self, row: int, table: str, maker: str | None, column: str) -> Any:
+        """A column of this maker's label on the candidate in this row. None if it gave none."""
+        found = int(self._label_rows(table, maker)[row])
+        return self.run.view(table).values([found], [column])[0][0] if found >= 0 else None
+
+    def answer(self, row: int) -> Any:
+        return self.label(row, "checks", self.run.manifest.checker, "answer")
+
+    def _find_label_rows(self, table: str, maker: str | None) -> Ints:
+        rows = np.full(len(self.run.view("candidates")), -1)
+        rows[self.run.index.rows] = self.run.index.label_rows(table, maker)
+        return rows
 
     def pooled(
         self, position: int, problem: Problem, outcomes: list[Outcome], counts: Bools

@@ -155,8 +155,7 @@ class Candidates:
 
     def _opinions(self, maker: str, places: Ints) -> list[Opinion | None]:
         snapshot = self._snapshot
-        table = "judgments" if maker in snapshot.run.manifest.judges else "scores"
-        rows = snapshot.rows(table, snapshot.label_rows[maker][places])
+        rows = snapshot.rows(snapshot.label_tables[maker], snapshot.label_rows[maker][places])
         return [
             Opinion.of(maker, row, self._disagreement(maker, place)) if row else None
             for row, place in zip(rows, places, strict=True)

@@ -14,10 +14,10 @@ def test_text_stays_text(tmp_path):
 
 def test_numbers_gaps_and_names(tmp_path):
     row = [np.int64(3), 1 / 3, None, float("nan"), np.True_, "x" * 40_000]
-    sheets = [Sheet("a/b" * 20, "abcdef", [row], {"b": "0.0%"}, ["a note"]) for _ in range(2)]
+    sheets = [Sheet(name, "abcdef", [row], {"b": "0.0%"}, ["a note"]) for name in "st"]
     write_workbook(tmp_path / "new" / "a.xlsx", sheets)
     book = openpyxl.load_workbook(tmp_path / "new" / "a.xlsx")
-    assert len(book.sheetnames) == 2
+    assert book.sheetnames == ["s", "t"]
     *values, long, rest = (cell.value for cell in book.active[2])
     assert values == [3, 1 / 3, None, None, True]
     assert long + rest == row[-1]
