@@ -10,10 +10,10 @@ from winnow.config.data import FileConfig
 class CorrectConfig(FileConfig):
     accept: tuple[str, ...] = setting(
         (),
-        "Call the answer of candidate PROBLEM_ID:INDEX correct, with the equal answers to its "
-        "problem. May be repeated.",
+        "Mark the answer of candidate PROBLEM_ID:INDEX as correct, and so every equal answer to "
+        "that problem. May be repeated.",
     )
-    reject: tuple[str, ...] = setting((), "As --accept, but call the answer incorrect.")
+    reject: tuple[str, ...] = setting((), "As --accept, but mark the answer as incorrect.")
     withdraw: tuple[str, ...] = setting((), "As --accept, but take your verdict or label back.")
     labels: str | None = setting(
         None, "A file of your own verdicts: problem_id, index, and correct as true or false."

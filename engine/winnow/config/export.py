@@ -40,10 +40,13 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
     """What is kept."""
 
     keep: int | None = setting(
-        None, "Maximum solutions or pairs per problem. [default: 4 solutions, 1 pair]", least=1
+        None,
+        "Maximum solutions or pairs per problem. "
+        "[default: the job's --until-correct, or 4; for dpo and best, 1]",
+        least=1,
     )
     prefer: Literal["best", "shortest", "longest", "diverse"] = setting(
-        "best", "Which of a problem's good solutions to keep; best goes by score."
+        "best", "Which of a problem's good solutions to keep. best takes the highest scores."
     )
     scorer: str | None = setting(
         None,
@@ -51,7 +54,8 @@ class ChoiceConfig(ExcludeConfig, FileConfig):
         "[default: the job's judge, else the latest scorer]",
     )
     min_score: float | None = setting(
-        None, "Minimum score of a kept solution. [default: 7 for a critic or judge, else none]"
+        None,
+        "Minimum score of a kept solution. [default: the job's own; else 7 for a critic or judge]",
     )
     min_tokens: int | None = setting(None, "Minimum tokens in a kept solution.", least=0)
     max_tokens: int | None = setting(None, "Maximum tokens in a kept solution.", least=1)

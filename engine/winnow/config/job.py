@@ -48,7 +48,9 @@ class StoppingConfig(Settings):
         1, "Samples per problem; with a stopping rule, the maximum.", least=1, most=2**20
     )
     until_correct: int | None = setting(
-        None, "Stop a problem once it has K distinct solutions that an export would keep.", least=1
+        None,
+        "Stop a problem once it has this many distinct solutions that an export would keep.",
+        least=1,
     )
     until_pair: bool = setting(
         False, "Stop a problem once it has a good and a bad solution, for DPO."

@@ -29,7 +29,7 @@ _PRINTED = ("overall", "elementary", "advanced", "interdisciplinary")
 @config_option()
 @json_option
 def command(config: MathUserEvalConfig, job: Job, dry_run: bool, as_json: bool) -> None:
-    """MathUserEval: answers, judging and an Excel report. Resumes, and each step runs alone.
+    """Answer MathUserEval's questions, judge the answers, and write an Excel report. Resumes.
 
     Answers are drawn at temperature 0, unless --temperature says otherwise.
     """

@@ -33,9 +33,10 @@ def command(
     job: Job,
     as_json: bool,
 ) -> None:
-    """Write the best of RUNS as training data, for TRL, verl or OpenRLHF. Several are one pool.
+    """Write the best of RUNS as training data, for TRL, verl or OpenRLHF.
 
-    Where a problem has a reference, a wrong or cut-off solution is never kept, whatever its score.
+    Several runs form one pool. Where a problem has a reference, a wrong or cut-off solution is
+    never kept, whatever its score. Here, --verifier-model rules only on --exclude-paraphrases.
     """
     from winnow.pipeline.paraphrases import verifier_for_export
     from winnow.selection.export import export

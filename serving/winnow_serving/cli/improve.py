@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """The self-critique loop on PROBLEMS: train a critic, sample, RFT, sample again, DPO.
 
-    With --critic, that critic serves and none is trained. The same command resumes.
+    With --critic, that one is used and none is trained. The same command resumes.
     """
     from winnow.training.improve import improve
     from winnow.training.settings import Loop

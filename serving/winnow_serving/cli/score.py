@@ -13,7 +13,7 @@ from winnow_serving.cli.topics import TopicCommand
 
 @click.command(cls=TopicCommand)
 @click.argument("source")
-@click.option("--out", help="The run folder for a file's candidates. [default: SOURCE, a run]")
+@click.option("--out", help="The run folder for a file's candidates. A run needs none.")
 @mirror_option
 @job_flags(SCORE_SETTINGS)
 @config_option

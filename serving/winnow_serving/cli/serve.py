@@ -22,7 +22,8 @@ log = logging.getLogger("winnow.serve")
 def command(config: ServeConfig, job: Job) -> None:
     """Serve a critic to OpenAI clients and RL trainers, and print the address.
 
-    With --model, also that model, and best-of-N over it. With no --critic, the checker scores.
+    With no --critic, the checker scores. --model also serves a model that solves problems, and
+    best-of-N over it. That must be a local checkpoint.
     """
     from winnow.pipeline.asking import plan_without_run
     from winnow_serving.http import server

@@ -73,7 +73,7 @@ def critic(
     scoring: ScoringConfig,
     files: FileConfig,
 ) -> "Trained":
-    """Train a model to grade solutions, on DATA from `winnow export --format critic`."""
+    """Train a model to grade solutions. DATA is from `winnow export --format critic`."""
     from winnow.training.train import train_critic
 
     return train_critic(training, data, critic, scoring.rubric, files.encoding)
@@ -97,7 +97,7 @@ def sft(
     weights: tuple[float, ...],
     columns: DataConfig,
 ) -> "Trained":
-    """Train on replies alone. DATA is an SFT export, or problems: MATH, AMPS or generated."""
+    """Fine-tune on solutions. DATA is an SFT export, or problems with worked solutions."""
     if weights and len(weights) != len(data):
         raise InputError(f"give one --weight for each of the {len(data)} sources, or none")
 
@@ -114,7 +114,7 @@ def sft(
 def dpo(
     training: "Training", data: tuple[str, ...], dpo: DpoConfig, files: FileConfig
 ) -> "Trained":
-    """DPO plus cross-entropy on the chosen reply, on DATA from `winnow export --format dpo`."""
+    """Train on pairs by DPO. DATA is from `winnow export --format dpo`."""
     from winnow.training.train import train_dpo
 
     return train_dpo(training, data, dpo, files.encoding)

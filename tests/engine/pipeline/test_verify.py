@@ -335,6 +335,16 @@ def test_a_majority_moves_no_stopping_point_and_the_verifier_settles_against_it(
     assert checks(out, "verdict", "verifier")[:2] == [("correct", None), ("correct", "v")]
 
 
+def test_the_users_verdict_against_a_majority_reaches_later_samples_and_spares_a_call(tmp_path):
+    problems, source = [Problem("p", "A?")], boxed("50/7", *["7.14"] * 4, r"\frac{100}{14}")
+    job(tmp_path, problems, source, n=5, majority_reference=True)
+    winnow.correct(tmp_path, accept="p:0")
+    with verifier() as (flags, asked):
+        job(tmp_path, problems, source, n=6, majority_reference=True, **flags)
+        assert not asked()
+    assert checks(tmp_path)[::5] == [("correct", "user")] * 2
+
+
 def test_a_benchmark_says_how_much_of_its_accuracy_a_model_gave(tmp_path):
     with verifier("50/7") as (flags, _):
         job(tmp_path, [ROUNDED], boxed("50/7", "7.141", "7.14", "3"), n=4, **flags)
