@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from winnow.data import hub
 from winnow.data.formats import read_file, read_members
@@ -37,7 +37,7 @@ def scan_rows(source: Named, encoding: str | None) -> Iterator[Scanned]:
     for path in paths:
         try:
             if path.is_dir():
-                members = ((str(file), partial(file.open, "rb")) for file in _walk(path))
+                members = ((str(file), partial(_opened, file)) for file in _walk(path))
                 yield from read_members(str(path), members, encoding)
             else:
                 with path.open("rb") as stream:
@@ -94,6 +94,10 @@ def holds_file(source: str, file: Place) -> bool:
     except InputError:
         return False
     return any(_is_same(path, place) for path in paths for place in (file, *file.parents))
+
+
+def _opened(file: Place) -> IO[bytes]:
+    return file.open("rb")
 
 
 def _is_same(one: Place, other: Place) -> bool:
