@@ -17,6 +17,7 @@ from winnow.ingest.intake import take_in
 from winnow.ingest.reading import JobProblems, Source
 from winnow.pipeline.execute import OnProgress, execute
 from winnow.pipeline.paraphrases import pair_verifier
+from winnow.pipeline.stages.sample import FIRST_SAMPLING
 from winnow.plan.build import Plan, build_plan, open_plan
 from winnow.plan.resume import resumed, source_name
 from winnow.plan.samplers import SamplerPlan
@@ -96,17 +97,22 @@ def score_run(
 
 
 def _check_same_sampling(writer: RunWriter, identity: Identity) -> None:
-    if not len(writer.read().view("candidates")):
-        if writer.manifest.sampling not in (None, identity):
-            writer.forget_failures()  # they were those of other settings
-        return
-    if writer.manifest.sampling is None:
+    manifest, has_samples = writer.manifest, len(writer.read().view("candidates")) > 0
+    if has_samples and manifest.sampling is None:
         raise InputError(f"{writer.path} holds imported candidates: sample into a new --out")
-    if changed := differences(_with_raised_limits(writer.read(), identity), identity):
+    if manifest.sampling in (None, identity):
+        return
+    if not (changed := differences(_with_raised_limits(writer.read(), identity), identity)):
+        manifest.notes.setdefault(FIRST_SAMPLING, manifest.sampling)
+    elif has_samples:
         raise InputError(
             f"{writer.path} was sampled with other settings; repeat those, or use a new --out:\n  "
             + "\n  ".join(changed)
         )
+    else:
+        manifest.notes.pop(FIRST_SAMPLING, None)
+    if not has_samples:
+        writer.forget_failures()  # they were those of other settings
 
 
 def _check_stopping(writer: RunWriter, plan: Plan, *, everything: bool) -> None:

@@ -1,5 +1,6 @@
 """A job that gets SIGTERM, or is killed, goes on from the tokens that its samples had."""
 
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -120,6 +121,19 @@ def test_a_job_that_is_killed_goes_on_from_its_last_save(local, tmp_path, monkey
         sorted(row["token_ids"] for row in rows(tmp_path / name)) for name in ("run", "whole")
     )
     assert found == wanted
+
+
+def test_what_was_saved_outlasts_weights_that_move(local, tiny_model, tmp_path, monkeypatch):
+    steps, out = Steps(monkeypatch, NativeSampler), tmp_path / "run"
+    local(tmp_path / "whole")
+    unbroken, steps.count = steps.count, 0
+    for steps.at in 10, 25:
+        moved = shutil.copytree(tiny_model(), tmp_path / f"weights-{steps.at}")
+        with pytest.raises(Terminated):
+            local(out, model=moved)
+    local(out)
+    assert steps.count <= unbroken + 6
+    assert_same(out, tmp_path / "whole")
 
 
 @pytest.mark.parametrize("change", [{"seed": 5}, {"max_tokens": 8}, {"system": "Be brief."}])

@@ -19,6 +19,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -80,6 +81,12 @@ def test_format_3_resumes_from_its_stored_settings_and_unfinished_samples(tmp_pa
         {"id": row["problem_id"], "problem": row["problem"], "answer": row["reference"]}
         for row in rows["problems"]
     ]
+    for path in (folder / "partial" / "candidates").iterdir():  # no redrawn sample has these values
+        table = pq.read_table(path)
+        marks = pa.array([[-9.0] * row["tokens"] for row in begun], table["logprobs"].type)
+        pq.write_table(
+            table.set_column(table.column_names.index("logprobs"), "logprobs", marks), path
+        )
     run = winnow.run(problems, model=smollm, out=folder, dtype="float32", in_process=True)
     found = {(row["problem_id"], row["index"]): row for row in run.table("candidates").to_pylist()}
     assert len(found) == 10 and all(row in found.values() for row in rows["candidates"])
@@ -87,6 +94,7 @@ def test_format_3_resumes_from_its_stored_settings_and_unfinished_samples(tmp_pa
     for row in begun:
         whole = found[row["problem_id"], row["index"]]
         assert whole["top_logprobs"][: row["tokens"]] == row["top_logprobs"]
+        assert whole["logprobs"][: row["tokens"]] == [-9.0] * row["tokens"]
 
 
 def test_reading_format_1_changes_no_file(folder):

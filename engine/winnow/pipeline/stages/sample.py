@@ -20,6 +20,9 @@ from winnow.store.partial import PartialSamples
 
 log = logging.getLogger(__name__)
 
+# In the manifest's notes: the settings as they stood before a limit was raised or the model's
+# weights moved. Unfinished samples are stamped with these, so that they outlast such a change.
+FIRST_SAMPLING = "first_sampling"
 # Cut-off samples end last, so their share early in a job is less than it will be.
 _MANY_CUT_OFF, _LEAST_CUT_OFF = 0.2, 4
 
@@ -43,7 +46,8 @@ class SampleStage(Stage[Request, Drawn]):
         again = job.work.retry_failed or job.work.redraw_cut_off
         self.cut_off = CutOff(run, job.decoding.max_tokens, retry_failed=again)
         self.partial = PartialSamples(run.path)
-        self._identity = json.dumps(plan.sampler.identity | {"max_tokens": None}, sort_keys=True)
+        identity = run.manifest.notes.get(FIRST_SAMPLING, plan.sampler.identity)
+        self._identity = json.dumps(identity | {"max_tokens": None}, sort_keys=True)
         self.whole_groups = job.search.search == "beam"  # a problem's beams are one request
         self._continues = plan.sampler.needs.kind == "model" and not self.whole_groups
         self._served = plan.sampler.needs.kind == "api"
