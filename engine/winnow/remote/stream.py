@@ -48,7 +48,8 @@ class Stream:
 
     def body(self) -> dict[str, Any] | None:
         """None if the stream broke off."""
-        self.feed(b"\n")
+        if not self.overrun:  # else we hung up, perhaps in the middle of a line
+            self.feed(b"\n")
         if self._error:
             return {"error": self._error}
         if self._damaged or not (self._finish_reason or self._done or self.overrun):

@@ -126,6 +126,15 @@ def test_a_reply_far_past_its_limit_is_cut_off_as_it_streams(ask):
     assert reply.finish_reason == "length" and 20 < reply.output_tokens < 1000
 
 
+def test_such_a_reply_is_kept_wherever_in_an_event_the_client_hangs_up():
+    sent = events(delta(content="and on " * 400), delta(content="more"))
+    for end in range(sent.index(b"\n") + 1, len(sent)):
+        stream = Stream(max_tokens=1)
+        stream.feed(sent[:end])
+        reply = read_reply(stream.body())
+        assert reply.finish_reason == "length" and reply.text.startswith("and on " * 400)
+
+
 @pytest.mark.parametrize("line", [b": keep-alive\n\n", events(delta(content=""))])
 def test_keeping_alive_does_not_reset_the_time_out(ask, line):
     with endless(line) as server:
