@@ -157,7 +157,10 @@ def _of_model(job: Job, role: Role, command: Command, manifest: Manifest) -> dic
     for name in job.given.keys() & settings_of(Precision):  # the plain flag holds for every role
         found.pop(role.name_of(name), None)
     servers = job.spec(role).remote.base_url
-    if role not in job.roles and not servers:
+    # A served run cannot go on with a local model, so naming the model again keeps its server.
+    named_again = role is SAMPLER and role in job.roles and job.engine.backend == "auto"
+    stays_served = named_again and place_of(job, role) == "local" and "base_url" in stored
+    if (role not in job.roles or stays_served) and not servers:
         found |= _pick(stored, map(role.name_of, _SERVER))
         if role is SAMPLER and found.get("backend") != "openai":
             found.pop("backend", None)  # `auto` goes on with the one that last worked

@@ -65,6 +65,13 @@ def test_the_source_and_folder_alone_resume_every_model(server, tmp_path):
     assert (run.table("judgments").num_rows, run.table("candidates").num_rows) == (6, 9)
 
 
+def test_a_served_model_that_is_named_again_keeps_its_server(server, tmp_path):
+    winnow.run(ROWS, out=tmp_path, model="maker/m", base_url=server.url)
+    assert winnow.run(ROWS, out=tmp_path, model="maker/m", n=2).table("candidates").num_rows == 6
+    for other in {"model": "maker/other"}, {"model": "maker/m", "backend": "vllm"}:
+        assert resumed(Job(other), "run", tmp_path).remote.base_url is None
+
+
 def test_a_merged_run_resumes_as_its_shards_would(server, tmp_path):
     flags = {"model": "m", "base_url": server.url, "judge_model": "j"}
     winnow.run(ROWS, out=tmp_path / "shard", limit=1, **flags)
