@@ -8,7 +8,7 @@ from winnow.config.commands import SERVE_SETTINGS
 from winnow.config.job import Job
 from winnow.config.serving import ServeConfig
 from winnow.errors import InputError
-from winnow.plan.build import build_plan
+from winnow.plan.build import build_plan, open_plan
 from winnow.runtime.placement import Node, plan
 from winnow_serving.http.layout import lay_out
 
@@ -38,5 +38,6 @@ def test_a_model_is_loaded_no_more_often_than_needed(tiny_model):
 
 @pytest.mark.parametrize("values", [{"model": "m", "backend": "openai"}, {"model": "own.py:Model"}])
 def test_only_a_local_model_is_served(values):
-    with pytest.raises(InputError, match="only local models"):
-        layout(**values)
+    refused = pytest.raises(InputError, match="only local models")
+    with refused, open_plan("serve", Job(values), Path("unused")):
+        pass

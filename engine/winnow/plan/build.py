@@ -79,6 +79,8 @@ def open_plan(
     command: Command, job: Job, out: Path, hosting: HostConfig | None = None, **more: Any
 ) -> Iterator[tuple[Plan, Machines]]:
     """The machines that the job names, and a plan for their GPUs. `more` is for `build_plan`."""
+    if command == "serve" and SAMPLER in job.roles and not samples_locally(job):
+        raise InputError("winnow serve runs only local models")
     with open_machines(hosting or job.work, loads_model=has_local_model(job)) as machines:
         yield build_plan(command, job, out, machines.gpu_bytes, **more), machines
 
@@ -99,8 +101,6 @@ def build_plan(
     `sampler` stands in for the job's model, as when a benchmark replays stored samples. What
     `other_runs` have spent counts against the limits too. The critic gets so many `scorers`.
     """
-    if command == "serve" and SAMPLER in job.roles and not samples_locally(job):
-        raise InputError("winnow serve runs only local models")
     job = with_servers(job.without(["model"]) if sampler else job)
     check_settings(job)
     manifest = Manifest.load(out) if is_run(out) else Manifest()
