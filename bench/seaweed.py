@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
-BUCKET, KEY_ID, SECRET = "bucket", "made-up-id", "made-up-secret"
+BUCKET, KEY_ID, READER_ID, SECRET = "bucket", "made-up-id", "made-up-reader", "made-up-secret"
 _PORTS = [
     f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
 ]
@@ -33,7 +33,9 @@ class Seaweed:
         }
         keys = [{"accessKey": KEY_ID, "secretKey": SECRET}]
         user = {"name": "user", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        keys = [{"accessKey": READER_ID, "secretKey": SECRET}]
+        reader = {"name": "reader", "credentials": keys, "actions": ["Read", "List"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [user, reader]}))
         self._command = [
             *("weed", "server", "-s3", "-s3.config=s3.json", "-dir=.", "-master.peers=none"),
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),

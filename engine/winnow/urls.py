@@ -6,6 +6,7 @@ Keys come from the environment, as each store's own client finds them.
 import io
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,9 +18,9 @@ from winnow.errors import InputError
 
 # One slash is enough, since pathlib folds two into one. A `?` that starts no option is a glob's.
 _URL = re.compile(r"(s3|gs):/+(.*?)/*(?:\?(\w+=.*))?", re.S)
-_FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/).*)", re.S)
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/(?!/|.*%00).*)", re.S)
 _S3_KEYWORDS = {"endpoint_override", "scheme", "region", "tls_ca_file_path"}
-_READ_BYTES = 4 << 20  # in one request
+_REQUEST_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Url:
         return False
 
     def open(self, _mode: Literal["rb"]) -> io.BufferedReader:
-        return io.BufferedReader(self._store.open_input_file(str(self.path)), _READ_BYTES)
+        return io.BufferedReader(self._store.open_input_file(str(self.path)), _REQUEST_BYTES)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -85,10 +86,18 @@ class Url:
             self._store.delete_file(str(self.path))
 
     def upload(self, file: Path) -> None:
-        """In one call, since a stream that Ctrl-C broke off would be stored as if it were whole."""
-        from pyarrow.fs import copy_files
+        """Arrow's `copy_files` would not report a failure."""
+        from pyarrow import memory_map
 
-        copy_files(str(file), str(self.path), destination_filesystem=self._store)
+        def send() -> None:
+            whole = memory_map(str(file)).read_buffer()
+            store = _file_system(self._bucket, self.options, is_large=len(whole) > _REQUEST_BYTES)
+            with store.open_output_stream(str(self.path), compression=None) as out:
+                out.write(whole)
+
+        # Out of Ctrl-C's reach, since a stream that is broken off is stored as if it were whole.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(send).result()
 
     def glob(self, pattern: str) -> list["Url"]:
         from fsspec.implementations.arrow import ArrowFSWrapper
@@ -108,8 +117,12 @@ class Url:
         return str(self._store.get_file_info(str(self.path)).type.name)
 
     @property
+    def _bucket(self) -> str:
+        return f"{self.scheme}://{self.path.parts[0]}"
+
+    @property
     def _store(self) -> Any:
-        return _file_system(f"{self.scheme}://{self.path.parts[0]}", self.options)
+        return _file_system(self._bucket, self.options, is_large=False)
 
 
 Place = Path | Url
@@ -124,11 +137,11 @@ def place_of(given: Named) -> Place:
     if local := _FILE_URL.fullmatch(name):
         return Path(unquote(local[1]))
     if not (url := _URL.fullmatch(name)):
-        if other := re.match(r"(\w+)://", name):
-            raise InputError(f"{other[0]}: a URL must start with s3://, gs:// or file:///")
+        if other := re.match(r"\w+://|(s3|gs|file):", name):
+            raise InputError(f"{other[0]}...: a URL must start with s3://, gs:// or file:///")
         return Path(os.path.expanduser(name))  # noqa: PTH111 (Path raises at an unknown user)
     scheme, path, query = url.groups()
-    if not re.match(r"(anonymous@)?[\w.-]+(/|\Z)", path):  # not shown, as it may hold a key
+    if not re.match(r"(anonymous@)?\w[\w.-]*(/|\Z)", path):  # not shown, as it may hold a key
         raise InputError(
             f"write such a URL as {scheme}://BUCKET/PATH. Keys go in the environment, as in "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -147,7 +160,8 @@ def plain_name(given: Named) -> str:
 
 
 @cache
-def _file_system(bucket: str, options: str) -> Any:
+def _file_system(bucket: str, options: str, *, is_large: bool) -> Any:
+    """A large upload must open at once: if a delayed opening fails, an empty object is stored."""
     from pyarrow import ArrowInvalid
     from pyarrow.fs import FileSystem, S3FileSystem
 
@@ -161,7 +175,7 @@ def _file_system(bucket: str, options: str) -> Any:
     given = dict(parse_qsl(options))
     if isinstance(store, S3FileSystem) and given.keys() <= _S3_KEYWORDS:
         # Made from a URL, it would try a silent server 30 times, which takes minutes.
-        return S3FileSystem(**{"region": store.region} | given, allow_delayed_open=True)
+        return S3FileSystem(**{"region": store.region} | given, allow_delayed_open=not is_large)
     return store
 
 

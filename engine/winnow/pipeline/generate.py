@@ -68,7 +68,7 @@ def generate_from(
             raise WinnowError(f"{done}\n{summary.first_failure or ''}".rstrip())
 
     with _planned(seeds, out, job) as (folder, planned):
-        done = Generated(out, str(folder))
+        done = Generated(out, f"{place_of(out)}.run")
         write_rows(out, rows(folder, planned))  # which refuses a bad name before it asks for a row
     return done
 
@@ -110,7 +110,7 @@ def _new_rows(run: Run, job: Job, done: Generated) -> Iterator[dict[str, str]]:
             name = f"{reply.problem_id}#{reply.index}"
             written.append(Problem(name, reply.text.strip(), extra={SEED_ID: reply.problem_id}))
 
-    matches = file_beside(run.path.with_suffix(""))
+    matches = file_beside(done.out)
     tests = Exclusion(job.excluding, job.data.encoding, [run], [matches])
     tests.search(written)
     tests.review.save(matches)

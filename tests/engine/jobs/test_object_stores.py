@@ -6,7 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +19,7 @@ from click.testing import CliRunner
 import scripted
 import seaweed
 import winnow
+from winnow import urls
 from winnow.atomic import replace_text
 from winnow.data import read_rows, source_identity, write_rows
 from winnow.errors import InputError
@@ -189,8 +194,13 @@ def test_a_folder_of_several_runs_resumes_from_a_url(url):
 
 def test_a_model_writes_new_problems_to_a_url(url):
     flags = "--model", scripted.MODEL, "--in-process", "-n", 1, "--out", f"{url}/new.jsonl"
-    command("generate", "--from", f"{url}/problems.jsonl", *flags)
-    assert len(list(read_rows(f"{url}/new.jsonl"))) == len(scripted.keys(f"{url}/new.jsonl.run"))
+    said = command("generate", "--from", f"{url}/problems.jsonl", *flags)
+    assert f"every reply is in {url}/new.jsonl.run" in said
+    new = [{"problem": row.values["problem"]} for row in read_rows(f"{url}/new.jsonl")]
+    assert len(new) == len(scripted.keys(f"{url}/new.jsonl.run"))
+    write_rows("held.jsonl", new[:1])
+    command("generate", "--from", f"{url}/problems.jsonl", "--exclude", "held.jsonl", *flags)
+    assert place_of(f"{url}/new.jsonl.matches.csv").is_file()
 
 
 def test_a_run_that_another_tool_uploaded_is_read_and_not_overwritten(url):
@@ -250,10 +260,47 @@ def test_sources_at_a_url_read_as_they_do_on_disk(url):
 
 
 def test_a_refused_upload_is_an_error(url, cli):
-    environment = os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    environment = os.environ | {"AWS_ACCESS_KEY_ID": seaweed.READER_ID}
     done = cli("generate", "--count", 1, "--out", f"{url}/made.jsonl", code=1, env=environment)
     assert done.stderr.count("\n") == 1
     assert not place_of(f"{url}/made.jsonl").exists()
+
+
+def test_ctrl_c_in_an_upload_leaves_no_half_object(url, monkeypatch):
+    def open_output_stream(*arguments, **keywords):
+        stream = store.open_output_stream(*arguments, **keywords)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return stream
+
+    def interrupting(*_, **__):
+        time.sleep(0.05)  # until the main thread waits
+        return SimpleNamespace(open_output_stream=open_output_stream)
+
+    store = (place := place_of(f"{url}/problems.jsonl"))._store
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(urls, "_file_system", interrupting)
+        replace_text(place, "new")
+    assert place.read_bytes() == b"new"
+
+
+def test_a_large_upload_that_cannot_begin_stores_no_empty_object(url):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            methods.append(self.command)
+            self.send_error(403)
+
+        do_PUT = do_POST
+
+    methods = []
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        place = place_of(f"{url}/big?endpoint_override=http://127.0.0.1:{server.server_port}")
+        try:
+            with pytest.raises(OSError, match="initiating"):
+                replace_text(place, "x" * (11 << 20))
+        finally:
+            server.shutdown()
+    assert methods == ["POST"]
 
 
 def test_a_file_url_is_a_path(tmp_path):
@@ -266,7 +313,13 @@ def test_a_file_url_is_a_path(tmp_path):
     assert not list(tmp_path.rglob(".winnow-sync"))
 
 
-@pytest.mark.parametrize("url", ["s3://id:se/cret@bucket/x.csv", "az://id:secret@x/y.csv", "s3://"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("s3://id:se/cret@bucket/x.csv", "az://id:secret@x/y.csv", "s3://", "s3://./b/x.csv"),
+        *("s3:bucket/x.csv", "file:x.csv", "file:///%00.csv"),
+    ],
+)
 def test_a_url_that_cannot_be_used_is_refused_without_showing_its_keys(url):
     with pytest.raises(InputError, match="s3://") as error:
         write_rows(url, PROBLEMS)
