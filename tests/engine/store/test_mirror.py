@@ -287,6 +287,7 @@ def test_places_that_do_not_belong_together_are_refused_and_left_alone(tmp_path,
         (home, tmp_path / "fresh", "holds other files and is not a run"),
         (tmp_path / "new", tmp_path / "new/inside", "must not be inside one another"),
         (mirror, tmp_path / "fresh", "is a mirror itself"),
+        (tmp_path / "new", "", "--mirror is empty"),
     ]:
         with pytest.raises(InputError, match=message):
             job(out, target, "b")
@@ -356,6 +357,26 @@ def test_any_table_is_carried_and_no_file_of_the_user_is_touched(tmp_path, mirro
     job(out, mirror)
     assert set(contents(mirror)) - set(contents(out)) == {"sft.jsonl"}
     assert not (mirror / ".env").exists()
+
+
+def test_only_the_runs_own_stray_segments_are_deleted(tmp_path, mirror):
+    job(out := tmp_path / "run", mirror, "a")
+    job(tmp_path / "other", mirror / "inner", "z")
+    (dated := mirror / "20260101.parquet").write_text("mine")
+    (stray := mirror / "candidates/00000009.parquet").write_text("a killed writer's")
+    job(out, mirror, "b")
+    assert (held(mirror / "inner"), dated.exists(), stray.exists()) == (["z"], True, False)
+
+
+def test_a_stray_or_damaged_file_of_the_bookkeeping_is_ignored_or_named(tmp_path, mirror):
+    job(out := tmp_path / "run", mirror, "a")
+    for folder in "leases", "snapshots":
+        (mirror / ".winnow-mirror" / folder / "Thumbs.db").write_text("junk")
+    job(out, mirror, "b")
+    assert held(mirror) == ["a", "b"]
+    (out / ".winnow-sync/link.json").write_text("")
+    with pytest.raises(InputError, match=r"link\.json is damaged"):
+        job(out, None)
 
 
 def test_a_snapshot_that_names_a_file_outside_the_run_is_refused(tmp_path, mirror):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from winnow.atomic import replace_text
 from winnow.errors import InputError, WinnowError
 from winnow.store.files import this_process
-from winnow.store.mirror.snapshot import OWN, latest
+from winnow.store.mirror.snapshot import OWN, last_name, latest
 from winnow.urls import Place, sizes_under
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Lease:
         self._stop_renewing = repeating(self._renew, RENEW_SECONDS)
 
     def check(self) -> None:
-        if max(sizes_under(self._mirror / _LEASES), default="") > self.name:
+        if last_name(self._mirror / _LEASES) > self.name:
             raise WinnowError(f"another writer has taken over {self._mirror}, so this one stops")
 
     def close(self) -> None:

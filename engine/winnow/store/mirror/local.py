@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from winnow.atomic import replace_text, replacing
-from winnow.errors import WinnowError
+from winnow.errors import InputError, WinnowError
 from winnow.records import digest
 from winnow.store import files
 from winnow.store.files import SYNC
@@ -35,7 +35,10 @@ def linked_mirror(folder: Path) -> Place | None:
 
 
 def _read_link(folder: Path) -> Any:
-    return json.loads((folder / _LINK).read_bytes()) if (folder / _LINK).exists() else None
+    try:
+        return json.loads((folder / _LINK).read_bytes()) if (folder / _LINK).exists() else None
+    except ValueError:
+        raise InputError(f"{folder / _LINK} is damaged: delete it to unlink the mirror") from None
 
 
 class LocalCopy:

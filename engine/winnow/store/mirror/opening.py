@@ -51,6 +51,8 @@ def writable(out: Named, mirror: Named | None = None, *, dry_run: bool = False) 
 
     That is `mirror`, or `out` itself if it is a URL, or else the one that the folder last had.
     """
+    if mirror == "":  # as from a shell variable that is not set
+        raise InputError("--mirror is empty: give a URL, or leave the flag out")
     place = place_of(out)
     if isinstance(place, Url) or _is_mirror(place):
         if mirror:

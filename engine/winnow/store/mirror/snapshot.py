@@ -6,6 +6,7 @@ the last list counts. A file that has grown needs only a piece for its new end.
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ OWN = ".winnow-mirror"  # the mirror's folder for all but the run's files
 SNAPSHOTS = f"{OWN}/snapshots"  # each under its version
 
 _BLOCK_BYTES = 4 << 20
+_NUMBERED = re.compile(r"\d{8}-[\da-f-]+")  # a lease or a snapshot, and no other tool's file
 
 
 class Piece(NamedTuple):
@@ -55,19 +57,19 @@ class Snapshot:
 
 def latest(folder: Place) -> tuple[str, bytes]:
     """The name and the content of the last file. Both are empty if there is none."""
-    name = _last_name(folder)
+    name = last_name(folder)
     while name:
         try:
             return name, (folder / name).read_bytes().strip()
         except OSError:
-            tried, name = name, _last_name(folder)
+            tried, name = name, last_name(folder)
             if name == tried:  # else a writer has just put a later one in its place
                 raise
     return "", b""
 
 
-def _last_name(folder: Place) -> str:
-    return max((name for name in sizes_under(folder) if not name.startswith(".")), default="")
+def last_name(folder: Place) -> str:
+    return max(filter(_NUMBERED.fullmatch, sizes_under(folder)), default="")
 
 
 def copy_piece(key: str, source: IO[bytes], size: int, out: IO[bytes] | None = None) -> Piece:

@@ -24,7 +24,7 @@ _OPEN_FILES = 100
 
 _PIECES = f"{OWN}/pieces"
 _OF_A_WRITER = re.compile(rf"{OWN}/\w+/(\d+-[\w-]+)")  # its lease, or a snapshot
-_SEGMENT = re.compile(r"(^|/)\.?\d{8}\.(arrow|crc|parquet)$")
+_SEGMENT = re.compile(r"(.+)/\.?\d{8,}\.(arrow|crc|parquet)")  # after its folder
 
 
 class Uploader:
@@ -66,7 +66,8 @@ class Uploader:
         if all(name.startswith(".") for name in stamps):  # the run is only being made
             return
         self._commit(stamps)
-        for key in filter(self._is_garbage, held):
+        folders = {name.rpartition("/")[0] for name in self._written | stamps.keys()}
+        for key in (key for key in held if self._is_garbage(key, folders)):
             (self._mirror / key).unlink(missing_ok=True)
 
     def _upload_changes(self) -> Stamps | None:
@@ -118,14 +119,16 @@ class Uploader:
         if local.sent or stamps != local.stamps:
             local.save(self._snapshot, stamps, [])
 
-    def _is_garbage(self, key: str) -> bool:
-        """A killed writer's leavings too, but no file that the user has put beside the run's."""
+    def _is_garbage(self, key: str, folders: set[str]) -> bool:
+        """A killed writer's segments too, but only in the run's own `folders`."""
         if key in self._in_use or key in self._uploaded:
             return False
         if own := _OF_A_WRITER.fullmatch(key):
             version = self._snapshot.version  # which starts with the name of its writer's lease
             return own[1] < version and not version.startswith(own[1])
-        return key.startswith(_PIECES) or key in self._written or bool(_SEGMENT.search(key))
+        if segment := _SEGMENT.fullmatch(key):
+            return segment[1] in folders
+        return key.startswith(_PIECES) or key in self._written
 
     def _push_last(self) -> None:
         for tries_left in reversed(range(_LAST_TRIES)):
