@@ -78,6 +78,8 @@ def test_it_resumes_with_its_prompt_and_a_majority_stands_in(tmp_path, seeds, cl
         assert generate_from(seeds, str(out), Job({"n": 3})).count == 3
     assert server.prompts() == [f"Vary {{this}}: {SEED}"] * 3 and rows(out)[:2] == before
 
+    with pytest.raises(InputError, match="Give problems to `winnow run`"):
+        winnow.export(out, out=tmp_path / "sft.jsonl")
     with ApiServer(lambda body: f"\\boxed{{{int(prompt_of(body).split()[2]) ** 2}}}") as server:
         values = {"model": "m", "base_url": server.url, "n": 3, "majority_reference": True}
         winnow.run(out, out=tmp_path / "run", **values)
