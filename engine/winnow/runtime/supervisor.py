@@ -22,6 +22,7 @@ AnyPool = WorkerPool[Any, Any, Any]
 _POLL_SECONDS = 2.0  # between polls of the cluster's nodes and of silent workers
 _START_TRIES = 3
 _MOST_ASKED_FOR = 32  # sets of GPUs at a time; more are asked for as those arrive
+_RESERVING_SECONDS = 10.0  # GPUs that are not ours by then are probably another job's
 _FREEING_SECONDS = 3.0  # a killed worker's process holds its GPU's memory for a moment
 
 
@@ -64,6 +65,8 @@ class Supervisor:
         self._posted: deque[Callable[[], None]] = deque()
         self._told: dict[str, _Worker | None] = {}  # each notice shown, with who gave it
         self._next_poll = self._next_placing = 0.0
+        self._reserved: Collection[Block] = ()
+        self._had_all = time.monotonic()  # when it last had all the GPUs that it had chosen
         self._taking_turns = self._find_turns()
 
     @property
@@ -175,7 +178,11 @@ class Supervisor:
         blocks = {slot.block for slot in held if slot.block}
         if self._memory.gpu_bytes or any(node.gpus for node in nodes):
             self._host.ask_for_gpus(self._lacking(chosen))
-        names = self._host.reserve(blocks)
+        if blocks.issubset(self._reserved):
+            self._had_all = time.monotonic()
+        elif time.monotonic() - self._had_all > _RESERVING_SECONDS:  # any free ones will do
+            blocks |= {slot.block for slot in slots if slot.block}
+        self._reserved = names = self._host.reserve(blocks)
         # Scorers first: one sizes its batches by the memory that is free, and loads quickly.
         for pool in sorted(self._active, key=lambda pool: pool.needs.sequence_bytes > 0):
             for slot in chosen[pool]:
@@ -195,13 +202,12 @@ class Supervisor:
         self, pool: AnyPool, slots: list[Slot], needs: Needs, taken: Collection[Slot] = ()
     ) -> list[Slot]:
         """Beside the slots that other pools have `taken`, so that whole nodes can be given back."""
-        failures, near = (
-            self._starts[pool].failures,
-            {s.block for s in taken} | {s.node for s in taken},
-        )
+        failures = self._starts[pool].failures
+        near = {slot.block for slot in taken} | {slot.node for slot in taken}
         busy = {slot for slot, worker in self._workers.items() if worker.busy}
         usable = [s for s in slots if s.pool == pool.name and failures[s] < _START_TRIES]
         usable.sort(key=lambda slot: (slot.block not in near, slot.node not in near))
+        usable.sort(key=lambda slot: slot.block not in self._reserved)
         usable.sort(key=lambda slot: (slot not in busy, slot not in self._workers, failures[slot]))
         chosen = usable[: needs.most_workers]
         if self._host.shared and pool.workers_wanted is not None:
@@ -251,8 +257,11 @@ class Supervisor:
             starts.untold.clear()
         if pool.workers_wanted == 0:
             self._served[pool] = time.monotonic()
-        if time.monotonic() - self._served[pool] > self._patience and not pool.serves:
-            raise WinnowError(f"the cluster has had no room for a {pool.name} worker for too long")
+        waited = time.monotonic() - self._served[pool]
+        if waited > SLOW_FACTOR * self._patience and not pool.serves:
+            raise WinnowError(
+                f"no room for a {pool.name} worker in {waited:.0f} s; see --stall-timeout"
+            )
 
     def _poll(self) -> None:
         self._next_poll = time.monotonic() + _POLL_SECONDS

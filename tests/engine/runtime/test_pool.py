@@ -249,3 +249,21 @@ def test_the_scorer_loads_first_then_the_replicas_together_and_no_more_than_ther
             running.step(0.05)
     assert loaded == ["score"] * 4 + ["sample"] * 6 and running.gpus == 4
     assert [pool.planned for pool in pools] == [6, 4]
+
+
+def test_a_small_job_does_not_wait_for_gpus_that_another_holds_while_some_are_free(
+    gpus, monkeypatch
+):
+    class Shared(LocalHost):
+        def reserve(self, blocks):
+            self.asked = {block.first for block in blocks}
+            return super().reserve([block for block in blocks if block.first >= 2])
+
+    monkeypatch.setattr(supervisor, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(supervisor, "_RESERVING_SECONDS", 0.05)
+    pool, host = WorkerPool("test", [backend()], Collector(), work=1), Shared(in_turn=False)
+    pool.put(words("p", "a"))
+    with closing(Supervisor([pool], host, Memory(None), 1)) as running:
+        while pool.pending:
+            running.step(0.01)
+    assert host.asked == {2}
