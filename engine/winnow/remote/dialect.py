@@ -33,8 +33,7 @@ class Dialect:
         added: dict[str, Any] = dict(_STREAM)
         if self.self_hosted:  # with no reasoning parser, it would drop the end of the thinking
             added["skip_special_tokens"] = False
-        tops = "logprobs" if "prompt" in call.body else "top_logprobs"
-        if self.engine == "vllm" and call.body.get(tops):
+        if self.engine == "vllm" and "logprobs" in call.body:
             # Without the second, a stream may leave out the tokens that a parser takes.
             added |= {"return_tokens_as_token_ids": True, "return_token_ids": True}
         # DeepSeek ignores max_completion_tokens, and OpenAI's newer models refuse max_tokens.

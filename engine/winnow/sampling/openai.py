@@ -287,14 +287,14 @@ class OpenAISampler:
         opened: Format | bool,
         reply: ApiReply,
     ) -> Candidate:
-        reason = cast(FinishReason, reply.finish_reason)
+        reason, drawn = cast(FinishReason, reply.finish_reason), reply.output_tokens
         text, reasoning, reason, name, _ = read(written + reply.text, None, opened, reason)
         return replace(
             earlier,
             text=text,
             reasoning=reasoning,
             finish_reason=reason,
-            tokens=reply.output_tokens and (earlier.tokens or 0) + reply.output_tokens,
+            tokens=None if drawn is None else (earlier.tokens or 0) + drawn,
             logprobs=(*(earlier.logprobs or ()), *(reply.logprobs or ())) or None,
             token_ids=earlier.token_ids and (*earlier.token_ids, *(reply.token_ids or ())),
             top_logprobs=joined(earlier.top_logprobs, self._top_logprobs(decoding, reply)),

@@ -180,25 +180,29 @@ def test_a_server_gives_ids_if_it_can_and_else_text(tmp_path, owner, raw):
     assert (row["token_ids"], row["logprobs"]) == ([7, 9] if by_id else None, [-0.5, -0.5])
 
 
-@pytest.mark.parametrize("top_logprobs", [None, 2])
-def test_a_served_sample_goes_on_from_its_last_whole_character(tmp_path, top_logprobs):
+@pytest.mark.parametrize("asked", [{}, {"logprobs": True}, {"top_logprobs": 2}])
+def test_a_served_sample_goes_on_from_its_last_whole_character(tmp_path, asked):
     def reply(body):
         had = bytes(body.get("prompt", b"Q")).decode().removeprefix("Q").encode()
         new = whole[len(had) :][: body.get("max_tokens") or body["max_completion_tokens"]]
         choice = {"text": new.decode(errors="replace"), "finish_reason": "length"}
-        if top_logprobs:
-            choice["logprobs"] = {"content": [chat_position("token_id:{}".format, b) for b in new]}
+        spell = "token_id:{}".format if body.get("return_tokens_as_token_ids") else chr
+        if asked:
+            choice["logprobs"] = {"content": [chat_position(spell, byte) for byte in new]}
         return web.json_response({"choices": [choice], "usage": {"completion_tokens": len(new)}})
 
     whole = "x ≤ 42".encode()
     with ApiServer(reply, listed={"id": "m", "owned_by": "vllm"}, template="Q") as server:
-        settings = {"model": "m", "base_url": server.url, "top_logprobs": top_logprobs}
-        for limit in 4, 20:
+        settings = {"model": "m", "base_url": server.url, **asked}
+        for limit in 4, 20, 30:  # the last adds no token
             winnow.run([{"problem": "?"}], out=tmp_path, max_tokens=limit, **settings)
     [row] = scripted.rows(tmp_path)
     assert (row["text"], row["origin"]) == ("x ≤ 42", "continued")
-    if top_logprobs:
-        assert row["token_ids"] == [top[0]["token_id"] for top in row["top_logprobs"]] == [*whole]
+    assert row["tokens"] >= len(whole)
+    if asked:
+        assert row["token_ids"] == [*whole] and len(row["logprobs"]) == len(whole)
+    if "top_logprobs" in asked:
+        assert [top[0]["token_id"] for top in row["top_logprobs"]] == [*whole]
 
 
 def test_a_model_that_cannot_give_them_is_refused(tmp_path):
