@@ -75,7 +75,7 @@ class Url:
         return False
 
     def open(self, _mode: Literal["rb"]) -> io.BufferedReader:
-        return io.BufferedReader(self._store.open_input_file(str(self.path)), _REQUEST_BYTES)
+        return io.BufferedReader(self._store().open_input_file(str(self.path)), _REQUEST_BYTES)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -83,7 +83,7 @@ class Url:
 
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(FileNotFoundError):
-            self._store.delete_file(str(self.path))
+            self._store().delete_file(str(self.path))
 
     def upload(self, file: Path) -> None:
         """Arrow's `copy_files` would not report a failure."""
@@ -91,7 +91,7 @@ class Url:
 
         def send() -> None:
             whole = memory_map(str(file)).read_buffer()
-            store = _file_system(self._bucket, self.options, is_large=len(whole) > _REQUEST_BYTES)
+            store = self._store(is_large=len(whole) > _REQUEST_BYTES)
             with store.open_output_stream(str(self.path), compression=None) as out:
                 out.write(whole)
 
@@ -102,7 +102,7 @@ class Url:
     def glob(self, pattern: str) -> list["Url"]:
         from fsspec.implementations.arrow import ArrowFSWrapper
 
-        store = ArrowFSWrapper(self._store, skip_instance_cache=True)
+        store = ArrowFSWrapper(self._store(), skip_instance_cache=True)
         found = store.glob(str(self.path / pattern))
         return [replace(self, path=PurePosixPath(path)) for path in found]
 
@@ -110,19 +110,14 @@ class Url:
         from pyarrow.fs import FileSelector
 
         under = FileSelector(str(self.path), allow_not_found=True, recursive=True)
-        files = (one for one in self._store.get_file_info(under) if one.is_file)
+        files = (one for one in self._store().get_file_info(under) if one.is_file)
         return {one.path.removeprefix(f"{self.path}/"): one.size for one in files}
 
     def _kind(self) -> str:
-        return str(self._store.get_file_info(str(self.path)).type.name)
+        return str(self._store().get_file_info(str(self.path)).type.name)
 
-    @property
-    def _bucket(self) -> str:
-        return f"{self.scheme}://{self.path.parts[0]}"
-
-    @property
-    def _store(self) -> Any:
-        return _file_system(self._bucket, self.options, is_large=False)
+    def _store(self, *, is_large: bool = False) -> Any:
+        return _file_system(f"{self.scheme}://{self.path.parts[0]}", self.options, is_large)
 
 
 Place = Path | Url
@@ -160,7 +155,7 @@ def plain_name(given: Named) -> str:
 
 
 @cache
-def _file_system(bucket: str, options: str, *, is_large: bool) -> Any:
+def _file_system(bucket: str, options: str, is_large: bool) -> Any:
     """A large upload must open at once: if a delayed opening fails, an empty object is stored."""
     from pyarrow import ArrowInvalid
     from pyarrow.fs import FileSystem, S3FileSystem

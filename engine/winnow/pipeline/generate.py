@@ -47,9 +47,8 @@ class Generated:
         lines = [f"{found} {self.out}; every reply is in {self.run}"]
         lines += (f"left out: {count:,} ({why})" for why, count in self.left_out.items())
         lines += (f"failed: {count:,} ({what})" for what, count in self.failures.items())
-        return "\n".join(
-            filter(None, [*lines, f"spent: {self.spend}" if self.spend else "", self.stopped])
-        )
+        lines += [f"spent: {self.spend}" if self.spend else "", self.stopped or ""]
+        return "\n".join(filter(None, lines))
 
 
 def generate_from(

@@ -19,12 +19,14 @@ class Process(Protocol[In, Out]):
 
     def ping(self) -> None:
         """Make sure that an idle worker is alive. Its only reply is a fault."""
+        return
 
     def receive(self) -> tuple[Reply[Out], Sequence[Notice]] | None:
         """The next reply, if it has come, with what the worker logged meanwhile."""
 
     def silence(self) -> float:
         """For how many seconds it has owed a reply."""
+        return 0.0
 
     def stop(self) -> None: ...
 

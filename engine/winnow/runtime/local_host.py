@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Generic
 
 from winnow.runtime.gpus import local_gpus
 from winnow.runtime.host import Host, Process
@@ -47,7 +46,7 @@ class LocalHost(Host):
             super().wait(timeout)
 
 
-class _InTurn(Generic[In, Out]):
+class _InTurn(Process[In, Out]):
     def __init__(
         self, backend: Backend[In, Out], memory: float, later: Callable[[Callable[[], None]], None]
     ) -> None:
@@ -59,14 +58,8 @@ class _InTurn(Generic[In, Out]):
     def send(self, call: Call[In]) -> None:
         self._later(partial(self._step, call))
 
-    def ping(self) -> None:
-        return
-
     def receive(self) -> tuple[Reply[Out], Sequence[Notice]] | None:
         return self._replies.popleft() if self._replies else None
-
-    def silence(self) -> float:
-        return 0.0
 
     def stop(self) -> None:
         self._stopped = True
@@ -85,7 +78,7 @@ class _InTurn(Generic[In, Out]):
             self._replies.append((self._runner.step(call), ()))
 
 
-class _Threaded(Generic[In, Out]):
+class _Threaded(Process[In, Out]):
     def __init__(self, backend: Backend[In, Out], memory: float, wake: Callable[[], None]) -> None:
         self._runner, self._wake = Runner[In, Out](), wake
         self._calls = queue.SimpleQueue[Callable[[], Reply[Out]] | None]()
@@ -99,9 +92,6 @@ class _Threaded(Generic[In, Out]):
 
     def send(self, call: Call[In]) -> None:
         self._calls.put(partial(self._runner.step, call))
-
-    def ping(self) -> None:
-        return
 
     def receive(self) -> tuple[Reply[Out], Sequence[Notice]] | None:
         return (self._replies.popleft(), ()) if self._replies else None

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic
+from typing import Any
 
 import ray
 from ray._private.state import state as cluster_state
@@ -132,7 +132,7 @@ class RayHost(Host):
         self._requests += [(bundle, ray.util.placement_group([bundle])) for bundle in bundles]
 
 
-class _Actor(Generic[In, Out]):
+class _Actor(Process[In, Out]):
     """Calls and replies travel pickled: Ray's own pickler runs Python code for every record."""
 
     def __init__(self, actor: Any, wake: Callable[[], None]) -> None:

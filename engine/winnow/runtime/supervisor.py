@@ -163,12 +163,12 @@ class Supervisor:
 
     def _place(self) -> None:
         """Bring the workers into line with the plan for the nodes that are alive."""
-        nodes, needs = self._host.nodes(), self._needs()
-        slots = placement.plan(nodes, needs, self._memory)
+        nodes = self._host.nodes()
+        slots = placement.plan(nodes, self._needs(), self._memory)
         chosen: dict[AnyPool, list[Slot]] = {}
         for pool in self._pools:
             taken = [slot for some in chosen.values() for slot in some]
-            chosen[pool] = self._choose_slots(pool, slots, needs[pool.name], taken)
+            chosen[pool] = self._choose_slots(pool, slots, taken)
         for worker in list(self._workers.values()):
             if worker.slot.node not in {node.id for node in nodes}:
                 self._remove(worker, "its node is gone")
@@ -178,10 +178,11 @@ class Supervisor:
         blocks = {slot.block for slot in held if slot.block}
         if self._memory.gpu_bytes or any(node.gpus for node in nodes):
             self._host.ask_for_gpus(self._lacking(chosen))
-        if blocks.issubset(self._reserved):
+        short = {slot.pool for slot in held if slot.block and slot.block not in self._reserved}
+        if not short:
             self._had_all = time.monotonic()
         elif time.monotonic() - self._had_all > _RESERVING_SECONDS:  # any free ones will do
-            blocks |= {slot.block for slot in slots if slot.block}
+            blocks |= {slot.block for slot in slots if slot.block and slot.pool in short}
         self._reserved = names = self._host.reserve(blocks)
         # Scorers first: one sizes its batches by the memory that is free, and loads quickly.
         for pool in sorted(self._active, key=lambda pool: pool.needs.sequence_bytes > 0):
@@ -192,14 +193,14 @@ class Supervisor:
                         gpus = [names[slot.block][at] for at in slot.gpus] if slot.block else []
                         process = self._host.start(pool.backend, slot, gpus)
                         self._workers[slot] = _Worker(pool, slot, process)
-            self._check_started(pool, chosen[pool])
+            self._check_started(pool)
         in_use = {(slot.block, gpu) for slot in self._workers for gpu in slot.gpus}
         self.gpus = max(self.gpus, len(in_use))
         waiting = len(names) < len(blocks)
         self._next_placing = time.monotonic() + (0.1 if waiting else 1) * _POLL_SECONDS
 
     def _choose_slots(
-        self, pool: AnyPool, slots: list[Slot], needs: Needs, taken: Collection[Slot] = ()
+        self, pool: AnyPool, slots: list[Slot], taken: Collection[Slot] = ()
     ) -> list[Slot]:
         """Beside the slots that other pools have `taken`, so that whole nodes can be given back."""
         failures = self._starts[pool].failures
@@ -209,7 +210,7 @@ class Supervisor:
         usable.sort(key=lambda slot: (slot.block not in near, slot.node not in near))
         usable.sort(key=lambda slot: slot.block not in self._reserved)
         usable.sort(key=lambda slot: (slot not in busy, slot not in self._workers, failures[slot]))
-        chosen = usable[: needs.most_workers]
+        chosen = usable[: self._needs()[pool.name].most_workers]
         if self._host.shared and pool.workers_wanted is not None:
             chosen = chosen[: max(pool.workers_wanted, len(busy.intersection(chosen)))]
         pool.planned = len(chosen)
@@ -224,9 +225,8 @@ class Supervisor:
         for place, pool in enumerate(one for one in self._pools if one.needs.kind != "cpus"):
             needs, wanted = pool.needs, pool.workers_wanted or 0
             if needs.kind == "model":
-                workers = (min(wanted, 1) if place or needs.own_gpus else wanted) - len(
-                    chosen[pool]
-                )
+                most = min(wanted, 1) if place or needs.own_gpus else wanted
+                workers = most - len(chosen[pool])
                 sets += [needs.gpus] * min(-(-workers // needs.replicas_per_gpu), _MOST_ASKED_FOR)
         return sets
 
@@ -249,7 +249,7 @@ class Supervisor:
             if other.block == slot.block
         )
 
-    def _check_started(self, pool: AnyPool, slots: list[Slot]) -> None:
+    def _check_started(self, pool: AnyPool) -> None:
         starts = self._starts[pool]
         if starts.untold and pool.ready:
             for fault in starts.untold:
@@ -259,9 +259,7 @@ class Supervisor:
             self._served[pool] = time.monotonic()
         waited = time.monotonic() - self._served[pool]
         if waited > SLOW_FACTOR * self._patience and not pool.serves:
-            raise WinnowError(
-                f"no room for a {pool.name} worker in {waited:.0f} s; see --stall-timeout"
-            )
+            raise WinnowError(f"the cluster had no room for a {pool.name} worker in {waited:.0f} s")
 
     def _poll(self) -> None:
         self._next_poll = time.monotonic() + _POLL_SECONDS
@@ -323,9 +321,8 @@ class Supervisor:
             starts.untold.append(fault)
         if any(worker.pool is pool for worker in self._workers.values()):
             return
-        needs = self._needs()
-        slots = placement.plan(self._host.nodes(), needs, self._memory)
-        left = self._choose_slots(pool, slots, needs[pool.name])
+        slots = placement.plan(self._host.nodes(), self._needs(), self._memory)
+        left = self._choose_slots(pool, slots)
         if starts.attempts >= _START_TRIES or (starts.untold and not left):
             self._abandon_backend(pool, fault.error or BackendFailed(_cannot_start(pool, fault)))
 

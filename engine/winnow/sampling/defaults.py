@@ -59,9 +59,8 @@ def makers_settings(engine: EngineConfig) -> tuple[dict[str, Any], str]:
         family = Chat.of(engine).family
         if family and family.decoding:
             return dict(family.decoding), f"what the makers of {family.name} advise"
-        return dict(
-            _USUAL
-        ), "the usual settings for reasoning models, as this one gives none of its own"
+        why = "the usual settings for reasoning models, as this one gives none of its own"
+        return dict(_USUAL), why
     # In that file, 0 turns a filter off.
     settings = {"temperature": 1.0} | {name: config[name] for name in SAMPLING if config.get(name)}
     settings = {name: v for name, v in settings.items() if (name, v) != ("top_k", -1)}

@@ -18,7 +18,7 @@ from winnow.store.manifest import Manifest
 from winnow.store.schemas import LABELS, MAKER_COLUMN, USER
 from winnow.store.view import Ints, TableView
 
-__all__ = ["Flags", "Index", "Ints", "or_null"]
+__all__ = ["Flags", "Index", "Ints", "is_true", "or_null"]
 
 Flags = npt.NDArray[np.bool_]
 
@@ -48,7 +48,7 @@ class Index:
         ids = view("problems").read(["problem_id"])["problem_id"].combine_chunks()
         counts = _ints(pc.index_in(ids, ids)) == np.arange(len(ids))
         if manifest.dropped:
-            counts &= ~_flags(pc.is_in(ids, pa.array(manifest.dropped)))
+            counts &= ~is_true(pc.is_in(ids, pa.array(manifest.dropped)))
         self.problem_rows = np.flatnonzero(counts)
         self.problem_ids: pa.Array = ids.take(self.problem_rows)
         slots = self.slots_of(keys)
@@ -99,7 +99,7 @@ class Index:
 
     def _subjects(self, labels: pa.Table, slots: Ints) -> Ints:
         found = self.find(slots)
-        same = _flags(pc.equal(self.hashes.take(or_null(found)), labels["text_hash"]))
+        same = is_true(pc.equal(self.hashes.take(or_null(found)), labels["text_hash"]))
         return np.where(same, found, -1)
 
     def label_rows(self, table: str, maker: str | None) -> Ints:
@@ -146,8 +146,8 @@ class Index:
         found = [self.rows[:0]]
         for group in failures.drop_null().group_by(["stage", "maker"]).aggregate([]).to_pylist():
             stage, maker = group["stage"], group["maker"]
-            chosen = standing & _flags(pc.equal(failures["stage"], stage))
-            chosen &= _flags(pc.equal(failures["maker"], maker))
+            chosen = standing & is_true(pc.equal(failures["stage"], stage))
+            chosen &= is_true(pc.equal(failures["maker"], maker))
             if stage == "sample":
                 chosen &= (slots >= 0) & (self.find(slots) < 0)
             else:
@@ -164,10 +164,10 @@ class Index:
         if stage == "verify":
             rows = or_null(self.label_rows("checks", self._checker))
             checks = self._view("checks").read(["verdict", "decided_by", "verifier"]).take(rows)
-            accepted = _flags(pc.equal(checks["verdict"], "correct"))
-            accepted &= _flags(checks["verifier"].is_null())
-            settled = _flags(pc.equal(checks["verifier"], maker))
-            return ~(accepted | settled | _flags(pc.equal(checks["decided_by"], USER)))
+            accepted = is_true(pc.equal(checks["verdict"], "correct"))
+            accepted &= is_true(checks["verifier"].is_null())
+            settled = is_true(pc.equal(checks["verifier"], maker))
+            return ~(accepted | settled | is_true(pc.equal(checks["decided_by"], USER)))
         if stage == "continue":  # until the candidate is replaced
             return np.ones(len(self.slots), np.bool_)
         return self._lacking("score", maker) & self._lacking("judge", maker)
@@ -180,7 +180,7 @@ def or_null(rows: Ints) -> pa.Array:
 
 def _ended(rows: pa.Table, slots: Ints, makers: Ints | None = None) -> Flags:
     """The tombstones, and the rows before them. One whose maker is -1 ends every maker's."""
-    ended = _flags(rows["text_hash"].is_null())
+    ended = is_true(rows["text_hash"].is_null())
     tombstones = np.flatnonzero(ended)
     makers = np.full(len(slots), -1) if makers is None else makers
     for maker in np.unique(makers[tombstones]):
@@ -208,5 +208,5 @@ def _ints(values: Any) -> Ints:
     return np.asarray(values.fill_null(-1) if values.null_count else values, dtype=np.int64)
 
 
-def _flags(values: Any) -> Flags:
+def is_true(values: Any) -> Flags:
     return np.array(values.fill_null(False) if values.null_count else values, dtype=np.bool_)

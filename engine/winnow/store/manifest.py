@@ -106,9 +106,7 @@ class Manifest:
         if not is_run(folder):
             cause = f"it has no {NAME}" if folder.exists() else "no such folder"
             if folder.is_file():
-                cause = (
-                    "it is a file. Give problems to `winnow run`, or solutions to `winnow score`"
-                )
+                cause = "it is a file. Give problems to `winnow run`, solutions to `winnow score`"
             raise InputError(f"{folder} is not a run: {cause}")
         try:
             values = json.loads((folder / NAME).read_text(encoding="utf-8"))

@@ -1,7 +1,6 @@
-"""Which of some incoming rows a run lacks, so that importing or merging twice adds nothing."""
+"""Which of some incoming rows a run lacks, so that importing twice adds nothing."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,6 @@ from winnow.store.index import Flags, Ints
 from winnow.store.run import Run
 from winnow.store.schemas import SCHEMAS
 
-Subjects: TypeAlias = Sequence[Subject] | pa.Table
-
 
 class Held:
     """Answers for the run as it stood when this was made."""
@@ -21,25 +18,23 @@ class Held:
         self._index = run.index
         self._labelled: dict[tuple[str, str], Ints] = {}
 
-    def candidates(self, subjects: Subjects) -> tuple[Flags, Flags]:
+    def candidates(self, subjects: Sequence[Subject]) -> tuple[Flags, Flags]:
         """Those whose key is free, and those whose key holds another text."""
         rows = _table(subjects)
         lacking = self._index.find(self._index.slots_of(rows)) < 0
         return lacking, ~lacking & (self._index.subjects(rows) < 0)
 
-    def rows(self, subjects: Subjects) -> Ints:
+    def rows(self, subjects: Sequence[Subject]) -> Ints:
         """Where these, which must be held, lie among the candidates."""
         return self._index.rows[self._index.subjects(_table(subjects))]
 
-    def labels(self, table: str, maker: str, subjects: Subjects) -> Flags:
+    def labels(self, table: str, maker: str, subjects: Sequence[Subject]) -> Flags:
         """Those that have no label by this maker."""
         if (table, maker) not in self._labelled:
             self._labelled[table, maker] = np.append(self._index.label_rows(table, maker), -1)
         return self._labelled[table, maker][self._index.subjects(_table(subjects))] < 0
 
 
-def _table(subjects: Subjects) -> pa.Table:
-    if isinstance(subjects, pa.Table):
-        return subjects
+def _table(subjects: Sequence[Subject]) -> pa.Table:
     schema = pa.schema(list(SCHEMAS["checks"])[:3])
     return pa.table([[subject[i] for subject in subjects] for i in range(3)], schema=schema)

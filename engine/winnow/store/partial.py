@@ -21,8 +21,7 @@ class PartialSamples:
 
     def __init__(self, run: Path) -> None:
         self._folder = run / "partial" / "candidates"
-        self._ended: set[Key] = set()
-        self._open()
+        self._latest = self._open()
 
     def __bool__(self) -> bool:
         return bool(self._latest)
@@ -51,7 +50,8 @@ class PartialSamples:
         path = self._folder / f"{time.time_ns()}.parquet"  # no name is used twice
         with segments.writing_parquet(path, table.schema) as write:
             write(table)
-        self._open()
+        running = {*self._latest, *((one.problem_id, one.index) for one, _ in stamped)}
+        self._latest = {key: place for key, place in self._open().items() if key in running}
         wanted = [row for row, _ in self._latest.values()]
         for part in self._view.parts:
             if not any(part.start <= row < part.stop for row in wanted):
@@ -59,15 +59,14 @@ class PartialSamples:
 
     def forget(self, keys: Iterable[Key]) -> None:
         """These samples have ended. A file goes at the first `save` after all of its own have."""
-        self._ended.update(key for key in keys if self._latest.pop(key, None))
+        for key in keys:
+            self._latest.pop(key, None)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder.parent, ignore_errors=True)
 
-    def _open(self) -> None:
+    def _open(self) -> dict[Key, tuple[int, str]]:
         self._view = TableView(self._folder, {})
         problems, indices, stamps = self._view.read(["problem_id", "index", "text_hash"])
-        keys = list(zip(problems.to_pylist(), indices.to_pylist(), strict=True))
-        self._ended.intersection_update(keys)
-        places = zip(keys, enumerate(stamps.to_pylist()), strict=True)
-        self._latest = {key: place for key, place in places if key not in self._ended}
+        keys = zip(problems.to_pylist(), indices.to_pylist(), strict=True)
+        return dict(zip(keys, enumerate(stamps.to_pylist()), strict=True))  # each one's last row

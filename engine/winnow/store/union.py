@@ -18,7 +18,7 @@ from winnow.errors import InputError
 from winnow.records import Problem
 from winnow.store.corrections import Corrections, Times, fields_of, times_in, with_fields
 from winnow.store.identity import asked_hash, plain_number
-from winnow.store.index import Flags, Ints, or_null
+from winnow.store.index import Flags, Ints, is_true, or_null
 from winnow.store.migration import upgrader
 from winnow.store.rows import problems_from
 from winnow.store.run import Run
@@ -209,7 +209,9 @@ class _Copy:
         twins = np.asarray(pc.index_in(theirs["name"], ours["name"]).fill_null(-1))
         self._twins[places] = np.append(shared, -1)[twins]
         times = theirs["corrected_at"], ours["corrected_at"].take(or_null(twins))
-        self._corrected[places] = _true(pc.greater(times[0], times[1].fill_null(0))) & (twins >= 0)
+        self._corrected[places] = is_true(pc.greater(times[0], times[1].fill_null(0))) & (
+            twins >= 0
+        )
 
         taken = held.index.find((positions[places] << 32) + self._indices[places])
         clashes = np.flatnonzero((twins < 0) & (taken >= 0))
@@ -262,7 +264,7 @@ class _Copy:
         rows, twins = self._placed(rows, places), self._twins[places]
         makers, ours = rows[MAKER_COLUMN[table]], np.full(len(rows), -1)
         for maker in makers.unique().to_pylist() if self._held else ():
-            own = _true(pc.equal(makers, maker)) & (twins >= 0)
+            own = is_true(pc.equal(makers, maker)) & (twins >= 0)
             # The user's verdict is held against the checker's row, which may be its withdrawal.
             rival = self._writer.manifest.checker if (table, maker) == ("checks", USER) else maker
             ours[own] = self._label_rows(table, rival)[twins[own]]
@@ -274,7 +276,9 @@ class _Copy:
     def _later_checks(self, ours: pa.Table, theirs: pa.Table) -> pa.Table:
         """Those of the source's checks that take the place of the run's."""
         later = _standing(theirs) > _standing(ours)
-        by_user = _true(pc.equal(theirs["checker"], USER)) | _true(pc.equal(ours["checker"], USER))
+        by_user = is_true(pc.equal(theirs["checker"], USER)) | is_true(
+            pc.equal(ours["checker"], USER)
+        )
         for at in np.flatnonzero(by_user).tolist():
             [old], [new] = ours.slice(at, 1).to_pylist(), theirs.slice(at, 1).to_pylist()
             times = old["corrected_at"], new["corrected_at"]
@@ -332,16 +336,16 @@ def _samples(run: Run, places: Ints, positions: Ints) -> pa.Table:
 
 def _supersedes(later: pa.Table, earlier: pa.Table, max_tokens: int | None) -> Flags:
     """Whether each sample was drawn in place of the other, which a lower limit had cut off."""
-    cut_off = _true(pc.less(earlier["token_limit"], max_tokens or 0))
-    again = _true(pc.not_equal(later["origin"], "drawn"))
-    return cut_off & again & ~_true(pc.less_equal(later["token_limit"], earlier["token_limit"]))
+    cut_off = is_true(pc.less(earlier["token_limit"], max_tokens or 0))
+    again = is_true(pc.not_equal(later["origin"], "drawn"))
+    return cut_off & again & ~is_true(pc.less_equal(later["token_limit"], earlier["token_limit"]))
 
 
 def _standing(checks: pa.Table) -> Ints:
     """A check gives way to one that says more: a verdict, then a verifier's, then the user's."""
-    decisive = _true(pc.is_in(checks["verdict"], pa.array(["correct", "incorrect"])))
+    decisive = is_true(pc.is_in(checks["verdict"], pa.array(["correct", "incorrect"])))
     by_verifier, by_user = checks["verifier"].is_valid(), pc.equal(checks["checker"], USER)
-    return np.select([_true(by_user), _true(by_verifier) & decisive, decisive], [3, 2, 1], 0)
+    return np.select([is_true(by_user), is_true(by_verifier) & decisive, decisive], [3, 2, 1], 0)
 
 
 def _with_makers(rows: pa.Table, column: str, names: Mapping[str, str]) -> pa.Table:
@@ -349,7 +353,3 @@ def _with_makers(rows: pa.Table, column: str, names: Mapping[str, str]) -> pa.Ta
         return rows
     makers = pa.array([names.get(name, name) for name in rows[column].to_pylist()], pa.string())
     return with_column(rows, column, makers)
-
-
-def _true(values: Any) -> Flags:
-    return np.asarray(values.fill_null(False), dtype=np.bool_)

@@ -276,7 +276,7 @@ def test_ctrl_c_in_an_upload_leaves_no_half_object(url, monkeypatch):
         time.sleep(0.05)  # until the main thread waits
         return SimpleNamespace(open_output_stream=open_output_stream)
 
-    store = (place := place_of(f"{url}/problems.jsonl"))._store
+    store = (place := place_of(f"{url}/problems.jsonl"))._store()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(urls, "_file_system", interrupting)
         replace_text(place, "new")

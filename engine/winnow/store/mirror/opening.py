@@ -109,19 +109,18 @@ def _fetched(place: Place) -> Path | None:
 
 def _earlier_mirror(folder: Path) -> Place | None:
     """Work on a local folder must not depend on a store that this command did not name."""
-    if not (mirror := linked_mirror(folder)):
-        return None
+    mirror, why = linked_mirror(folder), "it is gone"
     try:
-        why = None if _is_mirror(mirror) else "it is gone"
+        if mirror is None or _is_mirror(mirror):
+            return mirror
     except OSError as error:
         why = str(error)
-    if why:
-        log.warning("this command does not update the mirror %s: %s", mirror, why)
-    return None if why else mirror
+    log.warning("this command does not update the mirror %s: %s", mirror, why)
+    return None
 
 
 @contextmanager
-def _mirroring(folder: Path, mirror: Place, *, is_copy: bool = False) -> Iterator[None]:
+def _mirroring(folder: Path, mirror: Place, *, is_copy: bool) -> Iterator[None]:
     _check_pair(LocalCopy(folder, mirror), is_copy)
     log.info("%s is mirrored at %s", folder, mirror)
     with ExitStack() as stack:
@@ -151,9 +150,7 @@ def _mirroring(folder: Path, mirror: Place, *, is_copy: bool = False) -> Iterato
 def _check_pair(local: LocalCopy, is_copy: bool) -> None:
     folder, mirror = local.folder.resolve(), local.mirror.resolve()
     if folder in (mirror, *mirror.parents) or mirror in folder.parents:
-        raise InputError(
-            f"the mirror {mirror} and the folder {folder} must not be inside one another"
-        )
+        raise InputError(f"{folder} and its mirror {mirror} must not be inside one another")
     if mirror.is_file() or (sizes_under(mirror) and not sizes_under(mirror / OWN)):
         raise InputError(f"{mirror} holds other files and is not a mirror: name a new place")
     if is_copy:

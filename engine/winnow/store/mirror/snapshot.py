@@ -8,7 +8,6 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
@@ -80,11 +79,3 @@ def copy_piece(key: str, source: IO[bytes], size: int, out: IO[bytes] | None = N
         if out:
             out.write(block)
     return Piece(key, count, crc)
-
-
-def pieces_at_start(file: IO[bytes], pieces: list[Piece]) -> Iterator[Piece]:
-    """The first of these pieces, for as long as the file goes on with them."""
-    for piece in pieces:
-        if copy_piece(piece.key, file, piece.size) != piece:
-            return
-        yield piece

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from contextlib import ExitStack
+from itertools import takewhile
 from typing import IO
 
 from winnow.atomic import replace_text, replacing
@@ -13,7 +14,7 @@ from winnow.errors import WinnowError
 from winnow.store import files, manifest
 from winnow.store.mirror.lease import Lease, repeating
 from winnow.store.mirror.local import LocalCopy, Stamps
-from winnow.store.mirror.snapshot import OWN, SNAPSHOTS, Snapshot, copy_piece, pieces_at_start
+from winnow.store.mirror.snapshot import OWN, SNAPSHOTS, Snapshot, copy_piece
 from winnow.urls import sizes_under
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,8 @@ class Uploader:
         return stamps if len(opened) == len(changed) else None
 
     def _upload(self, name: str, file: IO[bytes], size: int) -> None:
-        pieces = list(pieces_at_start(file, self._uploaded.get(name, [])))
+        earlier = self._uploaded.get(name, [])  # they stay for as long as the file matches them
+        pieces = list(takewhile(lambda one: copy_piece(one.key, file, one.size) == one, earlier))
         start = sum(piece.size for piece in pieces)
         if not pieces or start < size:
             # The new piece takes in the small ones before it, so that a file has few.
