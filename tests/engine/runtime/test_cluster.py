@@ -136,8 +136,11 @@ def test_sandboxes_run_on_every_node_and_a_sample_returns_to_its_own(cluster, is
 @pytest.mark.parametrize(
     ("gpus", "needs", "expected"),
     [
-        (1, [{"replicas_per_gpu": 2}, {}], [["sample", "0", 0.23]] * 2 + [["score", "0", 0.45]]),
-        (2, [{}, {}], [[stage, gpu, 0.45] for stage in ("sample", "score") for gpu in "01"]),
+        (
+            2,
+            [{"replicas_per_gpu": 2}, {}],
+            [["sample", gpu, 0.23] for gpu in "0011"] + [["score", gpu, 0.45] for gpu in "01"],
+        ),
         (8, [{"gpus": 3}, {"own_gpus": 2}], None),
     ],
 )
