@@ -160,6 +160,8 @@ class ApiServer:
         return web.json_response({"data": [self.listed] if self.listed else []})
 
     async def _tokenize(self, request: web.Request) -> web.Response:
+        if self.gateway_status:
+            return web.Response(status=self.gateway_status)
         body = await request.json()
         if "tokens" in body:
             return web.json_response({"prompt": bytes(body["tokens"]).decode(errors="replace")})

@@ -22,7 +22,7 @@ from winnow.config.sampling import (
 )
 from winnow.families import family_of
 from winnow.records import Candidate, Failure, FinishReason, Key, Message
-from winnow.remote.calls import ApiCall, ApiReply, guess_tokens, make_call, read_reply
+from winnow.remote.calls import ApiCall, ApiReply, guess_tokens, make_call, probe_for, read_reply
 from winnow.remote.client import ApiClient
 from winnow.remote.ledger import Account
 from winnow.replies import Reading, read
@@ -147,9 +147,8 @@ class OpenAISampler:
             self._finished.put(task.exception() or task.result())
 
     def _cancel(self, keys: list[Key]) -> None:
-        for key in keys:
-            if task := self._tasks.get(key):
-                task.cancel()
+        for key in self._tasks.keys() & keys:
+            self._tasks[key].cancel()
 
     async def _shut_down(self) -> None:
         tasks = list(self._tasks.values())
@@ -244,7 +243,10 @@ class OpenAISampler:
         budgeted = decoding.thinking_token_budget is not None and not earlier.text
         if request.tools or request.stop_after or budgeted or earlier.tokens is None:
             return None
-        tokens, prompt = await self._prompt_of(self._call(request, draw))
+        tokens, prompt = await self._prompt_of(call := self._call(request, draw))
+        if not tokens and earlier.finish_reason == "cancelled":  # saved from a server that can say
+            await self._api.ask(probe_for(call))  # this waits until an outage has ended
+            tokens, prompt = await self._prompt_of(call)
         if not tokens or earlier.prompt_tokens not in (None, len(tokens)):
             return None
         opened, family = opened_by(prompt), family_of(model)
@@ -264,13 +266,11 @@ class OpenAISampler:
         if not (own and written):
             return None
         if earlier.finish_reason == "cancelled":  # its tokens were guessed from its stream
-            earlier = replace(
-                earlier, finish_reason="length", tokens=len(own), prompt_tokens=len(tokens)
-            )
+            earlier = replace(earlier, tokens=len(own), prompt_tokens=len(tokens))
         limit = (decoding.max_tokens or MOST_THINKING_TOKENS) - (earlier.tokens or 0)
         left = min(limit, (server.dialect.context or sys.maxsize) - len(tokens) - len(own))
         if left <= 0:
-            return replace(earlier, origin="continued", token_limit=None)
+            return replace(earlier, finish_reason="length", origin="continued", token_limit=None)
         rest = replace(decoding, max_tokens=left, thinking_token_budget=None, reasoning_effort=None)
         call = make_call(model, prompt + written, rest)
         call = replace(call, body={**call.body, "prompt": tokens + own})

@@ -252,7 +252,7 @@ def test_a_served_sample_keeps_its_whole_turns(isolation, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["vllm", "openai"])
-def test_a_stream_is_continued_where_the_server_can(tmp_path, engine):
+def test_a_stream_is_continued_where_the_server_can_also_after_an_outage(tmp_path, engine, caplog):
     prompt, written = "<|im_start|>assistant\n<think>\n", "Hm. " * 20 + "\n</think>\n\n\\boxed{42}"
 
     def reply(body):
@@ -260,13 +260,17 @@ def test_a_stream_is_continued_where_the_server_can(tmp_path, engine):
         rest = (prompt + written).removeprefix(so_far)
         return {"content": rest, "usage": {"completion_tokens": len(rest)}}
 
+    def come_back(_status):
+        if "is down" in caplog.text:
+            server.gateway_status = None
+
     listed = {"id": "m", "owned_by": engine, "max_model_len": 999}
     with ApiServer(reply, listed=listed, template=prompt, chunk_size=1, chunk_gap=0.03) as server:
         with pytest.raises(Terminated):
             serve(server, tmp_path, lambda status: status.tokens_in_flight)
         assert rows(tmp_path) == []
-        server.chunk_gap = 0
-        serve(server, tmp_path)
+        server.chunk_gap, server.gateway_status = 0, 502 if engine == "vllm" else None
+        serve(server, tmp_path, come_back)
     [row], last = rows(tmp_path), server.arrivals[-1].body
     assert (len(last.get("prompt", ())) > len(prompt)) == (engine == "vllm")
     assert (row["reasoning"], row["text"]) == (("Hm. " * 20).strip(), "\\boxed{42}")
