@@ -78,7 +78,8 @@ class Backlog:
 
     def has_work(self) -> bool:
         """False spares starting any worker."""
-        unopened, found = self.unopened, any(state.busy or state.wanted() for state in self)
+        unopened = self.unopened
+        found = any(state.busy or state.wanted(goal=self._n) for state in self)
         self.unopened = unopened
         return found
 

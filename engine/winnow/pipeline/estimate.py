@@ -198,7 +198,9 @@ def _projected(job: Job, run: Run, paid: list[Role], prompts: Mapping[str, int])
     samples = left[:, 0].sum() + len(new) * total[:, 0].mean()
     affordable = 1.0
     if job.stopping.token_budget and work[0, 2]:
-        affordable = min(1.0, max(0, job.stopping.token_budget - pilot.tokens) / work[0, 2])
+        # The job draws only while the rest of the budget covers a sample at its longest.
+        usable = job.stopping.token_budget - pilot.tokens - (job.decoding.max_tokens or 1) + 1
+        affordable = min(1.0, max(0, usable) / work[0, 2])
 
     roles = {}
     variance = _problem_variance(job, pilot, paid, is_wanted, len(new)) * affordable**2
@@ -275,7 +277,8 @@ def _asks(job: Job, role: Role) -> Asks:
 
     def about_answer(outcome: Outcome) -> str | None:
         referred = referral.covers(outcome.check, outcome.finish_reason != "stop")
-        is_asked = outcome.verdict is not None and (referred or outcome.decided_by == "model")
+        is_open = outcome.verdict is not None and outcome.decided_by != "user"
+        is_asked = is_open and (referred or outcome.decided_by == "model")
         return (outcome.answer_key or outcome.solution_hash) if is_asked else None
 
     def about_text(outcome: Outcome) -> str | None:

@@ -162,3 +162,22 @@ def test_paid_samples_with_no_out_outlast_python(tmp_path):
         )
     path = Path(done.stdout.strip())
     assert winnow.Run(path).table("candidates").num_rows == 2 and str(path) in done.stderr
+
+
+def test_a_resumed_token_budget_goes_on_once_every_problem_is_solved(tmp_path):
+    with ApiServer(lambda _: {"content": "\\boxed{7.14}", "usage": {"completion_tokens": 10}}) as s:
+        flags = {"model": "m", "base_url": s.url, "n": 8, "max_tokens": 10} | PRICES
+        assert run_job(rows(3), tmp_path, Job(flags | {"token_budget": 35})).candidates == 3
+        assert estimate(rows(3), tmp_path, Job()).expected_cost == 0
+        assert run_job(rows(3), tmp_path, Job(flags | {"token_budget": 95})).candidates == 9
+
+
+def test_a_dry_run_expects_no_call_about_an_answer_that_the_user_decided(tmp_path):
+    with ApiServer(lambda body: "[[no]]" if body["model"] == "v" else "\\boxed{3}") as server:
+        flags = {"model": "m", "base_url": server.url} | PRICES
+        run_job(rows(1), tmp_path, Job(flags))
+        winnow.correct(tmp_path, labels=[{"problem_id": "p0", "index": 0, "verdict": "incorrect"}])
+        reviewed = Job(flags | {"verifier_model": "v", "verifier_review": True})
+        assert estimate(rows(1), tmp_path, reviewed).calls == 0
+        run_job(rows(1), tmp_path, reviewed)
+    assert len(server.arrivals) == 1
