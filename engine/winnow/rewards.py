@@ -18,7 +18,7 @@ from winnow.answers.verdicts import reference_text
 from winnow.errors import InputError, WinnowError
 from winnow.families import pattern
 from winnow.reward_client import Refused, post
-from winnow.thinking import THINK, answer, opened_by, split
+from winnow.thinking import THINK, Format, opened_by, split
 
 __all__ = [
     "accuracy_reward", "compute_remote_score", "compute_score", "counts", "make_accuracy_reward",
@@ -27,6 +27,7 @@ __all__ = [
 _log = logging.getLogger("winnow.rewards")  # verl may load this file under another name
 
 _OnFailure = float | Literal["raise"] | None
+_Opened = Format | bool | None  # whether the prompt opens the thinking, and in which format
 _OPTIONS = ("strict", "timeout", "tolerance", "units", "percent", "ordered_lists")
 _REFERENCE_COLUMNS = (
     *("reference", "ground_truth", "final_answer", "answer", "solution"),
@@ -265,37 +266,37 @@ def _tokenizer(keywords: Mapping[str, Any]) -> Any:
     return next((one for one in given if hasattr(one, "apply_chat_template")), None)
 
 
-def _opens(prompt: Any, tokenizer: Any) -> bool | None:
+def _opens(prompt: Any, tokenizer: Any) -> _Opened:
     """Whether the model starts its reply inside its thinking. None if the prompt does not show."""
     if isinstance(prompt, str):
-        return bool(opened_by(prompt))
+        return opened_by(prompt) or False
     turns = _turns(prompt) or [{"role": "user", "content": "?"}]
     if turns[-1].get("role") == "assistant":
-        return bool(opened_by("", _content(turns[-1]))) or None
+        return opened_by("", _content(turns[-1]))
     if not getattr(tokenizer, "chat_template", None):
         return None
     text = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
-    return bool(opened_by(text))
+    return opened_by(text) or False
 
 
 def _verl_opens_thinking(
     given: bool | None, prompts: Sequence[Any], keywords: Mapping[str, Any]
-) -> bool | None:
+) -> _Opened:
     """Text in `extra_info` is often the bare problem, which shows nothing."""
     if given is not None:
         return given
     for text in (prompt for prompt in prompts if isinstance(prompt, str)):
         if opened_by(text) or pattern("named_turn").search(text):
-            return bool(opened_by(text))
+            return opened_by(text) or False
     return _opens(next(filter(_turns, prompts), None), _tokenizer(keywords))
 
 
-def _answer(response: str, opened: bool | None) -> str:
+def _answer(response: str, opened: _Opened) -> str:
     """The response, or nothing if it never closes the thinking that its prompt opened."""
     if not isinstance(response, str):
         return response  # `verify` names the fault
     if opened:
-        return "" if answer(response, opened=True) is None else response
+        return "" if split(response, opened).unfinished else response
     if opened is None and split(response) != split(response, opened=False):
         raise InputError(
             "a response closes thinking that it did not open, so unfinished thinking could be "

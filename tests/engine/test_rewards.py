@@ -130,6 +130,20 @@ def test_thinking_that_the_prompt_opened_must_be_closed():
         assert [rewards.compute_score("", text, "0.5", **how) for text in both] == [0, 1]
 
 
+@pytest.mark.parametrize("marker", ["[/THINK]", "</seed:think>", "assistantfinal", "<channel|>"])
+def test_another_familys_marker_ends_no_thinking(marker):
+    response = f"hm {marker} {RIGHT}"
+    assert rewards.compute_score("", "<think>" + response, "0.5") == 0
+    prompt = "<|im_start|>assistant\n<think>\n"
+    assert rewards.accuracy_reward([prompt], [response], answer=["0.5"]) == [0]
+
+
+def test_with_no_problem_to_read_an_operation_left_undone_is_not_paid():
+    answers = ["12^2", r"\sqrt{20736}", "200 - 56", "144.0", r"1.44 \times 10^2", "288/2"]
+    paid = [rewards.compute_score("", rf"\boxed{{{one}}}", "144") for one in answers]
+    assert paid == [0, 0, 0, 1, 1, 1]
+
+
 @pytest.mark.parametrize(("opening", "paid"), [("<think>\n", [0, 1]), ("", [1, 1])])
 def test_the_tokenizer_shows_whether_the_prompt_opens_the_thinking(tiny_model, opening, paid):
     tokenizer = AutoTokenizer.from_pretrained(tiny_model())

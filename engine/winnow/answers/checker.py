@@ -14,7 +14,7 @@ from winnow.errors import InputError
 from winnow.records import Check, Failure, Group, Problem
 
 # Raise it with any change that can alter a verdict or a key: runs then check their rows again.
-_VERSION = 3
+_VERSION = 4
 
 
 class AnswerChecker:

@@ -9,41 +9,45 @@ from winnow.answers.extract.prose import values_in, written
 
 # These words end the text before such an expression.
 _ASKS = re.compile(
-    r"\b(?:compute|calculate|evaluate|simplify|expand|factor(?:i[sz]e)?|rationali[sz]e|reduce|convert"
+    r"\b(?:compute|calculate|evaluate|simplify|expand|factor\w*|rationali[sz]e|reduce|convert"
     r"|work out)\b(?:[\s:.,?]|\b(?!larg|small|great|least|max|min|with|if|whe|given|for)[a-z]+)*+$"
     r"|\b(?:find|express|write|multiply|divide|add|subtract|determine|what(?: is|'s| does)|value of"
     r"|how much is|solve)\b(?:[\s:.,]|\b(?:the|this|following|out|exact|value|result|of|expression"
     r"|product|sum|simplif\w+|expanded|factored|simplest|form|below)\b)*$"
     r"|(?:计算|化简|展开|分解|因式|求)[^，,。]{0,6}$|^\W*$"
 )
-# Plain arithmetic is there to be worked out in any wording or language, unless it is a choice.
-_ARITHMETIC = re.compile(r"[\d. ()]+(?:(?:[+*×÷]|\\times|\\cdot|\\div| - )[\d. ()]+)+")
-_CHOOSES = re.compile(r"which|larg|small|great|least|m(?:ax|in)imum|\bor\b|哪|[最较][大小]")
+# A problem that compares values, or tells a story, may rightly be answered by one of them.
+_CHOOSES = re.compile(
+    r"which|larg|small|great|least|m(?:ax|in)imum|how (?:many|long)|哪|[最较][大小]"
+)
 _IN_WORDS = re.compile(
     r"(?:(?:\b(?:sum|product|difference|quotient|root|square|cube)|%) (?:of|between)"
-    r"|\b(?:multiply|divide|add|subtract)) \W{0,2}\d|\bevaluate\b"
+    r"|\b(?:multiply|divide|add|subtract)) \W{0,2}\d|\bevaluate\b|(?:is|find|compute) \W*f\(-?\d"
 )
-_ATOM = re.compile(r"[\d.]*\d|[a-zA-Z]+|[!|]")
+_ATOM = re.compile(r"(?<=frac )\d(?=\d\b(?! [\d{]))|[\d.]*\d|[a-zA-Z]+|[!|]")
 _NO_ATOMS = ("frac", "plus", "minus", "times", "divided", "multiplied", "by", "over")
 _LITERAL = re.compile(
     r"(?:.* is )?(?:[-$] )*(?:(?:\d+ )?(?:(\d+) / |frac (?:\{- )?(\d+?)\}? ?))?([\d.]+)"
-    r"(?: [^\d(!]*(?:[a-z] \^ [23])?)?"
+    r"(?: (?![-+])[^\d(!+]*(?:[a-z] \^ [23])?)?"
 )
-_MOST_FORMULAS = 4
+_SUM = re.compile(r"(?<=\S) [-+] ")
+_OPERATION = re.compile(rf"{_SUM.pattern}|\*(?! 10 \^)|(?<!\* 10) \^|!|sqrt|binom|log|sin|cos|tan")
+_MOST_FORMULAS = 6
 
 
 @lru_cache(maxsize=512)
-def asked_formulas(problem: str) -> list[str]:
-    """The expressions that the problem asks to compute, simplify, expand or factor."""
+def given_formulas(problem: str) -> list[tuple[str, bool]]:
+    """The expressions that the problem may ask to work out, and whether its words surely do."""
     found = []
     for value in values_in(problem):
-        formula = written(problem, value).rstrip("=?＝？ .")
-        last_side = formula.rpartition("=")[2]
-        if _ARITHMETIC.fullmatch(last_side) and not _CHOOSES.search(problem.lower()):
-            found.append(last_side)
-        elif _ASKS.search(problem[max(0, value.start - 80) : value.start].lower()):
-            found.append(f"{formula}!" if problem.startswith("!", value.end) else formula)
-    return [one for one in found if not re.search("[=<>]", one)][-_MOST_FORMULAS:]
+        *names, formula = written(problem, value).rstrip("=?＝？ .").split("=")
+        before = problem[max(0, value.start - 80) : value.start].lower()
+        is_asked = bool(_ASKS.search(before)) and not names
+        is_choice = _CHOOSES.search(before + problem[value.end : value.end + 80].lower())
+        if is_asked or (re.search(r"\d\W|\W\d", formula) and not is_choice):
+            factorial = "!" if problem.startswith("!", value.end) else ""
+            found.append((formula + factorial, is_asked))
+    return [one for one in found if not re.search("[<>]", one[0])][-_MOST_FORMULAS:]
 
 
 def asks_in_words(problem: str) -> bool:
@@ -65,19 +69,25 @@ def is_literal(spelling: str) -> bool:
     return len(match[0]) < 99 and match[3].isdecimal() and math.gcd(int(top), int(match[3])) == 1
 
 
-def is_arithmetic(spelling: str) -> bool:
-    return bool(_ARITHMETIC.fullmatch(_result(spelling)))
+def has_operation(spelling: str) -> bool:
+    return bool(_OPERATION.search(_result(spelling)))
 
 
-def is_worked_out(answer: str, reference: str, given: str) -> bool:
-    """Whether an answer is factored as the reference is, and is short or at least shortened."""
+def is_worked_out(answer: str, reference: str) -> bool:
+    """Whether an answer is built as the reference is: of its numbers, and in as many sums."""
     if is_literal(answer) or is_literal(reference):
         return is_literal(answer)
-    sums = [len(re.findall(r"\([^()]* [-+] ", _result(one))) for one in (answer, reference)]
-    brackets_fit = bool(sums[0]) == bool(sums[1]) or "/" in answer + reference
-    longest = max(atoms(reference).total() + 1, atoms(given).total() - 1)
-    return brackets_fit and atoms(answer).total() <= longest
+    return _shape(answer) == _shape(reference)
+
+
+def _shape(spelling: str) -> tuple[set[str], int]:
+    result = re.sub(r"(\([^()]*\))(?: \*)? \1", r"\1 ^ 2", _result(spelling))
+    return set(re.findall(r"[\d.]+|sqrt", " ".join(atoms(result)))) - {"1"}, len(
+        _SUM.findall(result)
+    )
 
 
 def _result(spelling: str) -> str:
-    return spelling.rpartition("=")[2].split("approx")[0].strip()
+    """The last side of a chain, unless another is a plain number, as in 42 = 17 + 25."""
+    sides = [side.strip() for side in spelling.split("approx")[0].split("=")]
+    return sides[0] if sides[0].isdecimal() and "^" not in sides[-1] else sides[-1]

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     spelling: str  # its tokens, whatever they mean
     other: Value | None = None  # 100,200 may be a list, and "2 and 3/4" one number
     prose: str = ""  # the passage that the value was taken from, if any
+    left: str = ""  # as in `Found`
 
 
 def read_answer(text: str, question: Question) -> Reading:
@@ -82,7 +83,7 @@ def _reference(text: str, question: Question) -> Reading:
 
 
 def read_found(found: Found, question: Question) -> Reading:
-    reading = read_answer(str(found.answer), question)
+    reading = read_answer(str(found.answer), question)._replace(left=found.left)
     return _with_label(reading, found)._replace(prose=found.prose or reading.prose)
 
 

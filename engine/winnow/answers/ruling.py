@@ -5,20 +5,14 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from winnow.answers import echoes
 from winnow.answers.compare import doubts
 from winnow.answers.compare.comparison import Comparison
+from winnow.answers.compare.names import same_name
 from winnow.answers.compare.wording import are_opposed
-from winnow.answers.echoes import (
-    asked_formulas,
-    asks_in_words,
-    atoms,
-    is_arithmetic,
-    is_literal,
-    is_worked_out,
-)
 from winnow.answers.extract.question import Question
 from winnow.answers.limits import TooLarge, Unreadable
-from winnow.answers.parse.values import Forms, Listed, Numeral, Option, Scalar, Text, Value
+from winnow.answers.parse.values import Forms, Listed, Named, Numeral, Option, Scalar, Text, Value
 from winnow.answers.reading import Reading, read_answer, read_text
 from winnow.config.checking import CheckConfig
 from winnow.records import Verdict
@@ -75,16 +69,23 @@ class Rules:
         if is_open and not self._equal(reference, answer, percent=self._question.percent):
             return Ruling("undecided", doubts.OTHER_UNIT)
         ours, theirs = reference.spelling, answer.spelling
-        for given in map(read_text, asked_formulas(self._question.stem.text)):
-            if given.value and atoms(given.spelling) != atoms(ours) and self._equal(given, answer):
-                if atoms(given.spelling) == atoms(theirs):
+        if isinstance(reference.value, Named) and re.search("[a-zA-Z]", answer.left):
+            named = read_text(f"{answer.left} = 0").value
+            if not (isinstance(named, Named) and same_name(reference.value, named)):
+                return Ruling("undecided", doubts.OTHER_NAME)
+        for formula, is_asked in echoes.given_formulas(self._question.stem.text):
+            given = read_text(formula)
+            atoms = echoes.atoms(given.spelling)
+            if atoms != echoes.atoms(ours) and self._equal(given, answer):
+                if is_asked and atoms == echoes.atoms(theirs):
                     return Ruling("incorrect", _ECHO)
-                if not is_worked_out(theirs, ours, given.spelling):
+                if not echoes.is_worked_out(theirs, ours):
                     return Ruling("undecided", _UNFINISHED)
-        is_undone = _is_number(answer.value) and is_literal(ours) and not is_literal(theirs)
-        # With no problem to compare it with, a sum that is left undone may well be an echo.
-        may_echo = self._config.strict and not self._question.text and is_arithmetic(theirs)
-        if is_undone and (may_echo or asks_in_words(self._question.text)):
+        # With no problem to compare it with, an operation that is left undone may be an echo.
+        text = self._question.text
+        may_echo = self._config.strict and not text and echoes.has_operation(theirs)
+        is_undone = echoes.is_literal(ours) and not echoes.is_literal(theirs)
+        if is_undone and _is_number(answer.value) and (may_echo or echoes.asks_in_words(text)):
             return Ruling("undecided", _UNFINISHED)
         return None
 

@@ -18,7 +18,7 @@ from winnow_serving.http.labelling import Pair
 from winnow_serving.http.schemas import Body, Label, Texts, Turns, as_messages, only
 from winnow_serving.http.score_routes import error_fields, tokens_read, usage
 from winnow_serving.http.service import Service, log
-from winnow_serving.http.turns import as_pair, continued, read_exchange, split_query
+from winnow_serving.http.turns import as_pair, continued, read_exchange, read_turns, split_query
 
 _UNREADABLE = Failure(
     "refused",
@@ -67,8 +67,12 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
     activation, stand_in = service.scale.activation, service.config.on_failure
     failures = itertools.count(1)
 
-    async def score(pairs: Sequence[Pair | None]) -> list[Score | Failure]:
-        if pairs and not any(pairs):  # the client's set-up is wrong: nulls would hide that
+    async def score(
+        pairs: Sequence[Pair | None], texts: Sequence[str] = ()
+    ) -> list[Score | Failure]:
+        # A wrong set-up is an error, which nulls would hide. In a known template, the fault may
+        # be one response's forged turn, which must not stop a run that has `--on-failure`.
+        if pairs and not any(pairs) and (stand_in is None or not any(map(read_turns, texts))):
             raise ApiError(400, _UNREADABLE.message)
         with service.admit(len(pairs)):
             scores = iter(await service.score([pair for pair in pairs if pair], as_reward=True))
@@ -96,11 +100,12 @@ def add_trainer_routes(app: FastAPI, service: Service) -> None:
         need_critic()
         if (body.input is None) == (body.messages is None):
             raise ApiError(400, "give either input or messages", param="input")
-        service.check_count(len(body.input or ()))
+        texts = body.input or ()
+        service.check_count(len(texts))
         if body.messages:
             scores = await score([as_pair(as_messages(body.messages))])
         else:
-            scores = await score([read_exchange(text) for text in body.input or ()])
+            scores = await score(list(map(read_exchange, texts)), texts)
         data = [
             {"index": index, "label": "LABEL_0", "num_classes": 1}
             | {"probs": [number("/classify", one, body.use_activation)]}

@@ -62,6 +62,8 @@ def _marked_turns(text: str) -> list[Message]:
         if role != "model_settings"
     ]
     before = re.fullmatch(format.system, text[:start], re.DOTALL) if format.system else None
+    if not before and len(text[:start].split()) > 1:
+        return []  # turns that follow plain text may have been written by the model
     return [Message("system", before[1]), *turns] if before and before[1] else turns
 
 
@@ -160,4 +162,4 @@ def split_query(
         return continued(prompt, query[at + len(prompt) :], reference)
     if (at := query.rfind(end := prompt[-48:], 0, len(prompt) + _LONGEST_ENDING)) >= 0:
         return continued(prompt, query[at + len(end) :], reference)
-    return read_exchange(query, reference)
+    return read_exchange(query, reference) if read_turns(prompt) else None

@@ -136,6 +136,18 @@ def test_a_share_may_be_the_percentage_that_was_asked_for():
         (r"Reduce $\frac{18}{24}$.", "3/4", ["9/12"], [r"\frac34"]),
         (r"Compute $\frac14 - 1$.", "-3/4", ["1/4 - 1"], [r"\frac{-3}{4}", r"-\dfrac34", "-.75"]),
         ("Factor the quadratic $x^2+5x+6$.", "(x+2)(x+3)", ["x^2+5x+6"], ["(x+3)(x+2)"]),
+        ("Factor x^2+2x+1", "(x+1)^2", ["x(x+2)+1", "x(x+2+1/x)"], ["(x+1)(x+1)"]),
+        ("Factor $2x^3-8x$.", "2x(x-2)(x+2)", ["2x(x^2-4)"], ["2(x+2)(x-2)x"]),
+        ("Simplify $3x+2x+4$.", "5x+4", ["x+4x+4", "5x+2+2"], ["4+5x"]),
+        (r"Simplify $\sqrt{72}$.", r"6\sqrt2", [r"2\sqrt{18}", "72^{1/2}"], [r"\sqrt2 \cdot 6"]),
+        ("Find the prime factorization of 84.", "2^2*3*7", ["84", "4*21"], ["2*2*3*7"]),
+        ("Berechne $2^{10}$.", "1024", ["2^{10}"], ["1024.0"]),
+        ("Tell me what $3^4$ comes to.", "81", ["3^4"], ["3^4 = 81"]),
+        ("What is 100 - 58?", "42", ["100-58"], ["42 = 100 - 58"]),
+        ("If $f(x)=x^2+1$, what is $f(3)$?", "10", ["3^2+1"], ["10.0"]),
+        (r"Convert $\frac38$ to a decimal.", "0.375", ["3/8"], [".375"]),
+        ("Compute $(2+i)(3-i)$.", "7+i", ["6+i+1"], ["i+7"]),
+        (r"A square has side $\sqrt8$. How long is another?", r"2\sqrt2", [], [r"\sqrt8"]),
         ("Compute the larger of $2^{10}$ and $10^3$.", "1024", [], ["2^{10}"]),
         ("Find the number of subsets of a set of 10.", "1024", [], ["2^{10}"]),
         ("Calculate 5!", "120", ["5!"], ["120"]),
@@ -164,6 +176,12 @@ def test_a_percentage_is_read_as_the_problem_asks(problem, right, other):
     assert verdict(r"35\%", right, problem) == verdict(right, r"35\%", problem) == "correct"
     assert verdict(r"35\%", other, problem) == verdict(other, r"35\%", problem) == "undecided"
     assert verdict(r"35\%", other, "") == "correct"
+
+
+@pytest.mark.parametrize("response", [r"\boxed{35\%}", r"\boxed{35} per cent"])
+def test_a_percentage_is_no_amount(response):
+    problem = "A $50 shirt has a 30% discount. How many dollars does it cost?"
+    assert verify("35", response, problem=problem).verdict == "undecided"
 
 
 @pytest.mark.parametrize("response", [r"She needs \boxed{2} dozen.", r"\boxed{2 dozen}"])

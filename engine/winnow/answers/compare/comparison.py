@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from fractions import Fraction
 from typing import TypeVar
 
@@ -17,7 +16,7 @@ from winnow.answers.compare.wording import nouns_differ
 from winnow.answers.limits import Budget, TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import Expr, Operation
-from winnow.answers.parse.numeric import Undefined, approximate, dwarfs, same
+from winnow.answers.parse.numeric import dwarfs, real_value, same
 from winnow.answers.parse.regions import REALS, as_region
 from winnow.answers.parse.relations import restates
 from winnow.answers.parse.units import units_agree
@@ -301,10 +300,7 @@ class Comparison:
             Operation("*", (f, ex.renamed(g, other))), Operation("*", (g, ex.renamed(f, other)))
         ):
             return False
-        try:
-            return first.signs[0] in ("=", "!=") or approximate(Operation("*", (f, g)))[0] > 0
-        except Undefined:
-            return False
+        return first.signs[0] in ("=", "!=") or (real_value(Operation("*", (f, g))) or 0) > 0
 
 
 def _clash(first: Scalar, second: Scalar) -> bool:
@@ -317,11 +313,10 @@ def _is_float_of(printed: Scalar, exact: Scalar) -> bool:
     """Whether one is the other as a program prints it, to the full precision of a double."""
     if len(str(printed.digits)) not in _FLOAT_DIGITS or exact.digits or ex.variables(exact.expr):
         return False
-    with suppress(TooLarge, Undefined):
-        (real, imaginary), (shown, _) = approximate(exact.expr), approximate(printed.expr)
-        is_near = abs(real - shown) * min(2 * printed.digits, 2**53) <= abs(shown)
-        return is_near and not imaginary and real.denominator != 1
-    return False
+    real, shown = real_value(exact.expr), real_value(printed.expr)
+    if real is None or shown is None or real.denominator == 1:
+        return False
+    return abs(real - shown) * min(2 * printed.digits, 2**53) <= abs(shown)
 
 
 def matched(first: Sequence[T], second: Sequence[T], equal: Callable[[T, T], bool]) -> bool:

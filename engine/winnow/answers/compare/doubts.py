@@ -17,7 +17,7 @@ from winnow.answers.limits import TooLarge
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.atoms import CLOSED_WORDS
 from winnow.answers.parse.expressions import Expr, Operation
-from winnow.answers.parse.numeric import Undefined, approximate
+from winnow.answers.parse.numeric import Undefined, approximate, real_value
 from winnow.answers.parse.units import units_agree
 from winnow.answers.parse.values import (
     BRANCH,
@@ -118,7 +118,7 @@ class Doubts:
         ours, theirs = ex.variables(reference.expr), ex.variables(answer.expr)
         if ours and theirs:
             return self._formulas(reference.expr, answer.expr)
-        first, second = _size(reference.expr), _size(answer.expr)
+        first, second = real_value(reference.expr), real_value(answer.expr)
         if first is None or second is None:
             return None
         if ours or theirs:  # letters after the right number may be a unit
@@ -179,7 +179,7 @@ class Doubts:
         # Variables are tried at real values, but these may be meant as integers or as positive.
         if any(map(_is_for_integers, [*ex.walk(first), *ex.walk(second)])):
             return OTHER_FORM
-        ours, theirs = _size(first), _size(second)
+        ours, theirs = real_value(first), real_value(second)
         if ours is None or theirs is None:
             return None
         denominators = (getattr(part, "denominator", 1) for part in ex.walk(first))
@@ -283,14 +283,6 @@ def _are_plain(items: Sequence[Value]) -> bool:
 
 def _unnamed(value: Value, kind: type = object) -> Value:
     return value.value if isinstance(value, Named) and isinstance(value.value, kind) else value
-
-
-def _size(expr: Expr) -> Fraction | None:
-    """The value to 50 digits, if it is real and finite."""
-    with suppress(Undefined, TooLarge):
-        real, imaginary = approximate(expr)
-        return None if imaginary else real
-    return None
 
 
 def _numbers(value: Value) -> list[Fraction] | None:

@@ -1,7 +1,9 @@
 """Finds the boxes of a response."""
 
 import re
-from typing import NamedTuple
+from itertools import islice
+
+from winnow.answers.extract.prose import Mark
 
 _MOST_BOXES = 24
 # A string that was not raw turns the \b of \boxed into a backspace.
@@ -17,17 +19,15 @@ _BLANK = re.compile(
 )
 _MENTION = re.compile(
     r"\b(?:in|into|inside|within|using|use|with|like|format|form)(?: an?| the)?:?[\s$`\"'(\\]*$"
+    r"|[ (][Tt]he[ $`]*$"
 )
 
 
-class Box(NamedTuple):
-    start: int
-    end: int
-    content: str | None  # "" if it is empty, None if it never closes
+def find_boxes(text: str) -> list[Mark]:
+    """The last few outermost boxes, in order, without those that only speak of the format.
 
-
-def find_boxes(text: str) -> list[Box]:
-    """The last few outermost boxes, in order, without those that only speak of the format."""
+    One that is blank or never closes has an empty answer.
+    """
     starts: list[int] = []
     for command in _COMMANDS:
         at = len(text)
@@ -35,37 +35,30 @@ def find_boxes(text: str) -> list[Box]:
             starts.append(at)
         if starts:
             break
-    boxes: list[Box] = []
+    boxes: list[Mark] = []
     for start in reversed(starts):
-        if boxes and boxes[-1].content is not None and start < boxes[-1].end:
+        if boxes and boxes[-1].answer and start < boxes[-1].end:
             continue
         box = _box_at(text, start)
-        if box and (box.content or not _only_mentioned(text, box)):
+        if box and (box.answer or not _MENTION.search(text[max(0, start - 30) : start])):
             boxes.append(box)
     return boxes
 
 
-def _only_mentioned(text: str, box: Box) -> bool:
-    before = text[max(0, box.start - 30) : box.start]
-    return bool(_MENTION.search(before)) or before.lower().rstrip(" $`").endswith((" the", "(the"))
-
-
-def _box_at(text: str, start: int) -> Box | None:
+def _box_at(text: str, start: int) -> Mark | None:
     if not (opening := _OPENING.match(text, start)):
         return None
     at = opening.end()
     if not text.startswith("{", at):
         bare = _UNBRACED.match(text, at)
         if not bare or (bare[0].isalpha() and len(bare[0]) > 1):
-            return Box(start, at, None)
-        return Box(start, bare.end(), bare[0].strip(".,"))
+            return Mark(start, at, "")
+        return Mark(start, bare.end(), bare[0].strip(".,"))
     depth = 0
-    for count, brace in enumerate(_BRACES.finditer(text, at)):
+    for brace in islice(_BRACES.finditer(text, at), _MOST_BRACES):
         depth += (brace[0] == "{") - (brace[0] == "}")
         if depth == 0:
             content = text[at + 1 : brace.start()].strip()
             blank = len(content) < 60 and _BLANK.fullmatch(content)
-            return Box(start, brace.end(), "" if blank else content)
-        if count > _MOST_BRACES:
-            break
-    return Box(start, len(text), None)
+            return Mark(start, brace.end(), "" if blank else content)
+    return Mark(start, len(text), "")

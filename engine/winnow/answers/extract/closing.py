@@ -2,7 +2,7 @@
 
 import re
 
-from winnow.answers.extract.afterword import has_value, is_check, is_courtesy
+from winnow.answers.extract.afterword import CHECK, has_value, is_courtesy
 from winnow.answers.extract.lead import CONCLUDES
 from winnow.answers.extract.prose import (
     NO_VALUE,
@@ -152,7 +152,7 @@ def _results(text: str, sentence: Sentence, question: Question, alone: bool) -> 
 def _is_remark(text: str, sentence: Sentence) -> bool:
     """Whether the result may come before this sentence. `recognised` reads it more closely."""
     words = skeleton(_text_of(text, sentence) + sentence.ending).strip(" .¶")
-    if is_courtesy(words) or (is_check(words) and not CONCLUDES.search(words)):
+    if is_courtesy(words) or (CHECK.match(words) and not CONCLUDES.search(words)):
         return True
     if not _REMARK.match(words) or _IN_WORDS.search(words) or (words[4:] and not sentence.ending):
         return False

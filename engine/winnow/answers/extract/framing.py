@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from itertools import islice
 
 from winnow import thinking
 from winnow.answers.extract.prose import Mark
@@ -28,11 +29,11 @@ _TYPESET_MARKER = re.compile(r"\\text(?:bf)?\{([^{}]{0,20}(?:[Aa]nswer|答案)[^
 def reply(response: str, cut_off: bool) -> str | None:
     """What is said to the reader about this problem. None if the thinking never ends."""
     header = pattern("reply_header").match(response)  # without it, most replies have no tag at all
-    text = thinking.answer(response[header.end() :] if header else response)
-    if text is None or (cut_off and thinking.split(response, cut_off=True).unfinished):
+    turn = _before_next_turn(response[header.end() :] if header else response)
+    text = thinking.answer(turn)
+    # Only the marker of its own format closes the thinking that a reply begins with.
+    if text is None or thinking.split(turn, cut_off=cut_off).unfinished:
         return None
-    if "<" in text:
-        text = _before_next_turn(text)
     if "[asy]" in text:
         text = _DRAWING.sub("\n", text)
     return _before_next_problem(_without_programs(text) if "```" in text else text)
@@ -69,8 +70,9 @@ def _without_programs(text: str) -> str:
 
 def _before_next_turn(text: str) -> str:
     """A model that misses its stop token goes on to write the user's turn, and perhaps its own."""
+    text = text.partition("</s>[INST]")[0]
     since = 0  # where the turn before began, or -1 if it was not the model's
-    for turn in pattern("named_turn").finditer(text):
+    for turn in pattern("named_turn").finditer(text) if "<" in text else ():
         is_reply = turn["role"].lower() in ("assistant", "model")
         is_tool_result = pattern("tool_result").search(text, turn.end(), turn.end() + 60)
         if not (is_reply or is_tool_result) and since >= 0 and text[since : turn.start()].strip():
@@ -81,9 +83,7 @@ def _before_next_turn(text: str) -> str:
 
 def _before_next_problem(text: str) -> str:
     """A base model that has answered goes on to make up another problem."""
-    for count, match in enumerate(_NEXT_PROBLEM.finditer(text)):
-        if count > 3:
-            break
+    for match in islice(_NEXT_PROBLEM.finditer(text), 4):
         if _ANSWERED.search(text, max(0, match.start() - 200), match.start()):
             return text[: match.start()]
     return text

@@ -16,7 +16,7 @@ _THE_OTHER = re.compile(r"\bthe (?:other|second|larger|smaller)(?: \w+)? is\b")
 _AND, _OR = re.compile(r"\band\b|[和与]"), re.compile(r"\bor\b|或者?")
 _LETTER = re.compile(r"(?:\\text(?:bf)?\{)?\(?([A-E])\)?\}?")
 _LETTERED = re.compile(r"(?:\\text(?:bf)?\{)?(?:\([A-E]\)|[A-E][.:)．、])")
-_FINAL = re.compile(r"\b(?:final|correct|corrected|revised) \w+|^actually|^i mean|最终|正确")
+_FINAL = re.compile(rf"\b(?:final|correct\w*|revised) {ANY['measure']}|^actually|^i mean|最终|正确")
 _SECOND_THOUGHT = re.compile(rf"\b(?:{ANY['correction']}|but|however|not|let me)\b|不对|但")
 _ASIDE = re.compile(
     r"\b(?:note(?! that)|aside|remark|bonus|comparison|variant|would|tip)\b|注|如果"
@@ -53,7 +53,7 @@ def replaces(text: str, mark: Mark, before: Lead, rival: Mark) -> bool:
     """Whether a mark is put as the conclusion, so that a different one before it was a step."""
     lead = before.words
     gap = skeleton(text[max(rival.end, mark.start - _LONGEST_ASIDE) : mark.start])
-    if re.search(r"\bif\b|^had|^without|如果", lead):
+    if re.search(r"\bif\b|^(?:had|with|for|in an?)(?:out)? |如果", lead):
         return False
     if before.corrects or _FINAL.search(lead):
         return True
@@ -63,7 +63,9 @@ def replaces(text: str, mark: Mark, before: Lead, rival: Mark) -> bool:
     if _FINAL.search(skeleton(text[max(0, rival.start - 30) : rival.start])) or _ASIDE.search(gap):
         return False
     if CONCLUDES.match(lead) or (CONCLUDES.search(lead) and not re.search(r"[.\n]", gap)):
-        return True
+        # A sentence between them that works nothing out may change the subject.
+        is_direct = len(re.findall(r"\w *[.\n]", "end " + gap)) < 2
+        return is_direct or bool(re.search("REL|answer|答案", gap) or _SECOND_THOUGHT.search(gap))
     if not lead.strip(" ¶"):  # a box by itself, under the sentence that arrives at it
         return mark.answer in re.sub(r"\\?,", "", text[rival.end : mark.start][-100:])
     # There must be words between them: "Answer: 1" and then "Answer: 2" are two guesses.
@@ -91,6 +93,6 @@ def _one_value(earlier: Mark, later: Mark, raw: str, gap: str) -> str | None:
     for letter, other in ((first, later), (second, earlier)):
         if letter and (named := _LETTERED.match(other.answer)):  # "C. 9", and then "C"
             return later.answer if letter[1] in named[0] else None
-    if first and not second:
-        return f"({first[1]}) {later.answer}"
-    return f"({second[1]}) {earlier.answer}" if second and not first else None
+        if letter and not (first and second):
+            return f"({letter[1]}) {other.answer}"
+    return None

@@ -43,9 +43,10 @@ _ASIDE = re.compile(r"\b(?:note|aside|remark|tip|bonus|by the way|for comparison
 _NUMBERED = re.compile(
     r"\s*(?P<label>(?:attempt|method|sample|solution|try|way) )?\d+(?:\.\d+)?:?\s+\$?", re.I
 )
+_POINTS_AHEAD = re.compile(r"^(?:the following|here is|here's|below)\b|^(?:\w+ ){0,2}\w+(?: :)?$")
 _SET_OFF = re.compile(rf" ?[:¶](?:(?: (?:{MATHS}|[=,:¶]))* [:¶])?$")
 # "But" starts afresh. So does the "or" of "2x = 6, or x = 3".
-_AFRESH = re.compile(r"(?:^|, )but\b|(?<!is NUM) , or(?= REL =$)")
+_AFRESH = re.compile(r"(?:^|, )but(?= )|(?<!is NUM) , or(?= REL =$)")
 _CLAUSE = re.compile(r" ?[,:¶] ?|(?<=NUM|REL|VAR) (?:(?:and|while)\b ?|(?=we |there ))")
 _OPENERS = re.compile(
     rf"(?:(?:{ANY['conclusion']}|{ANY['opener']})(?: |$)|{ANY['chinese_opener']} ?)*"
@@ -60,25 +61,29 @@ _VERB = re.compile(
     rf"(?:^| )(?:{ANY['verb_phrase']}|(?P<verb>\S+)(?: us| her| him| them| it)?"
     rf"(?: (?P<place>in|at|on|for|with|after|into|as|by))?)(?: {ANY['adverb']})*{_NOUN}"
 )
-_BOUND = re.compile(
-    r" at (?:least|most)$|至[多少]"
-)  # a statement, if the problem asks for an extreme
+# A bound is a statement, if the problem asks for an extreme.
+_BOUND = re.compile(r" at (?:least|most)$|至[多少]")
 _EXTREME = re.compile(r"est\b|least|most|m(?:ax|in)imum|最|至[多少]")
-_ACTS = re.compile(r"\w \w+ed$|\b(?:will|can|should|must) \w+$")
+_ACTS = re.compile(r"\w \w+(?:ed| with| after| for| by| on)$|\b(?:will|can|should|must) \w+$")
 _PLAN = re.compile(r"\b(?:we|i) (?:\w+ )?(?:need|have|want) to|^let\b| the$")
 _ANSWER_AS_SUBJECT = re.compile(
-    rf"(.*?) ?{THE_ANSWER}(?: here| we want| (?:{ANY['preposition']}|when) .*)?"
+    rf"(?!the number of)(.*?) ?{THE_ANSWER}(?: here| we want| (?:{ANY['preposition']}|when) .*)?"
 )
+# The word that alone says what kind of value it is, as in "the spurious root".
+_MODIFIER = re.compile(rf"(?<!\S)([a-z]+)(?<!est) {ANY['bare_noun']}$")
 _LONG_SUBJECT = re.compile(r"the (?!.*(?:[:¶]|\b(?:is|are) NUM [,a]|\b(?:it|answer|would)\b))")
+# A bare result is ours only if we arrive at it, and not "many students" or "my friend".
+_FOUND_BY = re.compile(rf"(?!.*\b(?:we|i|to|and)\b|\w+ing\b)(.+) {ANY['finding']}$")
 _REPORTS = re.compile(rf"(\S+) (?:that {MATHS}|(?:that )?(?:the|it|there|this)\b)")
 _INDEFINITE = re.compile(rf"(?:an?|one|some|many|most|your|where|{ANY['premise']}) ")
-_PREDICATE = re.compile(r"\b(?:is|we(?: have| must)?) (\w+)(?=$| that| out)")
+_PREDICATE = re.compile(r"\b(?:is|we(?: have| must)?) (\w+)(?=$| that| out| the \w+$)")
 _NO_HEADING = re.compile(rf"(?:differ\w* from|close to|{THE_ANSWER} \w+s(?: \w+)?)$|check|verif")
 _CHINESE_LINK = re.compile(
     rf".*?(?:({ANY['chinese_copula']})|{ANY['chinese_verb']})(?:大?约|选项)?"
 )
 _CHINESE_ANSWER = re.compile(
-    r"(?:.*(?:答案|结果)|本题|我们)?(?:[就则即也]|应[该当]?)?(?:[是为]|等于|选择?)?(?:大?约|选项)?"
+    r"(?:(?:.*[题终确后们求算考]的?)?答案|.*结果|本题|我们)?"
+    r"(?:[就则即也]|应[该当]?)?(?:[是为]|等于|选择?)?(?:大?约|选项)?"
 )
 
 
@@ -88,8 +93,9 @@ class Lead(Vocabulary):
     def __init__(self, text: str, start: int, question: Question, first: int = 0) -> None:
         super().__init__(text, start, question)
         before = text[max(first, start - _REACH) : start]
-        before = _FOREIGN.sub("the answer is", before[max(0, before.rfind(". ", 0, -24)) :])
-        sentence = re.split(r"[.?\n]", skeleton(before))[-1].strip()
+        before = before[max(0, before.rfind(". ", 0, -24)) :]
+        before, self.foreign = _FOREIGN.subn("the answer is", before)
+        *_, self._previous, sentence = re.split(r" ?[.?\n][.?\n ]*", "." + skeleton(before))
         *corrected, self.words = _CORRECTS.split(_IDLE.sub("", sentence))
         self.corrects = bool(corrected)
         self._numbered = _NUMBERED.fullmatch(text, 0, start)
@@ -102,7 +108,8 @@ class Lead(Vocabulary):
         # A bare number may instead be a part of the answer, as in 2 \boxed{\frac12}.
         if boxed and self._numbered and (self._numbered["label"] or answer.isdecimal()):
             return "nothing"
-        if _ASIDE.search(self.words):
+        announced = _POINTS_AHEAD.search(self._previous) and not re.search(MATHS, self._previous)
+        if _ASIDE.search(self.words) or (announced and not self.is_plain(self._previous, DOUBTFUL)):
             return None
         words = _AFRESH.split(self.words)[-1]
         # A relation, such as x = 3, is a statement by itself.
@@ -124,6 +131,9 @@ class Lead(Vocabulary):
             return None if listed and not (whole or relation or set_off) else "nothing"
         if re.search(r"\bwould\b", clause) and not (premises or "answer" in clause):
             return None
+        finder = _FOUND_BY.match(clause) if boxed and not (counts or "$" in answer) else None
+        if finder and not all(stem(word) in self.question.lower for word in finder[1].split()):
+            return None
         if link := self._verb(clause, boxed):
             return link
         # The object of any past or modal verb: "she baked 12 muffins".
@@ -135,7 +145,8 @@ class Lead(Vocabulary):
 
     def _is_heading(self, clause: str) -> bool:
         """The words before a colon or a formula, such as "Solving for x" and "We compute"."""
-        if _NO_HEADING.search(clause) or not self.knows(" ".join(_PREDICATE.findall(clause)), 2):
+        telling = _PREDICATE.findall(clause) + _MODIFIER.findall(clause)
+        if _NO_HEADING.search(clause) or not self.knows(" ".join(telling), 2):
             return False
         return (is_readable(clause) or self.knows(clause, 2)) and self.is_plain(clause)
 
@@ -166,12 +177,9 @@ class Lead(Vocabulary):
             return "verb" if self._is_subject(subject, False) else None
         if not self.is_plain(clause):
             return None
-        if match["place"] in ("in", "at") or (match["place"] and boxed):
-            return (
-                None
-                if re.search(r"^the answer|answer (?:in|with)|will .*result", clause)
-                else "verb"
-            )
+        if match["place"] in ("in", "at") or (match["place"] and boxed and self.knows(verb, 2)):
+            is_about_form = re.search(r"^the answer|answer (?:in|with)|will .*result|^as ", clause)
+            return None if is_about_form else "verb"
         takes_object = stem(verb) in VERBS or (verb in ("for", "with") and match["noun"])
         of_the_problem = verb not in FUNCTION_WORDS and stem(verb) in self.question.lower
         return (
@@ -191,14 +199,18 @@ class Lead(Vocabulary):
         return "copula" if match and match[1] else "verb"
 
     def _is_subject(self, subject: str, of_copula: bool) -> bool:
+        if " answer to " not in subject and not self.knows(subject.partition("answer ")[2], 2):
+            return False
         if answer := _ANSWER_AS_SUBJECT.fullmatch(subject):
             before = answer[1]
-            is_ours = _SCENE.match(before) or before.endswith(" of") if before else of_copula
+            is_ours = _SCENE.match(before) if before else of_copula
             ends = f"{before} {subject.rpartition(' ')[2]}"
             return bool(is_ours) and self.is_plain(ends) and self.is_plain(subject, DOUBTFUL)
         if scene := _SCENE.match(subject) and re.match(r".* (?=(?:the|it|this|there)\b)", subject):
             return self.is_plain(scene[0]) and self._is_subject(subject[scene.end() :], of_copula)
         head = start_of(HEAD, subject)
+        if of_copula and not self.knows("".join(_MODIFIER.findall(head)), 2):
+            return False
         for verb in _REPORTS.findall(head):  # "The book says the area is"
             is_ours = is_known(verb) or re.fullmatch(rf"\w+ing|{ANY['measure']}", verb)
             if not (is_ours or f"{verb} the" in self.question.lower):

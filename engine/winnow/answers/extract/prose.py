@@ -32,6 +32,7 @@ class Found(NamedTuple):
     likely: str | None = None  # with `doubt`, the value that it votes for, if nothing denies that
     noun: str = ""  # the words after it that say what it counts
     unit: str | None = None  # the unit that follows its box
+    left: str = ""  # the left side of the equation that its box ends
     prose: str = ""  # the passage that it was inferred from, if no marker announces it
 
 

@@ -82,7 +82,8 @@ class Question:
         """What 35% is as a bare number, if the problem shows that."""
         if self.has(_PERCENT):
             return "number"
-        return "either" if not self.text or self.has(_MAY_BE_PERCENT) else "fraction"
+        may_be = self.has(_MAY_BE_PERCENT) and not self.has("how many|in dollars")
+        return "either" if may_be or not self.text else "fraction"
 
     @cached_property
     def has_parts(self) -> bool:

@@ -17,30 +17,30 @@ from winnow.answers.extract.prose import Found, Mark, passage, values_in, writte
 from winnow.answers.extract.question import Question
 from winnow.answers.extract.skeleton import skeleton, start_of
 from winnow.answers.extract.vocabulary import GUARDED
-from winnow.answers.parse.units import SCALE, read_unit, unit_named
+from winnow.answers.parse.units import SCALE, read_unit
 
 NOT_STATED = "the words around the answer may not state it"
 _GOES_ON = "what follows the answer may change it"
 _TWO_ANSWERS = "it marks different answers"
 
 _SPACE = r"(?:[\s$*}]|\\[()\[\] ,;!]|\\text\w*\{)*+"
-_SIGN = re.compile(rf"(?:\b(?:negative|minus)|[负負]|零下)(?={_SPACE}\Z)")
+_SIGN = re.compile(rf"(?:\b(?:negative(?: number|:)?|minus)|[负負]|零下)(?={_SPACE}\Z)")
 _SCALE = re.compile(_SPACE + SCALE.pattern, re.IGNORECASE)
 # After a box, these are part of its value: an equal one, a factorial, a percentage, a time of day.
 _PART_OF_IT = re.compile(
     r"( ?(?:=|≈|\\approx) ?(?![a-z]\b)[-\w\\{}/^]+(?:\.\d+)?(?= ?(?:[.,$]|\\[)\]]|\Z))"
-    rf"|!(?=\$|\\[)\]]))|{_SPACE}(\\?%|percent\b|[ap]\.?m\b)"
+    rf"|!+(?=[$.,]| [a-z]|\\[)\]])|!!)|{_SPACE}(\\?%|per ?cent\b|pct\b|[ap]\.?m\b"
+    r"|in the (?:morning|afternoon|evening))"
 )
 # A mark may be followed by its unit's sign, or by the term whose coefficient it is.
 _ATTACHED = re.compile(
     rf"(?<=\}}){_SPACE}\(?mod(?:ulo)? \$?\d+\)?"
     rf"|{_SPACE}(?:°|\^\{{?\\circ|\\pmod ?\{{?\w+|_\{{?\d+"
-    r"|[cdkm]?m\b(?:\}?\$?\^\{?[23]|[²³])?)| ?[xyz](?![a-zA-Z])[-+\w^{} ]*| ?&?= ?[a-z]\b(?! ?[-+])"
+    r"|[cdkm]?m\b(?:\}?\$?\^\{?[23]|[²³])?)| ?[xyz](?![a-zA-Z])[\w^{}]*| ?&?= ?[a-z]\b(?! ?[-+])"
 )
 _OR_AFTER = re.compile(
     rf"{_SPACE}[,(（]? ?(?:or(?: about| approximately| equivalently,?)?\b|或者?)"
 )
-_OTHER_UNIT = re.compile(rf"{_SPACE}([a-z]+), or [$\d./]+ ([a-z]+)")
 _OR_BEFORE = re.compile(
     rf"(?P<gap>,?{_SPACE})or(?: equivalently,?)?{_SPACE}(?P<name>[a-z] ?= ?)?\Z"
 )
@@ -51,6 +51,8 @@ _OPTION_WORDS = re.compile(
     r"[\"”)*]*(?=[.。]|\s*\Z)"
 )
 _OPTION_VALUE = re.compile(r"(?:: | \()(-?\d+(?:[./]\d+)?)(?: [a-z]+s)?\)?(?=\.?\s*$)")
+_COUNTED = re.compile(r"\bnumber of ([a-z]+s) is$")
+_LEFT_SIDE = re.compile(r"(?a)(?<![\w\\])((?:(?![a-z]{2})[-+\w^()| ])++)&?=(?:[^$,\n]*=)? ?\Z")
 _LAYOUT = re.compile(r"\\text\w*|\\?[,!]|[\s${}().]|(?<=\\)d(?=frac)")
 _WORD = re.compile(r"(?!squared|cubed)\b(?:[a-z]{3,}|is\b)")
 _INNER_WORDS = re.compile(
@@ -88,7 +90,10 @@ def recognised(text: str, marks: Sequence[Mark], question: Question, cut_off: bo
     else:
         unit = None if mark.phrase else _unit_in(text[mark.end : mark.end + 40])
         prose = "" if whole.answer == mark.answer else whole.answer  # the words may be misread
-        return Found(whole.answer, unit=unit, noun=start_of(NOUN, label), prose=prose)
+        counted = _COUNTED.search(lead.words)
+        noun = start_of(NOUN, label or (counted[1] if counted else ""))
+        left = _LEFT_SIDE.search(text[max(0, mark.start - 80) : mark.start])
+        return Found(whole.answer, unit=unit, noun=noun, left=left[1] if left else "", prose=prose)
     shown = passage(text, (rivals[-1] if rivals else mark).start - 200, len(text), keep=mark.start)
     denied = GUARDED.search(skeleton(shown))
     return Found(shown, doubt=doubt, likely=None if denied else mark.answer)
@@ -96,7 +101,7 @@ def recognised(text: str, marks: Sequence[Mark], question: Question, cut_off: bo
 
 def _unit_in(after: str) -> str | None:
     plain = re.sub(r"\\text\w*", "", after.lower()).replace("²", "2").replace("³", "3")
-    words = re.findall(r"[a-z]+|[^ $\\)}{^~]", plain)
+    words = re.findall(r"[a-z]+|[^ $\\()}{^~]", plain)
     return None if words[:1] == ["in"] else read_unit(words)
 
 
@@ -113,7 +118,7 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
         if value := _OPTION_VALUE.match(text, end):
             return mark._replace(end=value.end(), answer=f"({answer.strip('()')}) {value[1]}")
         return mark._replace(end=_past_option(text, end, question, answer))
-    if sign := _SIGN.search(text, max(0, start - 24), start):
+    if answer[0] != "-" and (sign := _SIGN.search(text, max(0, start - 24), start)):
         start, answer = sign.start(), f"-({answer})"
     if scale := _SCALE.match(text, end):
         end, answer = scale.end(), f"{answer} \\text{{ {scale[1]}}}"
@@ -129,10 +134,7 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
         if last and written(before, last).startswith(joint["name"] or ""):
             other = written(before, last).rpartition("=")[2].strip(" $,")
             start, answer = offset + last.start, f"{other} or {answer}"
-    units = _OTHER_UNIT.match(text, end)
-    if units and len({unit_named(units[1]), unit_named(units[2]), None}) == 3:
-        end = units.end()  # "60 minutes, or 1 hour" is one quantity
-    elif joint := _OR_AFTER.match(text, end):
+    if joint := _OR_AFTER.match(text, end):
         after = text[joint.end() : joint.end() + 200].replace(")", " .", "(" in joint[0])
         if second := next((one for one in values_in(after) if not one.before), None):
             end, answer = joint.end() + second.end, f"{answer} or {written(after, second)}"

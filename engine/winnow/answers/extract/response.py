@@ -2,7 +2,7 @@
 
 import re
 
-from winnow.answers.extract.boxes import Box, find_boxes
+from winnow.answers.extract.boxes import find_boxes
 from winnow.answers.extract.closing import closing_answer
 from winnow.answers.extract.fields import answer_field
 from winnow.answers.extract.framing import in_answer_tags, reply, without_markup
@@ -15,6 +15,7 @@ from winnow.answers.extract.recognition import recognised
 # The commonest ending by far, which needs no further reading.
 _USUAL_LEAD = re.compile(r"(?:\n|\. |(?:Answer|\d): +)(?:Therefore, t|T)he final answer is:? \$\Z")
 _USUAL_TAIL = re.compile(r"\.?\$\.?(?: I hope it is correct\.)?\s*")
+_ANNOUNCES = re.compile("Here|ollowing|xample")
 _PROSE = re.compile(r"boxed|####|nswer|答案|[.。]\s+\S|\n")
 _CORRECTION = re.compile(r"(?i:I meant?|it should be)\W*$")  # a marker only after another
 _LONGEST_BARE = 2_000
@@ -63,7 +64,7 @@ def marked_answer(solution: str) -> str | None:
 
     Boxes that end it as a list, such as two roots, are one answer.
     """
-    if marks := _box_marks(find_boxes(solution)):
+    if marks := [box for box in find_boxes(solution) if box.answer]:
         return together(solution, marks)[0].answer
     lines = re.findall(r"(?:####|^A:(?!.*\s*\bB:))[ \t]*([^#\s].*)", solution, re.MULTILINE)
     return lines[-1].strip() if lines else None
@@ -80,12 +81,12 @@ def _enclosed(content: str, question: Question) -> Found:
 
 def _in_text(text: str, question: Question, strict: bool, cut_off: bool) -> Found:
     boxes = find_boxes(text)
-    start, end, content = boxes[-1] if boxes else (0, 0, None)
+    start, end, content, *_ = boxes[-1] if boxes else Mark(0, 0, "")
     is_usual = _USUAL_TAIL.fullmatch(text, end) and _USUAL_LEAD.search(text[:start][-40:])
-    if content and is_usual and "text" not in content:
+    if content and is_usual and "text" not in content and not _ANNOUNCES.search(text, start - 80):
         return Found(content)
 
-    marks = _box_marks(boxes) if content else []
+    marks = [box for box in boxes if box.answer] if content else []
     searched = max(end, len(text) - _MOST_SEARCHED)
     text = text[:searched] + without_markup(text[searched:])
     first = max(0, start - _BEFORE_BOX) if content else searched
@@ -97,11 +98,8 @@ def _in_text(text: str, question: Question, strict: bool, cut_off: bool) -> Foun
     if marks:
         return recognised(text, sorted(marks), question, cut_off)
     if boxes:
-        return Found(None, f"the last box {'never closes' if content is None else 'is empty'}")
+        closes = text.count("{", start, end) == text.count("}", start, end) > 0
+        return Found(None, f"the last box {'is empty' if closes else 'never closes'}")
     if cut_off:
         return Found(None, "cut off before an answer")
     return Found(None, "no marked answer") if strict else closing_answer(text, question)
-
-
-def _box_marks(boxes: list[Box]) -> list[Mark]:
-    return [Mark(start, end, content) for start, end, content in boxes if content]

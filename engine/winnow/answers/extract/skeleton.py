@@ -19,7 +19,7 @@ _LAYOUT = re.compile(
     r"\\(?:text\w*|math[bris]\w+|mbox|displaystyle|q?quad|(?:left|right)(?![a-z])|boxed|therefore|\w*square|qed"
     r"|checkmark|[,;! ()\[\]\\$]|\Z|(?:begin|end)\{(?:align|equation|gather|eqnarray)\w*\*?\})"
     r"|(?<![^\n])[ >]*(?:[-•]|\d\d?[.)])(?= )|-{3,}|(?<=nswer) -(?= )"  # bullets, rules, a dash
-    r"|[$€£¥*_#`&~{}\"“”【】∴∎■✓✔✅\ufe0f\U0001f000-\U0001ffff]"
+    r"|[$€£¥*_#`&{}\"“”【】∴∎■✓✔✅\ufe0f🎉🎊🎯🚀🌟💡📌📦🔹🟩🟢👉👍👏😀😃😄😊🙂]|(?<!~)~(?!~)"
 )
 _TOKEN = re.compile(
     r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|"
@@ -64,7 +64,7 @@ def _maths(tokens: list[str]) -> str:
         return ","  # these brackets hold words, which are a clause of their own
     if tokens[0] in "(（" and not {")", "）", "]"}.intersection(tokens):
         return ", " + _maths(tokens[1:])
-    if tokens[-1] in _EQUALS:
+    if tokens[-1] in _EQUALS and tokens[-2:-1] not in (["/"], [r"\not"]):
         return "REL ="
     *working, last = re.split("[=＝]", "".join(tokens))
     if last.strip("()（）[]%°") == ANSWER:

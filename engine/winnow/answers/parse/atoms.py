@@ -1,6 +1,7 @@
 """Answers with no parts: a quantity, a choice letter, a time, a numeral in some base, words."""
 
 import re
+from contextlib import suppress
 from fractions import Fraction
 
 from winnow.answers.limits import Budget, Unreadable
@@ -212,10 +213,8 @@ def _quantity(tokens: Tokens, budget: Budget) -> Scalar:
     formula, tail = tokens[:start], tokens[start:]
     # In \sin 30°, the degree sign belongs to the argument.
     if tail and tail[0].text == "°" and any(t.kind == "sign" and t.text[2:] for t in formula):
-        try:
+        with suppress(Unreadable):
             return Scalar(read_formula(tokens, budget))
-        except Unreadable:
-            pass
     scalar = _with_unit(read_formula(formula, budget), tail, budget)
     unit = read_unit([money[0].text, *_unit_words(tail)]) if money else scalar.unit
     return Scalar(scalar.expr, unit, decimal_digits(formula), scalar.label)

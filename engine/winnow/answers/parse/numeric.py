@@ -231,19 +231,22 @@ def approximate(expr: Expr) -> tuple[Fraction, Fraction]:
     return real, imag
 
 
+def real_value(expr: Expr) -> Fraction | None:
+    """The value to 50 digits, if it is real and finite."""
+    with suppress(Undefined, TooLarge):
+        real, imaginary = approximate(expr)
+        return None if imaginary else real
+    return None
+
+
 def dwarfs(first: Expr, second: Expr) -> bool:
     """Whether `first` is a tower or factorial too large to evaluate, and `second` is ordinary."""
     # If every number in it is 1 or at least 2, nothing in a sum, a product or a power cancels.
     parts = [part for part in ex.walk(first) if part != 1]
-    if not all(p.op in "+*^!" if isinstance(p, Operation) else _is_at_least(p, 2) for p in parts):
-        return False
-    try:
-        approximate(second)
-    except (TooLarge, Undefined):
-        return False
-    return any(
-        isinstance(p, Operation) and p.op in "^!" and _is_at_least(p.args[-1], 5000) for p in parts
-    )
+    calls = [part for part in parts if isinstance(part, Operation)]
+    grows = all(p.op in "+*^!" if isinstance(p, Operation) else _is_at_least(p, 2) for p in parts)
+    is_huge = any(call.op in "^!" and _is_at_least(call.args[-1], 5000) for call in calls)
+    return grows and is_huge and real_value(second) is not None
 
 
 def _is_at_least(expr: Expr, bound: int) -> bool:

@@ -49,7 +49,7 @@ CHANGES_VALUE = re.compile(
     r"|(eleven|twelf|\w+teen|\w+tie|million)ths|tripled|mil|mill[oóa]\w+|mil\w+en|mio|grand|"
     r"[xyz]{2,3}"
     r"|least|most|or|not|no|maybe|perhaps|wrong|incorrect|false|mod|modulo|choose|repeating"
-    r"|recurring|tens|k|bn|gross|quadrillion|negated|reversed|if|unless|when|otherwise|except"
+    r"|recurring|tens|k|bn|gross|(quadr|quint|z)illions?|\w+illionths?|myriads?|scores?|negated|reversed|if|unless|when|otherwise|except"
     r"|以上|以下|多|半|分之|次方|或|不|倒数|相反数|的|乘|除"
 )
 # Single letters that are units, not variables, when a space sets them off from a number.
