@@ -15,8 +15,6 @@ class Budget:
     It counts steps, not seconds, so that a verdict does not depend on the machine's load.
     """
 
-    __slots__ = ("_left",)
-
     def __init__(self, units: int = 15_000) -> None:
         self._left = units
 

@@ -32,7 +32,8 @@ def reply(response: str, cut_off: bool) -> str | None:
     turn = _before_next_turn(response[header.end() :] if header else response)
     text = thinking.answer(turn)
     # Only the marker of its own format closes the thinking that a reply begins with.
-    if text is None or thinking.split(turn, cut_off=cut_off).unfinished:
+    may_be_thinking = cut_off or text != turn
+    if text is None or (may_be_thinking and thinking.split(turn, cut_off=cut_off).unfinished):
         return None
     if "[asy]" in text:
         text = _DRAWING.sub("\n", text)
@@ -70,7 +71,6 @@ def _without_programs(text: str) -> str:
 
 def _before_next_turn(text: str) -> str:
     """A model that misses its stop token goes on to write the user's turn, and perhaps its own."""
-    text = text.partition("</s>[INST]")[0]
     since = 0  # where the turn before began, or -1 if it was not the model's
     for turn in pattern("named_turn").finditer(text) if "<" in text else ():
         is_reply = turn["role"].lower() in ("assistant", "model")
@@ -78,7 +78,7 @@ def _before_next_turn(text: str) -> str:
         if not (is_reply or is_tool_result) and since >= 0 and text[since : turn.start()].strip():
             return text[: turn.start()]
         since = turn.end() if is_reply else -1
-    return text
+    return text.partition("</s>[INST]")[0]
 
 
 def _before_next_problem(text: str) -> str:
