@@ -36,7 +36,7 @@ _MOST_FORMULAS = 6
 
 
 @lru_cache(maxsize=512)
-def given_formulas(problem: str) -> list[tuple[str, bool]]:
+def given_formulas(problem: str, asked_only: bool) -> list[tuple[str, bool]]:
     """The expressions that the problem may ask to work out, and whether its words surely do."""
     found = []
     for value in values_in(problem):
@@ -44,7 +44,7 @@ def given_formulas(problem: str) -> list[tuple[str, bool]]:
         before = problem[max(0, value.start - 80) : value.start].lower()
         is_asked = bool(_ASKS.search(before)) and not names
         is_choice = _CHOOSES.search(before + problem[value.end : value.end + 80].lower())
-        if is_asked or (re.search(r"\d\W|\W\d", formula) and not is_choice):
+        if is_asked or (re.search(r"\d\W|\W\d", formula) and not (is_choice or asked_only)):
             factorial = "!" if problem.startswith("!", value.end) else ""
             found.append((formula + factorial, is_asked))
     return [one for one in found if not re.search("[<>]", one[0])][-_MOST_FORMULAS:]

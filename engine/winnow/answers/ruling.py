@@ -73,14 +73,15 @@ class Rules:
             named = read_text(f"{answer.left} = 0").value
             if not (isinstance(named, Named) and same_name(reference.value, named)):
                 return Ruling("undecided", doubts.OTHER_NAME)
-        for formula, is_asked in echoes.given_formulas(self._question.stem.text):
+        is_done, wanted = echoes.is_worked_out(theirs, ours), echoes.atoms(ours)
+        for formula, is_asked in echoes.given_formulas(
+            self._question.stem.text, asked_only=is_done
+        ):
             given = read_text(formula)
             atoms = echoes.atoms(given.spelling)
-            if atoms != echoes.atoms(ours) and self._equal(given, answer):
-                if is_asked and atoms == echoes.atoms(theirs):
-                    return Ruling("incorrect", _ECHO)
-                if not echoes.is_worked_out(theirs, ours):
-                    return Ruling("undecided", _UNFINISHED)
+            is_echo = is_asked and atoms == echoes.atoms(theirs)
+            if (is_echo or not is_done) and atoms != wanted and self._equal(given, answer):
+                return Ruling("incorrect", _ECHO) if is_echo else Ruling("undecided", _UNFINISHED)
         # With no problem to compare it with, an operation that is left undone may be an echo.
         text = self._question.text
         may_echo = self._config.strict and not text and echoes.has_operation(theirs)

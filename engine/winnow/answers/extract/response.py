@@ -82,8 +82,9 @@ def _enclosed(content: str, question: Question) -> Found:
 def _in_text(text: str, question: Question, strict: bool, cut_off: bool) -> Found:
     boxes = find_boxes(text)
     start, end, content, *_ = boxes[-1] if boxes else Mark(0, 0, "")
-    is_usual = _USUAL_TAIL.fullmatch(text, end) and _USUAL_LEAD.search(text[:start][-40:])
-    if content and is_usual and "text" not in content and not _ANNOUNCES.search(text, start - 80):
+    before = text[max(0, start - 80) : start]
+    is_usual = _USUAL_TAIL.fullmatch(text, end) and _USUAL_LEAD.search(before[-40:])
+    if content and is_usual and "text" not in content and not _ANNOUNCES.search(before):
         return Found(content)
 
     marks = [box for box in boxes if box.answer] if content else []

@@ -106,13 +106,8 @@ def _kind(match: re.Match[str], last: Piece | None) -> Kind:
         if any(not w.isascii() or (is_word(w) and w not in _MATHS_WORDS) for w in prose):
             return "aside"
         # 12 (3 × 4): a bracket set off from a finished number explains it.
-        spaced = last is not None and after_maths and last.end < match.start()
-        if (
-            spaced
-            and last
-            and re.search(r"[\d%$]$|^[A-E]$", last.text)
-            and not _NOT_AN_ASIDE.search(word)
-        ):
+        number = last.text if last and after_maths and last.end < match.start() else ""
+        if re.search(r"[\d%$]$|^[A-E]$", number) and not _NOT_AN_ASIDE.search(word):
             return "aside"
     if (
         word in ("—", "–", "--", "✓", "✅", "✔", "∎", "■")

@@ -16,10 +16,11 @@ from winnow.answers.parse.units import is_unit_word
 ANSWER = "\ue000"  # stands for the answer, in a text that is to become a skeleton
 MATHS = "(?:NUM|REL|VAR|ANS|USE)"
 _LAYOUT = re.compile(
+    r"(?![a-zA-Z]| [a-zA-Z])(?:"  # most characters fail here, at once
     r"\\(?:text\w*|math[bris]\w+|mbox|displaystyle|q?quad|(?:left|right)(?![a-z])|boxed|therefore|\w*square|qed"
     r"|checkmark|[,;! ()\[\]\\$]|\Z|(?:begin|end)\{(?:align|equation|gather|eqnarray)\w*\*?\})"
     r"|(?<![^\n])[ >]*(?:[-•]|\d\d?[.)])(?= )|-{3,}|(?<=nswer) -(?= )"  # bullets, rules, a dash
-    r"|[$€£¥*_#`&{}\"“”【】∴∎■✓✔✅\ufe0f🎉🎊🎯🚀🌟💡📌📦🔹🟩🟢👉👍👏😀😃😄😊🙂]|(?<!~)~(?!~)"
+    r"|[$€£¥*_#`&{}\"“”【】∴∎■✓✔✅\ufe0f🎉🎊🎯🚀🌟💡📌📦🔹🟩🟢👉👍👏😀😃😄😊🙂]|(?<!~)~(?!~))"
 )
 _TOKEN = re.compile(
     r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|"

@@ -11,9 +11,10 @@ _EATEN = re.compile(
     r"|\x08(?=[a-z])|\a(?=[a-z])|\v(?=[a-z])|\n(?=eq\b|otin\b)"
 )
 _ESCAPES = dict(zip("\f\t\r\b\a\v\n", "ftrbavn", strict=True))
-_PLAIN = re.compile(
-    r"(?:[\d{}()+/^yzi-]|x(?! ?10)| (?!\d{3})|\\(?:d?frac|sqrt|pi))*+", re.ASCII
-)  # the usual
+_PLAIN = re.compile(  # the usual answers, which need no rewriting
+    r"(?a)(?:[\d{}()+/^yzi-]|x(?! ?10)|,? (?!\d{3})|\\(?:d?frac|sqrt|pi|left(?=\()|right(?=\))))*+"
+    r"|-?\d+\.\d+"
+)
 _ENTITY = re.compile(r"&(?:[a-zA-Z]{2,8}|#x?\w{2,5});")
 _CODE_POINT = re.compile(r"\\u([0-9a-cA-C][0-9a-fA-F]{3})")
 _SURE_THOUSANDS = re.compile(

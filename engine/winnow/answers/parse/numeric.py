@@ -243,10 +243,10 @@ def dwarfs(first: Expr, second: Expr) -> bool:
     """Whether `first` is a tower or factorial too large to evaluate, and `second` is ordinary."""
     # If every number in it is 1 or at least 2, nothing in a sum, a product or a power cancels.
     parts = [part for part in ex.walk(first) if part != 1]
-    calls = [part for part in parts if isinstance(part, Operation)]
-    grows = all(p.op in "+*^!" if isinstance(p, Operation) else _is_at_least(p, 2) for p in parts)
-    is_huge = any(call.op in "^!" and _is_at_least(call.args[-1], 5000) for call in calls)
-    return grows and is_huge and real_value(second) is not None
+    if not all(p.op in "+*^!" if isinstance(p, Operation) else _is_at_least(p, 2) for p in parts):
+        return False
+    heights = (p.args[-1] for p in parts if isinstance(p, Operation) and p.op in "^!")
+    return any(_is_at_least(one, 5000) for one in heights) and real_value(second) is not None
 
 
 def _is_at_least(expr: Expr, bound: int) -> bool:
