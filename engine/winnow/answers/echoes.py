@@ -82,9 +82,8 @@ def is_worked_out(answer: str, reference: str) -> bool:
 
 def _shape(spelling: str) -> tuple[set[str], int]:
     result = re.sub(r"(\([^()]*\))(?: \*)? \1", r"\1 ^ 2", _result(spelling))
-    return set(re.findall(r"[\d.]+|sqrt", " ".join(atoms(result)))) - {"1"}, len(
-        _SUM.findall(result)
-    )
+    numbers = set(re.findall(r"[\d.]+|sqrt", " ".join(atoms(result))))
+    return numbers - {"1"}, len(_SUM.findall(result))
 
 
 def _result(spelling: str) -> str:

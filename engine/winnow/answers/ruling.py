@@ -22,7 +22,7 @@ _NO_RESULT = "the reference has no clear result"
 _ONE_OF_SEVERAL = "the text states several values, and one of them matches"
 _NO_ONE_OPTION = "the answer picks no one option"
 _ECHO = "it repeats the problem's expression"
-_UNFINISHED = "it may not be worked out as far as the problem asks"
+UNFINISHED = "it may not be worked out as far as the problem asks"
 _ORDERS = r"\b(?:order|arrange|rank|sort)\b|顺序|排序|排列"  # it may ask for its options in order
 _ROUNDS = re.compile(
     r"nearest|\bround(?:ed)? (?:to|your|off|the|it)|decimal place|significant (?:fig|dig)"
@@ -81,13 +81,13 @@ class Rules:
             atoms = echoes.atoms(given.spelling)
             is_echo = is_asked and atoms == echoes.atoms(theirs)
             if (is_echo or not is_done) and atoms != wanted and self._equal(given, answer):
-                return Ruling("incorrect", _ECHO) if is_echo else Ruling("undecided", _UNFINISHED)
+                return Ruling("incorrect", _ECHO) if is_echo else Ruling("undecided", UNFINISHED)
         # With no problem to compare it with, an operation that is left undone may be an echo.
         text = self._question.text
         may_echo = self._config.strict and not text and echoes.has_operation(theirs)
         is_undone = echoes.is_literal(ours) and not echoes.is_literal(theirs)
         if is_undone and _is_number(answer.value) and (may_echo or echoes.asks_in_words(text)):
-            return Ruling("undecided", _UNFINISHED)
+            return Ruling("undecided", UNFINISHED)
         return None
 
     def picked(self, reading: Reading) -> frozenset[str]:

@@ -38,7 +38,10 @@ _IDLE = re.compile(
     r"|^the answer is (?=(?:the )?answer)"
 )
 _CORRECTS = re.compile(rf"(?:^|, )(?:{ANY['correction']} ?(?:[,:]|$|(?=wait)) ?)+")
-_ASIDE = re.compile(r"\b(?:note|aside|remark|tip|bonus|by the way|for comparison) [:,]|注意? :")
+_ASIDE = re.compile(
+    r"\b(?:note|aside|remark|tip|bonus|fun fact|by the way|for comparison) [:,]|注意? :|顺便"
+)
+_IN_BRACKETS = re.compile(r"[.\n] ?\((?!(?:The|Final) )[A-Z][a-z]+ [^()]*\Z")  # the whole sentence
 # A reply may open with its own number, as in "Solution 2:". That says nothing about its answer.
 _NUMBERED = re.compile(
     r"\s*(?P<label>(?:attempt|method|sample|solution|try|way) )?\d+(?:\.\d+)?:?\s+\$?", re.I
@@ -95,6 +98,7 @@ class Lead(Vocabulary):
         before = text[max(first, start - _REACH) : start]
         before = before[max(0, before.rfind(". ", 0, -24)) :]
         before, self.foreign = _FOREIGN.subn("the answer is", before)
+        before = _IN_BRACKETS.sub(lambda aside: aside[0].replace("(", " aside: "), before)
         *_, self._previous, sentence = re.split(r" ?[.?\n][.?\n ]*", "." + skeleton(before))
         *corrected, self.words = _CORRECTS.split(_IDLE.sub("", sentence))
         self.corrects = bool(corrected)

@@ -25,6 +25,7 @@ _TWO_ANSWERS = "it marks different answers"
 
 _SPACE = r"(?:[\s$*}]|\\[()\[\] ,;!]|\\text\w*\{)*+"
 _SIGN = re.compile(rf"(?:\b(?:negative(?: number|:)?|minus)|[负負]|零下)(?={_SPACE}\Z)")
+_PREFIX = re.compile(r"(?:(?<![\d.])0\.|(?<= )\.|[€£¥])\Z")  # written against the box
 _SCALE = re.compile(_SPACE + SCALE.pattern, re.IGNORECASE)
 # After a box, these are part of its value: an equal one, a factorial, a percentage, a time of day.
 _PART_OF_IT = re.compile(
@@ -118,6 +119,8 @@ def _with_all_that_is_said(text: str, mark: Mark, question: Question) -> Mark:
         if value := _OPTION_VALUE.match(text, end):
             return mark._replace(end=value.end(), answer=f"({answer.strip('()')}) {value[1]}")
         return mark._replace(end=_past_option(text, end, question, answer))
+    if not mark.phrase and (prefix := _PREFIX.search(text, max(0, start - 2), start)):
+        start, answer = prefix.start(), prefix[0] + answer
     if answer[0] != "-" and (sign := _SIGN.search(text, max(0, start - 24), start)):
         start, answer = sign.start(), f"-({answer})"
     if scale := _SCALE.match(text, end):

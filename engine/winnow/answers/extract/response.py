@@ -9,7 +9,7 @@ from winnow.answers.extract.framing import in_answer_tags, reply, without_markup
 from winnow.answers.extract.joining import together
 from winnow.answers.extract.markers import marked_phrases
 from winnow.answers.extract.prose import Found, Mark
-from winnow.answers.extract.question import Question, read_question
+from winnow.answers.extract.question import Question
 from winnow.answers.extract.recognition import recognised
 
 # The commonest ending by far, which needs no further reading.
@@ -43,11 +43,6 @@ def extract(
         outside = recognised(text, [enclosure._replace(answer=found.answer)], question, cut_off)
         return outside if outside.doubt or not outside.answer else found
     return _in_text(text, question, strict, cut_off)
-
-
-def is_marked(response: str, problem: str) -> bool:
-    """Whether it has an answer that `strict` would look at."""
-    return extract(response, read_question(problem), strict=True).answer is not None
 
 
 def result_of(solution: str, question: Question) -> Found:

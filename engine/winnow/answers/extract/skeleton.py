@@ -23,13 +23,14 @@ _LAYOUT = re.compile(
     r"|[$€£¥*_#`&{}\"“”【】∴∎■✓✔✅\ufe0f🎉🎊🎯🚀🌟💡📌📦🔹🟩🟢👉👍👏😀😃😄😊🙂]|(?<!~)~(?!~))"
 )
 _TOKEN = re.compile(
-    r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|"
+    r"[\u4e00-\u9fff]+|\\[a-zA-Z]+|(?:i\.e|e\.g|P\.S|[ap]\.m|Mr?s?|\.\.)\.|[!<>]=|"
     r"[aI] (?= *(?:[a-z]{2}|\d|\Z))"
     r"|\d+(?:[.,:]\d+|[a-zA-Z]+|!(?=[=\\/)]))*|[^\W\d_\u4e00-\u9fff]+(?:['’-][a-zA-Z]+)*|\S|\n"
 )
 _SPELLINGS = {
     ".": ". ! 。 ！ ．", "?": "? ？", ":": ": ： →", ",": ", ; ， ； 、 — ...", "ie": "i.e.",
-    "example": "e.g.", "am": "a.m.", "pm": "p.m.", "the": "THE", "is": "IS", "qed": "QED",
+    "example": "e.g.", "am": "a.m.", "pm": "p.m.", "aside :": "P.S.", "the": "THE", "is": "IS",
+    "qed": "QED",
 }  # fmt: skip
 _RESPELLED = {old: new for new, olds in _SPELLINGS.items() for old in olds.split()}
 _RESPELLED |= {"\n": "\n", "a ": "a", "I ": "i"}
