@@ -54,6 +54,8 @@ def test_the_checker_alone():
             assert server.call("/reward", body)[1] == paid
         assert compute_remote_score("math", "\\boxed{4}", 4, url=server.url) == 1
         assert compute_remote_score("math", "So it is 4.", 4, url=server.url) == 0  # unmarked
+        for response, paid in ("\\boxed{17+25}", 0), ("\\boxed{42}", 1):  # no problem is sent
+            assert compute_remote_score("math", response, 42, url=server.url) == paid
         body = {"prompt": "<|human|>2 + 2?<|bot|>", "response": "\\boxed{4}", "label": 4}
         assert server.call("/reward", body)[0] == 400
 

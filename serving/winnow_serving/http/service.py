@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from winnow.answers import is_failure
-from winnow.answers.extract.response import is_marked
+from winnow.answers.extract.question import read_question
+from winnow.answers.extract.response import extract
+from winnow.answers.ruling import UNFINISHED
+from winnow.answers.verdicts import verify
 from winnow.config.scoring import ScoringConfig
 from winnow.config.serving import ServeConfig
-from winnow.records import Check, Failure, Judgment, Score
+from winnow.records import Check, Failure, Judgment, Problem, Score
 from winnow.runtime.host import Host
 from winnow.runtime.supervisor import Supervisor
 from winnow.stages import Request
@@ -132,7 +135,14 @@ class Service:
 
 
 def _without_unmarked(pairs: Sequence[Pair]) -> list[Pair]:
-    return [(problem, text if is_marked(text, problem.text) else "") for problem, text in pairs]
+    return [(problem, text if _may_be_paid(problem, text) else "") for problem, text in pairs]
+
+
+def _may_be_paid(problem: Problem, text: str) -> bool:
+    """Without the problem's text, only the strict rules refuse what may be an echo of it."""
+    if extract(text, read_question(problem.text), strict=True).answer is None:
+        return False
+    return bool(problem.text) or verify(problem.reference, text, strict=True).reason != UNFINISHED
 
 
 def as_score(check: Check | Failure, *, as_reward: bool) -> Score | Failure:
