@@ -1,9 +1,11 @@
 """The values that pass between stages."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import blake2b
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal
 
 from winnow.families import THINK
@@ -57,13 +59,18 @@ def digest(*parts: str) -> str:
 class PickledByValue:
     """Pickles a slotted dataclass as a tuple of its values, several times faster than the default.
 
-    Not for a dataclass that inherits fields: `__slots__` lists only a class's own.
+    It needs two fields or more, and none inherited: `__slots__` lists only a class's own.
     """
 
     __slots__: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), tuple([getattr(self, name) for name in self.__slots__])
+        return type(self), _getter(self.__slots__)(self)
+
+
+@cache
+def _getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -162,7 +162,8 @@ def _closes(marker: re.Match[str]) -> bool:
 def _cued(text: str, formats: Iterable[Format]) -> Iterator[Format]:
     tagged = ">" in text  # most replies have no tag at all, and this runs on each
     possible = (one for one in formats if tagged or ">" not in one.close)
-    return (one for one in possible for cue in one.cues if cue in text)
+    # A search for one character is many times faster, and rules out most cues.
+    return (one for one in possible for cue in one.cues if cue[0] in text and cue in text)
 
 
 def _beginning(

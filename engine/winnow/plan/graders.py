@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from winnow import scoring
+from winnow.collecting import collecting_seldom
 from winnow.config.base import flag, settings_of
 from winnow.config.checking import CheckConfig
 from winnow.config.job import Job
@@ -202,4 +203,4 @@ def _rubric_worker(
 def _check_worker(config: CheckConfig, _memory: float) -> BatchWorker[Check]:
     from winnow.answers import make_checker
 
-    return BatchWorker(make_checker(config).check)
+    return BatchWorker(collecting_seldom()(make_checker(config).check))

@@ -96,7 +96,8 @@ class Lead(Vocabulary):
     def __init__(self, text: str, start: int, question: Question, first: int = 0) -> None:
         super().__init__(text, start, question)
         before = text[max(first, start - _REACH) : start]
-        before = before[max(0, before.rfind(". ", 0, -24)) :]
+        line_before = before.rfind("\n", 0, max(0, before.rfind(".\n", 0, -24)))
+        before = before[max(0, line_before, before.rfind(". ", 0, -24)) :]
         before, self.foreign = _FOREIGN.subn("the answer is", before)
         before = _IN_BRACKETS.sub(lambda aside: aside[0].replace("(", " aside: "), before)
         *_, self._previous, sentence = re.split(r" ?[.?\n][.?\n ]*", "." + skeleton(before))

@@ -62,13 +62,13 @@ def _word(token: str) -> str | None:
 
 
 def _maths(tokens: list[str]) -> str:
-    if all(token in "()（）[]" for token in tokens):
+    if not "".join(tokens).strip("()（）[]"):
         return ","  # these brackets hold words, which are a clause of their own
     if tokens[0] in "(（" and not {")", "）", "]"}.intersection(tokens):
         return ", " + _maths(tokens[1:])
     if tokens[-1] in _EQUALS and tokens[-2:-1] not in (["/"], [r"\not"]):
         return "REL ="
-    *working, last = re.split("[=＝]", "".join(tokens))
+    *working, last = "".join(tokens).replace("＝", "=").split("=")
     if last.strip("()（）[]%°") == ANSWER:
         return "ANS"
     if working:
