@@ -17,6 +17,7 @@ from winnow.reports.statistics import Bools, Floats, Ints
 Sizes = Sequence[int | None]
 
 _BALLOTS = 2_000_000  # counted for each k; more problems need fewer subsets each
+_BALLOTS_AT_ONCE = 100_000  # so that the arrays stay small
 _MOST_SUBSETS = 2000
 
 
@@ -81,10 +82,13 @@ def vote_at_k(
         for column, k in enumerate(size or int(n) for size in ks):
             if k <= n:
                 wanted = min(_MOST_SUBSETS, _BALLOTS // (k * int(contested.sum())))
-                polls = np.sort(rows[:, _subsets(int(n), k, wanted, random)]).reshape(-1, k)
-                winners = _winners(polls, correct, answers, weights)
-                for result, won in zip(results, winners, strict=True):
-                    result[members, column] = won.reshape(len(members), -1).mean(axis=1)
+                subsets = _subsets(int(n), k, wanted, random)
+                step = max(1, _BALLOTS_AT_ONCE // subsets.size)
+                for part in (slice(at, at + step) for at in range(0, len(members), step)):
+                    polls = np.sort(rows[part][:, subsets])
+                    winners = _winners(polls.reshape(-1, k), correct, answers, weights)
+                    for result, won in zip(results, winners, strict=True):
+                        result[members[part], column] = won.reshape(len(polls), -1).mean(axis=1)
     return results
 
 

@@ -209,9 +209,8 @@ class _Copy:
         twins = np.asarray(pc.index_in(theirs["name"], ours["name"]).fill_null(-1))
         self._twins[places] = np.append(shared, -1)[twins]
         times = theirs["corrected_at"], ours["corrected_at"].take(or_null(twins))
-        self._corrected[places] = is_true(pc.greater(times[0], times[1].fill_null(0))) & (
-            twins >= 0
-        )
+        is_later = is_true(pc.greater(times[0], times[1].fill_null(0)))
+        self._corrected[places] = is_later & (twins >= 0)
 
         taken = held.index.find((positions[places] << 32) + self._indices[places])
         clashes = np.flatnonzero((twins < 0) & (taken >= 0))
@@ -276,9 +275,8 @@ class _Copy:
     def _later_checks(self, ours: pa.Table, theirs: pa.Table) -> pa.Table:
         """Those of the source's checks that take the place of the run's."""
         later = _standing(theirs) > _standing(ours)
-        by_user = is_true(pc.equal(theirs["checker"], USER)) | is_true(
-            pc.equal(ours["checker"], USER)
-        )
+        by_user = is_true(pc.equal(theirs["checker"], USER))
+        by_user |= is_true(pc.equal(ours["checker"], USER))
         for at in np.flatnonzero(by_user).tolist():
             [old], [new] = ours.slice(at, 1).to_pylist(), theirs.slice(at, 1).to_pylist()
             times = old["corrected_at"], new["corrected_at"]
