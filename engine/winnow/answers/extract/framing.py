@@ -78,7 +78,7 @@ def _before_next_turn(text: str) -> str:
         if not (is_reply or is_tool_result) and since >= 0 and text[since : turn.start()].strip():
             return text[: turn.start()]
         since = turn.end() if is_reply else -1
-    return text.partition("</s>[INST]")[0]
+    return pattern("next_bracketed_turn").split(text, 1)[0] if "<" in text else text
 
 
 def _before_next_problem(text: str) -> str:
