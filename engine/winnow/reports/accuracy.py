@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnow.reports import estimators
-from winnow.reports.arrays import CandidateArrays, flags
+from winnow.reports.arrays import CandidateArrays
 from winnow.reports.bias import Scope
 from winnow.reports.estimators import Sizes
 from winnow.reports.figures import Method, Point
@@ -16,6 +16,7 @@ from winnow.reports.statistics import Floats, Ints, bootstrap_means
 from winnow.selection import verdicts
 from winnow.selection.voting import ballot_weights
 from winnow.store import Run
+from winnow.store.index import is_true
 
 PASS, VOTE = Method("pass"), Method("vote")
 
@@ -88,7 +89,7 @@ def correct_shares(run: Run, outcomes: pa.Table) -> Floats:
     outcomes, problems = outcomes.filter(verdicts.measured(outcomes)), len(run.index.problem_ids)
     problem, correct = (
         np.asarray(outcomes["problem"]),
-        flags(pc.equal(outcomes["verdict"], "correct")),
+        is_true(pc.equal(outcomes["verdict"], "correct")),
     )
     with np.errstate(invalid="ignore"):
         return np.bincount(problem, correct, problems) / np.bincount(problem, minlength=problems)

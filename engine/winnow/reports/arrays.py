@@ -12,7 +12,7 @@ from winnow.reports.statistics import Bools, Floats, Ints
 from winnow.selection.picks import current_picks
 from winnow.selection.verdicts import measured
 from winnow.store import Run
-from winnow.store.index import or_null
+from winnow.store.index import is_true, or_null
 
 VERDICTS = (*get_args(Verdict), "no_reference", "unchecked")
 CORRECT, INCORRECT, NO_ANSWER, UNDECIDED, NO_REFERENCE, UNCHECKED = range(len(VERDICTS))
@@ -98,7 +98,7 @@ def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) ->
     failed_slots = run.index.slots_of(failures)
 
     def failed(column: str, value: str) -> Ints:
-        return failed_slots[flags(pc.equal(failures[column], value))]
+        return failed_slots[is_true(pc.equal(failures[column], value))]
 
     problem, index = slots >> 32, slots & 0xFFFFFFFF
     accounted = np.sort(np.concatenate([slots, failed("stage", "sample")]))
@@ -124,9 +124,9 @@ def load_arrays(run: Run, marked: tuple[pa.Table, Bools], failures: pa.Table) ->
         by_majority=np.isin(problem, problem[decider == DECIDERS.index("majority")]),
         answer=_answers(outcomes["answer_key"], verdict),
         tokens=floats(outcomes["tokens"]),
-        cut_off=flags(pc.is_in(outcomes["finish_reason"], pa.array(["length", "tool_limit"]))),
-        malformed=flags(pc.is_in(outcomes["finish_reason"], pa.array(list(MALFORMED)))),
-        looped=flags(pc.equal(outcomes["finish_reason"], "loop")),
+        cut_off=is_true(pc.is_in(outcomes["finish_reason"], pa.array(["length", "tool_limit"]))),
+        malformed=is_true(pc.is_in(outcomes["finish_reason"], pa.array(list(MALFORMED)))),
+        looped=is_true(pc.equal(outcomes["finish_reason"], "loop")),
         counted=counts,
         in_order=earlier == index,
     )
@@ -141,7 +141,7 @@ def _picks(run: Run, judge: str, counts: Bools, correct: Bools) -> Picks:
 
 def _codes(outcomes: pa.Table) -> Ints:
     codes = pc.index_in(outcomes["verdict"], pa.array(VERDICTS)).fill_null(NO_REFERENCE)
-    unchecked = flags(outcomes["verdict"].is_valid()) & ~flags(outcomes["checked"])
+    unchecked = is_true(outcomes["verdict"].is_valid()) & ~is_true(outcomes["checked"])
     left_out = np.where(unchecked, UNCHECKED, NO_REFERENCE)
     return np.where(measured(outcomes), np.asarray(codes, dtype=np.int64), left_out)
 
@@ -156,14 +156,10 @@ def _answers(keys: pa.ChunkedArray, verdict: Ints) -> Ints:
 
 
 def _scores(run: Run, maker: str, failed: Bools) -> Scores:
-    table = "judgments" if maker in run.manifest.judges else "scores"
+    table = run.manifest.table_of(maker)
     rows = run.index.label_rows(table, maker)
     values = floats(run.view(table).read(["score"])[0].take(or_null(rows)))
     return Scores(np.where(np.isfinite(values), values, np.nan), failed)
-
-
-def flags(values: Any) -> Bools:
-    return np.asarray(values.fill_null(False), dtype=np.bool_)
 
 
 def floats(values: Any) -> Floats:

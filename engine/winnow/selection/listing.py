@@ -63,6 +63,5 @@ class Listing:
         )
         row: Row = dict(zip(_COLUMNS, values, strict=True))
         for name, column in self._scorers.items():
-            table = "judgments" if name in member.run.manifest.judges else "scores"
-            row[column] = member.label(at, table, name, "score")
+            row[column] = member.label(at, member.run.manifest.table_of(name), name, "score")
         return row

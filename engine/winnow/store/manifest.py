@@ -80,6 +80,10 @@ class Manifest:
         others = self.judges_by("equivalence", "select")
         return [name for name in self.judges if name not in others]
 
+    def table_of(self, maker: str | None) -> str:
+        """The table that holds this judge's or scorer's rows."""
+        return "judgments" if maker in self.judges else "scores"
+
     def sees_reference(self, maker: str) -> bool:
         """Whether this scorer or judge is shown the reference. Reward models never are."""
         about = self.scorers.get(maker)

@@ -166,7 +166,7 @@ class Run:
         return found.cast(pa.schema([SCHEMAS[table].field(name) for name in columns]))
 
     def _scores(self, maker: str | None) -> tuple[pa.Array, pa.ChunkedArray]:
-        table = "judgments" if maker in self.manifest.judges else "scores"
+        table = self.manifest.table_of(maker)
         rows = or_null(self.index.label_rows(table, maker))
         return rows, self.view(table).read(["score"])["score"].take(rows)
 

@@ -155,7 +155,8 @@ class Candidates:
 
     def _opinions(self, maker: str, places: Ints) -> list[Opinion | None]:
         snapshot = self._snapshot
-        rows = snapshot.rows(snapshot.label_tables[maker], snapshot.label_rows[maker][places])
+        table = snapshot.run.manifest.table_of(maker)
+        rows = snapshot.rows(table, snapshot.label_rows[maker][places])
         return [
             Opinion.of(maker, row, self._disagreement(maker, place)) if row else None
             for row, place in zip(rows, places, strict=True)

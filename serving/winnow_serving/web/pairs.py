@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from winnow.reports.arrays import VERDICTS, flags
+from winnow.reports.arrays import VERDICTS
 from winnow.reports.problems import in_common
 from winnow.reports.statistics import Bools, Floats, Ints
+from winnow.store.index import is_true
 from winnow_serving.web.snapshot import Entry, Snapshot
 
 PAIR_FILTERS = {
@@ -41,7 +42,7 @@ class Pair:
         a, b, gap = a[order], b[order], gap[order]
         keys = first.answer_keys(first.winners[ours]), second.answer_keys(second.winners[theirs])
         # Two keys may name one answer, as when a verifier accepts both.
-        votes = flags(pc.not_equal(*keys)) & ~(_won(first)[ours] & _won(second)[theirs])
+        votes = is_true(pc.not_equal(*keys)) & ~(_won(first)[ours] & _won(second)[theirs])
         self._passing = {"differ": (gap > 0) | votes}
         if not np.isnan(a - b).all():
             self._passing |= {"first": (a > 0) & (b == 0), "second": (a == 0) & (b > 0)}

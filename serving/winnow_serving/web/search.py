@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnow.reports.arrays import flags
 from winnow.reports.statistics import Bools
 from winnow.store import Run
+from winnow.store.index import is_true
 from winnow_serving.web.markup import formula
 
 Commands = Mapping[str, Sequence[str]]  # by a sign, the names of LaTeX commands that give it
@@ -123,7 +123,7 @@ def _held(batches: Iterator[pa.Table], patterns: Sequence[str]) -> Bools:
         found.append(np.zeros((len(patterns), len(batch)), dtype=bool))
         for hits, pattern in zip(found[-1], patterns, strict=True):
             for texts in batch.columns:
-                hits |= flags(pc.match_substring_regex(texts, pattern, ignore_case=True))
+                hits |= is_true(pc.match_substring_regex(texts, pattern, ignore_case=True))
     return np.concatenate(found, axis=1)
 
 

@@ -77,9 +77,10 @@ class Snapshot:
         self._unsolved = (arrays.count(arrays.graded) > 0) & (arrays.count(arrays.correct) == 0)
         self._suspect = np.zeros(arrays.problems, dtype=bool)
         self._suspect[[arrays.problem[voters[0]] for voters, _ in agreed_against(arrays)]] = True
-        self.label_tables = dict.fromkeys(run.manifest.scorers, "scores")
-        self.label_tables |= dict.fromkeys(run.manifest.judges, "judgments")
-        self.label_rows = {n: run.index.label_rows(t, n) for n, t in self.label_tables.items()}
+        self.label_rows = {
+            name: run.index.label_rows(run.manifest.table_of(name), name)
+            for name in [*run.manifest.scorers, *run.manifest.judges]
+        }
         for name in arrays.picks:  # only the candidate that was picked has anything to show
             self.label_rows[name][~current_picks(run, name, arrays.counted)[1]] = -1
         self._find = lru_cache(maxsize=16)(Search(run).find)
