@@ -147,3 +147,8 @@ def test_workers_die_with_a_killed_parent():
     done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE)
     assert done.returncode == -9
     wait_until_gone(int(done.stdout))
+
+
+@pytest.mark.parametrize("union", [r"(0,5)\cup(2,9^{9^9})", r"(0,9^{9^9})\cup(2,3)"])
+def test_equal_regions_with_an_end_too_large_to_order_are_not_called_different(union):
+    assert verify(union, r"\boxed{(0,9^{9^9})}").verdict == "undecided"

@@ -6,7 +6,7 @@ from fractions import Fraction
 from winnow.answers.limits import Budget, Unreadable
 from winnow.answers.parse import expressions as ex
 from winnow.answers.parse.expressions import INFINITY, MINUS_INFINITY, Expr, Operation
-from winnow.answers.parse.numeric import real_value, same
+from winnow.answers.parse.numeric import Undefined, approximate, same
 from winnow.answers.parse.values import Bracketed, Interval, Listed, Named, Region, Scalar, Value
 
 REALS = Region((Interval(MINUS_INFINITY, INFINITY, False, False),))
@@ -111,7 +111,11 @@ def _position(end: Expr) -> Fraction | float | None:
         return end
     if end in (INFINITY, MINUS_INFINITY):
         return float("inf" if end == INFINITY else "-inf")
-    return None if ex.variables(end) else real_value(end)
+    try:  # not `real_value`: an end that is too large to order must leave the answer undecided
+        real, imaginary = approximate(end)
+    except Undefined:
+        return None
+    return None if imaginary or ex.variables(end) else real
 
 
 def _order(first: Expr, second: Expr, budget: Budget) -> int | None:
